@@ -1,0 +1,64 @@
+"""Join large datasets on Dask. Only the names exported here are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from djoin.api.joining import explain, join
+    from djoin.api.layout import partition, sort
+    from djoin.api.reading import read
+    from djoin.errors import (
+        DJoinError,
+        InputError,
+        KeyTypeError,
+        LayoutError,
+        LimitError,
+        PlanError,
+        ValidationError,
+    )
+    from djoin.plan.explain import Plan
+    from djoin.plan.partitioners import CustomPartitioner, HashPartitioner, RangePartitioner
+
+__all__ = [
+    "CustomPartitioner",
+    "DJoinError",
+    "HashPartitioner",
+    "InputError",
+    "KeyTypeError",
+    "LayoutError",
+    "LimitError",
+    "Plan",
+    "PlanError",
+    "RangePartitioner",
+    "ValidationError",
+    "explain",
+    "join",
+    "partition",
+    "read",
+    "sort",
+]
+
+# Dask, pandas and Numba take seconds to import, so each name loads on first use.
+_HOMES = {
+    "api.joining": ("explain", "join"),
+    "api.layout": ("partition", "sort"),
+    "api.reading": ("read",),
+    "errors": tuple(name for name in __all__ if name.endswith("Error")),
+    "plan.explain": ("Plan",),
+    "plan.partitioners": ("CustomPartitioner", "HashPartitioner", "RangePartitioner"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"djoin.{module}"), name)
+                return value
+        raise AttributeError(f"module 'djoin' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The public functions: they check and document, and leave the work to frame/ and bag/."""

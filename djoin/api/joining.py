@@ -1,0 +1,120 @@
+"""``join`` and ``explain``."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import dask.dataframe as dd
+
+from djoin.api.arguments import join_spec
+from djoin.errors import InputError
+from djoin.frame import build as frames
+from djoin.frame.layouts import nearest_plan
+from djoin.plan.explain import Plan
+from djoin.plan.partitioners import Partitioner
+from djoin.plan.spec import How, JoinSpec, Strategy
+
+
+def join(
+    left: Any,
+    right: Any,
+    on: Any = None,
+    *,
+    how: How | Literal["full", "leftsemi"] = "inner",
+    left_on: Any = None,
+    right_on: Any = None,
+    left_index: bool = False,
+    right_index: bool = False,
+    suffixes: Sequence[str | None] = ("_x", "_y"),
+    indicator: bool | str = False,
+    validate: str | None = None,
+    nulls_equal: bool = False,
+    strategy: Strategy = "auto",
+    partitioner: Partitioner | None = None,
+    broadcast: Literal["left", "right"] | None = None,
+    npartitions: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """Join two inputs by key, lazily. The call reads only metadata.
+
+    A task holds one partition of each side, or for a broadcast one partition and the whole
+    broadcast side.
+
+    Parameters
+    ----------
+    left, right
+        Dask or pandas DataFrames, Arrow tables, paths or URLs.
+    on, left_on, right_on, left_index, right_index, suffixes, indicator
+        As in ``pandas.merge``. With no key given, the shared columns are the key.
+    how
+        ``semi`` and ``anti`` give the left rows that have a partner, or have none.
+    validate
+        ``"1:1"``, ``"1:m"``, ``"m:1"`` or ``"m:m"``, checked over the whole input.
+    nulls_equal
+        Whether null keys match each other, as in pandas. By default they don't, as in SQL.
+    strategy
+        A forced strategy is used, or raises ``PlanError``. A forced ``merge`` on input
+        whose bounds nothing records reads the keys once, at the call.
+    partitioner
+        With ``aligned`` or ``merge``, how both inputs lie, which is checked. With ``shuffle``
+        or ``auto``, how the result shall lie.
+    broadcast
+        Broadcast this side, and keep the other side's row order.
+    npartitions
+        How many partitions the result has.
+    name
+        What the join's counters are called.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> visits = pd.DataFrame({"user": [1, 2, 1], "page": ["a", "b", "c"]})
+    >>> users = pd.DataFrame({"user": [1], "age": [34]})
+    >>> join(visits, users, on="user", how="left", validate="m:1").compute()
+       user page   age
+    0     1    a    34
+    1     2    b  <NA>
+    2     1    c    34
+    """
+    spec = join_spec(
+        how, validate, nulls_equal, strategy, partitioner, broadcast, npartitions, name
+    )
+    keyed = any(key is not None for key in (on, left_on, right_on)) or left_index or right_index
+    if spec.how == "cross" and keyed:
+        raise InputError("A cross join takes no key. Drop the key, or choose another how=.")
+    options = _frame_options(spec, (bool(left_index), bool(right_index)), suffixes, indicator)
+    return frames.join((left, right), on, (left_on, right_on), spec, options)
+
+
+def _frame_options(
+    spec: JoinSpec, by_index: tuple[bool, bool], suffixes: Any, indicator: Any
+) -> frames.FrameOptions:
+    is_pair = isinstance(suffixes, list | tuple) and len(suffixes) == 2
+    if not is_pair or not all(isinstance(suffix, str | None) for suffix in suffixes):
+        raise InputError(f"suffixes must be a pair such as ('_x', '_y'), not {suffixes!r}.")
+    if not isinstance(indicator, bool | str):
+        raise InputError(f"indicator must be True, False or a column name, not {indicator!r}.")
+    if indicator and spec.left_only:
+        raise InputError(f"how={spec.how!r} gives left rows alone, so it has no indicator.")
+    label = "_merge" if indicator is True else indicator or None
+    return frames.FrameOptions(by_index, suffixes, label)
+
+
+def explain(result: Any) -> Plan:
+    """The plan of the last join that leads to ``result``. Computes nothing.
+
+    It says which strategy runs, what moves, why each other strategy lost, and what would
+    remove a shuffle.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> explain(join(pd.DataFrame({"k": [1, 2]}), pd.DataFrame({"k": [2]}))).strategy
+    'broadcast'
+    """
+    plan = nearest_plan(result.expr) if isinstance(result, dd.DataFrame | dd.Series) else None
+    if plan is None:
+        raise InputError(
+            f"explain takes the lazy result of djoin.join, but this {type(result).__name__} "
+            "has no join in it. Call it before .compute()."
+        )
+    return plan

@@ -1,0 +1,1 @@
+"""The ``djoin`` command."""

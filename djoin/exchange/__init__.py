@@ -1,0 +1,21 @@
+"""Move pieces between tasks, blind to what they hold.
+
+A source is a task that gives ``{destination: piece}``. Each function here adds tasks to a graph
+and returns one node per destination, which gives ``[(source number, piece), ...]`` in the
+sources' order. That order makes results repeatable and sorts stable.
+"""
+
+from collections.abc import Sequence
+
+from djoin.dask_internals import GraphNode, Task
+from djoin.exchange import peer, staged
+from djoin.exchange.graph import Graph
+from djoin.plan.choice import Transport
+
+
+def all_to_all(
+    graph: Graph, sources: Sequence[Task], count: int, transport: Transport
+) -> list[GraphNode]:
+    if transport.peer_to_peer:
+        return peer.exchange(graph, sources, count)
+    return staged.exchange(graph, sources, count, transport.max_fan)

@@ -1,0 +1,43 @@
+"""The tasks of one operation, under names that read well on the dashboard."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+from djoin.dask_internals import List, Task, TaskRef
+
+_FOLD_FAN = 16
+
+
+class Graph:
+    def __init__(self, token: str) -> None:
+        self.token = token
+        self.tasks: dict[Any, Task] = {}
+
+    def key(self, stage: str, *index: int) -> tuple[Any, ...]:
+        return (task_name(stage, self.token), *index)
+
+    def task(self, stage: str, index: int, func: Callable[..., Any], *args: Any) -> Task:
+        """A named task that is not yet in the graph, and may instead be nested in another."""
+        return Task(self.key(stage, index), func, *args)
+
+    def add(self, task: Task) -> TaskRef:
+        self.tasks[task.key] = task
+        return task.ref()
+
+    def fold(
+        self, stage: str, func: Callable[[list[Any]], Any], parts: Sequence[TaskRef]
+    ) -> TaskRef:
+        """Combine parts in a tree, so that no task holds many at once."""
+        for depth in count():
+            parts = [
+                self.add(Task(self.key(stage, depth, i), func, List(*parts[i : i + _FOLD_FAN])))
+                for i in range(0, len(parts), _FOLD_FAN)
+            ]
+            if len(parts) == 1:
+                break
+        return parts[0]
+
+
+def task_name(stage: str, token: str) -> str:
+    return f"djoin-{stage}-{token}"

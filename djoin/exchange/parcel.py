@@ -1,0 +1,39 @@
+"""Pieces on their way, and the tasks that repack them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from dask.sizeof import sizeof
+
+Delivery: TypeAlias = list[tuple[int, Any]]
+
+
+@dataclass
+class Parcel:
+    """Pieces by destination. A class, since Dask takes plain containers apart on the wire."""
+
+    pieces: dict[int, Delivery]
+
+    def __sizeof__(self) -> int:
+        return sum(sizeof(piece) for group in self.pieces.values() for _, piece in group)
+
+
+def wrap(source: int, pieces: Mapping[int, Any]) -> Parcel:
+    return Parcel({destination: [(source, piece)] for destination, piece in pieces.items()})
+
+
+def pick(parcel: Parcel, destinations: range) -> Parcel:
+    return Parcel({d: parcel.pieces[d] for d in destinations if d in parcel.pieces})
+
+
+def combine(parcels: Iterable[Parcel]) -> Parcel:
+    pieces: dict[int, Delivery] = {}
+    for parcel in parcels:
+        for destination, group in parcel.pieces.items():
+            pieces.setdefault(destination, []).extend(group)
+    return Parcel(pieces)
+
+
+def deliver(parcels: Iterable[Parcel], destination: int) -> Delivery:
+    return [piece for parcel in parcels for piece in parcel.pieces.get(destination, ())]

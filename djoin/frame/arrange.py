@@ -1,0 +1,109 @@
+"""Lay one frame out: by a partitioner, and sorted within each partition if asked.
+
+Holds one output partition at a time. Rows keep their index and, within a key, their order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from djoin.dask_internals import Expr, Task, determine_column_projection, operations
+from djoin.exchange import all_to_all
+from djoin.exchange.graph import Graph, task_name
+from djoin.exchange.parcel import Delivery
+from djoin.frame.feed import Feed
+from djoin.frame.layouts import Arranged, Layout
+from djoin.frame.nodes import Operand, Pin, narrowed
+from djoin.frame.shapes import Framer, Shape, levels_of, name_of
+from djoin.kernels.batch import Batch
+from djoin.kernels.ranges import sort_batch
+from djoin.plan.choice import Transport
+from djoin.plan.partitioners import Partitioner
+from djoin.plan.spec import Field
+
+
+@dataclass(eq=False, repr=False)
+class Arrangement(Operand):
+    keys: tuple[Field, ...]
+    partitioner: Partitioner
+    descending: Sequence[bool] | None  # None leaves each partition unsorted.
+    transport: Transport
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+
+class Arrange(Arranged):
+    _parameters = ["frame", "arrangement"]
+    arrangement: Arrangement
+
+    @cached_property
+    def _name(self) -> str:
+        stage = "partition" if self.arrangement.descending is None else "sort"
+        return task_name(stage, self.deterministic_token)
+
+    @cached_property
+    def _meta(self) -> pd.DataFrame:
+        return self.frame._meta
+
+    def _divisions(self) -> tuple[None, ...]:
+        return (None,) * (self.arrangement.partitioner.n + 1)
+
+    def layouts(self) -> Sequence[Layout]:
+        how = self.arrangement
+        ascending = how.descending is not None and not any(how.descending)
+        return [Layout(how.keys, how.partitioner, ascending)]
+
+    def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
+        wanted = columns_wanted(self, parent, dependents)
+        if wanted is None:
+            return None
+        frame = narrowed(self.frame.frame, [*wanted, *self.arrangement.keys])
+        if len(frame.columns) == len(self.columns):
+            return None
+        return type(parent)(Arrange(Pin(frame), self.arrangement), *parent.operands[1:])
+
+    def _layer(self) -> dict[Any, Task]:
+        how, graph = self.arrangement, Graph(self.deterministic_token)
+        rest = [*self.columns, *levels_of(self._meta)]
+        feed = Feed(self.frame.frame, Shape.of("the frame", self._meta, how.keys, rest))
+        sources = [
+            graph.task("split", i, _split, feed.batch(i), how.partitioner, len(how.keys))
+            for i in range(len(feed))
+        ]
+        places = [feed.shape.fields.index(field) for field in rest]
+        finish = _Finish(feed.shape, Framer.of(self._meta), places, how.descending)
+        for i, delivery in enumerate(all_to_all(graph, sources, self.npartitions, how.transport)):
+            graph.add(Task((self._name, i), finish.frame, delivery))
+        return graph.tasks
+
+
+def columns_wanted(expr: Expr, parent: Expr, dependents: Any) -> list[Any] | None:
+    """The columns that the expression's readers use, if ``parent`` is a selection."""
+    if not isinstance(parent, operations.Projection | operations.Index):
+        return None
+    wanted = determine_column_projection(expr, parent, dependents)
+    return wanted if isinstance(wanted, list) else [wanted]
+
+
+def _split(batch: Batch, partitioner: Partitioner, width: int) -> dict[int, Batch]:
+    return batch.split(partitioner._place(batch.leading(width)), partitioner.n)
+
+
+@dataclass(frozen=True)
+class _Finish:
+    shape: Shape
+    framer: Framer
+    places: Sequence[int]  # Where the batch holds each column, then each index level.
+    descending: Sequence[bool] | None
+
+    def frame(self, delivery: Delivery) -> pd.DataFrame:
+        batch = self.shape.received(delivery)
+        if self.descending is not None:
+            names = [name_of(key) for key in self.shape.fields[: self.shape.width]]
+            batch = sort_batch(batch, names, self.descending)
+        columns, width = [batch.columns[i] for i in self.places], len(self.framer.labels)
+        return self.framer.frame(columns[:width], columns[width:], len(batch))

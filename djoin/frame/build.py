@@ -1,0 +1,145 @@
+"""From checked arguments to lazy frames: the frame side of the public functions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dask.dataframe.api import new_collection
+
+from djoin.dask_internals import Expr
+from djoin.frame.arrange import Arrange, Arrangement
+from djoin.frame.facts import survey, whole_scan, with_measured_spans, with_source
+from djoin.frame.inputs import as_expr
+from djoin.frame.join import Job, Join
+from djoin.frame.key_fields import (
+    KeyPairs,
+    compare_keys,
+    fields_named,
+    resolve_keys,
+    type_text_keys,
+)
+from djoin.frame.layouts import Layout, layouts_of
+from djoin.frame.nodes import Pin
+from djoin.frame.schema import result_schema
+from djoin.frame.shapes import Shape, name_of
+from djoin.frame.sizes import estimate_bytes
+from djoin.frame.sort import sampled_ranges
+from djoin.kernels.domains import domain_of, key_type
+from djoin.observe.recording import JoinTag
+from djoin.observe.resources import current_resources
+from djoin.plan.choice import Merge, Shuffle
+from djoin.plan.describe import describe
+from djoin.plan.facts import Facts
+from djoin.plan.partitioners import Partitioner, RangePartitioner
+from djoin.plan.planner import Planner, choose_transport
+from djoin.plan.spec import SIDE_NAMES, SIDES, Field, JoinSpec, Level, directions
+
+
+@dataclass(frozen=True)
+class FrameOptions:
+    """The arguments of ``join`` that mean something for frames alone."""
+
+    by_index: tuple[bool, bool]
+    suffixes: Sequence[str | None]
+    indicator: str | None
+
+
+def join(
+    inputs: Sequence[Any], on: Any, names: Sequence[Any], spec: JoinSpec, options: FrameOptions
+) -> Any:
+    frames = [as_expr(inputs[side], f"The {SIDE_NAMES[side]} side") for side in SIDES]
+    keys: KeyPairs = ((), ())
+    if spec.how != "cross":
+        keys = resolve_keys([frame._meta for frame in frames], on, names, options.by_index)
+    frames = type_text_keys(frames, keys)
+    if spec.partitioner is not None:
+        frames = [_ready_for(spec, spec.partitioner, frames[side], keys[side]) for side in SIDES]
+    domains, key_dtypes = compare_keys(frames, keys)
+    metas = [frame._meta for frame in frames]
+    schema = result_schema(spec, metas, keys, key_dtypes, options.suffixes, options.indicator)
+
+    surveys = [survey(frames[s], keys[s], list({*keys[s], *schema.fields(s)})) for s in SIDES]
+    facts, resources = [found.facts for found in surveys], current_resources()
+    for side in Planner(spec, facts, resources).needs_key_pass():
+        facts[side] = with_measured_spans(facts[side], frames[side], keys[side], domains, side)
+    planner = Planner(spec, facts, resources)
+    choice = planner.choose()
+    if isinstance(choice, Merge):
+        frames = [found.by_span for found in surveys]
+    counts = [frame.npartitions for frame in frames]
+    outputs = choice.partitioner.n if isinstance(choice, Shuffle) else max(counts)
+    transport = choose_transport(facts, outputs, resources)
+
+    tag = JoinTag.new(spec.name, describe(planner, choice, transport, _keys_text(keys)))
+    job = Job(tag, spec, keys, domains, schema, choice, transport, counts)
+    result = new_collection(Join.of(frames, job, [column.label for column in schema.columns]))
+    if spec.npartitions not in (None, result.npartitions):
+        return result.repartition(npartitions=spec.npartitions)
+    return result
+
+
+def _ready_for(
+    spec: JoinSpec, partitioner: Partitioner, frame: Expr, keys: Sequence[Field]
+) -> Expr:
+    """A claim about files counts one partition per file, however djoin would cut them."""
+    _require_placeable(frame, keys, partitioner)
+    scan = whole_scan(frame)
+    if (
+        scan is not None
+        and spec.strategy in ("aligned", "merge")
+        and frame.npartitions != partitioner.n
+    ):
+        return with_source(frame, scan, scan.source.by_file())
+    return frame
+
+
+def _keys_text(keys: KeyPairs) -> str:
+    def text(field: Field) -> str:
+        return name_of(field) if isinstance(field, Level) else str(field)
+
+    return ", ".join(
+        text(a) if a == b else f"{text(a)} = {text(b)}" for a, b in zip(*keys, strict=True)
+    )
+
+
+def _require_placeable(
+    frame: Expr, keys: Sequence[Field], partitioner: Partitioner | None
+) -> Shape:
+    """Raise at the call what every task would raise."""
+    shape = Shape.of("the frame", frame._meta, keys, ())
+    for key, dtype in zip(keys, shape.dtypes, strict=True):
+        domain_of(key_type(dtype), None, (name_of(key), ""))
+    if isinstance(partitioner, RangePartitioner):
+        partitioner._place(shape.empty())
+    return shape
+
+
+def partition(data: Any, on: Any, partitioner: Partitioner, sort: bool) -> Any:
+    frame = as_expr(data, "The frame")
+    keys = fields_named(frame._meta, on, "The frame")
+    _require_placeable(frame, keys, partitioner)
+    if any(Layout(keys, partitioner, ordered) in layouts_of(frame) for ordered in (True, sort)):
+        return new_collection(frame)
+    return _arranged(frame, keys, partitioner, [False] * len(keys) if sort else None)
+
+
+def sort(data: Any, by: Any, ascending: bool | Sequence[bool], npartitions: int | None) -> Any:
+    frame = as_expr(data, "The frame")
+    keys = fields_named(frame._meta, by, "The frame")
+    descending = directions(ascending, len(keys))
+    shape = _require_placeable(frame, keys, None)
+    ranges = sampled_ranges(frame, shape, descending, npartitions or frame.npartitions)
+    return _arranged(frame, keys, ranges, descending)
+
+
+def _arranged(
+    frame: Expr,
+    keys: tuple[Field, ...],
+    partitioner: Partitioner,
+    descending: Sequence[bool] | None,
+) -> Any:
+    facts = Facts(frame.npartitions, estimate_bytes(frame))
+    transport = choose_transport([facts], partitioner.n, current_resources())
+    return new_collection(
+        Arrange(Pin(frame), Arrangement(keys, partitioner, descending, transport))
+    )

@@ -1,0 +1,38 @@
+"""The checks that tasks make on their rows: uniqueness, placement and order."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from djoin.kernels.batch import Batch
+from djoin.kernels.keys import Keys
+from djoin.kernels.ordered import first_disorder
+from djoin.kernels.table import HashTable
+from djoin.kernels.values import NULL
+from djoin.plan.faults import SHOWN_KEYS, misplaced, out_of_order, repeated
+from djoin.plan.partitioners import Partitioner
+
+
+def require_unique(side: int, keys: Batch, table: HashTable) -> None:
+    rows = table.repeated_rows()[:SHOWN_KEYS].tolist()
+    if rows:
+        raise repeated(side, [keys.key(row, len(keys.columns)) for row in rows])
+
+
+def require_placed(
+    side: int, keys: Batch, partitioner: Partitioner, partition: int, nulls_equal: bool
+) -> None:
+    """A null key may lie anywhere, as long as it matches nothing."""
+    places = partitioner._place(keys)
+    for row in map(int, np.flatnonzero(places != partition)):
+        key = keys.key(row, len(keys.columns))
+        if nulls_equal or not any(part is NULL for part in key):
+            raise misplaced(side, partition, key, int(places[row]), partitioner)
+
+
+def require_sorted(side: int, keys: Batch, encoded: Keys, label: Callable[[int], str]) -> None:
+    """``label`` names the partition that holds a row."""
+    row = first_disorder(encoded)
+    if row is not None:
+        width = len(keys.columns)
+        raise out_of_order(side, label(row), keys.key(row - 1, width), keys.key(row, width))

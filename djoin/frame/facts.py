@@ -1,0 +1,107 @@
+"""Gather what is known about one input of a join."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from djoin.dask_internals import Expr
+from djoin.frame.feed import pass_over_keys
+from djoin.frame.inputs import under_selections
+from djoin.frame.layouts import layouts_of
+from djoin.frame.merge import in_order
+from djoin.frame.nodes import Scan
+from djoin.frame.shapes import Shape
+from djoin.frame.sizes import estimate_bytes
+from djoin.kernels.batch import Batch
+from djoin.kernels.domains import Domain
+from djoin.kernels.keys import Encoder
+from djoin.kernels.values import NULL, plain
+from djoin.plan.facts import Facts, Span, open_ended, range_spans
+from djoin.plan.partitioners import RangePartitioner
+from djoin.plan.spec import SIDE_NAMES, Field, Level
+from djoin.storage.source import Source
+
+
+@dataclass(frozen=True)
+class Survey:
+    facts: Facts
+    by_span: Expr  # The input with one partition per span, for a merge.
+
+
+def survey(frame: Expr, keys: tuple[Field, ...], fields: Sequence[Field]) -> Survey:
+    """From metadata alone. ``fields`` are all that the join reads."""
+    facts = Facts(frame.npartitions, estimate_bytes(frame, fields))
+    if not keys:
+        return Survey(facts, frame)
+    for layout in layouts_of(frame):
+        if layout.keys[: len(keys)] != keys:
+            continue
+        if isinstance(layout.partitioner, RangePartitioner) and layout.sorted:
+            spans = range_spans(layout.partitioner, len(keys), facts.nbytes)
+            facts = replace(facts, spans=spans, sorted_within=True)
+        if layout.keys == keys:
+            facts = replace(facts, partitioner=layout.partitioner, sorted_within=layout.sorted)
+            break
+    if facts.spans is None and facts.partitioner is None:
+        scan = whole_scan(frame)
+        if scan is not None and (found := scan.source.by_span(keys, facts.nbytes or 0)):
+            return Survey(replace(facts, spans=found[1]), with_source(frame, scan, found[0]))
+        facts = replace(facts, spans=_division_spans(frame, keys, facts.nbytes))
+    return Survey(facts, frame)
+
+
+def whole_scan(frame: Expr) -> Scan | None:
+    """The scan under the frame, if it may be cut into other pieces."""
+    scan, _ = under_selections(frame)
+    return scan if isinstance(scan, Scan) and not scan._filtered else None
+
+
+def with_source(frame: Expr, scan: Scan, source: Source) -> Expr:
+    return frame.substitute(scan, scan.substitute_parameters({"source": source}))
+
+
+def _division_spans(frame: Expr, keys: Sequence[Field], nbytes: int | None) -> list[Span] | None:
+    """Both ends count as inside, since Dask lets a key span two partitions."""
+    index = frame._meta.index
+    usable = keys[0] == Level(0) and index.nlevels == 1 and frame.known_divisions
+    if not usable or isinstance(index.dtype, pd.CategoricalDtype):  # Those go by category order.
+        return None
+    edges = [plain(division) for division in frame.divisions]
+    if any(edge is NULL for edge in edges):
+        return None
+    may_hold_nulls = not (isinstance(index.dtype, np.dtype) and index.dtype.kind in "biu")
+    share = nbytes and nbytes // frame.npartitions
+    return [
+        Span(
+            (edges[i],),
+            open_ended((edges[i + 1],), len(keys)),
+            i,
+            f"partition {i}",
+            share,
+            may_hold_nulls,
+        )
+        for i in range(frame.npartitions)
+    ]
+
+
+def with_measured_spans(
+    facts: Facts, frame: Expr, keys: Sequence[Field], domains: Sequence[Domain], side: int
+) -> Facts:
+    """Read the keys once, now, to find each partition's bounds and check its order."""
+    shape = Shape.of(f"the {SIDE_NAMES[side]} side", frame._meta, keys, ())
+    share = facts.nbytes and facts.nbytes // facts.npartitions
+    spans = pass_over_keys(frame, shape, partial(_measure, domains, side, share))
+    return replace(facts, spans=[span for span in spans if span is not None])
+
+
+def _measure(
+    domains: Sequence[Domain], side: int, nbytes: int | None, index: int, keys: Batch
+) -> Span | None:
+    if not len(keys):
+        return None
+    label, width = f"partition {index}", len(domains)
+    in_order(Encoder(domains), side, label, keys, width, strict=True)
+    return Span(keys.key(0, width), keys.key(len(keys) - 1, width), index, label, nbytes)

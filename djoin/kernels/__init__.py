@@ -1,0 +1,1 @@
+"""Keys, hashing, matching and gathering, on NumPy, Numba and Arrow. Knows nothing of Dask."""

@@ -1,0 +1,121 @@
+"""Pick rows of a column by number. This is the one place where payload is copied."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from djoin.kernels.columns import Column, contiguous, is_arrow
+from djoin.kernels.compiled import (
+    LOOKAHEAD,
+    Array,
+    copy_bytes,
+    empty,
+    fixed_values,
+    frozen,
+    kernel,
+    prefetch,
+    text_buffers,
+)
+
+# Text up to this long is copied as one fixed block, which needs no call to memcpy.
+_BLOCK = 32
+
+
+class Rows:
+    """Row numbers to pick, where -1 makes a missing value. They are trusted to be in range."""
+
+    def __init__(self, numbers: Array) -> None:
+        self.numbers = frozen(numbers)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @cached_property
+    def has_missing(self) -> bool:
+        return bool(len(self) and self.numbers.min() < 0)
+
+    @cached_property
+    def arrow(self) -> pa.Array:
+        return pa.array(self.numbers, mask=self.numbers < 0 if self.has_missing else None)
+
+
+def gather(column: Column, rows: Rows | None) -> Column:
+    """The picked rows. None picks all of them, in place."""
+    if rows is None:
+        return column
+    if not is_arrow(column):
+        return _gather_pandas(column, rows)
+    column = contiguous(column)
+    if not (column.null_count or rows.has_missing):
+        if pa.types.is_large_string(column.type) or pa.types.is_large_binary(column.type):
+            return _gather_text(column, rows)
+        if pa.types.is_primitive(column.type) and column.type.bit_width in (32, 64):
+            return _gather_fixed(column, rows)
+    return pc.take(column, rows.arrow, boundscheck=False)
+
+
+def _gather_pandas(column: Column, rows: Rows) -> Column:
+    if not rows.has_missing:
+        return column.take(rows.numbers)
+    if column.dtype == object or isinstance(column.dtype, pd.IntervalDtype):
+        picked = np.full(len(rows), None, object)
+        present = rows.numbers >= 0
+        picked[present] = np.asarray(column.take(rows.numbers[present]), object)
+        return picked
+    return pd.api.extensions.take(column, rows.numbers, allow_fill=True)
+
+
+def _gather_fixed(column: pa.Array, rows: Rows) -> pa.Array:
+    word = np.dtype(f"i{column.type.byte_width}")
+    picked = empty(len(rows), word)
+    _pick(frozen(fixed_values(column, word)), rows.numbers, picked)
+    return pa.Array.from_buffers(column.type, len(rows), [None, pa.py_buffer(picked)])
+
+
+def _gather_text(column: pa.Array, rows: Rows) -> pa.Array:
+    offsets, data = text_buffers(column)
+    starts, new_offsets = empty(len(rows)), empty(len(rows) + 1)
+    size = _measure_text(offsets, rows.numbers, starts, new_offsets)
+    new_data = empty(size + _BLOCK, np.uint8)
+    _copy_text(data, starts, new_offsets, new_data)
+    buffers = [None, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
+    return pa.Array.from_buffers(column.type, len(rows), buffers)
+
+
+@kernel
+def _pick(values: Array, rows: Array, picked: Array) -> None:
+    last = len(rows) - 1
+    for i in range(len(rows)):
+        prefetch(values, rows[min(i + 2 * LOOKAHEAD, last)])
+        picked[i] = values[np.uint64(rows[i])]
+
+
+@kernel
+def _measure_text(offsets: Array, rows: Array, starts: Array, new_offsets: Array) -> int:
+    last = len(rows) - 1
+    size = 0
+    new_offsets[0] = 0
+    for i in range(len(rows)):
+        prefetch(offsets, rows[min(i + 2 * LOOKAHEAD, last)])
+        start = offsets[np.uint64(rows[i])]
+        starts[i] = start
+        size += offsets[np.uint64(rows[i] + 1)] - start
+        new_offsets[i + 1] = size
+    return size
+
+
+@kernel
+def _copy_text(data: Array, starts: Array, new_offsets: Array, new_data: Array) -> None:
+    last = len(starts) - 1
+    for i in range(len(starts)):
+        ahead = starts[min(i + LOOKAHEAD, last)]
+        prefetch(data, ahead)
+        prefetch(data, ahead + _BLOCK - 1)
+        length = new_offsets[i + 1] - new_offsets[i]
+        if length <= _BLOCK and starts[i] + _BLOCK <= len(data):
+            copy_bytes(new_data, new_offsets[i], data, starts[i], _BLOCK)
+        else:
+            copy_bytes(new_data, new_offsets[i], data, starts[i], length)

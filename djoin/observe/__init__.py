@@ -1,0 +1,1 @@
+"""Counters and per-task statistics."""

@@ -1,0 +1,106 @@
+"""Put the planner's choice and reasons into words. They hold no key values."""
+
+from dask.utils import format_bytes
+
+from djoin.plan.choice import (
+    Aligned,
+    AlignedMerge,
+    Broadcast,
+    Choice,
+    Merge,
+    Shuffle,
+    Transport,
+    strategy_of,
+)
+from djoin.plan.explain import Plan
+from djoin.plan.facts import Facts
+from djoin.plan.planner import Planner
+from djoin.plan.spec import SIDE_NAMES, SIDES
+
+
+def describe(planner: Planner, choice: Choice, transport: Transport, on: str) -> Plan:
+    spec, strategy = planner.spec, strategy_of(choice)
+    forced = spec.strategy != "auto"
+    lines = [(SIDE_NAMES[side], _input(planner.facts[side])) for side in SIDES]
+    lines.append(("why", "it was asked for" if forced else _reason(planner, choice)))
+    lines.append(("moves", _movement(planner, choice, transport)))
+    for name, option in planner.options().items():
+        if name != strategy:
+            lost = f"possible, but {strategy} was asked for" if forced else _outranked(name, choice)
+            lines.append((f"not {name}", option if isinstance(option, str) else lost))
+    if isinstance(choice, Shuffle) and any(choice.moves):
+        lines.append(("to move nothing", _advice(choice)))
+    title = f"{spec.how} join{f' on {on}' if on else ''}: {strategy}"
+    return Plan(strategy, title, tuple(lines))
+
+
+def _size(nbytes: int | None) -> str:
+    return "size unknown" if nbytes is None else f"about {format_bytes(nbytes)}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _input(facts: Facts) -> str:
+    parts = [_count(facts.npartitions, "partition"), _size(facts.nbytes)]
+    if facts.partitioner:
+        parts.append(f"placed by {facts.partitioner._describe()}")
+    if facts.sorted_within:
+        parts.append("sorted")
+    return ", ".join(parts)
+
+
+def _reason(planner: Planner, choice: Choice) -> str:
+    match choice:
+        case Broadcast() if planner.spec.how == "cross":
+            return "in a cross join every row meets every row of the other side"
+        case Broadcast(side):
+            limit = format_bytes(planner.resources.broadcast_limit)
+            return f"the {SIDE_NAMES[side]} side fits in the {limit} that a worker can spare"
+        case Aligned(partitioner):
+            return f"both sides are placed by {partitioner._describe()}"
+        case AlignedMerge(partitioner):
+            return f"both sides are placed by {partitioner._describe()} and sorted"
+        case Merge():
+            return "both sides' key ranges ascend; a piece that is unsorted inside gets sorted"
+        case Shuffle():
+            return "the inputs allow nothing cheaper"
+
+
+def _movement(planner: Planner, choice: Choice, transport: Transport) -> str:
+    def side_text(side: int) -> str:
+        return f"the {SIDE_NAMES[side]} side ({_size(planner.facts[side].nbytes)})"
+
+    match choice:
+        case Broadcast(side):
+            checked = planner.spec.unique[1 - side]
+            keys = f", and the {SIDE_NAMES[1 - side]} side's keys, for validate=" if checked else ""
+            return f"{side_text(side)}, once to each worker{keys}"
+        case Shuffle(partitioner, moves) if any(moves):
+            sides = " and ".join(side_text(side) for side in SIDES if moves[side])
+            means = "peer to peer" if transport.peer_to_peer else "through tasks"
+            return f"{sides}, into {_count(partitioner.n, 'partition')}, {means}"
+        case Merge(windows):
+            text = f"nothing but overlapping slices, for {_count(len(windows), 'key range')}"
+            if windows.skipped_spans:
+                text += f"; skips {_count(windows.skipped_spans, 'piece')} that can't match"
+            if windows.skipped_files:
+                text += f", among them {_count(windows.skipped_files, 'whole file')}"
+            return text
+        case _:
+            return "nothing"
+
+
+def _outranked(name: str, choice: Choice) -> str:
+    if name == "aligned":
+        return "a merge of the sorted partitions needs no hash table"
+    return f"it would move more than {strategy_of(choice)}"
+
+
+def _advice(choice: Shuffle) -> str:
+    what = "both sides" if all(choice.moves) else f"the {SIDE_NAMES[choice.moves.index(True)]} side"
+    return (
+        f"lay out {what} once with djoin.partition and {choice.partitioner._describe()}, "
+        "or keep both sides as Parquet sorted by the key"
+    )

@@ -1,0 +1,34 @@
+"""The plan as its reader sees it."""
+
+from dataclasses import dataclass
+from html import escape
+from textwrap import fill
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What ``djoin.explain`` returns. Print it, or read ``strategy``."""
+
+    strategy: str
+    _title: str
+    _lines: tuple[tuple[str, str], ...]
+
+    def __repr__(self) -> str:
+        width = max(len(label) for label, _ in self._lines) + 2
+        lines = [
+            fill(
+                text, 100, initial_indent=f"  {label:<{width}}", subsequent_indent=" " * (width + 2)
+            )
+            for label, text in self._lines
+        ]
+        return "\n".join([self._title, *lines])
+
+    def _repr_html_(self) -> str:
+        # No colours, so that it follows the notebook's theme.
+        cell = "text-align:left;vertical-align:top;padding:2px 12px 2px 0"
+        rows = "".join(
+            f'<tr><th style="{cell};white-space:nowrap">{escape(label)}</th>'
+            f'<td style="{cell}">{escape(text)}</td></tr>'
+            for label, text in self._lines
+        )
+        return f"<div><p><b>{escape(self._title)}</b></p><table>{rows}</table></div>"

@@ -1,0 +1,160 @@
+"""Rules that say in which partition a key lies."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from djoin.errors import InputError, KeyTypeError, LayoutError
+from djoin.kernels.batch import Batch
+from djoin.kernels.buckets import buckets
+from djoin.kernels.columns import plain_values
+from djoin.kernels.compiled import Array
+from djoin.kernels.ranges import place_in_ranges
+from djoin.kernels.values import NULL, Key, plain, show
+
+
+class Partitioner(ABC):
+    """Two inputs are aligned when their partitioners are equal."""
+
+    n: int
+
+    @abstractmethod
+    def _place(self, keys: Batch) -> Array:
+        """The partition of each row of a batch that holds the key columns alone."""
+
+    def _describe(self) -> str:
+        """A name with no key values in it, since plans reach the dashboard."""
+        return f"{type(self).__name__} of {self.n} partitions"
+
+
+@dataclass(frozen=True)
+class HashPartitioner(Partitioner):
+    """Spread keys over ``n`` partitions by a hash of their value. Null keys go to partition 0.
+
+    One integer, text, date or time key lands in the bucket that Iceberg's ``bucket[n]`` gives.
+
+    >>> HashPartitioner(32)
+    HashPartitioner(n=32)
+    """
+
+    n: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n", check_count(self.n, "HashPartitioner's n"))
+
+    def _place(self, keys: Batch) -> Array:
+        return buckets(keys.columns, self.n)[0]
+
+    def _describe(self) -> str:
+        return f"HashPartitioner({self.n})"
+
+
+@dataclass(frozen=True, init=False)
+class RangePartitioner(Partitioner):
+    """Cut the keys at ascending ``boundaries``, which are tuples for a composite key.
+
+    A key equal to a boundary goes to the later partition, and null keys go to the last.
+
+    >>> RangePartitioner([100, 200]).n
+    3
+    """
+
+    boundaries: tuple[Any, ...]
+
+    def __init__(self, boundaries: Iterable[Any]) -> None:
+        if isinstance(boundaries, str | bytes) or not isinstance(boundaries, Iterable):
+            raise InputError(f"RangePartitioner takes a list of boundaries, not {boundaries!r}.")
+        cuts = [tuple(map(plain, b if isinstance(b, tuple | list) else [b])) for b in boundaries]
+        if any(not cut or cut[0] is NULL for cut in cuts):
+            raise InputError("A boundary can't be null: null keys go to the last partition.")
+        try:
+            disorder = next((pair for pair in pairwise(cuts) if pair[0] >= pair[1]), None)
+        except TypeError as error:
+            raise KeyTypeError(f"The boundaries can't be ordered: {error}.") from error
+        if disorder:
+            raise InputError(
+                f"Boundaries must ascend, but {show(disorder[1])} follows {show(disorder[0])}."
+            )
+        bare = (c[0] if len(c) == 1 and not isinstance(c[0], tuple) else c for c in cuts)
+        object.__setattr__(self, "boundaries", tuple(bare))
+        object.__setattr__(self, "n", len(cuts) + 1)
+
+    def _cuts(self) -> list[Key]:
+        return [b if isinstance(b, tuple) else (b,) for b in self.boundaries]
+
+    def _place(self, keys: Batch) -> Array:
+        cuts = self._cuts()
+        if any(len(cut) != len(keys.columns) for cut in cuts):
+            raise InputError(
+                f"The key has {len(keys.columns)} column(s), so each boundary of the "
+                "RangePartitioner needs as many values."
+            )
+        return place_in_ranges(keys, cuts)
+
+
+@dataclass(frozen=True)
+class CustomPartitioner(Partitioner):
+    """Put each key in partition ``func(key)``, which must be in ``range(n)``.
+
+    ``func`` gets a Python value, or a tuple for a composite key. A whole number arrives as
+    ``int`` whatever its type, so that equal keys meet. Null keys go to partition 0 unasked.
+
+    >>> by_last_digit = CustomPartitioner(lambda user_id: user_id % 10, 10)
+    """
+
+    func: Callable[[Any], int]
+    n: int
+
+    def __post_init__(self) -> None:
+        if not callable(self.func):
+            raise InputError(f"CustomPartitioner takes a function first, not {self.func!r}.")
+        object.__setattr__(self, "n", check_count(self.n, "CustomPartitioner's n"))
+
+    def _place(self, keys: Batch) -> Array:
+        rows = zip(*map(plain_values, keys.columns), strict=True)
+        return np.fromiter(map(self._place_one, rows), np.int64, len(keys))
+
+    def _place_one(self, key: Key) -> int:
+        if any(part is NULL for part in key):
+            return 0
+        key = tuple(map(_whole_as_int, key))
+        found = self.func(key[0] if len(key) == 1 else key)
+        if not (isinstance(found, int | np.integer | np.bool_) and 0 <= found < self.n):
+            raise LayoutError(
+                f"The CustomPartitioner gave {found!r} for the key {show(key)}. "
+                f"It must give an integer from 0 to {self.n - 1}."
+            )
+        return int(found)
+
+
+@dataclass(frozen=True)
+class DescendingRanges(Partitioner):
+    """The ranges of a sort in which some column descends."""
+
+    cuts: Sequence[Key]
+    descending: Sequence[bool]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n", len(self.cuts) + 1)
+
+    def _place(self, keys: Batch) -> Array:
+        return place_in_ranges(keys, self.cuts, self.descending)
+
+
+def _whole_as_int(value: Any) -> Any:
+    whole = (
+        isinstance(value, float | Decimal) and abs(value) != float("inf") and value == int(value)
+    )
+    return int(value) if whole or isinstance(value, bool) else value
+
+
+def check_count(value: Any, what: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 < value < 2**31:
+        raise InputError(f"{what} must be a positive integer, not {value!r}.")
+    return operator.index(value)

@@ -1,0 +1,212 @@
+"""Choose a strategy: the one that moves the least, among those the inputs allow."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dask.utils import format_bytes
+
+from djoin.errors import KeyTypeError, LayoutError, PlanError
+from djoin.kernels.values import show
+from djoin.plan.choice import Aligned, AlignedMerge, Broadcast, Choice, Merge, Shuffle, Transport
+from djoin.plan.facts import Facts, Resources
+from djoin.plan.partitioners import HashPartitioner, Partitioner
+from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, JoinSpec
+from djoin.plan.windows import cut_windows, first_overlap
+
+# Copying this little to every worker is cheaper than any shuffle's tasks.
+_TINY_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Each strategy's method gives a choice, or the reason why the inputs rule it out."""
+
+    spec: JoinSpec
+    facts: Sequence[Facts]
+    resources: Resources
+
+    def options(self) -> dict[str, Choice | str]:
+        """Every strategy as ``auto`` sees it, best first. A sorted pair needs no hash table."""
+        if self.spec.how == "cross":
+            no_key = "a cross join has no key"
+            broadcast = Broadcast(self._broadcast_side())
+            return {"broadcast": broadcast, "merge": no_key, "aligned": no_key, "shuffle": no_key}
+        merge, aligned = self._merge(), self._aligned()
+        if isinstance(merge, Merge) and isinstance(aligned, Aligned):
+            merge = "the partitions already pair up, and their rows aren't known to be sorted"
+        return {
+            "merge": merge,
+            "aligned": aligned,
+            "broadcast": self._broadcast(),
+            "shuffle": self._shuffle(),
+        }
+
+    def choose(self) -> Choice:
+        strategy = self.spec.strategy
+        if strategy == "auto":
+            return next(o for o in self.options().values() if not isinstance(o, str))
+        if strategy == "broadcast":
+            return Broadcast(self._broadcast_side())
+        if strategy == "shuffle":
+            return self._shuffle()
+        partitioner = self._claimed_partitioner()
+        if strategy == "merge":
+            return AlignedMerge(partitioner) if partitioner else self._forced_merge()
+        if partitioner is None:
+            raise PlanError(
+                f"strategy='aligned' can't run: {self._aligned()}. Lay both sides out with "
+                "djoin.partition, or pass partitioner= if they already lie that way."
+            )
+        return Aligned(partitioner)
+
+    def needs_key_pass(self) -> list[int]:
+        """The sides whose bounds a forced merge must find by reading their keys."""
+        if self.spec.strategy != "merge" or self._claimed_partitioner():
+            return []
+        return [side for side in SIDES if self.facts[side].spans is None]
+
+    def _shared_partitioner(self) -> Partitioner | None:
+        left, right = (facts.partitioner for facts in self.facts)
+        return left if left == right else None
+
+    def _claimed_partitioner(self) -> Partitioner | None:
+        claimed = self.spec.partitioner
+        for name, facts in zip(SIDE_NAMES, self.facts, strict=True):
+            if claimed and facts.npartitions != claimed.n:
+                raise PlanError(
+                    f"strategy={self.spec.strategy!r} can't run: the partitioner has {claimed.n} "
+                    f"partitions, but the {name} side has {facts.npartitions}. Lay it out with "
+                    "djoin.partition, or use strategy='shuffle'."
+                )
+        return claimed or self._shared_partitioner()
+
+    def _aligned(self) -> Aligned | str:
+        shared = self._shared_partitioner()
+        if shared is None:
+            unplaced = [side for side in SIDES if self.facts[side].partitioner is None]
+            if unplaced:
+                return f"{_subject(unplaced)} known to be partitioned by the key"
+            return "the two sides have different partitioners"
+        if self.spec.partitioner not in (None, shared):
+            return "partitioner= asks for another layout than the sides have"
+        return Aligned(shared)
+
+    def _merge(self) -> Merge | AlignedMerge | str:
+        aligned = self._aligned()
+        if isinstance(aligned, Aligned) and all(facts.sorted_within for facts in self.facts):
+            return AlignedMerge(aligned.partitioner)
+        if self.spec.partitioner is not None:
+            return "its result wouldn't lie as partitioner= asks"
+        try:
+            unsorted = [side for side in SIDES if not _looks_sorted(self.facts[side])]
+            if unsorted:
+                return f"{_subject(unsorted)} known to be sorted by the key"
+            merge = self._windows(strict=False)
+        except TypeError:
+            return "the keys can't be ordered"
+        largest = merge.windows.largest_bytes()
+        if largest > self.resources.task_limit:
+            return f"one key range would hold about {format_bytes(largest)}"
+        return merge
+
+    def _forced_merge(self) -> Merge:
+        try:
+            for name, facts in zip(SIDE_NAMES, self.facts, strict=True):
+                if overlap := first_overlap(facts.spans or ()):
+                    before, after = overlap
+                    raise LayoutError(
+                        f"The {name} side isn't sorted by the key: {before.label} reaches "
+                        f"{show(before.high[: len(after.low)])}, but {after.label} starts at "
+                        f"{show(after.low)}. Sort it with djoin.sort, or use strategy='auto'."
+                    )
+            return self._windows(strict=True)
+        except TypeError as error:
+            raise KeyTypeError(
+                f"strategy='merge' needs keys that can be ordered: {error}. "
+                "Convert both keys to one type."
+            ) from error
+
+    def _windows(self, strict: bool) -> Merge:
+        spans = [facts.spans or () for facts in self.facts]
+        return Merge(cut_windows(self.spec, spans, self.resources.piece_bytes), strict)
+
+    def _broadcast_side(self) -> int:
+        if self.spec.broadcast is not None:
+            return self.spec.broadcast
+        left, right = (facts.nbytes for facts in self.facts)
+        if left is None or right is None:
+            return LEFT if left is not None and left <= self.resources.broadcast_limit else RIGHT
+        return LEFT if left < right else RIGHT
+
+    def _broadcast(self) -> Broadcast | str:
+        if self.spec.partitioner is not None:
+            return "its result wouldn't lie as partitioner= asks"
+        side = self._broadcast_side()
+        size, limit = self.facts[side].nbytes, self.resources.broadcast_limit
+        if size is None:
+            return "neither side is known to fit in a worker's memory"
+        if size > limit:
+            return (
+                f"the {SIDE_NAMES[side]} side takes about {format_bytes(size)}, above the "
+                f"{format_bytes(limit)} that a worker can spare"
+            )
+        copied = size * self.resources.workers
+        moves = self._shuffle().moves
+        shuffled = total_bytes([f for f, move in zip(self.facts, moves, strict=True) if move])
+        if size > _TINY_BYTES and shuffled is not None and copied > shuffled:
+            return f"it would move {format_bytes(copied)}, and a shuffle {format_bytes(shuffled)}"
+        return Broadcast(side)
+
+    def _shuffle(self) -> Shuffle:
+        partitioner = self.spec.partitioner or self._partitioner_in_place()
+        if partitioner is None:
+            count = self.spec.npartitions or partition_count(self.facts, self.resources)
+            return Shuffle(HashPartitioner(count), (True, True), spreads=True)
+        left, right = (facts.partitioner != partitioner for facts in self.facts)
+        return Shuffle(partitioner, (left, right), spreads=False)
+
+    def _partitioner_in_place(self) -> Partitioner | None:
+        """The larger placed side's partitioner, unless its partitions would grow too large."""
+        total = total_bytes(self.facts) or 0
+        for facts in sorted(self.facts, key=lambda f: -(f.nbytes or math.inf)):
+            if facts.partitioner and total / facts.partitioner.n <= self.resources.task_limit:
+                return facts.partitioner
+        return None
+
+
+def total_bytes(facts: Sequence[Facts]) -> int | None:
+    sizes = [f.nbytes for f in facts if f.nbytes is not None]
+    return sum(sizes) if len(sizes) == len(facts) else None
+
+
+def partition_count(facts: Sequence[Facts], resources: Resources) -> int:
+    """Few and large, since an exchange pays for each pair of input and output."""
+    given = max(f.npartitions for f in facts)
+    needed = math.ceil(sum(f.nbytes or 0 for f in facts) / resources.piece_bytes)
+    if total_bytes(facts) is None:
+        return max(given, needed)
+    if needed > resources.threads:
+        needed += -needed % resources.threads  # So that no thread idles in the last round.
+    return max(needed, min(given, max(4, 2 * resources.threads)))
+
+
+def choose_transport(facts: Sequence[Facts], outputs: int, resources: Resources) -> Transport:
+    """Tasks are faster while they are few and the data fits. Peer-to-peer goes through disk."""
+    many = sum(f.npartitions for f in facts) * outputs > resources.max_fan**2
+    large = sum(f.nbytes or 0 for f in facts) > resources.worker_memory * resources.workers / 4
+    suits = resources.distributed and (many or large)
+    peer_to_peer = suits if resources.exchange == "auto" else resources.exchange == "p2p"
+    return Transport(peer_to_peer, resources.max_fan)
+
+
+def _looks_sorted(facts: Facts) -> bool:
+    """One span alone is no sign of order."""
+    spans = facts.spans
+    return (
+        spans is not None and (facts.sorted_within or len(spans) > 1) and not first_overlap(spans)
+    )
+
+
+def _subject(sides: Sequence[int]) -> str:
+    return "neither side is" if len(sides) == 2 else f"the {SIDE_NAMES[sides[0]]} side isn't"

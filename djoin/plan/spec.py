@@ -1,0 +1,69 @@
+"""A join's arguments, once checked."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from djoin.errors import InputError
+from djoin.plan.partitioners import Partitioner
+
+How: TypeAlias = Literal["inner", "left", "right", "outer", "semi", "anti", "cross"]
+Strategy: TypeAlias = Literal["auto", "shuffle", "broadcast", "aligned", "merge"]
+
+# Whatever exists once per side is a pair, indexed by these.
+LEFT, RIGHT = 0, 1
+SIDES = (LEFT, RIGHT)
+SIDE_NAMES = ("left", "right")
+
+
+@dataclass(frozen=True)
+class Level:
+    """A level of a frame's index, where a column label could stand."""
+
+    position: int
+
+
+Field: TypeAlias = Hashable  # A column label or a Level
+
+
+@dataclass(frozen=True)
+class JoinSpec:
+    how: How
+    unique: tuple[bool, bool] = (False, False)
+    nulls_equal: bool = False
+    strategy: Strategy = "auto"
+    partitioner: Partitioner | None = None
+    broadcast: int | None = None
+    npartitions: int | None = None
+    name: str | None = None
+
+    @property
+    def left_only(self) -> bool:
+        """Whether the result holds left rows alone."""
+        return self.how in ("semi", "anti")
+
+    def preserves(self, side: int) -> bool:
+        """Whether the side's rows that have no partner reach the result."""
+        return self.how in (("left", "outer", "anti"), ("right", "outer"))[side]
+
+    def may_lack(self, side: int) -> bool:
+        """Whether a result row may have no row of this side."""
+        return not self.left_only and self.preserves(1 - side)
+
+    def needs_all_matches(self, side: int) -> bool:
+        """Whether the side's output is known only once every partner has been seen."""
+        return self.preserves(side) or (side == LEFT and self.left_only)
+
+    def may_prune(self, side: int) -> bool:
+        """Whether rows that can't match may go unread."""
+        return not (self.preserves(side) or self.unique[side])
+
+
+def directions(ascending: Any, width: int) -> list[bool]:
+    """Whether each key column of a sort descends."""
+    flags = list(ascending) if isinstance(ascending, list | tuple) else [ascending] * width
+    if len(flags) != width or not all(isinstance(flag, bool | np.bool_) for flag in flags):
+        raise InputError(f"ascending must be True, False or a list of {width} of those.")
+    return [not flag for flag in flags]

@@ -1,0 +1,1 @@
+"""Files as pieces that tasks read straight into batches."""

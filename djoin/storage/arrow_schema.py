@@ -1,0 +1,48 @@
+"""The pandas dtypes in which Arrow data loses nothing."""
+
+from collections.abc import Collection
+
+import pandas as pd
+import pyarrow as pa
+
+from djoin.kernels.columns import UNKNOWN_CATEGORIES, nullable
+from djoin.plan.spec import Field, Level
+
+_DASK_UNNAMED_INDEX = "__null_dask_index__"
+
+
+def meta_of(
+    schema: pa.Schema, with_nulls: Collection[str]
+) -> tuple[pd.DataFrame, dict[Field, str]]:
+    """An empty frame for the schema, and the Arrow name of each column and stored index level."""
+    described = schema.pandas_metadata or {}
+    index = [n for n in described.get("index_columns", ()) if isinstance(n, str)]
+    index = [name for name in index if name in schema.names]
+    meta = schema.empty_table().to_pandas(types_mapper=_kept_as_arrow)
+    names: dict[Field, str] = {Level(i): name for i, name in enumerate(index)}
+    names.update(zip(meta.columns, [n for n in schema.names if n not in index], strict=True))
+    for label in meta.columns:
+        meta[label] = _holding(meta[label], names[label] in with_nulls)
+    levels = [
+        _holding(meta.index.get_level_values(i), name in with_nulls) for i, name in enumerate(index)
+    ]
+    if levels:
+        meta.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
+    else:
+        ranges = [n for n in described.get("index_columns", ()) if isinstance(n, dict)]
+        meta.index = pd.RangeIndex(0, name=ranges[0]["name"] if ranges else None)
+    if meta.index.name == _DASK_UNNAMED_INDEX:
+        meta.index.name = None
+    return meta, names
+
+
+def _kept_as_arrow(type_: pa.DataType) -> pd.ArrowDtype | None:
+    """pandas would make objects of these, and floats of the integers inside a list."""
+    tests = ("nested", "decimal", "date", "time", "binary", "large_binary", "fixed_size_binary")
+    return pd.ArrowDtype(type_) if any(getattr(pa.types, f"is_{t}")(type_) for t in tests) else None
+
+
+def _holding(empty: pd.Series | pd.Index, nulls: bool) -> pd.Series | pd.Index:
+    if isinstance(empty.dtype, pd.CategoricalDtype):
+        return empty.astype(pd.CategoricalDtype([UNKNOWN_CATEGORIES], empty.dtype.ordered))
+    return empty.astype(nullable(empty.dtype)) if nulls else empty

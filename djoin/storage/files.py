@@ -1,0 +1,133 @@
+"""Find the files behind a path, a folder, a glob or a URL."""
+
+import glob
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import fsspec
+import pyarrow as pa
+from dask.utils import natural_sort_key
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import infer_compression
+
+from djoin.errors import InputError, MissingFileError
+
+Path: TypeAlias = str | os.PathLike[str]
+T = TypeVar("T")
+
+FORMATS = {
+    "parquet": (".parquet", ".parq", ".pq"),
+    "csv": (".csv", ".txt"),
+    "tsv": (".tsv", ".tab"),
+}
+_STAMPS = ("mtime", "ETag", "etag", "LastModified", "updated", "created")
+
+
+@dataclass(frozen=True)
+class File:
+    fs: Any
+    path: str
+    size: int
+    stamp: str  # Changes when the file does.
+    folders: tuple[str, ...] = ()  # Those between the path that the user gave and the file.
+
+    @property
+    def compression(self) -> str | None:
+        found: str | None = infer_compression(self.path)
+        return found
+
+    @property
+    def format(self) -> str | None:
+        name = (os.path.splitext(self.path)[0] if self.compression else self.path).lower()
+        return next((format for format, endings in FORMATS.items() if name.endswith(endings)), None)
+
+    def open(self) -> Any:
+        """The stored bytes. Pieces are cut by offset, so a changed file would lose rows."""
+        try:
+            info = self.fs.info(self.path)
+        except FileNotFoundError:
+            raise MissingFileError(
+                f"{self.path} is gone, or this worker can't see it. "
+                "Every worker must reach the file under the same path."
+            ) from None
+        if (info["size"], _stamp(info)) != (self.size, self.stamp):
+            raise InputError(f"{self.path} changed after djoin planned with it. Read it again.")
+        local = isinstance(self.fs, LocalFileSystem)
+        return pa.OSFile(self.path) if local else self.fs.open(self.path, "rb")
+
+
+def find_files(
+    paths: Path | Sequence[Path], format: str | None, options: Mapping[str, Any] | None
+) -> tuple[list[File], str]:
+    """The data files in name order, with numbers by value, and their format."""
+    if format is not None and format not in FORMATS:
+        raise InputError(f"format must be one of {', '.join(FORMATS)}, not {format!r}.")
+    given = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    files = [file for path in given for file in _expand(path, options or {})]
+    if not files:
+        raise MissingFileError(f"There are no data files in {', '.join(given) or 'an empty list'}.")
+    if format is not None:
+        chosen = [file for file in files if file.format == format]
+        return (chosen if chosen and files[0].folders else files), format
+    formats = {file.format: file for file in files}
+    if None in formats:
+        raise InputError(
+            f"Can't tell the format of {formats[None].path} from its name. "
+            f"Pass format= ({', '.join(FORMATS)}), or a glob that leaves it out."
+        )
+    if len(formats) > 1:
+        names = " and ".join(file.path for file in formats.values())
+        raise InputError(f"{names} have different formats. Pass a glob that picks one kind.")
+    return files, str(files[0].format)
+
+
+def files_at(fs: Any, paths: Sequence[str]) -> list[File]:
+    return in_parallel(lambda path: _file(fs, path, ()), paths)
+
+
+def _expand(given: str, options: Mapping[str, Any]) -> list[File]:
+    try:
+        fs, path = fsspec.url_to_fs(given, **options)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"Can't open {given}: {error}") from error
+    fs.invalidate_cache()
+    if fs.isfile(path):
+        return [_file(fs, path, ())]
+    if fs.isdir(path):
+        return _walk(fs, path, path)
+    matches = sorted(fs.glob(path), key=natural_sort_key) if glob.has_magic(path) else []
+    if not matches:
+        raise MissingFileError(f"No such file or folder: {given}")
+    fixed = path[: min(path.index(magic) for magic in "*?[" if magic in path)].rpartition("/")[0]
+    walked = {file.path: file for match in matches for file in _walk(fs, match, fixed)}
+    return list(walked.values())
+
+
+def _walk(fs: Any, path: str, root: str) -> list[File]:
+    """Names that start with a dot or an underscore are markers and leftovers, not data."""
+    files = []
+    for found in sorted(fs.find(path), key=natural_sort_key):
+        steps = found.removeprefix(root.rstrip("/")).strip("/").split("/")
+        if not any(step.startswith((".", "_")) and "=" not in step for step in steps):
+            files.append((found, (".", *steps[:-1])))
+    return in_parallel(lambda file: _file(fs, *file), files)
+
+
+def _file(fs: Any, path: str, folders: tuple[str, ...]) -> File:
+    info = fs.info(path)
+    return File(fs, path, info["size"], _stamp(info), folders)
+
+
+def _stamp(info: Mapping[str, Any]) -> str:
+    return next((str(info[name]) for name in _STAMPS if name in info), "")
+
+
+def in_parallel(func: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """For metadata, where a remote store's latency is the cost."""
+    if len(items) <= 32:
+        return [func(item) for item in items]
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(func, items))

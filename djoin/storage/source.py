@@ -1,0 +1,70 @@
+"""What every file format gives: a schema, pieces that tasks read, and facts for the planner."""
+
+from __future__ import annotations
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import pandas as pd
+
+from djoin.errors import InputError, MissingColumnError
+from djoin.kernels.batch import Batch
+from djoin.kernels.columns import Dtype
+from djoin.plan.facts import Span
+from djoin.plan.spec import Field, Level
+
+
+class Piece(Protocol):
+    """One partition. It is small, since it travels inside its task."""
+
+    def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch: ...
+
+
+class Source(ABC):
+    def __init__(self, meta: pd.DataFrame, pieces: Sequence[Piece]) -> None:
+        self.meta = meta
+        self.pieces = pieces
+        self._token = uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+    @abstractmethod
+    def nbytes(self, fields: Sequence[Field]) -> int | None:
+        """About how much memory the fields take."""
+
+    @abstractmethod
+    def by_file(self) -> Source:
+        """The same rows with one piece per file."""
+
+    def by_span(self, keys: Sequence[Field], nbytes: int) -> tuple[Source, list[Span]] | None:
+        """The same rows in the smallest pieces whose key bounds are recorded, if any are."""
+        return None
+
+    def _with(self, pieces: Sequence[Piece] | None = None, **changes: Any) -> Any:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _token=uuid.uuid4().hex, **changes)
+        other.pieces = self.pieces if pieces is None else pieces
+        return other
+
+
+def dtype_of(meta: pd.DataFrame, field: Field) -> Dtype:
+    if isinstance(field, Level):
+        return meta.index.get_level_values(field.position).dtype
+    return meta[field].dtype
+
+
+def require_columns(wanted: Sequence[Any], present: Sequence[Any], where: str) -> None:
+    for label in wanted:
+        if label not in present:
+            listed = ", ".join(map(repr, present[:30])) + (", ..." if len(present) > 30 else "")
+            raise MissingColumnError(f"{where} has no column {label!r}. It has: {listed}.")
+
+
+def require_distinct(labels: Sequence[Any], where: str) -> None:
+    index = pd.Index(labels, dtype=object, tupleize_cols=False)
+    if index.has_duplicates:
+        repeated = index[index.duplicated()][0]
+        raise InputError(f"{where} has more than one column {repeated!r}. Rename one of them.")

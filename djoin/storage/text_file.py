@@ -1,0 +1,81 @@
+"""The bytes of a text file as UTF-8: its first block, or the rows of one block."""
+
+import codecs
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import fsspec.compression
+
+from djoin.errors import InputError
+from djoin.storage.files import File
+
+# How far past a block's nominal edge the search for a row's start looks at a time.
+_WINDOW = 2**20
+
+
+@dataclass(frozen=True)
+class TextFile:
+    file: File
+    encoding: str
+
+    @property
+    def splittable(self) -> bool:
+        return self.file.compression is None and codecs.lookup(self.encoding).name == "utf-8"
+
+    def head(self, size: int = -1) -> tuple[bytes, bool]:
+        """Up to ``size`` bytes, or all, and whether they are the whole file."""
+        try:
+            with self.file.open() as stored:
+                unpack = fsspec.compression.compr[self.file.compression]
+                stream = unpack(stored, mode="rb") if self.file.compression else stored
+                data = stream.read(size) if size >= 0 else stream.read()
+            whole = size < 0 or len(data) < size
+            text = codecs.getincrementaldecoder(self.encoding)().decode(data, whole)
+        except UnicodeError as error:
+            raise self.undecodable(str(error)) from error
+        except InputError:
+            raise
+        except Exception as error:  # Each decompressor has errors of its own.
+            raise InputError(f"Can't read {self.file.path}: {error}") from error
+        return text.encode(), whole
+
+    def undecodable(self, detail: str) -> InputError:
+        return InputError(
+            f"{self.file.path} isn't {self.encoding} text ({detail}). Pass its encoding, "
+            "such as encoding='cp1252' or encoding='utf-16'."
+        )
+
+    def block(
+        self, first: int, span: range | None, find_start: Callable[[bytes], int | None]
+    ) -> bytes:
+        """The rows that start within ``span``, or all rows. The first is at offset ``first``."""
+        if span is None:
+            return self.head()[0][first:]
+        with self.file.open() as stream:
+
+            def row_start(offset: int) -> int:
+                while first < offset < self.file.size:
+                    stream.seek(offset)
+                    found = find_start(stream.read(_WINDOW))
+                    if found is not None:
+                        return offset + found
+                    offset += _WINDOW
+                return min(max(first, offset), self.file.size)
+
+            start, stop = row_start(span.start), row_start(span.stop)
+            if stop < start:
+                raise lost_rows(self.file)
+            stream.seek(start)
+            return bytes(stream.read(stop - start))
+
+    def spans(self, block_bytes: int) -> list[range | None]:
+        if not self.splittable or self.file.size <= block_bytes:
+            return [None]
+        return [range(at, at + block_bytes) for at in range(0, self.file.size, block_bytes)]
+
+
+def lost_rows(file: File) -> InputError:
+    return InputError(
+        f"{file.path} has a quote that never closes, or quoted text that hides where its rows "
+        "start. Mend the quote, or set djoin.partition-size to over twice the file's size."
+    )

@@ -1,0 +1,20 @@
+import dask
+import pytest
+from distributed import Client, LocalCluster
+
+
+@pytest.fixture(scope="session")
+def shared_client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    with (
+        LocalCluster(dashboard_address="127.0.0.1:0", **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(shared_client):
+    """Two real worker processes, as the default scheduler for one test."""
+    with dask.config.set(scheduler=shared_client), shared_client.as_current():
+        yield shared_client
