@@ -122,10 +122,11 @@ def _place_keys(
         if not any(levels) and labels[LEFT] != labels[RIGHT]:
             continue  # Two columns under two names both stay.
         side = RIGHT if levels[LEFT] else LEFT
-        if spec.left_only and levels[LEFT] and column.label is not None:
+        same_name = labels[LEFT] == labels[RIGHT]
+        if levels[LEFT] and column.label is not None and (spec.left_only or same_name):
             side = LEFT
         column = replace(column, label=column.label if all(levels) else labels[side])
-        if not any(levels):
+        if same_name and not levels[RIGHT]:
             sides[RIGHT].pop(column.label, None)
         if pair[side] in sides[side] and column.label not in sides[1 - side]:
             sides[side][column.label] = column

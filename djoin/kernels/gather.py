@@ -85,6 +85,34 @@ def _gather_text(column: pa.Array, rows: Rows) -> pa.Array:
     return pa.Array.from_buffers(column.type, len(rows), buffers)
 
 
+def decode_text(column: pa.DictionaryArray) -> pa.Array:
+    """Spell out dictionary-encoded text, in one pass if its words are short and about as long."""
+    words = column.dictionary.cast(pa.large_string())
+    offsets, data = text_buffers(words)
+    lengths = np.diff(offsets)
+    if column.null_count or not len(words) or lengths.max() > min(_BLOCK, 4 * lengths.min()):
+        return gather(words, Rows(column.indices.cast(pa.int64()).fill_null(-1).to_numpy()))
+    new_offsets = empty(len(column) + 1)
+    new_data = empty(len(column) * int(lengths.max()) + _BLOCK, np.uint8)
+    padded = np.concatenate([data, np.zeros(_BLOCK, np.uint8)])
+    codes = frozen(fixed_values(column.indices.cast(pa.int32()), np.int32))
+    size = _spell(offsets, padded, codes, new_offsets, new_data)
+    buffers = [None, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
+    return pa.Array.from_buffers(words.type, len(column), buffers)
+
+
+@kernel
+def _spell(offsets: Array, data: Array, codes: Array, new_offsets: Array, new_data: Array) -> int:
+    size = 0
+    new_offsets[0] = 0
+    for i in range(len(codes)):
+        start = offsets[np.uint64(codes[i])]
+        copy_bytes(new_data, size, data, start, _BLOCK)
+        size += offsets[np.uint64(codes[i] + 1)] - start
+        new_offsets[i + 1] = size
+    return size
+
+
 @kernel
 def _pick(values: Array, rows: Array, picked: Array) -> None:
     last = len(rows) - 1

@@ -55,6 +55,12 @@ class Footer:
             return None  # These types' statistics don't come back as their values.
         return low, NULL if nulls else high, nulls is None or isinstance(low, float)
 
+    def is_few_words(self, groups: range, name: str) -> bool:
+        """Whether a text column is stored in under two bytes a row, as only a dictionary can."""
+        rows = sum(self.groups[i].num_rows for i in groups)
+        is_text = self.schema.field(name).type in (pa.string(), pa.large_string())
+        return is_text and sum(self.stored_bytes(i, name) for i in groups) < 2 * rows
+
     def stored_bytes(self, group: int, name: str) -> int:
         chunks = (
             self.groups[group].column(i)

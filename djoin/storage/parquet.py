@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from djoin.errors import InputError
 from djoin.kernels.batch import Batch
 from djoin.kernels.columns import Column, Dtype, conform, travel_type
+from djoin.kernels.gather import decode_text
 from djoin.kernels.values import plain
 from djoin.plan.facts import Span, open_ended
 from djoin.plan.spec import Field
@@ -25,6 +26,9 @@ from djoin.storage.files import File, in_parallel
 from djoin.storage.footers import Footer, footer_of, row_bytes
 from djoin.storage.hive import folder_columns
 from djoin.storage.source import Source, require_columns, require_distinct
+
+# Reading through a small buffer spares the page faults of one allocation per column chunk.
+_READ_BUFFER = 2**20
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,17 @@ class RowGroups:
         length = sum(footer.groups[i].num_rows for i in self.groups)
         names = [self.names.get(field) for field in fields]
         stored = [n for n in dict.fromkeys(names) if n is not None and n not in self.constants]
+        # Arrow spells repeated text out several times slower than ``decode_text``.
+        coded = [name for name in stored if footer.is_few_words(self.groups, name)]
         try:
             with self.file.open() as stream:
-                reader = pq.ParquetFile(stream, metadata=footer.metadata, pre_buffer=False)
+                reader = pq.ParquetFile(
+                    stream,
+                    metadata=footer.metadata,
+                    read_dictionary=coded,
+                    pre_buffer=not isinstance(stream, pa.OSFile),
+                    buffer_size=_READ_BUFFER,
+                )
                 table = reader.read_row_groups(list(self.groups), stored, use_threads=False)
         except InputError:
             raise
@@ -52,6 +64,8 @@ class RowGroups:
         columns = []
         for name, dtype in zip(names, dtypes, strict=True):
             column = table[name] if name in stored else self._unstored(name, footer, length)
+            if name in coded:
+                column = pa.chunked_array(map(decode_text, column.chunks), pa.large_string())
             try:
                 columns.append(conform(column, dtype))
             except ValueError as error:

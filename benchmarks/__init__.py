@@ -1,0 +1,1 @@
+"""djoin beside stock Dask, DuckDB and Polars. Run with ``python -m benchmarks``."""

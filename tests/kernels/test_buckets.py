@@ -1,0 +1,60 @@
+"""The placing hash. The expected values are from the Apache Iceberg table spec, appendix B."""
+
+import datetime as dt
+import uuid
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from djoin.kernels.buckets import buckets, hash_column
+from djoin.kernels.columns import objects, travel_type
+
+MOMENT = dt.datetime(2017, 11, 16, 22, 31, 8)
+
+
+def hashed(value, type_=None):
+    column = (
+        objects([value]) if type_ is None else pa.array([value], type_).cast(travel_type(type_))
+    )
+    return int(hash_column(column)[0].view(np.int32)[0])
+
+
+@pytest.mark.parametrize(
+    ("value", "types", "expected"),
+    [
+        (34, [pa.int8(), pa.uint64(), pa.float32(), pa.decimal128(9, 2)], 2017239379),
+        ("iceberg", [pa.string()], 1210000089),
+        (MOMENT.date(), [pa.date32(), pa.date64()], -653330422),
+        (MOMENT, [pa.timestamp(unit) for unit in ("s", "ms", "us", "ns")], -2047944441),
+        (MOMENT.replace(tzinfo=dt.UTC), [pa.timestamp("ns", "Asia/Tokyo")], -2047944441),
+        (bytes(range(4)), [pa.binary()], -188683207),
+    ],
+)
+def test_icebergs_examples(value, types, expected):
+    assert {hashed(value, type_) for type_ in [None, *types]} == {expected}
+
+
+@pytest.mark.parametrize(
+    "equal",
+    [
+        [(2.5, pa.float32()), (Decimal("2.50"), pa.decimal128(5, 2)), (Fraction(5, 2), None)],
+        [(2**63, pa.uint64()), (2.0**63, pa.float64()), (Decimal(2**63), None)],
+        [(2**70, None), (2.0**70, pa.float64()), (Decimal(2**70), pa.decimal128(30, 0))],
+        [(-0.0, pa.float64()), (False, pa.bool_()), (np.int8(0), None)],
+        [(pd.Timestamp(-1), None), (-1, pa.timestamp("ns"))],
+        [(pd.Timedelta(-1), None), (-1, pa.duration("ns"))],
+        [(dt.time(1, 2), None), (dt.time(1, 2), pa.time32("s"))],
+        [(uuid.UUID(int=5), None), (uuid.UUID(int=5), pa.uuid())],
+    ],
+)
+def test_equal_values_hash_alike(equal):
+    assert len({hashed(*pair) for pair in equal}) == 1
+
+
+def test_buckets():
+    places, _ = buckets([pa.array([34, None])], 16)
+    assert places.tolist() == [(2017239379 & 0x7FFFFFFF) % 16, 0]

@@ -1,0 +1,90 @@
+import dask
+import pandas as pd
+import pytest
+
+import djoin
+from djoin.plan.choice import Aligned, AlignedMerge, Broadcast, Shuffle
+from djoin.plan.facts import Facts, Resources
+from djoin.plan.planner import Planner, choose_transport
+from djoin.plan.spec import LEFT, RIGHT, JoinSpec
+from tests.support import keyed
+
+MB, GB = 2**20, 2**30
+HASH = djoin.HashPartitioner(64)
+
+
+def cluster(workers=4, memory=8 * GB):
+    return Resources(True, workers, 2 * workers, memory, 128 * MB, 0.15, "auto", 32)
+
+
+def choose(left, right, resources=None, **options):
+    return Planner(JoinSpec("inner", **options), (left, right), resources or cluster()).choose()
+
+
+def test_bytes_decide_and_partition_counts_dont():
+    assert choose(Facts(1, 50 * GB), Facts(500, 10 * MB)) == Broadcast(RIGHT)
+    assert choose(Facts(500, 10 * MB), Facts(1, 50 * GB)) == Broadcast(LEFT)
+    assert isinstance(choose(Facts(500, 50 * GB), Facts(1, 5 * GB)), Shuffle)
+
+
+def test_a_broadcast_must_fit_and_pay():
+    sides = Facts(100, 10 * GB), Facts(5, 500 * MB)
+    assert choose(*sides) == Broadcast(RIGHT)
+    assert isinstance(choose(*sides, cluster(memory=2 * GB)), Shuffle)
+    assert isinstance(choose(*sides, cluster(workers=100)), Shuffle)
+
+
+def test_unknown_sizes():
+    assert isinstance(choose(Facts(100), Facts(1)), Shuffle)
+    assert choose(Facts(1, MB), Facts(100)) == Broadcast(LEFT)
+    assert choose(Facts(1), Facts(100), strategy="broadcast") == Broadcast(RIGHT)
+
+
+def test_layouts_decide():
+    placed, ordered = Facts(64, 10 * GB, HASH), Facts(64, 10 * GB, HASH, sorted_within=True)
+    assert choose(placed, ordered) == Aligned(HASH)
+    assert choose(ordered, ordered) == AlignedMerge(HASH)
+    assert choose(Facts(9, 5 * GB), placed) == Shuffle(HASH, (True, False), spreads=False)
+    assert choose(Facts(9000, 900 * GB), placed).moves == (True, True)
+
+
+def test_a_shuffles_pieces_follow_size_and_memory():
+    sides = Facts(3, 50 * GB), Facts(3, 50 * GB)
+    assert choose(*sides).partitioner.n == 800
+    assert choose(*sides, cluster(memory=GB)).partitioner.n == 3200
+
+
+def test_peer_to_peer_is_for_large_jobs_on_a_cluster():
+    assert not choose_transport([Facts(20, GB)], 8, cluster()).peer_to_peer
+    assert choose_transport([Facts(20, 20 * GB)], 8, cluster()).peer_to_peer
+    assert choose_transport([Facts(500)], 500, cluster()).peer_to_peer
+
+
+def test_the_plan_gives_its_reasons():
+    left, right = pd.DataFrame({"<b>": range(1000)}), pd.DataFrame({"<b>": range(10)})
+    with dask.config.set({"djoin.broadcast-fraction": 0}):
+        plan = djoin.explain(djoin.join(left, right))
+    text = " ".join(str(plan).split())
+    assert plan.strategy == "shuffle"
+    for words in (
+        "moves the left side",
+        "not broadcast the right side takes",
+        "not aligned",
+        "not merge",
+        "djoin.partition",
+    ):
+        assert words in text
+    assert "&lt;b&gt;" in plan._repr_html_()
+
+
+def test_sizes_are_found_below_filters_and_in_persisted_frames():
+    small = keyed(range(10), 2).persist()
+    assert (
+        djoin.explain(djoin.join(keyed(range(10), 2), small[small.k > 1])).strategy == "broadcast"
+    )
+
+
+@pytest.mark.parametrize("boundaries", [[2, 1], [1, 1], [None], "abc", [1, "a"]])
+def test_bad_boundaries(boundaries):
+    with pytest.raises(djoin.DJoinError):
+        djoin.RangePartitioner(boundaries)
