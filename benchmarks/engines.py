@@ -36,6 +36,13 @@ def with_djoin(folder: Path, strategy: str) -> Answer:
     return _consume(djoin.join(folder / "activity", folder / "users", "user_id", strategy=strategy))
 
 
+def with_djoin_tracked(folder: Path, strategy: str) -> Answer:
+    import djoin
+
+    with djoin.track():
+        return with_djoin(folder, strategy)
+
+
 def with_dask(folder: Path, strategy: str) -> Answer:
     import dask.dataframe as dd
 

@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from djoin.api.joining import explain, join
     from djoin.api.layout import partition, sort
+    from djoin.api.observing import increment, track
     from djoin.api.reading import read
     from djoin.errors import (
         DJoinError,
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
         PlanError,
         ValidationError,
     )
+    from djoin.observe.run import Run
     from djoin.plan.explain import Plan
     from djoin.plan.partitioners import CustomPartitioner, HashPartitioner, RangePartitioner
 
@@ -32,18 +34,23 @@ __all__ = [
     "Plan",
     "PlanError",
     "RangePartitioner",
+    "Run",
     "ValidationError",
     "explain",
+    "increment",
     "join",
     "partition",
     "read",
     "sort",
+    "track",
 ]
 
 # Dask, pandas and Numba take seconds to import, so each name loads on first use.
 _HOMES = {
     "api.joining": ("explain", "join"),
     "api.layout": ("partition", "sort"),
+    "api.observing": ("dask_setup", "increment", "track"),
+    "observe.run": ("Run",),
     "api.reading": ("read",),
     "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "plan.explain": ("Plan",),

@@ -27,11 +27,12 @@ class InputError(DJoinError, ValueError):
     """An argument, a file or a value is unusable."""
 
 
-class LimitError(DJoinError, MemoryError):
+# The built-in comes first where it allocates the instance, or it can't be unpickled from a worker.
+class LimitError(MemoryError, DJoinError):
     """The work would not fit within a configured limit."""
 
 
-class MissingFileError(InputError, FileNotFoundError):
+class MissingFileError(FileNotFoundError, InputError):
     """An InputError that is also what ``open`` raises."""
 
 

@@ -1,4 +1,4 @@
-"""Inputs cut exactly as a test says, and an oracle in plain Python that shares no code with djoin."""
+"""Inputs cut exactly as a test says, and a plain Python oracle that shares no code with djoin."""
 
 import datetime as dt
 from collections import Counter

@@ -41,3 +41,9 @@ class Graph:
 
 def task_name(stage: str, token: str) -> str:
     return f"djoin-{stage}-{token}"
+
+
+def token_in(key: Any) -> str | None:
+    """The token of the operation that a task belongs to, if it is one of djoin's."""
+    name = key[0] if isinstance(key, tuple) and key else None
+    return name.rpartition("-")[2] if isinstance(name, str) and name.startswith("djoin-") else None

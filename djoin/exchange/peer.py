@@ -37,7 +37,7 @@ def exchange(graph: Graph, sources: Sequence[Task], count: int) -> list[GraphNod
     name = graph.token
     sent = [graph.add(Task(s.key, _send, name, i, s)) for i, s in enumerate(sources)]
     # In memory mode the buffers are unbounded, and a retried read finds nothing.
-    spec = _Spec(id=name, disk=True, count=count)  # type: ignore[call-arg]
+    spec = _Spec(id=name, disk=True, count=count)
     barrier = graph.add(P2PBarrierTask(barrier_key(name), _barrier, name, *sent, spec=spec))
     return [Task(None, _receive, name, d, barrier) for d in range(count)]
 

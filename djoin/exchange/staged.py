@@ -34,7 +34,7 @@ def exchange(graph: Graph, sources: Sequence[Task], count: int, max_fan: int) ->
 
 
 def _fan(count: int, stages: int) -> int:
-    return math.ceil(count ** (1 / stages) - 1e-9)
+    return math.ceil(math.pow(count, 1 / stages) - 1e-9)
 
 
 def _narrow(destinations: range, stages: int) -> list[range]:

@@ -43,7 +43,9 @@ def build(
     side, feed = choice.side, feeds[choice.side]
     parts = [feed.batch(i) for i in range(len(feed))]
     if len(parts) > 1:  # Tasks of their own, so that they are read in parallel.
-        parts = [graph.add(graph.task("read", i, _as_is, part)) for i, part in enumerate(parts)]
+        parts = [
+            graph.add(graph.task("read", i, _read, joiner, i, part)) for i, part in enumerate(parts)
+        ]
     held = graph.add(graph.task("build", 0, _hold, joiner, side, List(*parts)))
     batches = [feeds[1 - side].batch(i) for i in range(len(feeds[1 - side]))]
     probes = [
@@ -78,7 +80,7 @@ class Held:
         """Differs if a rerun of the side gave its keys in another order."""
         keys = self.table().keys
         present = np.ones(len(keys), bool) if keys.valueless is None else ~keys.valueless
-        return zlib.crc32(self.table().tags * present, self.encoder.fingerprint())
+        return zlib.crc32((self.table().tags * present).data, self.encoder.fingerprint())
 
     def table(self) -> HashTable:
         with self._lock:
@@ -95,8 +97,10 @@ class _Marks:
     numbering: int
 
 
-def _as_is(batch: Batch) -> Batch:
-    return batch
+def _read(joiner: Joiner, index: int, batch: Batch) -> Batch:
+    with stage(joiner.tag, "read", index) as note:
+        note.count_passed(len(batch), batch.nbytes)
+        return batch
 
 
 def _hold(joiner: Joiner, side: int, parts: Sequence[Batch]) -> Held:

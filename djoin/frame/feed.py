@@ -51,7 +51,7 @@ class _KeyPass(Expr):  # type: ignore[misc]
         return pd.Series(dtype=object)
 
     def _divisions(self) -> tuple[None, ...]:
-        return (None,) * (self.frame.npartitions + 1)
+        return (None,) * (int(self.frame.npartitions) + 1)
 
     def _task(self, name: Any, index: int) -> Task:
         return Task(

@@ -133,7 +133,7 @@ class Join(Arranged):
         )
 
     def _filterable(self, side: int) -> dict[Any, Any]:
-        """The result's columns that a filter may read on this side instead, and their labels there."""
+        """The columns that a filter may read on this side instead, and their labels there."""
         if self.job.spec.may_lack(side) or self.job.spec.unique[side]:
             return {}
         return {

@@ -15,7 +15,7 @@ from djoin.kernels.columns import Dtype, nullable
 from djoin.kernels.domains import Domain, domain_of, key_type
 from djoin.plan.spec import SIDE_NAMES, SIDES, Field, Level
 from djoin.storage.delimited import DelimitedSource
-from djoin.storage.source import dtype_of, require_columns
+from djoin.storage.source import dtype_of, require_columns, values_of
 from djoin.storage.text_types import TEXT
 
 KeyPairs: TypeAlias = tuple[tuple[Field, ...], tuple[Field, ...]]
@@ -28,8 +28,8 @@ def fields_named(meta: pd.DataFrame, names: Any, owner: str) -> tuple[Field, ...
     labels = list(names) if listed else [names]
     if not labels or not all(pd.api.types.is_hashable(x) and not callable(x) for x in labels):
         raise InputError(
-            f"A frame's key is a column or index name, or a list of names, not {type(names).__name__} "
-            "values. To join on something computed, assign it as a column first."
+            "A frame's key is a column or index name, or a list of those. "
+            "To join on something computed, assign it as a column first."
         )
     levels = {name: Level(i) for i, name in enumerate(meta.index.names) if name is not None}
     require_columns(labels, [*meta.columns, *levels], owner)
@@ -79,6 +79,7 @@ def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
                 and wanted != dtypes[side]
                 and not _is_blank(frames[1 - side], pair[1 - side])
             ):
+                assert isinstance(scan.source, DelimitedSource)
                 retyped = scan.substitute_parameters(
                     {"source": scan.source.retyped(pair[side], wanted)}
                 )
@@ -106,9 +107,7 @@ def _is_blank(frame: Expr, field: Field) -> bool:
     data = in_memory(under_selections(frame)[0])
     if not isinstance(data, pd.DataFrame):
         return False
-    values = (
-        data.index.get_level_values(field.position) if isinstance(field, Level) else data[field]
-    )
+    values = values_of(data, field)
     return bool(values[:1].isna().all() and values.isna().all())
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from djoin.dask_internals import Expr, FromGraph, operations
 from djoin.frame.nodes import Keep, Pin
+from djoin.frame.shapes import levels_of
 from djoin.plan.explain import Plan
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import Field, Level
+from djoin.plan.spec import Field
 
 _REMEMBERED = 1000
 
@@ -62,8 +63,8 @@ def layouts_of(expr: Expr) -> Sequence[Layout]:
     surviving = _surviving_columns(expr)
     if surviving is None:
         return ()
-    levels = {Level(i): Level(i) for i in range(expr._meta.index.nlevels)}
-    return [layout.renamed({**surviving, **levels}) for layout in layouts_of(expr.frame)]
+    surviving |= {level: level for level in levels_of(expr._meta)}
+    return [layout.renamed(surviving) for layout in layouts_of(expr.frame)]
 
 
 def _surviving_columns(expr: Expr) -> dict[Any, Any] | None:

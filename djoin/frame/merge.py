@@ -93,6 +93,9 @@ def _cut(
     edges = [0, *(bisect_left(rows, cut, key=key_at) for cut in cuts), valued]
     bounds = dict(zip(reach, pairwise(edges), strict=True))
     bounds[last] = bounds.get(last, (valued,))[0], len(batch)
+    if len(bounds.keys() if span.stray_nulls else reach) > 1:  # Else this runs in the join's task.
+        with stage(joiner.tag, f"cut-{SIDE_NAMES[side]}", span.number) as note:
+            note.count_passed(len(batch), batch.nbytes)
     return {w: (side, (span.label, batch.slice(a, b))) for w, (a, b) in bounds.items() if a < b}
 
 

@@ -15,7 +15,7 @@ from djoin.exchange.parcel import Delivery
 from djoin.kernels.batch import Batch
 from djoin.kernels.columns import Column, Dtype, conform, from_pandas, to_pandas
 from djoin.plan.spec import Field, Level
-from djoin.storage.source import dtype_of
+from djoin.storage.source import dtype_of, values_of
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,7 @@ class Shape:
     def batch(self, frame: pd.DataFrame) -> Batch:
         columns = []
         for field, dtype in zip(self.fields, self.dtypes, strict=True):
-            is_level = isinstance(field, Level)
-            values = frame.index.get_level_values(field.position) if is_level else frame[field]
+            values = values_of(frame, field)
             try:
                 columns.append(conform(from_pandas(values), dtype))
             except ValueError as error:

@@ -1,11 +1,12 @@
 """The pandas dtypes in which Arrow data loses nothing."""
 
 from collections.abc import Collection
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from djoin.kernels.columns import UNKNOWN_CATEGORIES, nullable
+from djoin.kernels.columns import UNKNOWN_CATEGORIES, nullable, travel_type
 from djoin.plan.spec import Field, Level
 
 _DASK_UNNAMED_INDEX = "__null_dask_index__"
@@ -22,9 +23,10 @@ def meta_of(
     names: dict[Field, str] = {Level(i): name for i, name in enumerate(index)}
     names.update(zip(meta.columns, [n for n in schema.names if n not in index], strict=True))
     for label in meta.columns:
-        meta[label] = _holding(meta[label], names[label] in with_nulls)
+        meta[label] = _holding(meta[label], schema.field(names[label]), with_nulls)
     levels = [
-        _holding(meta.index.get_level_values(i), name in with_nulls) for i, name in enumerate(index)
+        _holding(meta.index.get_level_values(i), schema.field(name), with_nulls)
+        for i, name in enumerate(index)
     ]
     if levels:
         meta.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
@@ -42,7 +44,10 @@ def _kept_as_arrow(type_: pa.DataType) -> pd.ArrowDtype | None:
     return pd.ArrowDtype(type_) if any(getattr(pa.types, f"is_{t}")(type_) for t in tests) else None
 
 
-def _holding(empty: pd.Series | pd.Index, nulls: bool) -> pd.Series | pd.Index:
+def _holding(empty: Any, field: pa.Field, with_nulls: Collection[str]) -> Any:
+    """The empty Series or Index, in a dtype that holds the field's values."""
+    if empty.dtype == object and travel_type(field.type) == pa.large_string():
+        return empty.astype("str")
     if isinstance(empty.dtype, pd.CategoricalDtype):
         return empty.astype(pd.CategoricalDtype([UNKNOWN_CATEGORIES], empty.dtype.ordered))
-    return empty.astype(nullable(empty.dtype)) if nulls else empty
+    return empty.astype(nullable(empty.dtype)) if field.name in with_nulls else empty

@@ -50,10 +50,14 @@ class Source(ABC):
         return other
 
 
-def dtype_of(meta: pd.DataFrame, field: Field) -> Dtype:
+def values_of(frame: pd.DataFrame, field: Field) -> pd.Series | pd.Index:
     if isinstance(field, Level):
-        return meta.index.get_level_values(field.position).dtype
-    return meta[field].dtype
+        return frame.index.get_level_values(field.position)
+    return frame[field]
+
+
+def dtype_of(meta: pd.DataFrame, field: Field) -> Dtype:
+    return values_of(meta, field).dtype
 
 
 def require_columns(wanted: Sequence[Any], present: Sequence[Any], where: str) -> None:

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import djoin
-from djoin import HashPartitioner, InputError, PlanError, RangePartitioner
+from djoin import HashPartitioner, InputError, PlanError, RangePartitioner, errors
 from tests.support import HOWS, STRATEGIES, join_by, keyed
 
 FRAME = pd.DataFrame({"k": [1, 2], "v": [3, 4]})
@@ -75,3 +75,13 @@ def test_validate_names_at_most_five_keys():
 def test_errors_arrive_as_themselves_from_a_worker(client, strategy):
     with pytest.raises(djoin.ValidationError, match="repeat: 1"):
         join_by(strategy, keyed([1]), keyed([1, 1], 2), validate="m:1").compute()
+
+
+def throw(error):
+    raise error("what and where")
+
+
+@pytest.mark.parametrize("error", [e for e in vars(errors).values() if isinstance(e, type)])
+def test_every_error_survives_the_trip(client, error):
+    with pytest.raises(error, match=r"^what and where$"):
+        client.submit(throw, error).result()

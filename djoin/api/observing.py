@@ -1,0 +1,67 @@
+"""``track``, ``increment`` and the scheduler's preload hook."""
+
+import operator
+from contextlib import AbstractContextManager
+from enum import Enum
+from typing import Any
+
+from djoin.errors import InputError
+from djoin.observe import plugin
+from djoin.observe.recording import count, current_record
+from djoin.observe.run import Run, tracked
+
+
+def track() -> AbstractContextManager[Run]:
+    """Count what is computed in a ``with`` block, exactly.
+
+    Each task of a compute counts once, however often it ran. On a cluster the block covers
+    all that the current client submits, and waits for it at its end. On a local scheduler it
+    covers this thread's computes. It holds one small row per join task.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from djoin import join
+    >>> result = join(pd.DataFrame({"k": [1, 2, 3]}), pd.DataFrame({"k": [3]}), how="left")
+    >>> with track() as run:
+    ...     _ = result.compute()
+    >>> run.counters["join"]["left_unmatched"]
+    2
+    """
+    return tracked()
+
+
+def increment(group: Enum | str, name: str | int | None = None, amount: int = 1) -> None:
+    """Add to a counter from inside any task. Outside ``track`` it does nothing.
+
+    Name the counter by a group and a name, or by an Enum member, which counts under its
+    class's name and its own: ``increment("quality", "late", 2)``, ``increment(Quality.LATE, 2)``.
+
+    Examples
+    --------
+    >>> import dask
+    >>> with track() as run:
+    ...     _ = dask.delayed(increment)("quality", "late", 2).compute()
+    >>> run.counters
+    {'quality': {'late': 2}}
+    """
+    record = current_record()
+    if record is None:
+        return
+    given: Any = amount
+    if isinstance(group, Enum):
+        given = amount if name is None else name
+        name = group._name_
+        group = type(group).__name__
+    if not (isinstance(group, str) and isinstance(name, str) and hasattr(given, "__index__")):
+        raise InputError(
+            "increment takes an Enum member, or a group and a name as text, and then an integer. "
+            f"It got {group!r}, {name!r} and {given!r}."
+        )
+    count(record, group, name, operator.index(given))
+
+
+def dask_setup(scheduler: Any) -> None:
+    """Dask calls this for ``dask scheduler --preload djoin``. Workers need no preload."""
+    if hasattr(scheduler, "add_plugin"):
+        plugin.install(scheduler)
