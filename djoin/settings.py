@@ -10,6 +10,7 @@ DEFAULTS = {
     "broadcast-fraction": 0.15,
     "exchange": "auto",
     "max-fan": 32,
+    "local-cluster-above": "2 GiB",
 }
 
 dask.config.update_defaults({"djoin": DEFAULTS})

@@ -1,0 +1,110 @@
+"""Where a command's work runs, and what the user sees of it on standard error."""
+
+import json
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+import dask.config
+from distributed import Client, LocalCluster
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+import djoin
+from djoin.observe.dashboard import PAGE
+from djoin.observe.remote import require_same_version
+
+_DASKS_TIMEOUT, _QUICK_TIMEOUT = "30s", "5s"
+
+
+@contextmanager
+def connected(
+    address: str | None, scheduler_file: str | None, needs_cluster: bool
+) -> Iterator[Any]:
+    """A client for the named scheduler or a local cluster, or None for threads."""
+    if address and scheduler_file:
+        raise click.UsageError("Pass --scheduler or --scheduler-file, not both.")
+    if not scheduler_file:
+        address = address or dask.config.get("scheduler-address", None)
+    with ExitStack() as stack:
+        client = None
+        if address or scheduler_file:
+            client = stack.enter_context(_connect(address, scheduler_file))
+            require_same_version(client)
+            if not client.nthreads():
+                click.echo("The scheduler has no workers yet. Waiting for one.", err=True)
+                client.wait_for_workers(1)
+                require_same_version(client)
+        elif needs_cluster:
+            loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+            cluster = stack.enter_context(LocalCluster(silence_logs=logging.CRITICAL, **loopback))
+            client = stack.enter_context(Client(cluster))
+        # Ctrl-C closes the client, which cancels the work. Dask would log its abandoned wait.
+        logging.getLogger("asyncio").addFilter(lambda record: "AllExit" not in record.getMessage())
+        yield client
+
+
+def _connect(address: str | None, scheduler_file: str | None) -> Any:
+    timeout = dask.config.get("distributed.comm.timeouts.connect")
+    try:
+        if scheduler_file:  # Dask would wait for ever on a file that it can't parse.
+            address = json.loads(Path(scheduler_file).read_text())["address"]
+        return Client(address, timeout=_QUICK_TIMEOUT if timeout == _DASKS_TIMEOUT else timeout)
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise click.ClickException(
+            f"Can't reach a Dask scheduler at {address or scheduler_file} ({error}). Check the "
+            "address and the TLS settings, and that `dask scheduler` is running there."
+        ) from error
+
+
+@contextmanager
+def observed(client: Any, counters_file: Path | None) -> Iterator[None]:
+    """Track the work with a progress bar, then give its counters."""
+    run = None
+    try:
+        with ExitStack() as display, djoin.track() as run:
+            if client is not None:
+                link = client.dashboard_link.removesuffix("status") + PAGE
+                click.echo(f"Dashboard: {link}", err=True)
+            display.enter_context(_progress_bar(run))
+            yield
+    except SystemExit:  # A job that fails by its own word has still done its work.
+        _show(run, counters_file)
+        raise
+    _show(run, counters_file)
+
+
+def _show(run: Any, counters_file: Path | None) -> None:
+    if run.counters:
+        click.echo(run, err=True)
+    if counters_file is not None:
+        counters_file.write_text(json.dumps(run.counters, indent=2) + "\n")
+
+
+@contextmanager
+def _progress_bar(run: djoin.Run) -> Iterator[None]:
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield
+        return
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    # Rich would reflow a command's data if it took over standard output.
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    task, stop = bar.add_task("Tasks", total=None), threading.Event()
+
+    def follow() -> None:
+        with suppress(Exception):  # A lost scheduler is the main thread's to report.
+            while not stop.wait(0.2):
+                done, planned = run._progress()
+                bar.update(task, completed=done, total=planned or None)
+
+    with bar:
+        threading.Thread(target=follow, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()

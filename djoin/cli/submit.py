@@ -1,0 +1,81 @@
+"""``djoin submit``."""
+
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import click
+
+import djoin
+from djoin.cli import options
+
+
+class _WithJobArguments(click.Command):
+    """Keeps what follows ``--`` apart, so that ``--py-files a.py b.py`` can't swallow it."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:at])
+        ctx.params["job_arguments"] = args[at + 1 :]
+        return rest
+
+
+@click.command(cls=_WithJobArguments)
+@click.argument("job", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("more_files", nargs=-1, metavar="[-- ARGS]")
+@click.option(
+    "--py-files",
+    multiple=True,
+    callback=options.comma_list,
+    metavar="FILES",
+    help=".py or .zip files that the job imports, sent to the scheduler and every worker.",
+)
+@options.running
+def submit(
+    job: Path,
+    more_files: tuple[str, ...],
+    py_files: list[str] | None,
+    job_arguments: list[str],
+    scheduler: str | None,
+    scheduler_file: str | None,
+    counters: Path | None,
+) -> Any:
+    """Run a Python job with a Dask client ready, count its work, and exit as it does."""
+    if more_files and not py_files:
+        raise click.UsageError(f"Put the job's own arguments after --, as in: -- {more_files[0]}")
+    files = [Path(name).resolve() for name in (*(py_files or ()), *more_files)]
+    for file in files:
+        if not file.is_file() or file.suffix not in (".py", ".zip"):
+            raise click.BadParameter(f"{file} isn't a .py or .zip file", param_hint="--py-files")
+    from djoin.cli import session
+
+    imports = [file.parent if file.suffix == ".py" else file for file in files]
+    sys.path[:0] = map(str, [job.resolve().parent, *imports])
+    with session.connected(scheduler, scheduler_file, needs_cluster=True) as client:
+        for file in files:
+            client.upload_file(str(file))
+        try:
+            with session.observed(client, counters):
+                _run(job, job_arguments)
+        except SystemExit as stop:
+            return stop.code
+    return 0
+
+
+def _run(job: Path, arguments: list[str]) -> None:
+    sys.argv = [str(job), *arguments]
+    try:
+        runpy.run_path(str(job), run_name="__main__")
+    except SystemExit as stop:
+        if stop.code not in (None, 0):
+            raise
+    except djoin.DJoinError:
+        raise
+    except Exception as error:  # The job's own fault: its author needs the traceback.
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != str(job):
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        raise SystemExit(1) from None

@@ -1,0 +1,111 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from djoin.cli import main
+from tests.processes import djoin_command
+
+ORDERS = 'id,note,price\n007,"a, ""b""",1.5\n7," x ",0.1\n8,,1e-07\n'
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """``djoin join`` in this process, in a folder with two small files."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "orders.csv").write_text(ORDERS)
+    pd.DataFrame({"id": ["007", "7"], "n": [2**53 + 1, 2]}).set_index("id").to_parquet(
+        "users.parquet"
+    )
+
+    def run(options, inputs="orders.csv users.parquet"):
+        monkeypatch.setattr(sys, "argv", ["djoin", "join", *inputs.split(), *options.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capfd.readouterr()
+
+    return run
+
+
+def test_csv_goes_to_standard_output_and_counters_elsewhere(run, tmp_path):
+    status, out, err = run("--on id --how left --counters counts.json")
+    assert (status, out) == (
+        0,
+        'id,note,price,n\n007,"a, ""b""",1.5,9007199254740993\n7," x ",0.1,2\n8,,1e-7,\n',
+    )
+    assert "left_unmatched" in err
+    assert json.loads((tmp_path / "counts.json").read_text())["join"]["left_unmatched"] == 1
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "new/out"])
+def test_outputs(run, name, tmp_path):
+    read = pd.read_csv if name.endswith("csv") else pd.read_parquet
+    assert run(f"--on id -o {name}")[0] == 0
+    assert "--overwrite" in run(f"--on id --how left -o {name}")[2]
+    assert (
+        run(f"--on id --validate 1:1 --strategy shuffle -o {name} --overwrite", f"{name} {name}")[0]
+        == 0
+    )
+    assert sorted(read(name).n_x) == [2, 2**53 + 1]
+    assert not list(tmp_path.rglob(".djoin*"))
+
+
+def test_a_failed_join_leaves_the_old_output(run, tmp_path):
+    (tmp_path / "twice.csv").write_text("id\n7\n7\n")
+    status, _, err = run("--on id --validate m:1 -o orders.csv --overwrite", "orders.csv twice.csv")
+    assert (status, "repeat: '7'" in err, (tmp_path / "orders.csv").read_text()) == (
+        1,
+        True,
+        ORDERS,
+    )
+
+
+def test_reading_options_and_explain(run, tmp_path):
+    (tmp_path / "a.txt").write_text("7;1,5;x\n")
+    options = "--left-on who --right-on id --sep ; --decimal , --names who,v,w --columns v,n"
+    assert run(options, "a.txt users.parquet")[1] == "who,v,id,n\n7,1.5,7,2\n"
+    assert run("--on id --explain")[1].startswith("inner join on id: broadcast")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--on nope", "no column 'nope'"),
+        ("--left-on note --right-on n", "is read as Int64"),
+        ("--on id --strategy aligned", "can't run"),
+        ("--on id --how sideways", "sideways"),
+        ("--on id --dtype price=nonsense", "nonsense"),
+        ("--on id -o . --overwrite", "didn't write"),
+        ("--on id --scheduler-file orders.csv", "Can't reach"),
+    ],
+)
+def test_a_mistake_gives_one_message(run, options, words):
+    status, out, err = run(options)
+    assert (bool(status), out, err.count("Error:")) == (True, "", 1)
+    assert words in err
+
+
+def test_large_inputs_get_a_local_cluster(run):
+    args = "join", "orders.csv", "users.parquet", "--on", "id", "-o", "out"
+    done = djoin_command(*args, env={"DASK_DJOIN__LOCAL_CLUSTER_ABOVE": "1"})
+    assert (done.returncode, len(pd.read_parquet("out"))) == (0, 2), done.stderr
+    assert "Dashboard: http://127.0.0.1:" in done.stderr
+
+
+def test_a_terminal_gets_a_progress_bar(run):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "djoin", "join", "orders.csv", "users.parquet", "-o", "out"]
+    subprocess.run(command, stderr=theirs, check=True, env={**os.environ, "TERM": "xterm"})
+    assert b"Tasks" in os.read(ours, 10_000)
+
+
+def test_help_loads_no_data_library():
+    code = "import sys, atexit; atexit.register(lambda: print('pandas' in sys.modules))\n"
+    code += "from djoin.cli import main; main()"
+    assert subprocess.check_output([sys.executable, "-c", code, "join", "--help"]).endswith(
+        b"False\n"
+    )
