@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from djoin.api.grouping import cogroup, group
     from djoin.api.joining import explain, join
     from djoin.api.layout import partition, sort
     from djoin.api.observing import increment, track
@@ -36,7 +37,9 @@ __all__ = [
     "RangePartitioner",
     "Run",
     "ValidationError",
+    "cogroup",
     "explain",
+    "group",
     "increment",
     "join",
     "partition",
@@ -47,6 +50,7 @@ __all__ = [
 
 # Dask, pandas and Numba take seconds to import, so each name loads on first use.
 _HOMES = {
+    "api.grouping": ("cogroup", "group"),
     "api.joining": ("explain", "join"),
     "api.layout": ("partition", "sort"),
     "api.observing": ("dask_setup", "increment", "track"),

@@ -2,6 +2,8 @@
 
 from dask._expr import Expr as BaseExpr
 from dask._task_spec import Alias, DataNode, GraphNode, List, Task, TaskRef
+from dask.bag.core import optimize as optimize_bag
+from dask.bag.core import reify
 from dask.dataframe.dask_expr import _expr as operations
 from dask.dataframe.dask_expr._concat import Concat
 from dask.dataframe.dask_expr._expr import (
@@ -52,5 +54,7 @@ __all__ = [
     "get_worker_plugin",
     "is_filter_pushdown_available",
     "operations",
+    "optimize_bag",
     "p2p_barrier",
+    "reify",
 ]

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import dask.dataframe as dd
+from dask.bag import Bag
 
 from djoin.api.arguments import join_spec
+from djoin.bag import build as bags
+from djoin.bag.inputs import plan_behind
 from djoin.errors import InputError
 from djoin.frame import build as frames
 from djoin.frame.layouts import nearest_plan
@@ -42,9 +45,12 @@ def join(
     Parameters
     ----------
     left, right
-        Dask or pandas DataFrames, Arrow tables, paths or URLs.
+        Dask or pandas DataFrames, Arrow tables, paths or URLs, which give a Dask DataFrame.
+        Or a bag and another bag or iterable, which give a bag of ``(left, right)`` records,
+        with ``None`` for a missing side.
     on, left_on, right_on, left_index, right_index, suffixes, indicator
-        As in ``pandas.merge``. With no key given, the shared columns are the key.
+        As in ``pandas.merge``. With no key given, the shared columns are the key. A bag's key
+        is a function, an item such as ``"id"`` or ``0``, or a list of items.
     how
         ``semi`` and ``anti`` give the left rows that have a partner, or have none.
     validate
@@ -82,6 +88,10 @@ def join(
     if spec.how == "cross" and keyed:
         raise InputError("A cross join takes no key. Drop the key, or choose another how=.")
     options = _frame_options(spec, (bool(left_index), bool(right_index)), suffixes, indicator)
+    if isinstance(left, Bag) or isinstance(right, Bag):
+        if options != frames.FrameOptions((False, False), ("_x", "_y"), None):
+            raise InputError("left_index, right_index, suffixes and indicator are for frames.")
+        return bags.join((left, right), on, (left_on, right_on), spec)
     return frames.join((left, right), on, (left_on, right_on), spec, options)
 
 
@@ -96,7 +106,7 @@ def _frame_options(
     if indicator and spec.left_only:
         raise InputError(f"how={spec.how!r} gives left rows alone, so it has no indicator.")
     label = "_merge" if indicator is True else indicator or None
-    return frames.FrameOptions(by_index, suffixes, label)
+    return frames.FrameOptions(by_index, tuple(suffixes), label)
 
 
 def explain(result: Any) -> Plan:
@@ -112,6 +122,8 @@ def explain(result: Any) -> Plan:
     'broadcast'
     """
     plan = nearest_plan(result.expr) if isinstance(result, dd.DataFrame | dd.Series) else None
+    if isinstance(result, Bag):
+        plan = plan_behind(result)
     if plan is None:
         raise InputError(
             f"explain takes the lazy result of djoin.join, but this {type(result).__name__} "

@@ -1,9 +1,12 @@
-"""``partition`` and ``sort``."""
+"""``partition`` and ``sort``, for frames and bags."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from dask.bag import Bag
+
 from djoin.api.arguments import check_partitioner
+from djoin.bag import arrange as bags
 from djoin.errors import InputError
 from djoin.frame import build as frames
 from djoin.plan.partitioners import Partitioner, check_count
@@ -23,7 +26,8 @@ def partition(data: Any, on: Any, partitioner: Partitioner, *, sort: bool = Fals
     >>> [part.compute().k.tolist() for part in parts.partitions]
     [[1], [5, 9]]
     """
-    return frames.partition(data, on, check_partitioner(partitioner), bool(sort))
+    build = bags if isinstance(data, Bag) else frames
+    return build.partition(data, on, check_partitioner(partitioner), bool(sort))
 
 
 def sort(
@@ -40,6 +44,9 @@ def sort(
     one partition. Equal keys share a partition, so few distinct keys give fewer than
     ``npartitions``, which defaults to the input's number.
 
+    A bag's partition is sorted in runs that spill to the worker's folder. ``compare`` orders
+    its keys, as ``functools.cmp_to_key`` would, and never sees a null.
+
     Examples
     --------
     >>> import pandas as pd
@@ -47,6 +54,8 @@ def sort(
     [1.0, 2.0, nan]
     """
     count = None if npartitions is None else check_count(npartitions, "npartitions")
+    if isinstance(data, Bag):
+        return bags.sort(data, by, ascending, compare, count)
     if compare is not None:
         raise InputError("compare= orders bag keys. For a frame, assign a column to sort by.")
     return frames.sort(data, by, ascending, count)

@@ -1,6 +1,7 @@
 """The tasks of one operation, under names that read well on the dashboard."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from itertools import count
 from typing import Any
 
@@ -11,11 +12,17 @@ _FOLD_FAN = 16
 
 class Graph:
     def __init__(self, token: str) -> None:
-        self.token = token
+        self.token, self._suffix = token, ""
         self.tasks: dict[Any, Task] = {}
 
+    def within(self, part: str) -> "Graph":
+        """The same graph, with stage names that end in ``part``."""
+        view = copy(self)
+        view._suffix = f"-{part}"
+        return view
+
     def key(self, stage: str, *index: int) -> tuple[Any, ...]:
-        return (task_name(stage, self.token), *index)
+        return (task_name(stage + self._suffix, self.token), *index)
 
     def task(self, stage: str, index: int, func: Callable[..., Any], *args: Any) -> Task:
         """A named task that is not yet in the graph, and may instead be nested in another."""
@@ -37,6 +44,11 @@ class Graph:
             if len(parts) == 1:
                 break
         return parts[0]
+
+
+def after(result: Any, *_gates: object) -> Any:
+    """The result, in a task that also waits for the gates."""
+    return result
 
 
 def task_name(stage: str, token: str) -> str:

@@ -15,12 +15,13 @@ from djoin.exchange import all_to_all
 from djoin.exchange.graph import Graph, task_name
 from djoin.exchange.parcel import Delivery
 from djoin.frame.feed import Feed
-from djoin.frame.layouts import Arranged, Layout
+from djoin.frame.layouts import Arranged
 from djoin.frame.nodes import Operand, Pin, narrowed
 from djoin.frame.shapes import Framer, Shape, levels_of, name_of
 from djoin.kernels.batch import Batch
 from djoin.kernels.ranges import sort_batch
 from djoin.plan.choice import Transport
+from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field
 

@@ -20,7 +20,7 @@ from djoin.dask_internals import GraphNode, List, Task
 from djoin.errors import InputError
 from djoin.exchange.graph import Graph
 from djoin.frame.feed import Feed
-from djoin.frame.joiner import Joiner, by_side
+from djoin.frame.joiner import Joiner
 from djoin.kernels.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.gather import Rows
@@ -28,7 +28,7 @@ from djoin.kernels.keys import Encoder, count_null_keys
 from djoin.kernels.table import HashTable
 from djoin.observe.recording import stage
 from djoin.plan.choice import Broadcast
-from djoin.plan.spec import LEFT, SIDE_NAMES, JoinSpec
+from djoin.plan.spec import LEFT, SIDE_NAMES, JoinSpec, by_side
 
 
 def output_count(spec: JoinSpec, held: int, probing_partitions: int) -> int:

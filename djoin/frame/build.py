@@ -18,7 +18,7 @@ from djoin.frame.key_fields import (
     resolve_keys,
     type_text_keys,
 )
-from djoin.frame.layouts import Layout, layouts_of
+from djoin.frame.layouts import layouts_of
 from djoin.frame.nodes import Pin
 from djoin.frame.schema import result_schema
 from djoin.frame.shapes import Shape, name_of
@@ -30,6 +30,7 @@ from djoin.observe.resources import current_resources
 from djoin.plan.choice import Merge, Shuffle
 from djoin.plan.describe import describe
 from djoin.plan.facts import Facts
+from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner, RangePartitioner
 from djoin.plan.planner import Planner, choose_transport
 from djoin.plan.spec import SIDE_NAMES, SIDES, Field, JoinSpec, Level, directions

@@ -8,7 +8,7 @@ from djoin.kernels.batch import Batch
 from djoin.kernels.keys import Keys
 from djoin.kernels.ordered import first_disorder
 from djoin.kernels.table import HashTable
-from djoin.kernels.values import NULL
+from djoin.kernels.values import holds_null
 from djoin.plan.faults import SHOWN_KEYS, misplaced, out_of_order, repeated
 from djoin.plan.partitioners import Partitioner
 
@@ -26,7 +26,7 @@ def require_placed(
     places = partitioner._place(keys)
     for row in map(int, np.flatnonzero(places != partition)):
         key = keys.key(row, len(keys.columns))
-        if nulls_equal or not any(part is NULL for part in key):
+        if nulls_equal or not holds_null(key):
             raise misplaced(side, partition, key, int(places[row]), partitioner)
 
 

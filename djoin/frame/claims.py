@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from djoin.frame.key_fields import KeyPairs
-from djoin.frame.layouts import Layout
 from djoin.frame.schema import Schema
 from djoin.plan.choice import AlignedMerge, Broadcast, Choice, Merge, Shuffle
+from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner, RangePartitioner
 from djoin.plan.spec import SIDES, Field, JoinSpec, Level
 

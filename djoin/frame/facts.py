@@ -19,8 +19,8 @@ from djoin.kernels.batch import Batch
 from djoin.kernels.domains import Domain
 from djoin.kernels.keys import Encoder
 from djoin.kernels.values import NULL, plain
-from djoin.plan.facts import Facts, Span, open_ended, range_spans
-from djoin.plan.partitioners import RangePartitioner
+from djoin.plan.facts import Facts, Span, open_ended
+from djoin.plan.layout import with_layout
 from djoin.plan.spec import SIDE_NAMES, Field, Level
 from djoin.storage.source import Source
 
@@ -36,15 +36,7 @@ def survey(frame: Expr, keys: tuple[Field, ...], fields: Sequence[Field]) -> Sur
     facts = Facts(frame.npartitions, estimate_bytes(frame, fields))
     if not keys:
         return Survey(facts, frame)
-    for layout in layouts_of(frame):
-        if layout.keys[: len(keys)] != keys:
-            continue
-        if isinstance(layout.partitioner, RangePartitioner) and layout.sorted:
-            spans = range_spans(layout.partitioner, len(keys), facts.nbytes)
-            facts = replace(facts, spans=spans, sorted_within=True)
-        if layout.keys == keys:
-            facts = replace(facts, partitioner=layout.partitioner, sorted_within=layout.sorted)
-            break
+    facts = with_layout(facts, layouts_of(frame), keys, len(keys))
     if facts.spans is None and facts.partitioner is None:
         scan = whole_scan(frame)
         if scan is not None and (found := scan.source.by_span(keys, facts.nbytes or 0)):

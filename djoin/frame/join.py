@@ -12,14 +12,14 @@ import pandas as pd
 
 from djoin.dask_internals import Expr, GraphNode, Task, is_filter_pushdown_available, operations
 from djoin.errors import LayoutError
-from djoin.exchange.graph import Graph, task_name
+from djoin.exchange.graph import Graph, after, task_name
 from djoin.frame import aligned, broadcast, gates, merge, shuffle
 from djoin.frame.arrange import columns_wanted
 from djoin.frame.claims import result_layouts
 from djoin.frame.feed import Feed
 from djoin.frame.joiner import Joiner
 from djoin.frame.key_fields import KeyPairs
-from djoin.frame.layouts import Arranged, Layout, layouts_of
+from djoin.frame.layouts import Arranged, layouts_of
 from djoin.frame.nodes import Keep, Operand, Pin, narrowed
 from djoin.frame.predicates import columns_used, conjuncts, moved
 from djoin.frame.schema import Schema
@@ -28,6 +28,7 @@ from djoin.kernels.domains import Domain
 from djoin.observe.recording import JoinTag
 from djoin.plan.choice import Aligned, AlignedMerge, Broadcast, Choice, Merge, Shuffle, Transport
 from djoin.plan.explain import Plan
+from djoin.plan.layout import Layout
 from djoin.plan.spec import SIDE_NAMES, SIDES, JoinSpec, Level
 
 
@@ -161,7 +162,7 @@ class Join(Arranged):
             # Only the last output waits, so that the others stream and ``head`` stays quick.
             waits[-1].append(gates.unique_keys(graph, joiner, feeds[side], side, job.transport))
         for i, output in enumerate(outputs):
-            graph.add(Task((self._name, i), _after, output, *waits[i]))
+            graph.add(Task((self._name, i), after, output, *waits[i]))
         return graph.tasks
 
     def _outputs(self, graph: Graph, joiner: Joiner, feeds: Sequence[Feed]) -> list[GraphNode]:
@@ -180,10 +181,6 @@ class Join(Arranged):
         if isinstance(choice, Merge):
             return merge.build(graph, joiner, feeds, choice)
         return shuffle.build(graph, joiner, feeds, choice, self.job.transport)
-
-
-def _after(result: pd.DataFrame, *_gates: object) -> pd.DataFrame:
-    return result
 
 
 def _is_join(frame: Expr) -> bool:

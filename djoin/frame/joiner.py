@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ from djoin.kernels.keys import Encoder, Keys
 from djoin.kernels.matches import Matches
 from djoin.kernels.table import HashTable
 from djoin.observe.recording import JoinTag, Note
-from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec
+from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec, by_side
 
 Picks = Sequence[Rows | None]  # Per side: the row behind each output row.
 
@@ -133,8 +132,3 @@ class Joiner:
         from_left = np.cumsum(has_left)
         order = np.where(has_left, from_left - 1, len(parts[LEFT]) + np.arange(length) - from_left)
         return gather(both, Rows(order))
-
-
-def by_side(side: int, ours: Any, theirs: Any) -> tuple[Any, Any]:
-    """A left and right pair, with ``ours`` on the given side."""
-    return (ours, theirs) if side == LEFT else (theirs, ours)

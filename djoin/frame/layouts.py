@@ -1,34 +1,15 @@
-"""How a frame's rows are known to lie. A claim is true or absent."""
+"""Follow a layout, or a plan, through the steps that Dask put on top of it."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from typing import Any
 
 from djoin.dask_internals import Expr, FromGraph, operations
 from djoin.frame.nodes import Keep, Pin
 from djoin.frame.shapes import levels_of
 from djoin.plan.explain import Plan
-from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import Field
-
-_REMEMBERED = 1000
-
-
-class _Dropped:
-    """Stands for a key column that the frame no longer has."""
-
-
-@dataclass(frozen=True)
-class Layout:
-    keys: tuple[Field, ...]
-    partitioner: Partitioner
-    sorted: bool
-
-    def renamed(self, fields: Mapping[Field, Field]) -> Layout:
-        return replace(self, keys=tuple(fields.get(key, _Dropped) for key in self.keys))
+from djoin.plan.layout import Known, Layout, recall, remember
 
 
 class Arranged(Expr):  # type: ignore[misc]
@@ -41,25 +22,19 @@ class Arranged(Expr):  # type: ignore[misc]
         return None
 
     def _lower(self) -> None:
-        # ``persist`` keeps nothing of an expression but the name of its tasks.
-        _persisted[self._name] = self.layouts(), self.explained()
-        while len(_persisted) > _REMEMBERED:
-            _persisted.popitem(last=False)
+        remember(self._name, Known(self.layouts(), self.explained()))  # For after ``persist``.
 
 
-_persisted: OrderedDict[str, tuple[Sequence[Layout], Plan | None]] = OrderedDict()
-
-
-def _recalled(expr: FromGraph) -> tuple[Sequence[Layout], Plan | None]:
+def _recalled(expr: FromGraph) -> Known:
     first = expr.operand("keys")[0]
-    return _persisted.get(first[0] if isinstance(first, tuple) else first, ((), None))
+    return recall(first[0] if isinstance(first, tuple) else first)
 
 
 def layouts_of(expr: Expr) -> Sequence[Layout]:
     if isinstance(expr, Arranged):
         return expr.layouts()
     if isinstance(expr, FromGraph):
-        return _recalled(expr)[0]
+        return _recalled(expr).layouts
     surviving = _surviving_columns(expr)
     if surviving is None:
         return ()
@@ -86,7 +61,7 @@ def nearest_plan(expr: Expr) -> Plan | None:
     level = [expr]
     while level:
         for node in level:
-            if isinstance(node, FromGraph) and (plan := _recalled(node)[1]):
+            if isinstance(node, FromGraph) and (plan := _recalled(node).plan):
                 return plan
             if isinstance(node, Arranged) and (plan := node.explained()):
                 return plan

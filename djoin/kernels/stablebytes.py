@@ -19,11 +19,14 @@ from djoin.errors import KeyTypeError
 from djoin.kernels.values import NULL, plain
 
 _EPOCH = dt.datetime(1970, 1, 1)
+_BUILT_INS = (str, bytes, int, float, tuple, frozenset)
 _MICROSECOND = dt.timedelta(microseconds=1)
 
 
 def stable_bytes(value: Any) -> bytes:
     """Unequal keys may share their bytes. They then share a partition, and nothing more."""
+    if isinstance(value, _BUILT_INS) and hasattr(type(value).__eq__, "__code__"):
+        raise unplaceable(value)  # A subclass with its own idea of equality.
     if isinstance(value, str):
         return value.encode("utf-8", "surrogatepass")
     if isinstance(value, bytes):
@@ -87,7 +90,11 @@ def _identity(value: Any) -> Any:
         return value.left, value.right
     if dataclasses.is_dataclass(value) and _compares_by_fields(type(value)):
         return tuple(getattr(value, f.name) for f in dataclasses.fields(value) if f.compare)
-    raise KeyTypeError(
+    raise unplaceable(value)
+
+
+def unplaceable(value: Any) -> KeyTypeError:
+    return KeyTypeError(
         f"Can't place the key {value!r}: a {type(value).__name__} has no hash that is the same "
         "in every process. Use numbers, text, times, tuples or frozen dataclasses of those."
     )

@@ -70,6 +70,15 @@ def plain(value: Any) -> Any:
     return value
 
 
+def as_key(value: Any) -> Key:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def holds_null(key: Any) -> bool:
+    """Whether a key is null, or is a composite one with a null part."""
+    return any(map(holds_null, key)) if isinstance(key, tuple) else key is NULL
+
+
 def kind_of(value: object) -> str:
     """The family of a plain value. Values of different families are never equal."""
     if isinstance(value, dt.datetime):

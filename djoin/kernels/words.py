@@ -23,9 +23,9 @@ def decoded(column: Column) -> Column:
         if pa.types.is_dictionary(column.type):
             column = column.cast(travel_type(column.type.value_type))
         return contiguous(column)
-    if column.dtype == object and pd.api.types.infer_dtype(column) == "string":
+    if column.dtype == object and len(column) and set(map(type, column)) == {str}:
         try:
-            return pa.array(column, pa.large_string(), from_pandas=True)
+            return pa.array(column, pa.large_string())
         except UnicodeEncodeError:  # Lone surrogates, which Arrow can't hold.
             return column
     return column

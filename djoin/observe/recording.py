@@ -62,8 +62,9 @@ class Note:
         self.counters[f"{SIDE_NAMES[side]}_matched"] += int(matched)
         self.counters[f"{SIDE_NAMES[side]}_unmatched"] += rows - int(matched)
 
-    def count_output(self, rows: int, nbytes: int) -> None:
-        self.rows_out, self.bytes_out = rows, nbytes
+    def count_output(self, rows: int, nbytes: int = 0) -> None:
+        self.rows_out += rows
+        self.bytes_out += nbytes
         self.counters["output_rows"] += rows
 
     def count_passed(self, rows: int, nbytes: int) -> None:

@@ -63,7 +63,7 @@ def _reason(planner: Planner, choice: Choice) -> str:
         case AlignedMerge(partitioner):
             return f"both sides are placed by {partitioner._describe()} and sorted"
         case Merge():
-            return "both sides' key ranges ascend; a piece that is unsorted inside gets sorted"
+            return "both sides' key ranges ascend"
         case Shuffle():
             return "the inputs allow nothing cheaper"
 

@@ -2,6 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -9,14 +10,15 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from djoin.errors import InputError, KeyTypeError, LayoutError
 from djoin.kernels.batch import Batch
 from djoin.kernels.buckets import buckets
-from djoin.kernels.columns import plain_values
+from djoin.kernels.columns import objects, plain_values
 from djoin.kernels.compiled import Array
 from djoin.kernels.ranges import place_in_ranges
-from djoin.kernels.values import NULL, Key, plain, show
+from djoin.kernels.values import NULL, Key, as_key, holds_null, plain, show
 
 
 class Partitioner(ABC):
@@ -27,6 +29,10 @@ class Partitioner(ABC):
     @abstractmethod
     def _place(self, keys: Batch) -> Array:
         """The partition of each row of a batch that holds the key columns alone."""
+
+    def _place_values(self, keys: Sequence[Any]) -> Array:
+        """The same for a bag's keys, where a composite key is a tuple."""
+        raise NotImplementedError
 
     def _describe(self) -> str:
         """A name with no key values in it, since plans reach the dashboard."""
@@ -50,6 +56,15 @@ class HashPartitioner(Partitioner):
 
     def _place(self, keys: Batch) -> Array:
         return buckets(keys.columns, self.n)[0]
+
+    def _place_values(self, keys: Sequence[Any]) -> Array:
+        kinds = set(map(type, keys))
+        if tuple in kinds:
+            keys = [NULL if holds_null(key) else key for key in keys]
+        column = objects(keys)
+        if kinds == {int} and min(keys) >= -(2**63) and max(keys) < 2**63:
+            column = pa.array(keys, pa.int64())
+        return buckets([column], self.n)[0]
 
     def _describe(self) -> str:
         return f"HashPartitioner({self.n})"
@@ -97,6 +112,13 @@ class RangePartitioner(Partitioner):
             )
         return place_in_ranges(keys, cuts)
 
+    def _place_values(self, keys: Sequence[Any]) -> Array:
+        cuts = self._cuts()
+        try:
+            return np.fromiter((bisect_right(cuts, as_key(k)) for k in keys), np.int64, len(keys))
+        except TypeError as error:
+            raise KeyTypeError(f"Can't order the keys among the boundaries: {error}.") from error
+
 
 @dataclass(frozen=True)
 class CustomPartitioner(Partitioner):
@@ -120,8 +142,11 @@ class CustomPartitioner(Partitioner):
         rows = zip(*map(plain_values, keys.columns), strict=True)
         return np.fromiter(map(self._place_one, rows), np.int64, len(keys))
 
+    def _place_values(self, keys: Sequence[Any]) -> Array:
+        return np.fromiter(map(self._place_one, map(as_key, keys)), np.int64, len(keys))
+
     def _place_one(self, key: Key) -> int:
-        if any(part is NULL for part in key):
+        if holds_null(key):
             return 0
         key = tuple(map(_whole_as_int, key))
         found = self.func(key[0] if len(key) == 1 else key)

@@ -61,6 +61,11 @@ class JoinSpec:
         return not (self.preserves(side) or self.unique[side])
 
 
+def by_side(side: int, ours: Any, theirs: Any) -> tuple[Any, Any]:
+    """A left and right pair, with ``ours`` on the given side."""
+    return (ours, theirs) if side == LEFT else (theirs, ours)
+
+
 def directions(ascending: Any, width: int) -> list[bool]:
     """Whether each key column of a sort descends."""
     flags = list(ascending) if isinstance(ascending, list | tuple) else [ascending] * width

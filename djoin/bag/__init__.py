@@ -1,0 +1,1 @@
+"""The ``dask.bag`` graphs. Records stream through them in chunks, beside their keys."""

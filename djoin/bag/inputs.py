@@ -1,0 +1,161 @@
+"""Bags going in and coming out, and what is known about them."""
+
+import itertools
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.dataframe as dd
+import pandas as pd
+import pyarrow as pa
+from dask.bag import Bag
+from dask.highlevelgraph import HighLevelGraph
+from distributed.protocol.pickle import dumps
+
+from djoin.bag.keys import KeyOf
+from djoin.dask_internals import Alias, DataNode, GraphNode, Task, TaskRef, optimize_bag, reify
+from djoin.errors import InputError
+from djoin.exchange.graph import Graph, task_name
+from djoin.plan.explain import Plan
+from djoin.plan.facts import Facts
+from djoin.plan.layout import Known, Layout, recall, remember, with_layout
+from djoin.plan.partitioners import RangePartitioner
+
+_NOT_RECORDS = (
+    str,
+    bytes,
+    os.PathLike,
+    pd.DataFrame,
+    dd.DataFrame,
+    dd.Series,
+    pa.Table,
+    pa.RecordBatch,
+)
+_SAMPLED_RECORDS = 100
+_MEMORY_PER_PICKLED_BYTE = 8
+
+
+@dataclass(frozen=True)
+class Feed:
+    bag: Any
+    key: KeyOf
+
+    def __len__(self) -> int:
+        return int(self.bag.npartitions)
+
+    def chunks(self, index: int) -> Task:
+        """A task to nest in its consumer, which gives the partition's chunks lazily."""
+        return Task(None, self.key.chunks, TaskRef((self.bag.name, index)))
+
+    def streams(self) -> list[Task]:
+        return [self.chunks(i) for i in range(len(self))]
+
+    def facts(self) -> Facts:
+        layouts = _layouts_of(self.bag)
+        ranges = [x.partitioner for x in layouts if isinstance(x.partitioner, RangePartitioner)]
+        width = max((len(cut) for r in ranges for cut in r._cuts()), default=1)
+        return with_layout(Facts(len(self), _estimate_bytes(self.bag)), layouts, (self.key,), width)
+
+
+def as_bag(data: Any, owner: str) -> Any:
+    if isinstance(data, Bag):
+        return data
+    if isinstance(data, _NOT_RECORDS) or not isinstance(data, Iterable):
+        raise InputError(
+            f"{owner} is a {type(data).__name__}, but the other input is a bag. Pass records: "
+            "dask.bag.read_text reads a file, and a Dask frame has .to_bag()."
+        )
+    records = list(data.items() if isinstance(data, Mapping) else data)
+    name = task_name("records", uuid.uuid4().hex)
+    # A node, since Dask would take a tuple in a plain list for a task or a key.
+    return Bag({(name, 0): DataNode((name, 0), records)}, name, 1)
+
+
+def new_bag(
+    graph: Graph, stage: str, outputs: Sequence[GraphNode], inputs: Sequence[Feed], known: Known
+) -> Any:
+    """Each output gives an iterator. Dask drops ``reify`` where the next step can stream."""
+    name = task_name(stage, graph.token)
+    for i, output in enumerate(outputs):
+        graph.add(Task((name, i), reify, output))
+    remember(name, known)
+    layers = HighLevelGraph.from_collections(name, graph.tasks, [feed.bag for feed in inputs])
+    return Bag(layers, name, len(outputs))
+
+
+def streamed(
+    feeds: Sequence[Feed], wanted: Sequence[tuple[int, int]]
+) -> dict[tuple[int, int], Task]:
+    """For each (feed, partition): its chunks, with the steps that make them nested inside.
+
+    Dask streams only along a chain of single inputs, so it would give a join whole lists.
+    """
+    if not wanted:
+        return {}
+    graph = Graph(uuid.uuid4().hex)
+    keys = [
+        [
+            graph.add(
+                Task(graph.key("stream", side, i), feed.key.chunks, TaskRef((feed.bag.name, i)))
+            ).key
+            for i in range(len(feed))
+        ]
+        for side, feed in enumerate(feeds)
+    ]
+    fused = optimize_bag(
+        {**HighLevelGraph.merge(*(feed.bag.dask for feed in feeds)), **graph.tasks}, keys
+    )
+    tasks = {(side, i): fused[keys[side][i]] for side, i in wanted}
+    return {
+        at: fused[task.target] if isinstance(task, Alias) else task for at, task in tasks.items()
+    }
+
+
+def _under_filters(bag: Any) -> Iterator[str]:
+    """The bag's name, then that of each bag of which it is a filtered copy."""
+    name = bag.name
+    while True:
+        yield name
+        match bag.dask.layers.get(name, {}).get((name, 0)):
+            case (outer, (inner, _, (str(source), 0))) if outer is reify and inner in (
+                filter,
+                itertools.filterfalse,
+            ):
+                name = source
+            case _:
+                return
+
+
+def _layouts_of(bag: Any) -> Sequence[Layout]:
+    return next((found for name in _under_filters(bag) if (found := recall(name).layouts)), ())
+
+
+def _estimate_bytes(bag: Any) -> int | None:
+    """Known only for records that are in this process's memory."""
+    *_, name = _under_filters(bag)
+    layer = bag.dask.layers.get(name, {})
+    parts = [layer.get((name, i)) for i in range(bag.npartitions)]
+    parts = [part.value if isinstance(part, DataNode) else part for part in parts]
+    return estimate_records(parts) if all(isinstance(part, list) for part in parts) else None
+
+
+def estimate_records(parts: Sequence[list[Any]]) -> int | None:
+    total = sum(map(len, parts))
+    sample = [record for part in parts for record in part[:: max(1, total // _SAMPLED_RECORDS)]]
+    try:
+        return _MEMORY_PER_PICKLED_BYTE * len(dumps(sample)) * total // max(1, len(sample))
+    except Exception:  # The task that has to move such a record says so.
+        return None
+
+
+def plan_behind(bag: Any) -> Plan | None:
+    """The plan of the last join that leads to the bag."""
+    level = {bag.name}
+    while level:
+        for name in sorted(level):
+            if plan := recall(name).plan:
+                return plan
+        level = {below for name in level for below in bag.dask.dependencies.get(name, ())}
+    return None

@@ -1,0 +1,126 @@
+"""The hash join of records: one side is held in a dict while the other streams past."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, compress, islice, repeat
+from operator import not_
+from typing import Any
+
+from djoin.bag.keys import Chunk, null_flags
+from djoin.kernels.values import as_key, holds_null
+from djoin.observe.recording import JoinTag, Note, stage
+from djoin.plan.facts import Resources
+from djoin.plan.faults import SHOWN_KEYS, repeated
+from djoin.plan.spec import LEFT, JoinSpec, by_side
+
+
+class Table:
+    """The held side's records by key."""
+
+    def __init__(self, chunks: Iterable[Chunk], nulls_equal: bool) -> None:
+        self.groups: dict[Any, list[Any]] = {}
+        self.unmatchable: list[Any] = []
+        self.rows = self.null_keys = 0
+        for keys, records in chunks:
+            self.rows += len(keys)
+            pairs: Iterable[tuple[Any, Any]] = zip(keys, records, strict=True)
+            if nulls := null_flags(keys):
+                self.null_keys += sum(nulls)
+                if not nulls_equal:
+                    self.unmatchable += compress(records, nulls)
+                    pairs = compress(pairs, map(not_, nulls))
+            for key, record in pairs:
+                self.groups.setdefault(key, []).append(record)
+
+    def require_unique(self, side: int) -> None:
+        repeats = (as_key(key) for key, group in self.groups.items() if len(group) > 1)
+        if shown := list(islice(repeats, SHOWN_KEYS)):
+            raise repeated(side, shown)
+
+
+@dataclass(frozen=True)
+class Joiner:
+    tag: JoinTag
+    spec: JoinSpec
+    resources: Resources
+
+    def hash_join(self, index: int, held: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
+        """Join two streams that hold every record of their keys."""
+        return chain.from_iterable(self._hash_join(index, held, sides))
+
+    def _hash_join(
+        self, index: int, held: int, sides: tuple[Iterable[Chunk], ...]
+    ) -> Iterator[Iterable[Any]]:
+        with stage(self.tag, "join", index) as note:
+            table = self.table(held, sides[held])
+            note.count_rows(held, table.rows, table.null_keys)
+            stream = sides[1 - held]
+            if self.spec.unique[1 - held]:
+                stream = self.checked_unique(1 - held, stream)
+            met: set[Any] | None = (
+                set() if note.tracked or self.spec.needs_all_matches(held) else None
+            )
+            yield from self.probe(held, table, stream, met, note)
+            if met is not None:
+                yield self.rest(held, table, met, note)
+
+    def table(self, side: int, chunks: Iterable[Chunk]) -> Table:
+        table = Table(chunks, self.spec.nulls_equal)
+        if self.spec.unique[side]:
+            table.require_unique(side)
+        return table
+
+    def checked_unique(self, side: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        seen: set[Any] = set()
+        for chunk in chunks:
+            repeats = {}
+            for key in chunk[0]:
+                if key in seen and (self.spec.nulls_equal or not holds_null(key)):
+                    repeats[key] = as_key(key)
+                seen.add(key)
+            if repeats:
+                raise repeated(side, list(repeats.values())[:SHOWN_KEYS])
+            yield chunk
+
+    def probe(
+        self, held: int, table: Table, chunks: Iterable[Chunk], met: set[Any] | None, note: Note
+    ) -> Iterator[Iterable[Any]]:
+        """The output that the streaming records decide, chunk by chunk. Adds to ``met`` keys."""
+        side, spec = 1 - held, self.spec
+        no_partner = (None,) if spec.preserves(side) and not spec.left_only else ()
+        note.count_rows(side, 0, 0)
+        note.count_matched(side, 0, 0)
+        for keys, records in chunks:
+            found = list(map(table.groups.get, keys, repeat(no_partner)))
+            if met is not None:
+                met.update(filter(table.groups.__contains__, keys))
+            if note.tracked:
+                note.count_rows(side, len(keys), sum(null_flags(keys) or ()))
+                note.count_matched(side, len(keys), len(keys) - found.count(no_partner))
+            if spec.left_only:
+                wanted = found if spec.how == "semi" else map(not_, found)
+                output = list(compress(records, wanted)) if side == LEFT else []
+                note.count_output(len(output))
+                yield output
+                continue
+            if note.tracked:
+                note.count_output(sum(map(len, found)))
+            partners = zip(records, found, strict=True)
+            if side == LEFT:
+                yield ((record, other) for record, group in partners for other in group)
+            else:
+                yield ((other, record) for record, group in partners for other in group)
+
+    def rest(self, held: int, table: Table, met: set[Any], note: Note) -> Iterable[Any]:
+        """The held records that come out alone, once every streaming record has passed."""
+        matched = sum(len(table.groups.get(key, ())) for key in met)
+        note.count_matched(held, table.rows, matched)
+        if not self.spec.needs_all_matches(held):
+            return ()
+        semi = self.spec.how == "semi"
+        note.count_output(matched if semi else table.rows - matched)
+        groups = (group for key, group in table.groups.items() if (key in met) == semi)
+        records = chain(chain.from_iterable(groups), () if semi else table.unmatchable)
+        return (
+            records if self.spec.left_only else (by_side(held, record, None) for record in records)
+        )

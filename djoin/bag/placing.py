@@ -1,0 +1,82 @@
+"""Send records to their partitions, or check that they lie there."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from djoin.bag.keys import Chunk
+from djoin.bag.spool import Spool
+from djoin.dask_internals import GraphNode, Task
+from djoin.exchange import staged
+from djoin.exchange.graph import Graph
+from djoin.exchange.parcel import Delivery
+from djoin.kernels.batch import group_rows
+from djoin.kernels.compiled import Array, empty, frozen
+from djoin.kernels.values import as_key, holds_null
+from djoin.plan.facts import Resources
+from djoin.plan.faults import misplaced
+from djoin.plan.partitioners import Partitioner
+
+Place = Callable[[Sequence[Any]], Array]  # Keys to partitions
+
+
+def run_bytes(resources: Resources) -> int:
+    """How many pickled bytes a task unpacks at once. As objects they take several times that."""
+    return max(1, resources.piece_bytes // 4)
+
+
+def piece_limit(resources: Resources) -> int:
+    """A task receives many pieces, so one above this waits on disk."""
+    return run_bytes(resources) // 16
+
+
+def split(chunks: Iterable[Chunk], place: Place, count: int, limit: int) -> dict[int, Spool]:
+    spools: dict[int, Spool] = {}
+    for chunk in chunks:
+        order = empty(len(chunk[0]))
+        edges = group_rows(frozen(place(chunk[0])), count, order)
+        rows = order.tolist()
+        keys, records = ([column[row] for row in rows] for column in chunk)
+        for i in np.flatnonzero(np.diff(edges)).tolist():
+            if i not in spools:
+                spools[i] = Spool(limit)
+            spools[i].add((keys[edges[i] : edges[i + 1]], records[edges[i] : edges[i + 1]]))
+    return spools
+
+
+def exchange(
+    graph: Graph, sources: Sequence[Task], count: int, resources: Resources
+) -> list[GraphNode]:
+    """Always through tasks, since the bag optimiser breaks Dask's peer-to-peer barrier."""
+    deliveries = staged.exchange(graph, sources, count, resources.max_fan)
+    return [Task(None, _spools, delivery) for delivery in deliveries]
+
+
+def _spools(delivery: Delivery) -> "Received":
+    return Received([spool for _, spool in delivery])
+
+
+class Received:
+    """One input's spools at a destination, which read as one stream of chunks."""
+
+    def __init__(self, spools: Sequence[Spool]) -> None:
+        self.spools = spools
+        self.records = sum(spool.records for spool in spools)
+        self.nbytes = sum(spool.nbytes for spool in spools)
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return chain.from_iterable(self.spools)
+
+
+def checked_in_place(
+    chunks: Iterable[Chunk], side: int, partitioner: Partitioner, partition: int, nulls_equal: bool
+) -> Iterator[Chunk]:
+    """A null key may lie anywhere, as long as it matches nothing."""
+    for keys, records in chunks:
+        places = partitioner._place_values(keys)
+        for row in np.flatnonzero(places != partition).tolist():
+            if nulls_equal or not holds_null(keys[row]):
+                raise misplaced(side, partition, as_key(keys[row]), int(places[row]), partitioner)
+        yield keys, records
