@@ -4,42 +4,45 @@ Needs both sides placed by one partitioner, which each task checks. Nothing move
 its right partition by key, and the left one streams past and keeps its order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from djoin.bag.inputs import Feed, streamed
+from djoin.bag.inputs import Feed
 from djoin.bag.joiner import Joiner
 from djoin.bag.merge import merge_partitions
 from djoin.bag.placing import checked_in_place
+from djoin.bag.streaming import Place, streamed
 from djoin.dask_internals import GraphNode, Task
+from djoin.exchange.graph import Graph
 from djoin.plan.choice import Aligned, AlignedMerge
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import RIGHT, SIDES
+from djoin.plan.spec import RIGHT, SIDE_NAMES, SIDES
 
 
-def build(joiner: Joiner, feeds: Sequence[Feed], choice: Aligned | AlignedMerge) -> list[GraphNode]:
-    count = range(choice.partitioner.n)
+def build(
+    graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Aligned | AlignedMerge
+) -> list[GraphNode]:
+    count, merging = range(choice.partitioner.n), isinstance(choice, AlignedMerge)
     # A merge holds next to nothing, so don't let Dask hold its inputs, unless djoin made them.
-    unheld = [
-        s for s in SIDES if isinstance(choice, AlignedMerge) and not feeds[s].facts().partitioner
-    ]
+    unheld = [side for side in SIDES if merging and not feeds[side].facts().partitioner]
     nested = streamed(feeds, [(side, i) for side in unheld for i in count])
     left, right = (
-        in_place(
-            joiner,
-            side,
-            [nested.get((side, i)) or feeds[side].chunks(i) for i in count],
-            choice.partitioner,
-        )
-        for side in SIDES
+        in_place(graph, joiner, side, feeds[side], choice.partitioner, nested) for side in SIDES
     )
-    if isinstance(choice, AlignedMerge):
+    if merging:
         return [Task(None, merge_partitions, joiner, i, left[i], right[i]) for i in count]
     return [Task(None, joiner.hash_join, i, RIGHT, left[i], right[i]) for i in count]
 
 
 def in_place(
-    joiner: Joiner, side: int, streams: Sequence[Task], partitioner: Partitioner
+    graph: Graph,
+    joiner: Joiner,
+    side: int,
+    feed: Feed,
+    partitioner: Partitioner,
+    nested: Mapping[Place, Task] | None = None,
 ) -> list[GraphNode]:
+    own, nested = graph.within(SIDE_NAMES[side]), nested or {}
+    streams = [nested.get((side, i)) or feed.kept(own, i) for i in range(len(feed))]
     return [
         Task(None, checked_in_place, stream, side, partitioner, i, joiner.spec.nulls_equal)
         for i, stream in enumerate(streams)

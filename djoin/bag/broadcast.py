@@ -18,7 +18,7 @@ from distributed import Worker
 from djoin.bag.inputs import Feed
 from djoin.bag.joiner import Joiner, Table
 from djoin.bag.keys import Chunk, null_flags
-from djoin.bag.placing import Received, piece_limit
+from djoin.bag.placing import Received
 from djoin.bag.shuffle import moved
 from djoin.bag.spool import Spool
 from djoin.dask_internals import GraphNode, List, Task, TaskRef
@@ -37,15 +37,8 @@ def build(
         for i, s in enumerate(feeds[side].streams())
     ]
     held = graph.add(graph.task("build", 0, _hold, joiner, side, List(*parts)))
-    streams: Sequence[Any] = feeds[1 - side].streams()
-    gates = []
-    if joiner.spec.unique[1 - side]:
-        # Kept with their keys, so that the user's key function runs once for both readers.
-        limit = piece_limit(joiner.resources)
-        streams = [
-            graph.add(graph.task("keys", i, Spool.of, s, limit)) for i, s in enumerate(streams)
-        ]
-        gates.append(_unique_keys(graph, joiner, 1 - side, streams))
+    streams = [feeds[1 - side].kept(graph, i) for i in range(len(feeds[1 - side]))]
+    gates = [_unique_keys(graph, joiner, 1 - side, streams)] if joiner.spec.unique[1 - side] else []
     if not joiner.spec.needs_all_matches(side):
         outputs = [Task(None, _probe, joiner, side, i, held, s) for i, s in enumerate(streams)]
     else:
@@ -153,10 +146,10 @@ def _rest(joiner: Joiner, side: int, index: int, held: Held, met: _Keys) -> Iter
         return iter(joiner.rest(side, held.table(joiner), met, note))
 
 
-def _unique_keys(graph: Graph, joiner: Joiner, side: int, spools: Sequence[TaskRef]) -> TaskRef:
+def _unique_keys(graph: Graph, joiner: Joiner, side: int, kept: Sequence[TaskRef]) -> TaskRef:
     """Shuffle the keys of the side that stays in place, so that repeats meet."""
-    choice = Shuffle(HashPartitioner(len(spools)), (True, True), spreads=True)
-    streams = [Task(None, _keys_alone, spool) for spool in spools]
+    choice = Shuffle(HashPartitioner(len(kept)), (True, True), spreads=True)
+    streams = [Task(None, _keys_alone, chunks) for chunks in kept]
     checks = [
         graph.add(graph.task("validate", i, _check_unique, joiner, side, keys))
         for i, keys in enumerate(moved(graph, joiner, side, streams, choice))

@@ -3,14 +3,14 @@
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from djoin.bag import aligned, broadcast, merge, shuffle
 from djoin.bag.inputs import Feed, as_bag, estimate_records, new_bag
 from djoin.bag.joiner import Joiner
-from djoin.bag.keys import KeyOf
-from djoin.dask_internals import Task, TaskRef
+from djoin.bag.keys import Chunk, KeyOf
+from djoin.bag.streaming import streamed
+from djoin.dask_internals import Task
 from djoin.errors import InputError
 from djoin.exchange.graph import Graph
 from djoin.kernels.values import as_key
@@ -43,7 +43,7 @@ def join(inputs: Sequence[Any], on: Any, own_keys: Sequence[Any], spec: JoinSpec
         case Broadcast():
             outputs = broadcast.build(graph, joiner, feeds, choice)
         case Aligned() | AlignedMerge():
-            outputs = aligned.build(joiner, feeds, choice)
+            outputs = aligned.build(graph, joiner, feeds, choice)
         case Merge():
             outputs = merge.build(graph, joiner, feeds, choice)
     known = Known(_layouts(spec, choice, keys[LEFT]), plan)
@@ -83,16 +83,16 @@ def _layouts(spec: JoinSpec, choice: Choice, left_key: KeyOf) -> list[Layout]:
 
 def _measured_spans(feed: Feed, side: int) -> list[Span]:
     """Stream the keys once, now, to find each partition's bounds and check its order."""
-    measure = partial(_measure, feed.key, side)
-    outputs = [Task(None, measure, i, TaskRef((feed.bag.name, i))) for i in range(len(feed))]
+    streams = streamed([feed], [(0, i) for i in range(len(feed))])
+    outputs = [Task(None, _measure, side, i, stream) for (_, i), stream in streams.items()]
     spans: list[Span] = new_bag(Graph(uuid.uuid4().hex), "keys", outputs, [feed], Known()).compute()
     return spans
 
 
-def _measure(key: KeyOf, side: int, index: int, partition: Iterable[Any]) -> list[Span]:
+def _measure(side: int, index: int, chunks: Iterable[Chunk]) -> list[Span]:
     label, nbytes = f"partition {index}", 0
     ends: list[Any] = []
-    for keys, records in merge.in_order(side, [(label, key.chunks(partition))]):
+    for keys, records in merge.in_order(side, [(label, chunks)]):
         ends = [ends[0] if ends else keys[0], keys[-1]]
         nbytes += estimate_records([records]) or 0
     return [Span(as_key(ends[0]), as_key(ends[1]), index, label, nbytes)] if ends else []

@@ -15,7 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 from distributed.protocol.pickle import dumps
 
 from djoin.bag.keys import KeyOf
-from djoin.dask_internals import Alias, DataNode, GraphNode, Task, TaskRef, optimize_bag, reify
+from djoin.dask_internals import DataNode, GraphNode, Task, TaskRef, reify
 from djoin.errors import InputError
 from djoin.exchange.graph import Graph, task_name
 from djoin.plan.explain import Plan
@@ -37,6 +37,10 @@ _SAMPLED_RECORDS = 100
 _MEMORY_PER_PICKLED_BYTE = 8
 
 
+class _Chunks(list[Any]):
+    """Dask sends a plain list record by record, which is many times slower than one pickle."""
+
+
 @dataclass(frozen=True)
 class Feed:
     bag: Any
@@ -51,6 +55,10 @@ class Feed:
 
     def streams(self) -> list[Task]:
         return [self.chunks(i) for i in range(len(self))]
+
+    def kept(self, graph: Graph, index: int) -> TaskRef:
+        """The chunks as a task of their own, for a consumer that may run on another worker."""
+        return graph.add(graph.task("keys", index, _Chunks, self.chunks(index)))
 
     def facts(self) -> Facts:
         layouts = _layouts_of(self.bag)
@@ -83,34 +91,6 @@ def new_bag(
     remember(name, known)
     layers = HighLevelGraph.from_collections(name, graph.tasks, [feed.bag for feed in inputs])
     return Bag(layers, name, len(outputs))
-
-
-def streamed(
-    feeds: Sequence[Feed], wanted: Sequence[tuple[int, int]]
-) -> dict[tuple[int, int], Task]:
-    """For each (feed, partition): its chunks, with the steps that make them nested inside.
-
-    Dask streams only along a chain of single inputs, so it would give a join whole lists.
-    """
-    if not wanted:
-        return {}
-    graph = Graph(uuid.uuid4().hex)
-    keys = [
-        [
-            graph.add(
-                Task(graph.key("stream", side, i), feed.key.chunks, TaskRef((feed.bag.name, i)))
-            ).key
-            for i in range(len(feed))
-        ]
-        for side, feed in enumerate(feeds)
-    ]
-    fused = optimize_bag(
-        {**HighLevelGraph.merge(*(feed.bag.dask for feed in feeds)), **graph.tasks}, keys
-    )
-    tasks = {(side, i): fused[keys[side][i]] for side, i in wanted}
-    return {
-        at: fused[task.target] if isinstance(task, Alias) else task for at, task in tasks.items()
-    }
 
 
 def _under_filters(bag: Any) -> Iterator[str]:

@@ -12,11 +12,12 @@ from itertools import chain, groupby, pairwise
 from operator import eq, itemgetter, lt, or_
 from typing import Any
 
-from djoin.bag.inputs import Feed, streamed
+from djoin.bag.inputs import Feed
 from djoin.bag.joiner import Joiner
 from djoin.bag.keys import Chunk, null_flags, unorderable
 from djoin.bag.placing import piece_limit
 from djoin.bag.spool import Spool
+from djoin.bag.streaming import streamed
 from djoin.dask_internals import GraphNode, Task
 from djoin.errors import LayoutError
 from djoin.exchange import sparse
@@ -45,8 +46,9 @@ def build(graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Merge) ->
     sources = []
     for side, span, reach in spans:
         cutter = _Cutter(side, span, reach, windows.cuts[reach.start : reach.stop - 1], limit)
-        stream = nested.get((side, span.number)) or feeds[side].chunks(span.number)
-        sources.append(graph.task(f"cut-{SIDE_NAMES[side]}", span.number, cutter.cut, stream))
+        own, feed, i = graph.within(SIDE_NAMES[side]), feeds[side], span.number
+        stream = feed.chunks(i) if len(reach) > 1 else nested.get((side, i)) or feed.kept(own, i)
+        sources.append(own.task("cut", i, cutter.cut, stream))
     deliveries = sparse.exchange(graph, sources, [reach for _, _, reach in spans], len(windows))
     edges = pairwise([None, *windows.cuts, None])
     return [

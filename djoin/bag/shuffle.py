@@ -26,7 +26,7 @@ def build(graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Shuffle) 
     sides = [
         moved(graph, joiner, side, feed.streams(), choice)
         if choice.moves[side]
-        else in_place(joiner, side, feed.streams(), choice.partitioner)
+        else in_place(graph, joiner, side, feed, choice.partitioner)
         for side, feed in zip(SIDES, feeds, strict=True)
     ]
     return [Task(None, _join, joiner, i, *pair) for i, pair in enumerate(zip(*sides, strict=True))]

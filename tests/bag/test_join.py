@@ -176,11 +176,16 @@ def test_false_layout_claims():
         djoin.join(good, good, abs, strategy="merge")
 
 
-def test_a_merge_streams_its_inputs():
+@pytest.mark.parametrize("as_read_text", [False, True])
+def test_a_merge_streams_its_inputs(as_read_text):
     made = []
-    side = db.from_sequence([0], 1).map_partitions(
-        lambda _: (made.append(i) or i for i in range(10**5))
-    )
+
+    def numbers(_):
+        return (made.append(i) or i for i in range(10**5))
+
+    side = db.from_sequence([0], 1).map_partitions(numbers)
+    if as_read_text:
+        side = db.from_delayed([dask.delayed(list)(dask.delayed(numbers)(None))])
     with dask.config.set({"djoin.partition-size": "1 MB"}):
         result = djoin.join(side, bag_of(range(10**5)), abs, strategy="merge")
     made.clear()
