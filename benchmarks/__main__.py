@@ -44,7 +44,7 @@ def main() -> None:
     print(", ".join(f"{name} {version(name)}" for name in ("djoin", "dask", "duckdb", "polars")))
     for name in args.workloads:
         workload = WORKLOADS[name]
-        folder = prepare(workload.dataset, args.data, args.scale)
+        folder = prepare(workload, args.data, args.scale)
         print(f"\n{name:<16}{'warm s':>8}{'cold s':>8}{'peak GiB':>10}", flush=True)
         found: dict[str, Measurement] = {}
         for label in args.engines:

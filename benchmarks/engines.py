@@ -66,7 +66,9 @@ def with_duckdb(folder: Path, strategy: str) -> Answer:
 def with_polars(folder: Path, strategy: str) -> Answer:
     import polars as pl
 
-    activity, users = (pl.scan_parquet(folder / name) for name in ("activity", "users"))
+    activity, users = (
+        pl.scan_parquet(folder / name / "*.parquet") for name in ("activity", "users")
+    )
     lengths = [pl.col(name).str.len_chars().cast(pl.Int64).sum() for name in ("email", "action")]
     totals = pl.len(), (pl.col("amount") * pl.col("age")).sum(), pl.col("ts").sum(), *lengths
     return tuple(

@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data")
     args = parser.parse_args()
     for name in args.workloads:
-        folder = prepare(WORKLOADS[name].dataset, args.data, args.scale)
+        folder = prepare(WORKLOADS[name], args.data, args.scale)
         for where, setting in (("threads", on_threads), ("cluster", on_cluster)):
             with setting():
                 low, middle, high = statistics.quantiles(

@@ -27,6 +27,7 @@ class Dataset:
 class Workload:
     dataset: Dataset
     strategy: str = "auto"
+    buckets: int | None = None  # Stored beforehand by djoin.write. All engines read those files.
 
 
 BIG = Dataset("big", 5_000_000, 8)
@@ -35,12 +36,28 @@ WORKLOADS = {
     "big": Workload(BIG),
     "shuffle": Workload(BIG, "shuffle"),
     "sorted": Workload(Dataset("sorted", 5_000_000, 8, sorted=True)),
+    "bucketed": Workload(BIG, buckets=32),
     "text": Workload(Dataset("text", 5_000_000, 8, text=True)),
     "selective": Workload(Dataset("selective", 5_000_000, 8, matching=0.02), "shuffle"),
 }
 
 
-def prepare(dataset: Dataset, root: Path, scale: float) -> Path:
+def prepare(workload: Workload, root: Path, scale: float) -> Path:
+    plain = _prepare_plain(workload.dataset, root, scale)
+    if workload.buckets is None:
+        return plain
+    folder = plain.with_name(f"{plain.name}-in-{workload.buckets}")
+    if not (folder / "complete").exists():
+        import djoin
+
+        layout = {"on": "user_id", "partitioner": djoin.HashPartitioner(workload.buckets)}
+        for name in ("activity", "users"):
+            djoin.write(plain / name, folder / name, overwrite=True, **layout)
+        (folder / "complete").touch()
+    return folder
+
+
+def _prepare_plain(dataset: Dataset, root: Path, scale: float) -> Path:
     """Write the dataset once, as ``activity/`` and ``users/`` in the folder that is returned."""
     folder = root / f"{dataset.name}-{scale:g}"
     if not (folder / "complete").exists():

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from djoin.api.layout import partition, sort
     from djoin.api.observing import increment, track
     from djoin.api.reading import read
+    from djoin.api.writing import write
     from djoin.errors import (
         DJoinError,
         InputError,
@@ -46,6 +47,7 @@ __all__ = [
     "read",
     "sort",
     "track",
+    "write",
 ]
 
 # Dask, pandas and Numba take seconds to import, so each name loads on first use.
@@ -56,6 +58,7 @@ _HOMES = {
     "api.observing": ("dask_setup", "increment", "track"),
     "observe.run": ("Run",),
     "api.reading": ("read",),
+    "api.writing": ("write",),
     "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "plan.explain": ("Plan",),
     "plan.partitioners": ("CustomPartitioner", "HashPartitioner", "RangePartitioner"),

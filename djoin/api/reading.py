@@ -8,15 +8,15 @@ from dask.dataframe.api import new_collection
 
 from djoin.errors import InputError
 from djoin.frame.nodes import Scan
-from djoin.storage.dialect import TextOptions
 from djoin.storage.files import Path
 from djoin.storage.reader import open_source
+from djoin.storage.text_options import TextOptions
 
 
 def read(
     path: Path | Sequence[Path],
     *,
-    format: Literal["parquet", "csv", "tsv"] | None = None,
+    format: Literal["parquet", "csv", "tsv", "jsonl"] | None = None,
     columns: Sequence[Any] | None = None,
     sep: str | None = None,
     encoding: str | None = None,
@@ -29,6 +29,7 @@ def read(
     """Open a file, folder, glob or URL as a lazy Dask DataFrame, changing no value.
 
     The call reads footers, or each text file's first block. A task holds one partition.
+    A folder that ``write`` made comes with its layout.
 
     Parameters
     ----------

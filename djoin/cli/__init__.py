@@ -1,5 +1,6 @@
 """The ``djoin`` command. Dask and pandas load only once a command runs, so help is quick."""
 
+import re
 import sys
 
 import click
@@ -7,9 +8,10 @@ import click
 import djoin
 from djoin.cli.join import join
 from djoin.cli.submit import submit
+from djoin.cli.write import write
 
 
-@click.group(commands=[join, submit])
+@click.group(commands=[join, submit, write])
 @click.version_option(djoin.__version__, prog_name="djoin")
 def commands() -> None:
     """Join large datasets on Dask."""
@@ -31,5 +33,18 @@ def main() -> None:
     sys.exit(status)
 
 
+# Messages name Python's keywords, which a command's user knows as flags.
+_KEYWORDS = "sep|encoding|header|names|columns|format|decimal|dtype|validate|strategy|how|sort"
+_AS_FLAGS = (
+    (r"dtype=\{'?(.*?)'?: 'str'\}", r"--dtype '\1=str'"),
+    (r"(?<= )(overwrite|append)=True", r"--\1"),
+    (r"(?<= )(left|right)_on=", r"--\1-on"),
+    (rf"(?<![^ ])({_KEYWORDS})='([\w-]+)'", r"--\1 \2"),
+    (rf"(?<![^ ])({_KEYWORDS}|on)=(?=[ ,.])", r"--\1"),
+)
+
+
 def _for_terminal(message: str) -> str:
+    for pattern, flag in _AS_FLAGS:
+        message = re.sub(pattern, flag, message)
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)

@@ -9,6 +9,7 @@ import djoin
 from djoin.cli import options
 
 _HOWS = ("inner", "left", "right", "outer", "full", "semi", "leftsemi", "anti", "cross")
+_JOIN_ARGUMENTS = ("on", "left_on", "right_on", "how", "strategy", "validate")
 _STRATEGIES = ("auto", "shuffle", "broadcast", "aligned", "merge")
 
 
@@ -23,6 +24,9 @@ _STRATEGIES = ("auto", "shuffle", "broadcast", "aligned", "merge")
 @click.option("--validate", metavar="1:1|1:m|m:1|m:m", help="Fail if a unique side repeats a key.")
 @click.option("-o", "--output", metavar="OUT", help="A .csv file, a .parquet file or a folder.")
 @click.option("--overwrite", is_flag=True, help="Replace OUT if it exists.")
+@click.option(
+    "--spreadsheet", is_flag=True, help="Keep CSV cells that start like a formula as text."
+)
 @click.option("--explain", is_flag=True, help="Print the plan, and run nothing.")
 @options.reading
 @options.running
@@ -31,6 +35,7 @@ def join(
     right: str,
     output: str | None,
     overwrite: bool,
+    spreadsheet: bool,
     explain: bool,
     scheduler: str | None,
     scheduler_file: str | None,
@@ -41,17 +46,17 @@ def join(
     from djoin.cli import inputs, session
     from djoin.cli import output as writer
 
-    if output and "://" in output:
-        raise click.UsageError("-o takes a path on this machine, not a URL.")
-    destination = Path(output) if output else None
-    if destination and not explain:
-        writer.check_destination(destination, overwrite)
-    arguments = {name: given.pop(name) for name in ("how", "strategy", "validate")}
-    frames, keys = inputs.read_sides((left, right), **given)
+    if spreadsheet and output and not output.lower().endswith(".csv"):
+        raise click.UsageError("--spreadsheet is for CSV output.")
+    if output and not explain:
+        writer.check_destination(output, overwrite)
+    arguments = {name: given.pop(name) for name in _JOIN_ARGUMENTS}
+    keys = [arguments["on"] or arguments[name] for name in ("left_on", "right_on")]
+    frames = inputs.read_all((left, right), keys, **given)
     with session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client:
-        result = djoin.join(frames[0], frames[1], **keys, **arguments)
+        result = djoin.join(frames[0], frames[1], **arguments)
         if explain:
             click.echo(djoin.explain(result))
             return
         with session.observed(client, counters):
-            writer.write(result, destination, client)
+            writer.write(result, output, client, overwrite, spreadsheet)

@@ -44,7 +44,7 @@ def _writable_file(_context: object, _option: object, path: Path | None) -> Path
 names: dict[str, Any] = {"multiple": True, "callback": comma_list, "metavar": "NAMES"}
 
 reading = _all_of(
-    click.option("--format", help="parquet, csv or tsv, if the file names don't say."),
+    click.option("--format", help="parquet, csv, tsv or jsonl, if the file names don't say."),
     click.option("--columns", **names, help="Read only these columns, and the key."),
     click.option("--sep", callback=_separator, help="A text file's separator."),
     click.option("--encoding", help="A text file's encoding, if not UTF-8."),

@@ -1,13 +1,11 @@
 """Write a result to standard output, one file or a folder, whole or not at all."""
 
-import os
-import re
-import shutil
 import sys
-import tempfile
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from contextlib import suppress
+from functools import partial
 from typing import IO, Any
 
 import dask
@@ -15,65 +13,62 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+import djoin
 from djoin.errors import InputError
 from djoin.storage import csv_text
+from djoin.storage.files import locate
+from djoin.storage.parts import Stager, table_of
+from djoin.storage.writer import Destination
 
 _FILES = (".csv", ".parquet")
-_OWN_PART = re.compile(r"djoin-\d+\.parquet")
+_OTHER_FILES = (".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".gz", ".zip")
 
 
-def check_destination(path: Path, overwrite: bool) -> None:
-    if path.suffix.lower() in (".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".gz", ".zip"):
+def check_destination(path: str, overwrite: bool) -> None:
+    if path.lower().endswith(_OTHER_FILES):
         raise InputError(f"Can't write {path}: -o takes a .csv file, a .parquet file or a folder.")
-    if not path.exists():
+    if not path.lower().endswith(_FILES):
+        Destination(path, None, overwrite, append=False)
         return
-    if path.is_dir() == _is_file(path):
-        raise InputError(
-            f"{path} is a {'folder' if path.is_dir() else 'file'}. Choose another name."
-        )
-    entries = list(path.iterdir()) if path.is_dir() else [path]
-    if entries and not overwrite:
+    fs, found = locate(path, None)
+    if fs.isdir(found):
+        raise InputError(f"{path} is a folder. End its name with a slash to write a dataset there.")
+    if fs.exists(found) and not overwrite:
         raise InputError(f"{path} already exists. Pass --overwrite to replace it.")
-    foreign = [e for e in entries if path.is_dir() and not _OWN_PART.fullmatch(e.name)]
-    if foreign:
-        raise InputError(f"djoin didn't write {foreign[0]}, so it won't replace that folder.")
 
 
-def write(result: Any, path: Path | None, client: Any) -> None:
+def write(result: Any, path: str | None, client: Any, overwrite: bool, spreadsheet: bool) -> None:
     if path is None:
-        _write_csv(result, sys.stdout.buffer, client)
+        _write_csv(result, sys.stdout.buffer, client, spreadsheet)
         return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Staged under a name that no reader takes for data, and the destination may be an input.
-    with tempfile.TemporaryDirectory(prefix=".djoin-", dir=path.parent) as staging:
-        staged = Path(staging, "new")
-        if not _is_file(path):
-            _write_folder(result, staged)
-            if path.exists():
-                shutil.copymode(path, staged)
-                path.rename(Path(staging, "old"))
-        else:
-            with staged.open("wb") as file:
-                (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(
-                    result, file, client
-                )
-        os.replace(staged, path)
+    if not path.lower().endswith(_FILES):
+        djoin.write(result, path, overwrite=overwrite)
+        return
+    fs, found = locate(path, None)
+    stager = Stager(fs, found.rpartition("/")[0], uuid.uuid4().hex[:12])
+    fs.makedirs(stager.folder or "/", exist_ok=True)
+    try:
+        with stager.created(stager.path("output")) as file:
+            if path.lower().endswith(".csv"):
+                _write_csv(result, file, client, spreadsheet)
+            else:
+                _write_parquet(result, file, client)
+        fs.mv(stager.path("output"), found)
+    finally:
+        with suppress(OSError):
+            fs.rm_file(stager.path("output"))
 
 
-def _is_file(path: Path) -> bool:
-    return path.suffix.lower() in _FILES
+def _plain_table(part: pd.DataFrame) -> pa.Table:
+    table = table_of(part)
+    columns = [
+        c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in table.columns
+    ]
+    return pa.table(columns, table.column_names)
 
 
-def _table(part: pd.DataFrame) -> pa.Table:
-    """With no pandas notes, which pandas can't read back for nested columns."""
-    columns = [pa.array(part[label]) for label in part.columns]
-    columns = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in columns]
-    return pa.table(columns, list(map(str, part.columns)))
-
-
-def _csv_lines(part: pd.DataFrame) -> bytes:
-    return csv_text.lines(_table(part))
+def _csv_lines(part: pd.DataFrame, spreadsheet: bool) -> bytes:
+    return csv_text.lines(_plain_table(part), spreadsheet)
 
 
 def _in_order(result: Any, convert: Callable[[pd.DataFrame], Any], client: Any) -> Iterator[Any]:
@@ -84,41 +79,19 @@ def _in_order(result: Any, convert: Callable[[pd.DataFrame], Any], client: Any) 
         yield pending.popleft() if client is None else pending.popleft().result()
 
 
-def _write_csv(result: Any, file: IO[bytes], client: Any) -> None:
-    schema = _table(result._meta).schema
+def _write_csv(result: Any, file: IO[bytes], client: Any, spreadsheet: bool) -> None:
+    schema = _plain_table(result._meta).schema
     csv_text.require_writable(schema)
-    parts = _in_order(result, _csv_lines, client)
-    file.write(csv_text.header(schema) + next(parts))
-    file.writelines(parts)
-    file.flush()
+    parts = _in_order(result, partial(_csv_lines, spreadsheet=spreadsheet), client)
+    file.write(csv_text.header(schema, spreadsheet) + next(parts))
+    for part in parts:
+        file.write(part)
 
 
 def _write_parquet(result: Any, file: IO[bytes], client: Any) -> None:
-    tables = filter(len, _in_order(result, _table, client))
-    first = next(tables, _table(result._meta))
+    tables = filter(len, _in_order(result, table_of, client))
+    first = next(tables, table_of(result._meta))
     with pq.ParquetWriter(file, first.schema) as writer:
         writer.write_table(first)
         for table in tables:
             writer.write_table(table.cast(first.schema))
-
-
-def _write_part(part: pd.DataFrame, path: Path) -> bool:
-    if not path.parent.is_dir():
-        raise InputError(
-            f"A worker can't see {path.parent.parent.parent}. Write to a folder that all machines "
-            "share, or to one .parquet file, which this machine writes."
-        )
-    if len(part):
-        pq.write_table(_table(part), path)
-    return bool(len(part))
-
-
-def _write_folder(result: Any, folder: Path) -> None:
-    folder.mkdir()
-    staged = [folder / f"djoin-{i:05}.staged" for i in range(result.npartitions)]
-    writes = map(dask.delayed(_write_part), result.to_delayed(), staged)
-    written = [path for path, done in zip(staged, dask.compute(*writes), strict=True) if done]
-    if not written:
-        pq.write_table(_table(result._meta), staged[0])
-    for path in written or staged[:1]:
-        path.rename(path.with_suffix(".parquet"))

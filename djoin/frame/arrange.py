@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.dask_internals import Expr, Task, determine_column_projection, operations
+from djoin.dask_internals import Expr, GraphNode, Task, determine_column_projection, operations
 from djoin.exchange import all_to_all
 from djoin.exchange.graph import Graph, task_name
 from djoin.exchange.parcel import Delivery
@@ -31,7 +31,7 @@ class Arrangement(Operand):
     keys: tuple[Field, ...]
     partitioner: Partitioner
     descending: Sequence[bool] | None  # None leaves each partition unsorted.
-    transport: Transport
+    transport: Transport | None
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -65,21 +65,26 @@ class Arrange(Arranged):
         frame = narrowed(self.frame.frame, [*wanted, *self.arrangement.keys])
         if len(frame.columns) == len(self.columns):
             return None
-        return type(parent)(Arrange(Pin(frame), self.arrangement), *parent.operands[1:])
+        return type(parent)(type(self)(Pin(frame), self.arrangement), *parent.operands[1:])
 
     def _layer(self) -> dict[Any, Task]:
         how, graph = self.arrangement, Graph(self.deterministic_token)
         rest = [*self.columns, *levels_of(self._meta)]
         feed = Feed(self.frame.frame, Shape.of("the frame", self._meta, how.keys, rest))
+        places = [feed.shape.fields.index(field) for field in rest]
+        finish = _Finish(feed.shape, Framer.of(self._meta), places, how.descending)
+        for i, delivery in enumerate(self._deliveries(graph, feed)):
+            graph.add(Task((self._name, i), finish.frame, delivery))
+        return graph.tasks
+
+    def _deliveries(self, graph: Graph, feed: Feed) -> list[GraphNode]:
+        how = self.arrangement
+        assert how.transport is not None
         sources = [
             graph.task("split", i, _split, feed.batch(i), how.partitioner, len(how.keys))
             for i in range(len(feed))
         ]
-        places = [feed.shape.fields.index(field) for field in rest]
-        finish = _Finish(feed.shape, Framer.of(self._meta), places, how.descending)
-        for i, delivery in enumerate(all_to_all(graph, sources, self.npartitions, how.transport)):
-            graph.add(Task((self._name, i), finish.frame, delivery))
-        return graph.tasks
+        return all_to_all(graph, sources, self.npartitions, how.transport)
 
 
 def columns_wanted(expr: Expr, parent: Expr, dependents: Any) -> list[Any] | None:

@@ -8,22 +8,23 @@ from dask.dataframe.api import new_collection
 
 from djoin.dask_internals import Expr
 from djoin.frame.arrange import Arrange, Arrangement
-from djoin.frame.facts import survey, whole_scan, with_measured_spans, with_source
-from djoin.frame.inputs import as_expr
+from djoin.frame.facts import survey, with_measured_spans
+from djoin.frame.inputs import as_expr, whole_scan, with_source
 from djoin.frame.join import Job, Join
 from djoin.frame.key_fields import (
     KeyPairs,
     compare_keys,
     fields_named,
     resolve_keys,
-    type_text_keys,
 )
 from djoin.frame.layouts import layouts_of
 from djoin.frame.nodes import Pin
+from djoin.frame.refine import with_equal_buckets
 from djoin.frame.schema import result_schema
 from djoin.frame.shapes import Shape, name_of
 from djoin.frame.sizes import estimate_bytes
 from djoin.frame.sort import sampled_ranges
+from djoin.frame.text_keys import type_text_keys, with_keys_spelt
 from djoin.kernels.domains import domain_of, key_type
 from djoin.observe.recording import JoinTag
 from djoin.observe.resources import current_resources
@@ -51,10 +52,13 @@ def join(
     frames = [as_expr(inputs[side], f"The {SIDE_NAMES[side]} side") for side in SIDES]
     keys: KeyPairs = ((), ())
     if spec.how != "cross":
+        frames = [with_keys_spelt(frames[s], names[s] if on is None else on) for s in SIDES]
         keys = resolve_keys([frame._meta for frame in frames], on, names, options.by_index)
     frames = type_text_keys(frames, keys)
     if spec.partitioner is not None:
         frames = [_ready_for(spec, spec.partitioner, frames[side], keys[side]) for side in SIDES]
+    if spec.strategy != "broadcast":
+        frames = with_equal_buckets(frames, keys, spec.partitioner)
     domains, key_dtypes = compare_keys(frames, keys)
     metas = [frame._meta for frame in frames]
     schema = result_schema(spec, metas, keys, key_dtypes, options.suffixes, options.indicator)
@@ -82,16 +86,11 @@ def join(
 def _ready_for(
     spec: JoinSpec, partitioner: Partitioner, frame: Expr, keys: Sequence[Field]
 ) -> Expr:
-    """A claim about files counts one partition per file, however djoin would cut them."""
     _require_placeable(frame, keys, partitioner)
-    scan = whole_scan(frame)
-    if (
-        scan is not None
-        and spec.strategy in ("aligned", "merge")
-        and frame.npartitions != partitioner.n
-    ):
-        return with_source(frame, scan, scan.source.by_file())
-    return frame
+    scan, in_place = whole_scan(frame), spec.strategy in ("aligned", "merge")
+    if scan is None:
+        return frame
+    return with_source(frame, scan, scan.source.for_claim(partitioner, keys, in_place))
 
 
 def _keys_text(keys: KeyPairs) -> str:
@@ -116,7 +115,7 @@ def _require_placeable(
 
 
 def partition(data: Any, on: Any, partitioner: Partitioner, sort: bool) -> Any:
-    frame = as_expr(data, "The frame")
+    frame = with_keys_spelt(as_expr(data, "The frame"), on)
     keys = fields_named(frame._meta, on, "The frame")
     _require_placeable(frame, keys, partitioner)
     if any(Layout(keys, partitioner, ordered) in layouts_of(frame) for ordered in (True, sort)):
@@ -125,7 +124,7 @@ def partition(data: Any, on: Any, partitioner: Partitioner, sort: bool) -> Any:
 
 
 def sort(data: Any, by: Any, ascending: bool | Sequence[bool], npartitions: int | None) -> Any:
-    frame = as_expr(data, "The frame")
+    frame = with_keys_spelt(as_expr(data, "The frame"), by)
     keys = fields_named(frame._meta, by, "The frame")
     descending = directions(ascending, len(keys))
     shape = _require_placeable(frame, keys, None)

@@ -9,10 +9,9 @@ import pandas as pd
 
 from djoin.dask_internals import Expr
 from djoin.frame.feed import pass_over_keys
-from djoin.frame.inputs import under_selections
+from djoin.frame.inputs import whole_scan, with_source
 from djoin.frame.layouts import layouts_of
 from djoin.frame.merge import in_order
-from djoin.frame.nodes import Scan
 from djoin.frame.shapes import Shape
 from djoin.frame.sizes import estimate_bytes
 from djoin.kernels.batch import Batch
@@ -22,7 +21,6 @@ from djoin.kernels.values import NULL, plain
 from djoin.plan.facts import Facts, Span, open_ended
 from djoin.plan.layout import with_layout
 from djoin.plan.spec import SIDE_NAMES, Field, Level
-from djoin.storage.source import Source
 
 
 @dataclass(frozen=True)
@@ -43,16 +41,6 @@ def survey(frame: Expr, keys: tuple[Field, ...], fields: Sequence[Field]) -> Sur
             return Survey(replace(facts, spans=found[1]), with_source(frame, scan, found[0]))
         facts = replace(facts, spans=_division_spans(frame, keys, facts.nbytes))
     return Survey(facts, frame)
-
-
-def whole_scan(frame: Expr) -> Scan | None:
-    """The scan under the frame, if it may be cut into other pieces."""
-    scan, _ = under_selections(frame)
-    return scan if isinstance(scan, Scan) and not scan._filtered else None
-
-
-def with_source(frame: Expr, scan: Scan, source: Source) -> Expr:
-    return frame.substitute(scan, scan.substitute_parameters({"source": source}))
 
 
 def _division_spans(frame: Expr, keys: Sequence[Field], nbytes: int | None) -> list[Span] | None:

@@ -20,7 +20,7 @@ from djoin.storage.arrow_schema import meta_of
 from djoin.storage.files import files_at
 from djoin.storage.parquet import ParquetSource
 from djoin.storage.reader import open_source
-from djoin.storage.source import dtype_of, require_distinct
+from djoin.storage.source import Source, dtype_of, require_distinct
 
 _SAMPLED_ROWS = 1000
 
@@ -92,6 +92,16 @@ def under_selections(expr: Expr) -> tuple[Expr, set[Field]]:
         elif type(expr) is not operations.Projection:
             return expr, filtered
         expr = expr.frame
+
+
+def whole_scan(frame: Expr) -> Scan | None:
+    """The scan under the frame, if it may be cut into other pieces."""
+    scan, _ = under_selections(frame)
+    return scan if isinstance(scan, Scan) and not scan._filtered else None
+
+
+def with_source(frame: Expr, scan: Scan, source: Source) -> Expr:
+    return frame.substitute(scan, scan.substitute_parameters({"source": source}))
 
 
 def parquet_behind(expr: Expr) -> ParquetSource | None:

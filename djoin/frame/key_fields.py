@@ -9,23 +9,25 @@ import pandas as pd
 from djoin.dask_internals import Expr
 from djoin.errors import InputError, KeyTypeError
 from djoin.frame.inputs import in_memory, under_selections
-from djoin.frame.nodes import Scan
 from djoin.frame.shapes import levels_of, name_of
 from djoin.kernels.columns import Dtype, nullable
 from djoin.kernels.domains import Domain, domain_of, key_type
 from djoin.plan.spec import SIDE_NAMES, SIDES, Field, Level
-from djoin.storage.delimited import DelimitedSource
 from djoin.storage.source import dtype_of, require_columns, values_of
-from djoin.storage.text_types import TEXT
 
 KeyPairs: TypeAlias = tuple[tuple[Field, ...], tuple[Field, ...]]
 
 
-def fields_named(meta: pd.DataFrame, names: Any, owner: str) -> tuple[Field, ...]:
-    """The columns or index levels that a label, or a list of them, stands for."""
+def labels_in(meta: pd.DataFrame, names: Any) -> list[Any]:
+    """A label, or a list of them, as a list. A tuple is one label if the frame has it."""
     is_label = isinstance(names, tuple) and names in list(meta.columns)
     listed = isinstance(names, list | tuple | pd.Index | np.ndarray) and not is_label
-    labels = list(names) if listed else [names]
+    return list(names) if listed else [names]
+
+
+def fields_named(meta: pd.DataFrame, names: Any, owner: str) -> tuple[Field, ...]:
+    """The columns or index levels that a label, or a list of them, stands for."""
+    labels = labels_in(meta, names)
     if not labels or not all(pd.api.types.is_hashable(x) and not callable(x) for x in labels):
         raise InputError(
             "A frame's key is a column or index name, or a list of those. "
@@ -66,43 +68,7 @@ def resolve_keys(
     return left, right
 
 
-def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
-    """Read a text file's key in the type that the other side calls for."""
-    frames = list(frames)
-    for pair in zip(*keys, strict=True):
-        scans = [_untyped_scan(frames[side], pair[side]) for side in SIDES]
-        dtypes = [dtype_of(frames[side]._meta, pair[side]) for side in SIDES]
-        for side, scan in enumerate(scans):
-            wanted = _type_to_meet(dtypes[side], dtypes[1 - side], scans[1 - side] is not None)
-            if (
-                scan is not None
-                and wanted != dtypes[side]
-                and not _is_blank(frames[1 - side], pair[1 - side])
-            ):
-                assert isinstance(scan.source, DelimitedSource)
-                retyped = scan.substitute_parameters(
-                    {"source": scan.source.retyped(pair[side], wanted)}
-                )
-                frames[side] = frames[side].substitute(scan, retyped)
-    return frames
-
-
-def _untyped_scan(frame: Expr, field: Field) -> Scan | None:
-    scan, filtered = under_selections(frame)
-    if isinstance(scan, Scan) and isinstance(scan.source, DelimitedSource):
-        return scan if scan.source.is_inferred(field) and field not in filtered else None
-    return None
-
-
-def _type_to_meet(ours: Dtype, theirs: Dtype, both_text_files: bool) -> Dtype:
-    if both_text_files:
-        return TEXT if theirs == TEXT else ours
-    if key_type(theirs) is None:
-        return ours  # Objects: only the tasks can tell what they are.
-    return nullable(theirs.categories.dtype if isinstance(theirs, pd.CategoricalDtype) else theirs)
-
-
-def _is_blank(frame: Expr, field: Field) -> bool:
+def is_blank(frame: Expr, field: Field) -> bool:
     """Whether the key is in memory, and empty or all null, so that its type says nothing."""
     data = in_memory(under_selections(frame)[0])
     if not isinstance(data, pd.DataFrame):
@@ -123,7 +89,7 @@ def compare_keys(frames: Sequence[Expr], keys: KeyPairs) -> tuple[list[Domain], 
         try:
             domain_of(key_type(dtypes[0]), key_type(dtypes[1]), (left, right))
         except KeyTypeError:
-            blank = next((side for side in SIDES if _is_blank(frames[side], pair[side])), None)
+            blank = next((side for side in SIDES if is_blank(frames[side], pair[side])), None)
             if blank is None:
                 raise
             dtypes[blank] = nullable(dtypes[1 - blank])

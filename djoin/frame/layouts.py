@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from djoin.dask_internals import Expr, FromGraph, operations
-from djoin.frame.nodes import Keep, Pin
+from djoin.frame.nodes import Keep, Pin, Scan
 from djoin.frame.shapes import levels_of
 from djoin.plan.explain import Plan
 from djoin.plan.layout import Known, Layout, recall, remember
@@ -35,6 +35,10 @@ def layouts_of(expr: Expr) -> Sequence[Layout]:
         return expr.layouts()
     if isinstance(expr, FromGraph):
         return _recalled(expr).layouts
+    if isinstance(expr, Scan):
+        stored = None if expr._filtered else expr.source.layout
+        fields = [*expr.columns, *levels_of(expr._meta)]
+        return [stored.renamed(dict(zip(fields, fields, strict=True)))] if stored else []
     surviving = _surviving_columns(expr)
     if surviving is None:
         return ()

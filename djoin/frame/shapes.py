@@ -15,7 +15,7 @@ from djoin.exchange.parcel import Delivery
 from djoin.kernels.batch import Batch
 from djoin.kernels.columns import Column, Dtype, conform, from_pandas, to_pandas
 from djoin.plan.spec import Field, Level
-from djoin.storage.source import dtype_of, values_of
+from djoin.storage.source import dtype_of, empty_batch, values_of
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Shape:
         return Batch(columns, len(frame))
 
     def empty(self) -> Batch:
-        return Batch([conform(from_pandas(pd.Series(dtype=d)), d) for d in self.dtypes], 0)
+        return empty_batch(self.dtypes)
 
     def concat(self, batches: Sequence[Batch]) -> Batch:
         return Batch.concat(batches) if batches else self.empty()

@@ -84,12 +84,13 @@ def conform(column: Column, dtype: Dtype) -> Column:
     try:
         if not is_arrow(column):
             column = pa.array(column, from_pandas=True)
-        return column if column.type == target else _cast_exactly(column, target)
+        return column if column.type == target else cast_exactly(column, target)
     except (pa.ArrowException, OverflowError) as error:
         raise ValueError(str(error)) from error
 
 
-def _cast_exactly(column: Column, target: pa.DataType) -> Column:
+def cast_exactly(column: Column, target: pa.DataType) -> Column:
+    """Raises ValueError, or Arrow's own error, where a value would change."""
     if pa.types.is_dictionary(column.type) and not pa.types.is_dictionary(target):
         column = column.cast(column.type.value_type)
     source = column.type

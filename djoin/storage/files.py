@@ -22,6 +22,7 @@ FORMATS = {
     "parquet": (".parquet", ".parq", ".pq"),
     "csv": (".csv", ".txt"),
     "tsv": (".tsv", ".tab"),
+    "jsonl": (".jsonl", ".ndjson", ".json"),
 }
 _STAMPS = ("mtime", "ETag", "etag", "LastModified", "updated", "created")
 
@@ -88,12 +89,23 @@ def files_at(fs: Any, paths: Sequence[str]) -> list[File]:
     return in_parallel(lambda path: _file(fs, path, ()), paths)
 
 
-def _expand(given: str, options: Mapping[str, Any]) -> list[File]:
+def locate(given: Path, options: Mapping[str, Any] | None) -> tuple[Any, str]:
+    """The file system and the path on it."""
     try:
-        fs, path = fsspec.url_to_fs(given, **options)
-    except (ImportError, ValueError) as error:
+        fs, path = fsspec.url_to_fs(os.fspath(given), **(options or {}))
+    except (ImportError, ValueError, TypeError) as error:
         raise InputError(f"Can't open {given}: {error}") from error
     fs.invalidate_cache()
+    return fs, path.rstrip("/") or "/"
+
+
+def is_hidden(relative: str) -> bool:
+    """Names that start with a dot or an underscore are markers and leftovers, not data."""
+    return any(step.startswith((".", "_")) and "=" not in step for step in relative.split("/"))
+
+
+def _expand(given: str, options: Mapping[str, Any]) -> list[File]:
+    fs, path = locate(given, options)
     if fs.isfile(path):
         return [_file(fs, path, ())]
     if fs.isdir(path):
@@ -107,12 +119,11 @@ def _expand(given: str, options: Mapping[str, Any]) -> list[File]:
 
 
 def _walk(fs: Any, path: str, root: str) -> list[File]:
-    """Names that start with a dot or an underscore are markers and leftovers, not data."""
     files = []
     for found in sorted(fs.find(path), key=natural_sort_key):
-        steps = found.removeprefix(root.rstrip("/")).strip("/").split("/")
-        if not any(step.startswith((".", "_")) and "=" not in step for step in steps):
-            files.append((found, (".", *steps[:-1])))
+        relative = found.removeprefix(root.rstrip("/")).strip("/")
+        if not is_hidden(relative):
+            files.append((found, (".", *relative.split("/")[:-1])))
     return in_parallel(lambda file: _file(fs, *file), files)
 
 

@@ -97,7 +97,7 @@ class ParquetSource(Source):
         constants = [{field.name: values[field.name] for field in extra} for values in constants]
         with_nulls = {name for values in constants for name in values if values[name] is None}
         with_nulls |= {f.name for f in stored if _needs_nullable(f, footers)}
-        meta, self._names = meta_of(pa.schema([*stored, *extra], stored.metadata), with_nulls)
+        meta, self.names = meta_of(pa.schema([*stored, *extra], stored.metadata), with_nulls)
         if columns is not None:
             require_columns(columns, list(meta.columns), files[0].path)
             meta = meta[list(columns)]
@@ -105,7 +105,7 @@ class ParquetSource(Source):
         self._widths = {field.name: row_bytes(footers, field) for field in stored}
         most_rows = size_setting("partition-size") / max(1.0, sum(self._widths.values()))
         pieces = [
-            RowGroups(file, groups, self._names, values)
+            RowGroups(file, groups, self.names, values)
             for file, values in zip(files, constants, strict=True)
             for groups in _runs(self._footers[file], most_rows)
         ]
@@ -115,7 +115,7 @@ class ParquetSource(Source):
         return {**vars(self), "_footers": {}}  # Large, and the scheduler plans nothing.
 
     def nbytes(self, fields: Sequence[Field]) -> int:
-        return int(self._rows * sum(self._widths.get(self._names.get(f, ""), 8) for f in fields))
+        return int(self._rows * sum(self._widths.get(self.names.get(f, ""), 8) for f in fields))
 
     def by_file(self) -> Source:
         runs = [list(run) for _, run in groupby(self.pieces, lambda piece: piece.file)]
@@ -127,12 +127,15 @@ class ParquetSource(Source):
         return retyped
 
     def by_span(self, keys: Sequence[Field], nbytes: int) -> tuple[Source, list[Span]] | None:
-        name = self._names.get(keys[0])
+        name = self.names.get(keys[0])
         if name is None:
             return None
         pieces: list[RowGroups] = []
         spans = []
-        for piece in self.pieces:
+        in_order = self.pieces
+        if name in self.pieces[0].constants:  # Folders list by name, which isn't by value.
+            in_order = sorted(self.pieces, key=lambda piece: plain(piece.constants[name]))
+        for piece in in_order:
             footer = self._footers.get(piece.file) or footer_of(piece.file)
             filled = [i for i in piece.groups if footer.groups[i].num_rows]
             for i in filled:

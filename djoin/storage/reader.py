@@ -1,14 +1,18 @@
 """Open a path as the source of its format."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from djoin.errors import InputError
-from djoin.storage.delimited import DelimitedSource
-from djoin.storage.dialect import TextOptions
-from djoin.storage.files import Path, find_files
+from djoin.errors import InputError, MissingFileError
+from djoin.storage.dataset import open_dataset, without_leftovers
+from djoin.storage.delimited import open_delimited
+from djoin.storage.files import Path, find_files, locate
+from djoin.storage.json_lines import open_json_lines
+from djoin.storage.manifest import read_manifest
 from djoin.storage.parquet import ParquetSource
 from djoin.storage.source import Source, require_distinct
+from djoin.storage.text_options import TextOptions
 
 
 def open_source(
@@ -20,12 +24,35 @@ def open_source(
 ) -> Source:
     options = options or TextOptions()
     require_distinct(columns or (), "columns=")
+    if format in (None, "parquet") and (stored := _stored_at(path, storage_options)):
+        _require_no_text_options(stored[1], options)
+        return open_dataset(*stored, columns)
     files, format = find_files(path, format, storage_options)
+    if format == "jsonl":
+        return open_json_lines(files, columns, options)
     if format != "parquet":
-        return DelimitedSource(files, format, columns, options)
+        return open_delimited(files, format, columns, options)
+    _require_no_text_options(files[0].path, options)
+    if not (files := without_leftovers(files)):
+        raise MissingFileError(f"{path} holds only what an unfinished write left. Write it again.")
+    return ParquetSource(files, columns)
+
+
+def format_of(path: Path, format: str | None) -> str:
+    return format or ("parquet" if _stored_at(path, None) else find_files(path, None, None)[1])
+
+
+def _stored_at(path: Path | Sequence[Path], storage_options: Any) -> tuple[Any, str, Any] | None:
+    if not isinstance(path, str | os.PathLike):
+        return None
+    fs, folder = locate(path, storage_options)
+    manifest = read_manifest(fs, folder) if fs.isdir(folder) else None
+    return (fs, folder, manifest) if manifest else None
+
+
+def _require_no_text_options(path: str, options: TextOptions) -> None:
     if options != TextOptions():
         raise InputError(
-            f"{files[0].path} is Parquet, which carries its own names and types. "
+            f"{path} is Parquet, which carries its own names and types. "
             "sep, encoding, header, names, decimal and dtype are for text files."
         )
-    return ParquetSource(files, columns)

@@ -11,8 +11,10 @@ import pandas as pd
 
 from djoin.errors import InputError, MissingColumnError
 from djoin.kernels.batch import Batch
-from djoin.kernels.columns import Dtype
+from djoin.kernels.columns import Dtype, conform, from_pandas
 from djoin.plan.facts import Span
+from djoin.plan.layout import Layout
+from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field, Level
 
 
@@ -23,6 +25,8 @@ class Piece(Protocol):
 
 
 class Source(ABC):
+    layout: Layout | None = None
+
     def __init__(self, meta: pd.DataFrame, pieces: Sequence[Piece]) -> None:
         self.meta = meta
         self.pieces = pieces
@@ -35,9 +39,13 @@ class Source(ABC):
     def nbytes(self, fields: Sequence[Field]) -> int | None:
         """About how much memory the fields take."""
 
-    @abstractmethod
     def by_file(self) -> Source:
         """The same rows with one piece per file."""
+        return self
+
+    def for_claim(self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool) -> Source:
+        """The source under ``partitioner=``. A claim that it is in place counts whole files."""
+        return self.by_file() if in_place and len(self.pieces) != partitioner.n else self
 
     def by_span(self, keys: Sequence[Field], nbytes: int) -> tuple[Source, list[Span]] | None:
         """The same rows in the smallest pieces whose key bounds are recorded, if any are."""
@@ -48,6 +56,10 @@ class Source(ABC):
         vars(other).update(vars(self), _token=uuid.uuid4().hex, **changes)
         other.pieces = self.pieces if pieces is None else pieces
         return other
+
+
+def empty_batch(dtypes: Sequence[Dtype]) -> Batch:
+    return Batch([conform(from_pandas(pd.Series(dtype=dtype)), dtype) for dtype in dtypes], 0)
 
 
 def values_of(frame: pd.DataFrame, field: Field) -> pd.Series | pd.Index:

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable
 from dataclasses import dataclass
+from zipfile import ZipFile
 
 import fsspec.compression
 
@@ -26,11 +27,15 @@ class TextFile:
         """Up to ``size`` bytes, or all, and whether they are the whole file."""
         try:
             with self.file.open() as stored:
+                if self.file.compression == "zip" and len(ZipFile(stored).namelist()) != 1:
+                    raise InputError(f"{self.file.path} holds several files. Unpack it first.")
                 unpack = fsspec.compression.compr[self.file.compression]
                 stream = unpack(stored, mode="rb") if self.file.compression else stored
                 data = stream.read(size) if size >= 0 else stream.read()
             whole = size < 0 or len(data) < size
             text = codecs.getincrementaldecoder(self.encoding)().decode(data, whole)
+            if "\0" in text[:4]:
+                raise UnicodeError("it starts with zero bytes")
         except UnicodeError as error:
             raise self.undecodable(str(error)) from error
         except InputError:
@@ -38,6 +43,15 @@ class TextFile:
         except Exception as error:  # Each decompressor has errors of its own.
             raise InputError(f"Can't read {self.file.path}: {error}") from error
         return text.encode(), whole
+
+    def first_lines(self, size: int) -> tuple[bytes, bool]:
+        """About ``size`` bytes of whole lines, at least two, and whether they are all."""
+        head, whole = self.head(size)
+        if whole:
+            return head, True
+        if head.count(b"\n") + head.count(b"\r") < 4:
+            return self.first_lines(4 * size)
+        return head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1], False
 
     def undecodable(self, detail: str) -> InputError:
         return InputError(

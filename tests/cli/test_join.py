@@ -22,8 +22,8 @@ def run(tmp_path, monkeypatch, capfd):
         "users.parquet"
     )
 
-    def run(options, inputs="orders.csv users.parquet"):
-        monkeypatch.setattr(sys, "argv", ["djoin", "join", *inputs.split(), *options.split()])
+    def run(options, inputs="orders.csv users.parquet", command="join"):
+        monkeypatch.setattr(sys, "argv", ["djoin", command, *inputs.split(), *options.split()])
         with pytest.raises(SystemExit) as stop:
             main()
         return stop.value.code or 0, *capfd.readouterr()
@@ -51,7 +51,7 @@ def test_outputs(run, name, tmp_path):
         == 0
     )
     assert sorted(read(name).n_x) == [2, 2**53 + 1]
-    assert not list(tmp_path.rglob(".djoin*"))
+    assert not list(tmp_path.rglob("_djoin-*"))
 
 
 def test_a_failed_join_leaves_the_old_output(run, tmp_path):
@@ -79,7 +79,8 @@ def test_reading_options_and_explain(run, tmp_path):
         ("--on id --strategy aligned", "can't run"),
         ("--on id --how sideways", "sideways"),
         ("--on id --dtype price=nonsense", "nonsense"),
-        ("--on id -o . --overwrite", "didn't write"),
+        ("--on id -o . --overwrite", "users.parquet isn't part"),
+        ("--on id --dtype note=int64", "--dtype 'note=str'"),
         ("--on id --scheduler-file orders.csv", "Can't reach"),
     ],
 )
@@ -87,6 +88,22 @@ def test_a_mistake_gives_one_message(run, options, words):
     status, out, err = run(options)
     assert (bool(status), out, err.count("Error:")) == (True, "", 1)
     assert words in err
+
+
+def test_spreadsheet_keeps_formulas_as_text(run, tmp_path):
+    (tmp_path / "a.csv").write_text("id,=v,n\n7,=1+1,-5\n")
+    inputs = "a.csv orders.csv"
+    assert run("--on ID --how semi", inputs)[1] == "ID,=v,n\n7,=1+1,-5\n"
+    assert run("--on id --how semi --spreadsheet", inputs)[1] == "id,'=v,n\n7,'=1+1,-5\n"
+
+
+def test_write_then_join_with_no_shuffle(run):
+    assert run("--on id --buckets 4 --sort", "orders.csv a", "write")[0] == 0
+    assert "Pass --overwrite" in run("--on id", "orders.csv a", "write")[2]
+    assert run("--append", "orders.csv a", "write")[0] == 0
+    assert run("--on id --sort", "users.parquet b", "write")[0] == 0
+    assert run("--on id --explain", "a b")[1].startswith("inner join on id: merge")
+    assert run("--on id", "a b")[1].count("\n") == 1 + 4
 
 
 def test_large_inputs_get_a_local_cluster(run):

@@ -102,6 +102,63 @@ def test_options(save, name, content, options):
     )
 
 
+SAVED_AS = {
+    "semicolons": 'id;note\r\n007;"a,b"\r\n8;c\r\n',
+    "tabs": "id\tnote\n007\ta,b\n8\tc",
+    "pipes": " id | note \n 007 | a,b \n\n8|c\n",
+    "title": "Export, March\n\nid;note\n007;a,b\n8;c\n",
+    "padded title": 'Export,\n,\nid,note\n007,"a,b"\n8,c\n,\n',
+    "stray separators": 'id,note,\n007,"a,b",\n8,c,\n',
+    "letter case": 'ID,note\r007,"a,b"\r8,c\r',
+    "excel's hint": "\ufeffsep=;\r\nid;note\r\n007;a,b\r\n8;c",
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_files_as_people_save_them(save, form):
+    result = djoin.join(save("a.csv", SAVED_AS[form]), save("b.csv", "id\n007\n8\n"), "id")
+    assert list(result.columns) == ["id", "note"]
+    assert rows(result) == Counter([("007", "a,b"), ("8", "c")])
+
+
+def test_parts_may_differ_in_order_case_and_separator(save):
+    save("parts/0.csv", "id,n\n1,2\n")
+    assert rows(djoin.read(save("parts/1.csv", "N;Id\n4;3.0\n").parent)) == Counter(
+        [(1, 2), (3, 4)]
+    )
+
+
+def test_json_lines(save):
+    lines = [
+        '{"id": "007", "n": 1234567890123456789, "day": "2024-01-01", "tags": [1, null], "x": 1}',
+        "",
+        '{"n": null, "id": "8", "ok": true, "x": 0.5}',
+    ]
+    path = save("a.jsonl.gz", gzip.compress("\r\n".join(lines).encode()))
+    found = djoin.join(path, save("b.csv", "ID\n8\n"), "id", how="left").compute()
+    assert found.pop("tags")[0] == [1, None]
+    assert rows(found) == Counter(
+        [("007", 1234567890123456789, "2024-01-01", 1, None), ("8", None, None, 0.5, True)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("late", "words"),
+    [
+        ('{"k": 1.5}', "holds '1.5'"),
+        ('{"new": 1}', "field 'new'"),
+        ('{"s": {"b": 1}}', "holds {'b'"),
+        ("[1]", "JSON object"),
+    ],
+)
+def test_late_surprises_in_json_lines(save, late, words):
+    with dask.config.set({"djoin.partition-size": "1 MB"}):
+        frame = djoin.read(save("a.jsonl", '{"k": 1, "s": {"a": 1}}\n' * 50_000 + late))
+    assert len(frame.partitions[:-1].compute()) > 40_000
+    with pytest.raises(djoin.InputError, match=words):
+        frame.compute()
+
+
 @pytest.mark.parametrize("block", [40, 333, 5000])
 def test_blocks_keep_quoted_line_breaks(tmp_path, block):
     rng = np.random.default_rng(block)
@@ -125,8 +182,11 @@ def test_blocks_keep_quoted_line_breaks(tmp_path, block):
         ("k,v\n1,é\n".encode("cp1252"), "encoding="),
         ("k,k\n1,2\n", "more than one column 'k'"),
         ("", "empty"),
+        ("a;b,c\n1;2,3\n", "Both ',' and ';'"),
+        ("k,v\n1,2,3\n4,5,6\n", "header="),
+        ("k,v,\n" + "1,2,\n" * 300_000 + "3,4,5\n", "column with no name"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_what_doesnt_fit_is_named(save, content, words):
     with pytest.raises(djoin.InputError, match=words):

@@ -1,0 +1,51 @@
+"""What a user may say about a text file."""
+
+import codecs
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from djoin.errors import InputError
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """``djoin.read``'s options for text files."""
+
+    sep: str | None = None
+    encoding: str | None = None
+    header: Any = "infer"
+    names: Sequence[str] | None = None
+    decimal: str | None = None
+    dtype: Any = None
+
+    def __post_init__(self) -> None:
+        for option, value in (("sep", self.sep), ("decimal", self.decimal)):
+            usable = isinstance(value, str) and len(value.encode()) == 1 and value not in '"\r\n'
+            if value is not None and not usable:
+                raise InputError(f"{option} must be one ASCII character, not {value!r}.")
+        row_number = type(self.header) is int and self.header >= 0
+        if not (row_number or self.header is None or self.header == "infer"):
+            raise InputError(f"header must be 'infer', None or a row number, not {self.header!r}.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"There is no encoding called {self.encoding!r}.") from None
+
+    def declared_labels(self) -> list[Any]:
+        return list(self.dtype) if isinstance(self.dtype, Mapping) else []
+
+    def declared(self, name: Any) -> Any:
+        return (
+            self.dtype.get(spelling(name, self.dtype))
+            if isinstance(self.dtype, Mapping)
+            else self.dtype
+        )
+
+
+def spelling(label: Any, present: Collection[Any]) -> Any:
+    """The label as ``present`` spells it, if just one there differs from it in case alone."""
+    if not isinstance(label, str) or label in present:
+        return label
+    alike = [x for x in present if isinstance(x, str) and x.casefold() == label.casefold()]
+    return alike[0] if len(alike) == 1 else label
