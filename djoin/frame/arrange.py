@@ -12,8 +12,9 @@ import pandas as pd
 
 from djoin.dask_internals import Expr, GraphNode, Task, determine_column_projection, operations
 from djoin.exchange import all_to_all
-from djoin.exchange.graph import Graph, task_name
+from djoin.exchange.graph import Graph, after, task_name
 from djoin.exchange.parcel import Delivery
+from djoin.frame.categories import with_category_types
 from djoin.frame.feed import Feed
 from djoin.frame.layouts import Arranged
 from djoin.frame.nodes import Operand, Pin, narrowed
@@ -73,8 +74,10 @@ class Arrange(Arranged):
         feed = Feed(self.frame.frame, Shape.of("the frame", self._meta, how.keys, rest))
         places = [feed.shape.fields.index(field) for field in rest]
         finish = _Finish(feed.shape, Framer.of(self._meta), places, how.descending)
-        for i, delivery in enumerate(self._deliveries(graph, feed)):
-            graph.add(Task((self._name, i), finish.frame, delivery))
+        outputs = [Task(None, finish.frame, d) for d in self._deliveries(graph, feed)]
+        outputs = with_category_types(graph, outputs, feed, {x: x for x in self.columns})
+        for i, output in enumerate(outputs):
+            graph.add(Task((self._name, i), after, output))
         return graph.tasks
 
     def _deliveries(self, graph: Graph, feed: Feed) -> list[GraphNode]:

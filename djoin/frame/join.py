@@ -15,6 +15,7 @@ from djoin.errors import LayoutError
 from djoin.exchange.graph import Graph, after, task_name
 from djoin.frame import aligned, broadcast, gates, merge, shuffle
 from djoin.frame.arrange import columns_wanted
+from djoin.frame.categories import with_category_types
 from djoin.frame.claims import result_layouts
 from djoin.frame.feed import Feed
 from djoin.frame.joiner import Joiner
@@ -156,6 +157,9 @@ class Join(Arranged):
         shapes = [feed.shape for feed in feeds]
         joiner = Joiner(tag, job.spec, job.domains, shapes, self._schema, Framer.of(self._meta))
         outputs = self._outputs(graph, joiner, feeds)
+        for side, name in enumerate(SIDE_NAMES):
+            fields = {c.label: c.sources[side] for c in self._schema.columns if side in c.sources}
+            outputs = with_category_types(graph.within(name), outputs, feeds[side], fields)
         comparable = gates.comparable_objects(graph, job.domains, feeds)
         waits = [[comparable] if comparable else [] for _ in outputs]
         if isinstance(job.choice, Broadcast) and job.spec.unique[side := 1 - job.choice.side]:

@@ -37,7 +37,7 @@ def write(
             dtype,
         ) in stored.meta.dtypes.items():  # A day's text file has the dataset's types.
             frame = read_as(frame, label, dtype)
-        on = list(before.keys) or None if on is None else on
+        on = _stored_keys(before, stored) or None if on is None else on
         partitioner = partitioner or before.known_partitioner()
         sort = sort or before.sorted
     if on is None:
@@ -55,6 +55,12 @@ def write(
     destination.write(build.partition(new_collection(frame), on, partitioner, sort), layout)
 
 
+def _stored_keys(manifest: Manifest, stored: Source) -> list[Any]:
+    """Parquet's names are text, but pandas gives other labels back as they were."""
+    labels = {str(label): label for label in stored.meta.columns}
+    return [labels.get(name, name) for name in manifest.keys]
+
+
 def _fitting(frame: Expr, keys: tuple[Field, ...]) -> Partitioner:
     """A power of two, so that any two such datasets join with no shuffle."""
     for layout in layouts_of(frame):
@@ -70,7 +76,7 @@ def _require_same_layout(
     known = before.known_partitioner()
     same = partitioner == known if known else layout.partitioner == before.partitioner
     if same and known is None:  # All that can tell one function from another is the rows.
-        keys = fields_named(stored.meta, list(before.keys), folder)
+        keys = fields_named(stored.meta, _stored_keys(before, stored), folder)
         bucket = before.files[0].bucket
         batch = stored.pieces[bucket].read(keys, [dtype_of(stored.meta, key) for key in keys])
         same = misplaced_row(batch, partitioner, bucket, nulls_equal=False) is None

@@ -63,8 +63,8 @@ def nullable(dtype: Dtype) -> Dtype:
     """The dtype that holds the same values and also a missing one."""
     if isinstance(dtype, np.dtype) and dtype.kind in "biu":
         return pd.array(np.empty(0, dtype)).dtype
-    if isinstance(dtype, pd.IntervalDtype) and dtype.subtype.kind in "iu":
-        return np.dtype(object)  # pandas would turn the ends into floats.
+    if isinstance(dtype, pd.IntervalDtype | pd.SparseDtype) and dtype.subtype.kind in "biu":
+        return np.dtype(object)  # pandas would turn the integers into floats.
     return dtype
 
 

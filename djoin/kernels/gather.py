@@ -60,7 +60,7 @@ def gather(column: Column, rows: Rows | None) -> Column:
 def _gather_pandas(column: Column, rows: Rows) -> Column:
     if not rows.has_missing:
         return column.take(rows.numbers)
-    if column.dtype == object or isinstance(column.dtype, pd.IntervalDtype):
+    if column.dtype == object or isinstance(column.dtype, pd.IntervalDtype | pd.SparseDtype):
         picked = np.full(len(rows), None, object)
         present = rows.numbers >= 0
         picked[present] = np.asarray(column.take(rows.numbers[present]), object)

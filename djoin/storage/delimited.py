@@ -104,5 +104,13 @@ def _sample(format: str, options: TextOptions, text: TextFile, head: bytes, whol
     columns, length = block.parse(rows, dialect.names)
     padding = [label for label in dialect.unnamed if columns[label].null_count == length]
     columns = {label: column for label, column in columns.items() if label not in padding}
+    if dialect.separator == ";" and options.decimal is None:  # As European spreadsheets save it.
+        mark = text_types.decimal_mark(c for x, c in columns.items() if options.declared(x) is None)
+        if mark is None:
+            raise InputError(
+                f"{text.file.path} has numbers like 1,234, where the comma may mark decimals or "
+                "thousands. Pass decimal= with the file's decimal mark."
+            )
+        block = replace(block, options=replace(options, decimal=mark))
     nbytes = {label: column.nbytes for label, column in columns.items()}
     return Sample(replace(block, padding=padding), columns, nbytes, None if whole else len(data))

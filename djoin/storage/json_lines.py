@@ -39,7 +39,7 @@ class _Block(TextBlock):
 
     def rows(self, data: bytes) -> list[dict[str, Any]]:
         try:
-            lines = data.removeprefix(codecs.BOM_UTF8).decode().split("\n")
+            lines = [line.decode() for line in data.removeprefix(codecs.BOM_UTF8).splitlines()]
         except UnicodeError as error:
             raise self.text.undecodable("a later byte isn't valid") from error
         return [self._row(line) for line in lines if line.strip()]

@@ -49,6 +49,22 @@ def infer(samples: Iterable[Column], decimal: str) -> Dtype:
     return TEXT
 
 
+def decimal_mark(columns: Iterable[Column]) -> str | None:
+    """The mark that these columns' numbers use. None if values like 1,234 are all to go by."""
+    found: dict[str, list[Column]] = {".": [], ",": []}
+    for column in columns:
+        for mark, fractions in found.items():
+            if infer([column], mark) == np.float64:
+                fractions.append(column.filter(pc.match_substring(column, mark)))
+    commas = [column for column in found[","] if len(column)]
+    if not commas or any(map(len, found["."])):
+        return "."
+    grouped = (
+        pc.all(pc.match_substring_regex(c, r"^-?[1-9]\d{0,2},\d{3}$")).as_py() for c in commas
+    )
+    return None if all(grouped) else ","
+
+
 def parse(fields: Column, dtype: Dtype, decimal: str, declared: bool) -> Column:
     """The fields as ``dtype``. Only for a type that the user ``declared`` is 007 a number."""
     target = arrow_type(dtype)

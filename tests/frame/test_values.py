@@ -145,3 +145,20 @@ def test_a_broadcast_keeps_the_other_sides_order(side, how):
     held = keyed([1, 2, 3, 4, 5], 2)
     sides = (stream, held) if side == "right" else (held, stream)
     assert djoin.join(*sides, how=how, broadcast=side).compute().n.tolist() == list(range(6))
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_unknown_categories_of_numbers_concatenate(strategy):
+    left = keyed([1, 2], 2, c=[7, 8]).astype({"c": "category"})
+    result = join_by(strategy, left, keyed(range(2, 9), 3), how="outer")
+    assert rows(result.compute(), "c") == Counter([(7,), (8,), *[(None,)] * 6])
+
+
+def test_integers_that_have_no_nullable_dtype_become_objects():
+    big = 2**53 + 1
+    columns = {
+        "s": pd.arrays.SparseArray([big]),
+        "i": pd.arrays.IntervalArray.from_breaks([0, big]),
+    }
+    result = djoin.join(keyed([1, 2]), pd.DataFrame({"k": [1], **columns}), how="left")
+    assert rows(result) == Counter([(1, big, pd.Interval(0, big)), (2, None, None)])

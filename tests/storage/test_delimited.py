@@ -85,6 +85,7 @@ def test_only_unquoted_fields_are_trimmed(save):
         ("a.csv.gz", gzip.compress("k,v\né,1.5\n".encode()), {}),
         ("a.csv", "k;v\né;1,5\n", {"sep": ";", "decimal": ","}),
         ("a.csv", "k,v\né,1.5\n".encode("utf-16"), {"encoding": "utf-16"}),
+        ("a.csv", "k;v\né;1,5\n", {}),
         ("a.csv", "é,1.5\n", {"names": ["k", "v"]}),
         ("a.csv", "a,b\né,1.5\n", {"names": ["k", "v"], "header": 0}),
         ("a.csv", "Report\nk,v\né,1.5\n", {"header": 1}),
@@ -94,7 +95,7 @@ def test_only_unquoted_fields_are_trimmed(save):
             {"format": "csv", "dtype": {"k": "category", "v": "float32"}},
         ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_options(save, name, content, options):
     assert rows(djoin.read(save(name, content), columns=["k", "v"], **options)) == Counter(
@@ -182,11 +183,12 @@ def test_blocks_keep_quoted_line_breaks(tmp_path, block):
         ("k,v\n1,é\n".encode("cp1252"), "encoding="),
         ("k,k\n1,2\n", "more than one column 'k'"),
         ("", "empty"),
+        ("k;v\n1;1,234\n", "decimal="),
         ("a;b,c\n1;2,3\n", "Both ',' and ';'"),
         ("k,v\n1,2,3\n4,5,6\n", "header="),
         ("k,v,\n" + "1,2,\n" * 300_000 + "3,4,5\n", "column with no name"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_doesnt_fit_is_named(save, content, words):
     with pytest.raises(djoin.InputError, match=words):
