@@ -37,7 +37,7 @@ def write(
             dtype,
         ) in stored.meta.dtypes.items():  # A day's text file has the dataset's types.
             frame = read_as(frame, label, dtype)
-        on = _stored_keys(before, stored) or None if on is None else on
+        on = _stored_keys(before, frame._meta) or None if on is None else on
         partitioner = partitioner or before.known_partitioner()
         sort = sort or before.sorted
     if on is None:
@@ -55,9 +55,9 @@ def write(
     destination.write(build.partition(new_collection(frame), on, partitioner, sort), layout)
 
 
-def _stored_keys(manifest: Manifest, stored: Source) -> list[Any]:
-    """Parquet's names are text, but pandas gives other labels back as they were."""
-    labels = {str(label): label for label in stored.meta.columns}
+def _stored_keys(manifest: Manifest, meta: Any) -> list[Any]:
+    """Parquet's names are text, whatever the frame's labels are."""
+    labels = {str(label): label for label in meta.columns}
     return [labels.get(name, name) for name in manifest.keys]
 
 
@@ -76,7 +76,7 @@ def _require_same_layout(
     known = before.known_partitioner()
     same = partitioner == known if known else layout.partitioner == before.partitioner
     if same and known is None:  # All that can tell one function from another is the rows.
-        keys = fields_named(stored.meta, _stored_keys(before, stored), folder)
+        keys = fields_named(stored.meta, _stored_keys(before, stored.meta), folder)
         bucket = before.files[0].bucket
         batch = stored.pieces[bucket].read(keys, [dtype_of(stored.meta, key) for key in keys])
         same = misplaced_row(batch, partitioner, bucket, nulls_equal=False) is None

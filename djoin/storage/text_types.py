@@ -18,8 +18,9 @@ _NULL_WORDS = pa.array(
 _DIGITS = r"(0|[1-9][0-9]*)"  # No leading zero: 007 is a code, not a number.
 _INTEGER = rf"^-?{_DIGITS}$"
 _WHOLE = rf"^-?{_DIGITS}(\.0*)?$"
+_EXPONENT = r"([eE]([-+]?0?[0-9]{1,2}|-[1-3][0-9]{2}|\+[12][0-9]{2}))"  # 12E345 is a code.
 # With 16 digits before the point, a float64 no longer holds every integer.
-_FLOAT = r"^-?(((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|inf|Infinity)$"
+_FLOAT = rf"^-?(((0|[1-9][0-9]{{0,14}})(\.[0-9]*)?|\.[0-9]+){_EXPONENT}?|inf|Infinity)$"
 _BOOLEAN = "^(true|false|True|False|TRUE|FALSE)$"
 
 _CANDIDATES = (

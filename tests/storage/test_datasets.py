@@ -219,4 +219,4 @@ def test_s3_on_worker_processes(client):
 def test_append_under_integer_labels(tmp_path):
     djoin.write(pd.DataFrame([[1, 2]]), tmp_path, on=0)
     djoin.write(pd.DataFrame([[3, 4]]), tmp_path, append=True)
-    assert rows(djoin.read(tmp_path), 0, 1) == Counter([(1, 2), (3, 4)])
+    assert rows(djoin.read(tmp_path)) == Counter([(1, 2), (3, 4)])

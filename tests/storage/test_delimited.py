@@ -73,6 +73,10 @@ def test_types_change_no_value(save):
     )
 
 
+def test_a_code_that_looks_like_a_huge_number_is_text(save):
+    assert rows(djoin.read(save("a.csv", "a,b\n12E345,1e-300\n"))) == Counter([("12E345", 1e-300)])
+
+
 def test_only_unquoted_fields_are_trimmed(save):
     path = save("a.csv", '\ufeff k , v \r\n a ," b, ""c"" "\r\n\r\n,\r\n5" pipe,  "d"')
     assert rows(djoin.read(path), "k", "v") == Counter([("a", ' b, "c" '), ('5" pipe', "d")])
