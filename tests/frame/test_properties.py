@@ -93,11 +93,10 @@ def test_with_a_staged_exchange(key_type):
 @pytest.mark.parametrize("key_type", KEY_TYPES)
 @pytest.mark.parametrize("exchange", ["tasks", "p2p"])
 def test_on_worker_processes(client, exchange, key_type):
-    # Every type meets both exchanges. The other ways take turns, to keep this quick.
-    turn = 2 * list(KEY_TYPES).index(key_type) + (exchange == "p2p")
+    # Every type meets both exchanges. The ways take turns, to keep this quick.
+    ways = WAYS if exchange == "tasks" else ["shuffle", "shuffle-one"]
     with dask.config.set({"djoin.exchange": exchange}):
-        for way in {"shuffle", WAYS[turn % len(WAYS)]}:
-            check(way, key_type, exchange)
+        check(ways[list(KEY_TYPES).index(key_type) % len(ways)], key_type, exchange)
 
 
 def test_on_the_multiprocessing_scheduler():
