@@ -66,8 +66,12 @@ def merge_files(folder: Path) -> Answer:
         return (djoin.join(left, right, 0, strategy="merge").count().compute(),)
 
 
-def compare_speed(repeats: int) -> None:
-    for strategy, stock in (("broadcast", with_bag_join), ("shuffle", with_groupby)):
+STOCK = {"broadcast": with_bag_join, "shuffle": with_groupby}
+
+
+def compare_speed(strategies: list[str], repeats: int) -> None:
+    for strategy in strategies:
+        stock = STOCK[strategy]
         ours = measure(on_cluster, partial(with_djoin, strategy), repeats)
         theirs = measure(on_cluster, stock, repeats)
         if not ours.answer == theirs.answer == (EVENTS,):
@@ -98,9 +102,10 @@ def compare_memory() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bags", description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="warm runs per engine")
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--strategies", nargs="*", choices=STOCK, default=list(STOCK))
+    args = parser.parse_args()
     compare_memory()
-    compare_speed(repeats)
+    compare_speed(args.strategies, args.repeats)
 
 
 if __name__ == "__main__":
