@@ -8,7 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from benchmarks.engines import Answer, on_cluster, on_threads
+from benchmarks.engines import Answer, cluster, on_threads
 from benchmarks.measure import measure
 
 EVENTS, EVENT_PARTITIONS = 2_000_000, 8
@@ -72,8 +72,8 @@ STOCK = {"broadcast": with_bag_join, "shuffle": with_groupby}
 def compare_speed(strategies: list[str], repeats: int) -> None:
     for strategy in strategies:
         stock = STOCK[strategy]
-        ours = measure(on_cluster, partial(with_djoin, strategy), repeats)
-        theirs = measure(on_cluster, stock, repeats)
+        ours = measure(cluster, partial(with_djoin, strategy), repeats)
+        theirs = measure(cluster, stock, repeats)
         if not ours.answer == theirs.answer == (EVENTS,):
             raise SystemExit(f"The answers differ: {ours.answer} and {theirs.answer}")
         for name, found in ((f"djoin {strategy}", ours), (stock.__name__[5:], theirs)):

@@ -81,13 +81,11 @@ def on_threads() -> Iterator[None]:
     yield
 
 
-@contextmanager
-def on_cluster() -> Iterator[None]:
+def cluster(**options: Any) -> Any:
     from distributed import Client
 
-    options = {"n_workers": CORES, "threads_per_worker": 1, "silence_logs": 50}
-    with Client(host="127.0.0.1", dashboard_address="127.0.0.1:0", **options):
-        yield
+    options |= {"n_workers": CORES, "threads_per_worker": 1, "silence_logs": 50}
+    return Client(host="127.0.0.1", dashboard_address="127.0.0.1:0", **options)
 
 
 @dataclass(frozen=True)
@@ -97,8 +95,8 @@ class Engine:
 
 
 ENGINES = {
-    "djoin cluster": Engine(with_djoin, on_cluster),
-    "dask cluster": Engine(with_dask, on_cluster),
+    "djoin cluster": Engine(with_djoin, cluster),
+    "dask cluster": Engine(with_dask, cluster),
     "djoin threads": Engine(with_djoin),
     "duckdb": Engine(with_duckdb),
     "polars": Engine(with_polars),

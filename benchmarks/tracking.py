@@ -5,7 +5,7 @@ import statistics
 import time
 from pathlib import Path
 
-from benchmarks.engines import on_cluster, on_threads, with_djoin, with_djoin_tracked
+from benchmarks.engines import cluster, on_threads, with_djoin, with_djoin_tracked
 from benchmarks.workloads import WORKLOADS, Workload, prepare
 
 
@@ -33,7 +33,7 @@ def main() -> None:
     args = parser.parse_args()
     for name in args.workloads:
         folder = prepare(WORKLOADS[name], args.data, args.scale)
-        for where, setting in (("threads", on_threads), ("cluster", on_cluster)):
+        for where, setting in (("threads", on_threads), ("cluster", cluster)):
             with setting():
                 low, middle, high = statistics.quantiles(
                     ratios(WORKLOADS[name], folder, args.pairs)

@@ -24,7 +24,8 @@ from distributed.shuffle._core import (
     get_worker_plugin,
     p2p_barrier,
 )
-from distributed.shuffle._exceptions import DataUnavailable, ShuffleClosedError
+from distributed.shuffle._exceptions import DataUnavailable, P2POutOfDiskError, ShuffleClosedError
+from distributed.shuffle._limiter import ResourceLimiter
 
 __all__ = [
     "Alias",
@@ -40,10 +41,12 @@ __all__ = [
     "GraphNode",
     "List",
     "P2PBarrierTask",
+    "P2POutOfDiskError",
     "PartitionsFiltered",
     "ReadParquet",
     "ReadParquetFSSpec",
     "Repartition",
+    "ResourceLimiter",
     "ShuffleClosedError",
     "ShuffleRun",
     "ShuffleSpec",

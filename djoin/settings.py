@@ -8,6 +8,7 @@ from dask.utils import parse_bytes
 DEFAULTS = {
     "partition-size": "128 MiB",
     "broadcast-fraction": 0.15,
+    "output-limit": None,
     "exchange": "auto",
     "max-fan": 32,
     "local-cluster-above": "2 GiB",

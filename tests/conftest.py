@@ -18,3 +18,10 @@ def client(shared_client):
     """Two real worker processes, as the default scheduler for one test."""
     with dask.config.set(scheduler=shared_client), shared_client.as_current():
         yield shared_client
+
+
+@pytest.fixture
+def eager_routes(monkeypatch):
+    """Spread and filter even a handful of rows. For local threads only."""
+    monkeypatch.setattr("djoin.plan.scouting.FEWEST_HOT_ROWS", 2)
+    monkeypatch.setattr("djoin.plan.scouting.FEWEST_FILTERED_ROWS", 1)

@@ -4,15 +4,19 @@ Needs both sides placed by one partitioner, which each task checks. Nothing move
 its right partition by key, and the left one streams past and keeps its order.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
 
 from djoin.bag.inputs import Feed
 from djoin.bag.joiner import Joiner
+from djoin.bag.keys import Chunk
 from djoin.bag.merge import merge_partitions
 from djoin.bag.placing import checked_in_place
 from djoin.bag.streaming import Place, streamed
 from djoin.dask_internals import GraphNode, Task
 from djoin.exchange.graph import Graph
+from djoin.observe.recording import stage
 from djoin.plan.choice import Aligned, AlignedMerge
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import RIGHT, SIDE_NAMES, SIDES
@@ -30,7 +34,15 @@ def build(
     )
     if merging:
         return [Task(None, merge_partitions, joiner, i, left[i], right[i]) for i in count]
-    return [Task(None, joiner.hash_join, i, RIGHT, left[i], right[i]) for i in count]
+    return [Task(None, _join, joiner, i, left[i], right[i]) for i in count]
+
+
+def _join(joiner: Joiner, index: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
+    def outputs() -> Iterator[Iterable[Any]]:
+        with stage(joiner.tag, "join", index) as note:
+            yield from joiner.hash_join(RIGHT, sides, note)
+
+    return chain.from_iterable(outputs())
 
 
 def in_place(

@@ -5,27 +5,29 @@ once; the other side's partitions stream past it where they lie, and keep their 
 records that come out alone form one last partition.
 """
 
-import multiprocessing
-import threading
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from operator import getitem
 from typing import Any
 
-from distributed import Worker
-
+from djoin.bag.held import Held, hold
 from djoin.bag.inputs import Feed
-from djoin.bag.joiner import Joiner, Table
+from djoin.bag.joiner import Joiner
 from djoin.bag.keys import Chunk, null_flags
 from djoin.bag.placing import Received
-from djoin.bag.shuffle import moved
-from djoin.bag.spool import Spool
-from djoin.dask_internals import GraphNode, List, Task, TaskRef
+from djoin.bag.shuffle import spools_in
+from djoin.bag.splitting import Splitter
+from djoin.bag.spool import MEMORY_PER_PICKLED_BYTE, Spool
+from djoin.dask_internals import DataNode, GraphNode, List, Task, TaskRef
+from djoin.exchange import staged
 from djoin.exchange.graph import Graph, after
+from djoin.exchange.parcel import Delivery
 from djoin.observe.recording import stage
 from djoin.plan.choice import Broadcast, Shuffle
+from djoin.plan.limits import weighed
 from djoin.plan.partitioners import HashPartitioner
+from djoin.plan.routing import Role, Route
 
 
 def build(
@@ -36,7 +38,9 @@ def build(
         graph.add(graph.task("read", i, _read, joiner, side, i, s))
         for i, s in enumerate(feeds[side].streams())
     ]
-    held = graph.add(graph.task("build", 0, _hold, joiner, side, List(*parts)))
+    weights = [graph.add(graph.task("weigh", i, _weight, part)) for i, part in enumerate(parts)]
+    fits = graph.fold("weight", partial(weighed, side, joiner.resources), weights)
+    held = graph.add(graph.task("build", 0, hold, joiner, side, List(*parts), fits))
     streams = [feeds[1 - side].kept(graph, i) for i in range(len(feeds[1 - side]))]
     gates = [_unique_keys(graph, joiner, 1 - side, streams)] if joiner.spec.unique[1 - side] else []
     if not joiner.spec.needs_all_matches(side):
@@ -54,56 +58,21 @@ def build(
     return [*outputs[:-1], Task(None, after, outputs[-1], *gates)]
 
 
-class Held:
-    """The broadcast side. Only its pickles travel: each process builds the dict on first use."""
-
-    def __init__(self, token: str, received: Received) -> None:
-        self.token, self.received = token, received
-        self._lock = threading.Lock()
-        self._table: Table | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self.token, self.received)
-
-    def __sizeof__(self) -> int:
-        return 8 * self.received.nbytes  # With the dict.
-
-    def table(self, joiner: Joiner) -> Table:
-        with self._lock:
-            if self._table is None:
-                self._table = Table(self.received, joiner.spec.nulls_equal)
-            return self._table
-
-
-_latest: dict[str, Held] = {}
-
-
-def _arrive(token: str, received: Received) -> Held:
-    """The multiprocessing scheduler sends a task's inputs afresh, so its processes keep one."""
-    if multiprocessing.parent_process() is None or Worker._instances:
-        return Held(token, received)
-    if token not in _latest:
-        _latest.clear()
-    return _latest.setdefault(token, Held(token, received))
-
-
 def _read(joiner: Joiner, side: int, index: int, chunks: Iterable[Chunk]) -> Spool:
     with stage(joiner.tag, "read", index) as note:
-        spool = Spool(joiner.resources.worker_memory)
+        spool = Spool(joiner.resources.piece_bytes)
         note.count_rows(side, 0, 0)
         for chunk in chunks:
             spool.add(chunk)
+            weighed(side, joiner.resources, [_weight(spool)])
             note.count_rows(side, len(chunk[0]), sum(null_flags(chunk[0]) or ()))
         note.count_passed(spool.records, spool.nbytes)
         note.counters["broadcast_bytes"] = spool.nbytes
         return spool
 
 
-def _hold(joiner: Joiner, side: int, parts: Sequence[Spool]) -> Held:
-    held = Held(uuid.uuid4().hex, Received(parts))
-    if joiner.spec.unique[side]:
-        held.table(joiner).require_unique(side)
-    return held
+def _weight(spool: Spool) -> int:
+    return MEMORY_PER_PICKLED_BYTE * spool.nbytes
 
 
 def _probe(
@@ -150,9 +119,11 @@ def _unique_keys(graph: Graph, joiner: Joiner, side: int, kept: Sequence[TaskRef
     """Shuffle the keys of the side that stays in place, so that repeats meet."""
     choice = Shuffle(HashPartitioner(len(kept)), (True, True), spreads=True)
     streams = [Task(None, _keys_alone, chunks) for chunks in kept]
+    sources = Splitter(joiner, choice, side).tasks(graph, streams, DataNode(None, Route(len(kept))))
+    deliveries = staged.exchange(graph, sources, len(kept), joiner.resources.max_fan)
     checks = [
-        graph.add(graph.task("validate", i, _check_unique, joiner, side, keys))
-        for i, keys in enumerate(moved(graph, joiner, side, streams, choice))
+        graph.add(graph.task("validate", i, _check_unique, joiner, side, delivery))
+        for i, delivery in enumerate(deliveries)
     ]
     return graph.fold("validated", len, checks)
 
@@ -161,5 +132,5 @@ def _keys_alone(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     return ((keys, [None] * len(keys)) for keys, _ in chunks)
 
 
-def _check_unique(joiner: Joiner, side: int, chunks: Iterable[Chunk]) -> None:
-    joiner.table(side, chunks)
+def _check_unique(joiner: Joiner, side: int, delivery: Delivery) -> None:
+    joiner.table(side, Received(spools_in(delivery)[side, Role.PLAIN]))

@@ -15,6 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 from distributed.protocol.pickle import dumps
 
 from djoin.bag.keys import KeyOf
+from djoin.bag.spool import MEMORY_PER_PICKLED_BYTE
 from djoin.dask_internals import DataNode, GraphNode, Task, TaskRef, reify
 from djoin.errors import InputError
 from djoin.exchange.graph import Graph, task_name
@@ -34,7 +35,6 @@ _NOT_RECORDS = (
     pa.RecordBatch,
 )
 _SAMPLED_RECORDS = 100
-_MEMORY_PER_PICKLED_BYTE = 8
 
 
 class _Chunks(list[Any]):
@@ -64,7 +64,9 @@ class Feed:
         layouts = _layouts_of(self.bag)
         ranges = [x.partitioner for x in layouts if isinstance(x.partitioner, RangePartitioner)]
         width = max((len(cut) for r in ranges for cut in r._cuts()), default=1)
-        return with_layout(Facts(len(self), _estimate_bytes(self.bag)), layouts, (self.key,), width)
+        filtered = len(list(_under_filters(self.bag))) > 1
+        facts = Facts(len(self), _estimate_bytes(self.bag), filtered=filtered)
+        return with_layout(facts, layouts, (self.key,), width)
 
 
 def as_bag(data: Any, owner: str) -> Any:
@@ -125,7 +127,7 @@ def estimate_records(parts: Sequence[list[Any]]) -> int | None:
     total = sum(map(len, parts))
     sample = [record for part in parts for record in part[:: max(1, total // _SAMPLED_RECORDS)]]
     try:
-        return _MEMORY_PER_PICKLED_BYTE * len(dumps(sample)) * total // max(1, len(sample))
+        return MEMORY_PER_PICKLED_BYTE * len(dumps(sample)) * total // max(1, len(sample))
     except Exception:  # The task that has to move such a record says so.
         return None
 

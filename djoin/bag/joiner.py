@@ -1,17 +1,22 @@
 """The hash join of records: one side is held in a dict while the other streams past."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, islice, repeat
 from operator import not_
 from typing import Any
 
 from djoin.bag.keys import Chunk, null_flags
+from djoin.errors import LimitError
 from djoin.kernels.values import as_key, holds_null
-from djoin.observe.recording import JoinTag, Note, stage
+from djoin.observe.recording import JoinTag, Note
 from djoin.plan.facts import Resources
 from djoin.plan.faults import SHOWN_KEYS, repeated
+from djoin.plan.limits import explodes, explosion
 from djoin.plan.spec import LEFT, JoinSpec, by_side
+
+PAIR_BYTES = 64  # A tuple of two, and its place in a list.
 
 
 class Table:
@@ -31,10 +36,10 @@ class Table:
                     pairs = compress(pairs, map(not_, nulls))
             for key, record in pairs:
                 self.groups.setdefault(key, []).append(record)
+        self.repeats = {key: len(group) for key, group in self.groups.items() if len(group) > 1}
 
     def require_unique(self, side: int) -> None:
-        repeats = (as_key(key) for key, group in self.groups.items() if len(group) > 1)
-        if shown := list(islice(repeats, SHOWN_KEYS)):
+        if shown := list(map(as_key, islice(self.repeats, SHOWN_KEYS))):
             raise repeated(side, shown)
 
 
@@ -44,25 +49,17 @@ class Joiner:
     spec: JoinSpec
     resources: Resources
 
-    def hash_join(self, index: int, held: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
-        """Join two streams that hold every record of their keys."""
-        return chain.from_iterable(self._hash_join(index, held, sides))
-
-    def _hash_join(
-        self, index: int, held: int, sides: tuple[Iterable[Chunk], ...]
+    def hash_join(
+        self, held: int, sides: Sequence[Iterable[Chunk]], note: Note
     ) -> Iterator[Iterable[Any]]:
-        with stage(self.tag, "join", index) as note:
-            table = self.table(held, sides[held])
-            note.count_rows(held, table.rows, table.null_keys)
-            stream = sides[1 - held]
-            if self.spec.unique[1 - held]:
-                stream = self.checked_unique(1 - held, stream)
-            met: set[Any] | None = (
-                set() if note.tracked or self.spec.needs_all_matches(held) else None
-            )
-            yield from self.probe(held, table, stream, met, note)
-            if met is not None:
-                yield self.rest(held, table, met, note)
+        """Join two streams that hold every record of their keys."""
+        table = self.table(held, sides[held])
+        note.count_rows(held, table.rows, table.null_keys)
+        stream = self.checked_unique(1 - held, sides[1 - held])
+        met: set[Any] | None = set() if note.tracked or self.spec.needs_all_matches(held) else None
+        yield from self.probe(held, table, stream, met, note)
+        if met is not None:
+            yield self.rest(held, table, met, note)
 
     def table(self, side: int, chunks: Iterable[Chunk]) -> Table:
         table = Table(chunks, self.spec.nulls_equal)
@@ -74,7 +71,7 @@ class Joiner:
         seen: set[Any] = set()
         for chunk in chunks:
             repeats = {}
-            for key in chunk[0]:
+            for key in chunk[0] if self.spec.unique[side] else ():
                 if key in seen and (self.spec.nulls_equal or not holds_null(key)):
                     repeats[key] = as_key(key)
                 seen.add(key)
@@ -83,10 +80,21 @@ class Joiner:
             yield chunk
 
     def probe(
-        self, held: int, table: Table, chunks: Iterable[Chunk], met: set[Any] | None, note: Note
+        self,
+        held: int,
+        table: Table,
+        chunks: Iterable[Chunk],
+        met: set[Any] | None,
+        note: Note,
+        totals: Counter[Any] | None = None,
     ) -> Iterator[Iterable[Any]]:
-        """The output that the streaming records decide, chunk by chunk. Adds to ``met`` keys."""
+        """The output that the streaming records decide, chunk by chunk. Adds to ``met`` keys.
+
+        ``totals`` are the streaming side's records per key, where a task has only some.
+        """
         side, spec = 1 - held, self.spec
+        if table.repeats and not spec.left_only:
+            chunks = self._guarded(held, table, chunks, totals)
         no_partner = (None,) if spec.preserves(side) and not spec.left_only else ()
         note.count_rows(side, 0, 0)
         note.count_matched(side, 0, 0)
@@ -121,6 +129,44 @@ class Joiner:
         note.count_output(matched if semi else table.rows - matched)
         groups = (group for key, group in table.groups.items() if (key in met) == semi)
         records = chain(chain.from_iterable(groups), () if semi else table.unmatchable)
-        return (
-            records if self.spec.left_only else (by_side(held, record, None) for record in records)
-        )
+        return self._alone(held, records)
+
+    def settle(
+        self, side: int, chunks: Iterable[Chunk], partners: Container[Any], note: Note
+    ) -> Iterator[Iterable[Any]]:
+        """The same for streaming records, given the keys that the other side has."""
+        for keys, records in self.checked_unique(side, chunks):
+            matched = list(map(partners.__contains__, keys))
+            note.count_rows(side, len(keys), sum(null_flags(keys) or ()))
+            note.count_matched(side, len(keys), sum(matched))
+            if self.spec.needs_all_matches(side):
+                wanted = matched if self.spec.how == "semi" else map(not_, matched)
+                alone = list(compress(records, wanted))
+                note.count_output(len(alone))
+                yield self._alone(side, alone)
+
+    def _alone(self, side: int, records: Iterable[Any]) -> Iterable[Any]:
+        return records if self.spec.left_only else (by_side(side, x, None) for x in records)
+
+    def explosion(self, made: int, key: Any, rows: Sequence[int]) -> LimitError:
+        shown = () if self.spec.how == "cross" else as_key(key)
+        return explosion(made, PAIR_BYTES, self.resources, shown, rows)
+
+    def _guarded(
+        self, held: int, table: Table, chunks: Iterable[Chunk], totals: Counter[Any] | None
+    ) -> Iterator[Chunk]:
+        """Count each chunk's pairs before any is made."""
+        stream, seen = iter(chunks), Counter[Any]()
+        rows_in, made = table.rows, 0
+        for chunk in stream:
+            repeated_keys = list(filter(table.repeats.__contains__, chunk[0]))
+            seen.update(repeated_keys)
+            rows_in += len(chunk[0])
+            made += sum(map(table.repeats.__getitem__, repeated_keys))
+            if explodes(rows_in, made, PAIR_BYTES, self.resources):
+                seen.update(key for keys, _ in stream for key in keys if key in table.repeats)
+                pairs = {key: rows * table.repeats[key] for key, rows in seen.items()}
+                key = max(pairs, key=pairs.__getitem__)
+                rows = by_side(held, table.repeats[key], (totals or seen)[key])
+                raise self.explosion(sum(pairs.values()), key, rows)
+            yield chunk

@@ -8,13 +8,13 @@ a window, holding only the right side's records of the current key. The output i
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby, islice, pairwise
 from operator import eq, itemgetter, lt, or_
 from typing import Any
 
 from djoin.bag.inputs import Feed
-from djoin.bag.joiner import Joiner
-from djoin.bag.keys import Chunk, null_flags, unorderable
+from djoin.bag.joiner import PAIR_BYTES, Joiner
+from djoin.bag.keys import CHUNK_RECORDS, Chunk, null_flags, unorderable
 from djoin.bag.placing import piece_limit
 from djoin.bag.spool import Spool
 from djoin.bag.streaming import streamed
@@ -28,6 +28,7 @@ from djoin.observe.recording import Note, stage
 from djoin.plan.choice import Merge
 from djoin.plan.facts import Span
 from djoin.plan.faults import out_of_order, repeated
+from djoin.plan.limits import explodes
 from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, by_side
 
 _Pieces = Sequence[tuple[str, Iterable[Chunk]]]  # Where records came from, and their chunks
@@ -151,7 +152,10 @@ def _merge(joiner: Joiner, index: int, sides: Sequence[Iterable[Chunk]]) -> Iter
             if side is None:
                 partners = [record for _, record in at[RIGHT][1]]
                 matched[RIGHT] += len(partners)
-                for _, record in at[LEFT][1]:
+                run = at[LEFT][1]
+                if len(partners) > 2 and not spec.left_only:
+                    run = _guarded(joiner, run, len(partners), made, note)
+                for _, record in run:
                     matched[LEFT] += 1
                     if spec.how == "semi":
                         made += 1
@@ -169,6 +173,19 @@ def _merge(joiner: Joiner, index: int, sides: Sequence[Iterable[Chunk]]) -> Iter
         for side in SIDES:
             note.count_matched(side, note.counters[f"{SIDE_NAMES[side]}_rows"], matched[side])
         note.count_output(made)
+
+
+def _guarded(
+    joiner: Joiner, run: Iterator[tuple[Any, Any]], partners: int, made: int, note: Note
+) -> Iterator[tuple[Any, Any]]:
+    """The left side's run of one key, whose pairs are counted a chunk ahead."""
+    seen = 0
+    while ahead := list(islice(run, CHUNK_RECORDS)):
+        seen += len(ahead)
+        if explodes(note.rows_in, made + seen * partners, PAIR_BYTES, joiner.resources):
+            seen += sum(1 for _ in run)
+            raise joiner.explosion(made + seen * partners, ahead[0][0], (seen, partners))
+        yield from ahead
 
 
 def _behind(left: Any, right: Any, nulls_equal: bool) -> int | None:

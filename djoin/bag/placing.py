@@ -32,17 +32,23 @@ def piece_limit(resources: Resources) -> int:
     return run_bytes(resources) // 16
 
 
+def pieces_of(chunk: Chunk, places: Array, count: int) -> Iterator[tuple[int, Chunk]]:
+    """The records of each place that has any, in their present order."""
+    order = empty(len(places))
+    edges = group_rows(frozen(places), count, order)
+    rows = order.tolist()
+    keys, records = ([column[row] for row in rows] for column in chunk)
+    for i in np.flatnonzero(np.diff(edges)).tolist():
+        yield i, (keys[edges[i] : edges[i + 1]], records[edges[i] : edges[i + 1]])
+
+
 def split(chunks: Iterable[Chunk], place: Place, count: int, limit: int) -> dict[int, Spool]:
     spools: dict[int, Spool] = {}
     for chunk in chunks:
-        order = empty(len(chunk[0]))
-        edges = group_rows(frozen(place(chunk[0])), count, order)
-        rows = order.tolist()
-        keys, records = ([column[row] for row in rows] for column in chunk)
-        for i in np.flatnonzero(np.diff(edges)).tolist():
+        for i, piece in pieces_of(chunk, place(chunk[0]), count):
             if i not in spools:
                 spools[i] = Spool(limit)
-            spools[i].add((keys[edges[i] : edges[i + 1]], records[edges[i] : edges[i + 1]]))
+            spools[i].add(piece)
     return spools
 
 

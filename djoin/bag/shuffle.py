@@ -1,71 +1,127 @@
 """The reduce-side join.
 
-Needs nothing. Each side that isn't in place is split by its key's partition and exchanged. A
-task holds the smaller side's records by key, and the other streams past. No order is kept.
+Needs nothing. Each side that isn't in place is split along a route and exchanged. A task holds
+the smaller side's records by key, and the other streams past. If they are too many, it holds
+one part of them at a time while the others wait on disk. No order is kept.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from djoin.bag.aligned import in_place
 from djoin.bag.inputs import Feed
 from djoin.bag.joiner import Joiner
-from djoin.bag.keys import Chunk, null_flags
-from djoin.bag.placing import Received, exchange, piece_limit, split
-from djoin.bag.spool import Spool
+from djoin.bag.keys import Chunk
+from djoin.bag.placing import Received, split
+from djoin.bag.splitting import Splitter, routed
+from djoin.bag.spool import MEMORY_PER_PICKLED_BYTE, Spool
 from djoin.dask_internals import GraphNode, Task
+from djoin.exchange import staged
 from djoin.exchange.graph import Graph
+from djoin.exchange.parcel import Delivery
 from djoin.kernels.compiled import Array
-from djoin.observe.recording import stage
+from djoin.observe.recording import Note, stage
 from djoin.plan.choice import Shuffle
-from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES
+from djoin.plan.routing import Role
+from djoin.plan.spec import LEFT, RIGHT, SIDES
+
+_Spools = Mapping[tuple[int, Role], list[Spool]]
 
 
 def build(graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Shuffle) -> list[GraphNode]:
-    sides = [
-        moved(graph, joiner, side, feed.streams(), choice)
-        if choice.moves[side]
-        else in_place(graph, joiner, side, feed, choice.partitioner)
-        for side, feed in zip(SIDES, feeds, strict=True)
-    ]
-    return [Task(None, _join, joiner, i, *pair) for i, pair in enumerate(zip(*sides, strict=True))]
-
-
-def moved(
-    graph: Graph, joiner: Joiner, side: int, streams: Sequence[Any], choice: Shuffle
-) -> list[GraphNode]:
-    graph = graph.within(SIDE_NAMES[side])
+    count, (route, streams) = choice.partitioner.n, routed(graph, joiner, feeds, choice)
     sources = [
-        graph.task("split", i, _split, joiner, choice, side, i, s) for i, s in enumerate(streams)
+        source
+        for side in SIDES
+        if choice.moves[side]
+        for source in Splitter(joiner, choice, side).tasks(graph, streams[side], route)
     ]
-    return exchange(graph, sources, choice.partitioner.n, joiner.resources)
+    deliveries = [Delivery([])] * count
+    if sources:
+        deliveries = staged.exchange(graph, sources, count, joiner.resources.max_fan)
+    placed = [
+        [None] * count if moves else in_place(graph, joiner, side, feeds[side], choice.partitioner)
+        for side, moves in enumerate(choice.moves)
+    ]
+    return [
+        Task(None, _join, joiner, i, *inputs)
+        for i, inputs in enumerate(zip(deliveries, *placed, strict=True))
+    ]
 
 
-def _split(
-    joiner: Joiner, choice: Shuffle, side: int, index: int, chunks: Iterable[Chunk]
-) -> dict[int, Spool]:
-    with stage(joiner.tag, f"split-{SIDE_NAMES[side]}", index) as note:
-        place = partial(_place, choice, index, choice.spreads and not joiner.spec.nulls_equal)
-        pieces = split(chunks, place, choice.partitioner.n, piece_limit(joiner.resources))
-        sent = Received(list(pieces.values()))
-        note.count_shuffled(sent.records, sent.nbytes)
-        note.counters["spilled_bytes"] = sum(spool.spilled_bytes for spool in sent.spools)
-        return pieces
-
-
-def _place(choice: Shuffle, source: int, spread_nulls: bool, keys: Sequence[Any]) -> Array:
-    places = choice.partitioner._place_values(keys)
-    if spread_nulls and (nulls := null_flags(keys)):
-        places[nulls] = source % choice.partitioner.n
-    return places
+def spools_in(delivery: Delivery) -> _Spools:
+    spools: dict[tuple[int, Role], list[Spool]] = defaultdict(list)
+    for _, piece in delivery:
+        for side_and_role, spool in piece.items():
+            spools[side_and_role].append(spool)
+    return spools
 
 
 def _join(
-    joiner: Joiner, index: int, left: Iterable[Chunk], right: Iterable[Chunk]
+    joiner: Joiner, index: int, delivery: Delivery, *placed: Iterable[Chunk] | None
 ) -> Iterator[Any]:
-    # A side in place has no known size. The one that moved is the smaller, as a rule.
-    left_size, right_size = (
-        s.nbytes if isinstance(s, Received) else float("inf") for s in (left, right)
-    )
-    return joiner.hash_join(index, LEFT if left_size < right_size else RIGHT, left, right)
+    def outputs() -> Iterator[Iterable[Any]]:
+        with stage(joiner.tag, "join", index) as note:
+            spools = spools_in(delivery)
+            sides = [
+                Received(spools[side, Role.PLAIN]) if chunks is None else chunks
+                for side, chunks in enumerate(placed)
+            ]
+            # A side in place has no known size. The one that moved is the smaller, as a rule.
+            sizes = [s.nbytes if isinstance(s, Received) else math.inf for s in sides]
+            held = LEFT if sizes[LEFT] < sizes[RIGHT] else RIGHT
+            for part in _in_parts(joiner, sides, sizes[held], note):
+                yield from joiner.hash_join(held, part, note)
+            for side in SIDES:
+                yield from _special_records(joiner, side, spools, note)
+
+    return chain.from_iterable(outputs())
+
+
+def _in_parts(
+    joiner: Joiner, sides: Sequence[Iterable[Chunk]], held_bytes: float, note: Note
+) -> Iterator[Sequence[Iterable[Chunk]]]:
+    """Pairs of streams that hold every record of their keys, and that are small enough to join."""
+    weight = MEMORY_PER_PICKLED_BYTE * held_bytes
+    if not joiner.resources.spill_above < weight < math.inf:
+        yield sides
+        return
+    count = math.ceil(2 * weight / joiner.resources.piece_bytes)
+    left, right = (split(chunks, partial(_places_here, count), count, 0) for chunks in sides)
+    note.counters["spilled_bytes"] = sum(s.nbytes for s in (*left.values(), *right.values()))
+    for place in sorted({0, *left, *right}):
+        yield left.pop(place, ()), right.pop(place, ())
+
+
+def _places_here(count: int, keys: Sequence[Any]) -> Array:
+    """Within one process Python's own hash will do, and it takes every key."""
+    return np.fromiter((hash((key,)) % count for key in keys), np.int64, len(keys))
+
+
+def _special_records(
+    joiner: Joiner, side: int, spools: _Spools, note: Note
+) -> Iterator[Iterable[Any]]:
+    """The output of a side's records that didn't come by their key alone."""
+    for records, _ in Received(spools[side, Role.JOINED]):
+        note.count_output(len(records))
+        yield records
+    if probing := spools[side, Role.PROBING]:
+        table = joiner.table(1 - side, Received(spools[1 - side, Role.COPY]))
+        totals = _witnessed(spools[side, Role.WITNESS])
+        yield from joiner.probe(1 - side, table, Received(probing), None, note, totals)
+    if settling := spools[side, Role.SETTLING]:
+        partners = _witnessed(spools[1 - side, Role.WITNESS])
+        yield from joiner.settle(side, Received(settling), partners, note)
+
+
+def _witnessed(spools: Sequence[Spool]) -> Counter[Any]:
+    rows: Counter[Any] = Counter()
+    for keys, counts in Received(spools):
+        rows.update(dict(zip(keys, counts, strict=True)))
+    return rows

@@ -1,7 +1,7 @@
 """Move pieces between tasks, blind to what they hold.
 
 A source is a task that gives ``{destination: piece}``. Each function here adds tasks to a graph
-and returns one node per destination, which gives ``[(source number, piece), ...]`` in the
+and returns one node per destination, which gives a ``Delivery`` of its pieces in the
 sources' order. That order makes results repeatable and sorts stable.
 """
 
@@ -10,12 +10,15 @@ from collections.abc import Sequence
 from djoin.dask_internals import GraphNode, Task
 from djoin.exchange import peer, staged
 from djoin.exchange.graph import Graph
+from djoin.exchange.spill import park_all
 from djoin.plan.choice import Transport
 
 
 def all_to_all(
     graph: Graph, sources: Sequence[Task], count: int, transport: Transport
 ) -> list[GraphNode]:
+    if transport.on_disk:
+        sources = [Task(source.key, park_all, source) for source in sources]
     if transport.peer_to_peer:
         return peer.exchange(graph, sources, count)
     return staged.exchange(graph, sources, count, transport.max_fan)

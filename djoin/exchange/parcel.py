@@ -1,19 +1,35 @@
 """Pieces on their way, and the tasks that repack them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from dask.sizeof import sizeof
 
-Delivery: TypeAlias = list[tuple[int, Any]]
+from djoin.exchange.spill import Parked
+
+_Group: TypeAlias = list[tuple[int, Any]]  # Each piece, after its source's number
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """One destination's pieces in their sources' order. Those on disk load one at a time."""
+
+    group: _Group
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        return ((i, p.load() if isinstance(p, Parked) else p) for i, p in self.group)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(sizeof(piece) for _, piece in self.group)
 
 
 @dataclass
 class Parcel:
     """Pieces by destination. A class, since Dask takes plain containers apart on the wire."""
 
-    pieces: dict[int, Delivery]
+    pieces: dict[int, _Group]
 
     def __sizeof__(self) -> int:
         return sum(sizeof(piece) for group in self.pieces.values() for _, piece in group)
@@ -28,7 +44,7 @@ def pick(parcel: Parcel, destinations: range) -> Parcel:
 
 
 def combine(parcels: Iterable[Parcel]) -> Parcel:
-    pieces: dict[int, Delivery] = {}
+    pieces: dict[int, _Group] = {}
     for parcel in parcels:
         for destination, group in parcel.pieces.items():
             pieces.setdefault(destination, []).extend(group)
@@ -36,4 +52,4 @@ def combine(parcels: Iterable[Parcel]) -> Parcel:
 
 
 def deliver(parcels: Iterable[Parcel], destination: int) -> Delivery:
-    return [piece for parcel in parcels for piece in parcel.pieces.get(destination, ())]
+    return Delivery([piece for parcel in parcels for piece in parcel.pieces.get(destination, ())])

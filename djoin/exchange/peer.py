@@ -6,6 +6,8 @@ until a barrier. The graph is linear. Dask restarts the exchange if it loses a w
 
 import os
 import pickle
+import struct
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +21,8 @@ from djoin.dask_internals import (
     DataUnavailable,
     GraphNode,
     P2PBarrierTask,
+    P2POutOfDiskError,
+    ResourceLimiter,
     ShuffleClosedError,
     ShuffleRun,
     ShuffleSpec,
@@ -29,8 +33,10 @@ from djoin.dask_internals import (
 )
 from djoin.exchange.graph import Graph
 from djoin.exchange.parcel import Delivery, Parcel, combine, deliver, wrap
+from djoin.exchange.spill import Parked, no_room
 
 _Shard = tuple[int, list[tuple[int, bytes]]]  # A source, and its pickled piece per destination
+_HEADER = struct.Struct("qq")  # A piece's source and length
 
 
 def exchange(graph: Graph, sources: Sequence[Task], count: int) -> list[GraphNode]:
@@ -47,27 +53,33 @@ def _send(name: str, source: int, pieces: Mapping[int, Any]) -> int | Parcel:
         get_worker()
     except ValueError:  # Planned beside a client, but computed on a local scheduler.
         return wrap(source, pieces)
-    with _rescheduled_on_restart():
+    with _in_service():
         return int(get_worker_plugin().add_partition(pieces, source, name))
 
 
 def _barrier(name: str, *sent: Any) -> int | Parcel:
-    return combine(sent) if isinstance(sent[0], Parcel) else int(p2p_barrier(name, *sent))
+    if isinstance(sent[0], Parcel):
+        return combine(sent)
+    with _in_service():
+        return int(p2p_barrier(name, *sent))
 
 
 def _receive(name: str, destination: int, run: int | Parcel) -> Delivery:
     if isinstance(run, Parcel):
         return deliver([run], destination)
-    with _rescheduled_on_restart():
-        return list(get_worker_plugin().get_output_partition(name, run, destination))
+    with _in_service():
+        delivery: Delivery = get_worker_plugin().get_output_partition(name, run, destination)
+        return delivery
 
 
 @contextmanager
-def _rescheduled_on_restart() -> Iterator[None]:
+def _in_service() -> Iterator[None]:
     try:
         yield
     except ShuffleClosedError:
         raise Reschedule from None
+    except P2POutOfDiskError as error:
+        raise no_room("a worker's folder", "No space left on device") from error
 
 
 @dataclass(frozen=True)
@@ -85,6 +97,8 @@ class _Spec(ShuffleSpec):  # type: ignore[misc]
         self, run_id: int, span_id: str | None, worker_for: dict[int, str], plugin: Any
     ) -> "_Run":
         worker = plugin.worker
+        # Dask's own buffers take 1 GiB each, whatever the worker has.
+        buffer = min(2**28, (worker.memory_manager.memory_limit or 2**32) // 16)
         return _Run(
             worker_for,
             id=self.id,
@@ -96,8 +110,8 @@ class _Spec(ShuffleSpec):  # type: ignore[misc]
             rpc=worker.rpc,
             digest_metric=worker.digest_metric,
             scheduler=worker.scheduler,
-            memory_limiter_disk=plugin.memory_limiter_disk,
-            memory_limiter_comms=plugin.memory_limiter_comms,
+            memory_limiter_disk=ResourceLimiter(buffer),
+            memory_limiter_comms=ResourceLimiter(buffer),
             disk=self.disk,
             loop=worker.loop,
         )
@@ -115,7 +129,7 @@ class _Run(ShuffleRun):  # type: ignore[misc]
         shards: dict[str, _Shard] = {}
         for destination, piece in pieces.items():
             _, bound = shards.setdefault(self.worker_for[destination], (source, []))
-            bound.append((destination, dumps((source, piece))))
+            bound.append((destination, dumps(piece)))
         return shards
 
     async def _receive(self, shards: list[_Shard]) -> None:
@@ -126,23 +140,39 @@ class _Run(ShuffleRun):  # type: ignore[misc]
             self.received.add(source)
             self.total_recvd += sum(len(piece) for _, piece in pieces)
             try:
-                await self._write_to_disk({(d,): bytes(piece) for d, piece in pieces})
+                await self._write_to_disk(
+                    {(d,): _HEADER.pack(source, len(piece)) + piece for d, piece in pieces}
+                )
             except Exception as error:
                 self._exception = error
                 raise
 
     def _get_output_partition(self, destination: int, key: Any, **_: Any) -> Delivery:
         try:
-            return sorted(self._read_from_disk((destination,)), key=lambda piece: piece[0])
+            return Delivery(sorted(self._read_from_disk((destination,)), key=lambda p: p[0]))
         except DataUnavailable:
-            return []
+            return Delivery([])
 
-    def read(self, path: Path) -> tuple[Delivery, int]:
-        pieces = []
-        with path.open("rb") as file:
-            while file.peek(1):
-                pieces.append(pickle.load(file))
-            return pieces, file.tell()
+    def read(self, path: Path) -> tuple[list[tuple[int, Parked]], int]:
+        """Only find the pieces. Together they may be more than memory holds."""
+        file, pieces, at = _OpenFile(path), [], 0
+        while header := file.read(at, _HEADER.size):
+            source, nbytes = _HEADER.unpack(header)
+            pieces.append((source, Parked(file.read, at + _HEADER.size, nbytes)))
+            at += _HEADER.size + nbytes
+        return pieces, at
 
     def deserialize(self, buffer: bytes) -> Any:
         return pickle.loads(buffer)
+
+
+class _OpenFile:
+    """Stays readable if a restart removes it."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("rb")
+        weakref.finalize(self, self._file.close)
+
+    def read(self, start: int, nbytes: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(nbytes)

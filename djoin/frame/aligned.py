@@ -30,8 +30,8 @@ def _join(
 ) -> pd.DataFrame:
     with stage(joiner.tag, "join", index) as note:
         for side, batch in enumerate(batches):
-            keys = batch.leading(len(joiner.domains))
+            keys = joiner.keys_of(batch)
             require_placed(side, keys, choice.partitioner, index, joiner.spec.nulls_equal)
         if isinstance(choice, Aligned):
-            return joiner.hash_join(batches, note)
+            return joiner.output.frame([joiner.hash_join(batches, note)], note)
         return merge_join(joiner, [[(f"partition {index}", b)] for b in batches], True, note)

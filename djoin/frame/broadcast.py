@@ -5,13 +5,10 @@ table once; the other side's partitions probe it where they lie, and keep their 
 Held rows that come out alone form one last partition, after all probes have marked theirs.
 """
 
-import threading
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from operator import getitem
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,14 +17,15 @@ from djoin.dask_internals import GraphNode, List, Task
 from djoin.errors import InputError
 from djoin.exchange.graph import Graph
 from djoin.frame.feed import Feed
+from djoin.frame.held import Held
 from djoin.frame.joiner import Joiner
 from djoin.kernels.batch import Batch
 from djoin.kernels.compiled import Array
-from djoin.kernels.gather import Rows
-from djoin.kernels.keys import Encoder, count_null_keys
-from djoin.kernels.table import HashTable
+from djoin.kernels.keys import count_null_keys
 from djoin.observe.recording import stage
 from djoin.plan.choice import Broadcast
+from djoin.plan.facts import held_weight
+from djoin.plan.limits import weighed
 from djoin.plan.spec import LEFT, SIDE_NAMES, JoinSpec, by_side
 
 
@@ -41,12 +39,7 @@ def build(
     graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Broadcast
 ) -> list[GraphNode]:
     side, feed = choice.side, feeds[choice.side]
-    parts = [feed.batch(i) for i in range(len(feed))]
-    if len(parts) > 1:  # Tasks of their own, so that they are read in parallel.
-        parts = [
-            graph.add(graph.task("read", i, _read, joiner, i, part)) for i, part in enumerate(parts)
-        ]
-    held = graph.add(graph.task("build", 0, _hold, joiner, side, List(*parts)))
+    held = graph.add(graph.task("build", 0, _hold, joiner, side, whole(graph, joiner, feed, side)))
     batches = [feeds[1 - side].batch(i) for i in range(len(feeds[1 - side]))]
     probes = [
         graph.task("probe", i, _probe, joiner, side, i, held, b) for i, b in enumerate(batches)
@@ -61,32 +54,24 @@ def build(
     )
 
 
-class Held:
-    """The broadcast side. Only its rows travel: each process builds the table on first use."""
+def whole(graph: Graph, joiner: Joiner, feed: Feed, side: int) -> Task:
+    """All of a side as one batch. It is weighed first, so that one too large never gathers."""
+    parts = [feed.batch(i) for i in range(len(feed))]
+    if len(parts) == 1:
+        return Task(None, _together, joiner, side, List(*parts))
+    read = [graph.add(graph.task("read", i, _read, joiner, i, p)) for i, p in enumerate(parts)]
+    weights = [graph.add(graph.task("weigh", i, _weight, part)) for i, part in enumerate(read)]
+    fits = graph.fold("weight", partial(weighed, side, joiner.resources), weights)
+    return Task(None, _together, joiner, side, List(*read), fits)
 
-    def __init__(self, batch: Batch, encoder: Encoder) -> None:
-        self.batch, self.encoder = batch.contiguous(), encoder
-        self._lock = threading.Lock()
-        self._table: HashTable | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Held, (self.batch, self.encoder.blank())
+def _weight(batch: Batch) -> int:
+    return held_weight(batch.nbytes, len(batch))
 
-    def __sizeof__(self) -> int:
-        return self.batch.nbytes + HashTable.BYTES_PER_ROW * len(self.batch)
 
-    @cached_property
-    def numbering(self) -> int:
-        """Differs if a rerun of the side gave its keys in another order."""
-        keys = self.table().keys
-        present = np.ones(len(keys), bool) if keys.valueless is None else ~keys.valueless
-        return zlib.crc32((self.table().tags * present).data, self.encoder.fingerprint())
-
-    def table(self) -> HashTable:
-        with self._lock:
-            if self._table is None:
-                self._table = HashTable(self.encoder.learn(self.batch)[0])
-            return self._table
+def _together(joiner: Joiner, side: int, parts: Sequence[Batch], *_gates: object) -> Batch:
+    weighed(side, joiner.resources, list(map(_weight, parts)))
+    return Batch.concat(parts)
 
 
 @dataclass(frozen=True)
@@ -103,15 +88,11 @@ def _read(joiner: Joiner, index: int, batch: Batch) -> Batch:
         return batch
 
 
-def _hold(joiner: Joiner, side: int, parts: Sequence[Batch]) -> Held:
+def _hold(joiner: Joiner, side: int, batch: Batch) -> Held:
     with stage(joiner.tag, "build", 0) as note:
-        held = Held(Batch.concat(parts), joiner.encoder())
-        if joiner.spec.unique[side]:
-            joiner.check_unique(side, held.batch, held.table())
+        held = joiner.hold(side, batch)
         if note.tracked:
-            note.count_rows(
-                side, len(held.batch), count_null_keys(held.batch.leading(len(joiner.domains)))
-            )
+            note.count_rows(side, len(held.batch), count_null_keys(joiner.keys_of(batch)))
             note.rows_out = len(held.batch)
             note.bytes_out = note.counters["broadcast_bytes"] = held.batch.nbytes
         return held
@@ -121,19 +102,14 @@ def _probe(
     joiner: Joiner, side: int, index: int, held: Held, batch: Batch
 ) -> tuple[pd.DataFrame | None, _Marks | None]:
     with stage(joiner.tag, "join", index) as note:
-        table = held.table()
-        keys = held.encoder.encode(batch)
-        matches = table.probe(keys)
-        if note.tracked:
-            note.count_rows(1 - side, len(keys), keys.null_count)
-            note.count_matched(1 - side, len(keys), np.count_nonzero(matches.probe_matched()))
+        matches = joiner.probe(1 - side, batch, held, note)
         marks = None
         if joiner.spec.needs_all_matches(side):
             marks = _Marks(np.packbits(matches.held_matched()), held.numbering)
         if joiner.spec.left_only and side == LEFT:
             return None, marks
-        batches = by_side(side, held.batch, batch)
-        return joiner.frame(batches, joiner.probed_picks(side, matches), note), marks
+        made = joiner.probed_rows(by_side(side, held.batch, batch), side, matches)
+        return joiner.output.frame([made], note), marks
 
 
 def _union(parts: Sequence[_Marks]) -> _Marks:
@@ -154,6 +130,4 @@ def _rest(joiner: Joiner, side: int, index: int, held: Held, marks: _Marks) -> p
             )
         matched = np.unpackbits(marks.bits, count=len(held.batch)).view(bool)
         note.count_matched(side, len(matched), np.count_nonzero(matched))
-        rows = joiner.settled_rows(matched)
-        batches = by_side(side, held.batch, joiner.shapes[1 - side].empty())
-        return joiner.frame(batches, by_side(side, Rows(rows), Rows(np.full(len(rows), -1))), note)
+        return joiner.output.frame([joiner.lone_rows(side, held.batch, matched)], note)

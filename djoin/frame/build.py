@@ -76,7 +76,7 @@ def join(
     transport = choose_transport(facts, outputs, resources)
 
     tag = JoinTag.new(spec.name, describe(planner, choice, transport, _keys_text(keys)))
-    job = Job(tag, spec, keys, domains, schema, choice, transport, counts)
+    job = Job(tag, spec, keys, domains, schema, choice, transport, resources, counts)
     result = new_collection(Join.of(frames, job, [column.label for column in schema.columns]))
     if spec.npartitions not in (None, result.npartitions):
         return result.repartition(npartitions=spec.npartitions)

@@ -13,7 +13,7 @@ from djoin.frame.inputs import whole_scan, with_source
 from djoin.frame.layouts import layouts_of
 from djoin.frame.merge import in_order
 from djoin.frame.shapes import Shape
-from djoin.frame.sizes import estimate_bytes
+from djoin.frame.sizes import estimate_bytes, is_filtered
 from djoin.kernels.batch import Batch
 from djoin.kernels.domains import Domain
 from djoin.kernels.keys import Encoder
@@ -21,6 +21,7 @@ from djoin.kernels.values import NULL, plain
 from djoin.plan.facts import Facts, Span, open_ended
 from djoin.plan.layout import with_layout
 from djoin.plan.spec import SIDE_NAMES, Field, Level
+from djoin.storage.source import dtype_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,10 @@ class Survey:
 
 def survey(frame: Expr, keys: tuple[Field, ...], fields: Sequence[Field]) -> Survey:
     """From metadata alone. ``fields`` are all that the join reads."""
-    facts = Facts(frame.npartitions, estimate_bytes(frame, fields))
+    nbytes = estimate_bytes(frame, fields)
+    narrowest = sum(getattr(dtype_of(frame._meta, field), "itemsize", 8) for field in fields)
+    rows = (nbytes or 0) // max(1, narrowest)
+    facts = Facts(frame.npartitions, nbytes, filtered=is_filtered(frame), rows=rows)
     if not keys:
         return Survey(facts, frame)
     facts = with_layout(facts, layouts_of(frame), keys, len(keys))

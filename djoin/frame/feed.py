@@ -9,8 +9,8 @@ import dask.threaded
 import pandas as pd
 from dask.base import get_scheduler
 
-from djoin.dask_internals import Expr, Task, TaskRef, operations
-from djoin.frame.nodes import Operand, Pin, Scan, narrowed
+from djoin.dask_internals import Expr, FromPandas, Task, TaskRef, operations
+from djoin.frame.nodes import InMemory, Operand, Pin, Scan, narrowed
 from djoin.frame.shapes import Shape
 from djoin.kernels.batch import Batch
 
@@ -28,10 +28,18 @@ class Feed:
     def keys_only(self) -> "Feed":
         return Feed(self.frame, self.shape.keys_only())
 
+    @property
+    def _source(self) -> Expr:
+        return self.frame.frame if type(self.frame) is operations.Projection else self.frame
+
+    @property
+    def in_fixed_order(self) -> bool:
+        """Whether a rerun is sure to give each partition's rows in the same order."""
+        return isinstance(self._source, Scan | InMemory | FromPandas)
+
     def batch(self, index: int) -> Task:
         """A task to nest in its consumer. Dask fuses nothing under ``compute``."""
-        source = self.frame.frame if type(self.frame) is operations.Projection else self.frame
-        if isinstance(source, Scan):
+        if isinstance(source := self._source, Scan):
             return Task(None, source.piece(index).read, self.shape.fields, self.shape.dtypes)
         return Task(None, self.shape.batch, TaskRef((self.frame._name, index)))
 

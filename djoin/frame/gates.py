@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from djoin.dask_internals import TaskRef
+from djoin.dask_internals import DataNode, TaskRef
 from djoin.exchange import all_to_all
 from djoin.exchange.graph import Graph
 from djoin.exchange.parcel import Delivery
 from djoin.frame.feed import Feed
 from djoin.frame.joiner import Joiner
 from djoin.frame.shapes import Shape
-from djoin.frame.shuffle import split_tasks
+from djoin.frame.splitting import Splitter
 from djoin.kernels.batch import Batch
 from djoin.kernels.domains import Domain, clash
 from djoin.kernels.keys import kinds_in
 from djoin.plan.choice import Shuffle, Transport
 from djoin.plan.partitioners import HashPartitioner
+from djoin.plan.routing import Role, Route
 from djoin.plan.spec import SIDE_NAMES
 
 
@@ -25,9 +26,9 @@ def unique_keys(
     """Shuffle the keys of a side that stays in place, so that repeats meet."""
     feed = feed.keys_only()
     choice = Shuffle(HashPartitioner(len(feed)), (True, True), spreads=True)
-    deliveries = all_to_all(
-        graph, split_tasks(graph, joiner, feed, side, choice), len(feed), transport
-    )
+    splitter = Splitter(joiner, choice, transport, side, feed.in_fixed_order)
+    sources = splitter.tasks(graph, feed, DataNode(None, Route(len(feed))))
+    deliveries = all_to_all(graph, sources, len(feed), transport)
     checks = [
         graph.add(graph.task("validate", i, _check_unique, joiner, side, feed.shape, delivery))
         for i, delivery in enumerate(deliveries)
@@ -36,7 +37,7 @@ def unique_keys(
 
 
 def _check_unique(joiner: Joiner, side: int, shape: Shape, delivery: Delivery) -> None:
-    joiner.check_unique(side, shape.concat([batch for _, (_, batch) in delivery]))
+    joiner.check_unique(side, shape.concat([piece[side, Role.PLAIN] for _, piece in delivery]))
 
 
 def comparable_objects(

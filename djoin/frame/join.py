@@ -22,6 +22,7 @@ from djoin.frame.joiner import Joiner
 from djoin.frame.key_fields import KeyPairs
 from djoin.frame.layouts import Arranged, layouts_of
 from djoin.frame.nodes import Keep, Operand, Pin, narrowed
+from djoin.frame.output import Assembler
 from djoin.frame.predicates import columns_used, conjuncts, moved
 from djoin.frame.schema import Schema
 from djoin.frame.shapes import Framer, Shape
@@ -29,6 +30,7 @@ from djoin.kernels.domains import Domain
 from djoin.observe.recording import JoinTag
 from djoin.plan.choice import Aligned, AlignedMerge, Broadcast, Choice, Merge, Shuffle, Transport
 from djoin.plan.explain import Plan
+from djoin.plan.facts import Resources
 from djoin.plan.layout import Layout
 from djoin.plan.spec import SIDE_NAMES, SIDES, JoinSpec, Level
 
@@ -44,6 +46,7 @@ class Job(Operand):
     schema: Schema
     choice: Choice
     transport: Transport
+    resources: Resources
     npartitions: Sequence[int]  # Of each input.
 
     def __post_init__(self) -> None:
@@ -155,7 +158,8 @@ class Join(Arranged):
         ]
         tag = replace(job.tag, variant=graph.token)
         shapes = [feed.shape for feed in feeds]
-        joiner = Joiner(tag, job.spec, job.domains, shapes, self._schema, Framer.of(self._meta))
+        assembler = Assembler(shapes, self._schema, Framer.of(self._meta), job.resources)
+        joiner = Joiner(tag, job.spec, job.domains, assembler)
         outputs = self._outputs(graph, joiner, feeds)
         for side, name in enumerate(SIDE_NAMES):
             fields = {c.label: c.sources[side] for c in self._schema.columns if side in c.sources}

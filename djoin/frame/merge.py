@@ -117,7 +117,7 @@ def merge_join(
     keys = encoder.learn(*batches, ordered=True)
     for side in SIDES:
         if strict:
-            leading = batches[side].leading(len(joiner.domains))
+            leading = joiner.keys_of(batches[side])
             require_sorted(side, leading, keys[side], partial(_label_of, pieces[side]))
         elif first_disorder(keys[side]) is not None:
             batches[side] = batches[side].take(sort_order(keys[side]))
@@ -125,7 +125,7 @@ def merge_join(
         joiner.check_unique(side, batches[side])
     held = LEFT if joiner.spec.how == "right" else RIGHT
     matches, before = merge(keys[1 - held], keys[held])
-    return joiner.finish(batches, keys, held, matches, note, before)
+    return joiner.output.frame([joiner.finish(batches, keys, held, matches, note, before)], note)
 
 
 def _label_of(pieces: Sequence[_Piece], row: int) -> str:

@@ -19,7 +19,7 @@ from djoin.frame.key_fields import KeyPairs
 from djoin.frame.layouts import layouts_of
 from djoin.frame.nodes import Pin
 from djoin.kernels.batch import Batch
-from djoin.kernels.buckets import buckets
+from djoin.kernels.buckets import key_hashes, places_of
 from djoin.kernels.values import show
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import HashPartitioner, Partitioner
@@ -66,7 +66,8 @@ class _Refine(Arrange):
 
 
 def _slices(batch: Batch, width: int, reach: range) -> dict[int, Batch]:
-    places, nulls = buckets(batch.columns[:width], reach.stop)
+    hashes, nulls = key_hashes(batch.columns[:width])
+    places = places_of(hashes, reach.stop)
     if nulls is not None:
         places[nulls] = reach.start
     for row in np.flatnonzero(places % reach.step != reach.start)[:1].tolist():

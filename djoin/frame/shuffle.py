@@ -1,38 +1,47 @@
 """The reduce-side join.
 
-Needs nothing. Each side that isn't in place is split by its key's partition and exchanged;
-a task then holds one partition of each side. The output is in no order.
+Needs nothing. Each side that isn't in place is split along a route and exchanged. A task then
+holds one partition of each side, or if that is too much, one part of it at a time while the
+others wait on disk. The output is in no order.
 """
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from djoin.dask_internals import GraphNode, List, Task
+from djoin.dask_internals import GraphNode, Task
 from djoin.exchange import all_to_all
 from djoin.exchange.graph import Graph
 from djoin.exchange.parcel import Delivery
+from djoin.exchange.spill import Parked, SpillFile
 from djoin.frame.checks import require_placed
 from djoin.frame.feed import Feed
+from djoin.frame.held import Held
 from djoin.frame.joiner import Joiner
+from djoin.frame.splitting import Splitter, route_node
 from djoin.kernels.batch import Batch
-from djoin.kernels.buckets import buckets
-from djoin.observe.recording import stage
+from djoin.kernels.buckets import key_hashes, places_again
+from djoin.observe.recording import Note, stage
 from djoin.plan.choice import Shuffle, Transport
-from djoin.plan.spec import SIDE_NAMES, SIDES
+from djoin.plan.routing import Role
+from djoin.plan.spec import SIDES, by_side
 
 
 def build(
     graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Shuffle, transport: Transport
 ) -> list[GraphNode]:
-    count = choice.partitioner.n
+    count, route = choice.partitioner.n, route_node(graph, joiner, feeds, choice)
     sources = [
         source
-        for side in SIDES
+        for side, feed in enumerate(feeds)
         if choice.moves[side]
-        for source in split_tasks(graph, joiner, feeds[side], side, choice)
+        for source in Splitter(joiner, choice, transport, side, feed.in_fixed_order).tasks(
+            graph, feed, route
+        )
     ]
-    deliveries = all_to_all(graph, sources, count, transport) if sources else [List()] * count
+    deliveries = all_to_all(graph, sources, count, transport) if sources else [Delivery([])] * count
     outputs = []
     for i, delivery in enumerate(deliveries):
         in_place = [None if choice.moves[side] else feeds[side].batch(i) for side in SIDES]
@@ -40,41 +49,76 @@ def build(
     return outputs
 
 
-def split_tasks(graph: Graph, joiner: Joiner, feed: Feed, side: int, choice: Shuffle) -> list[Task]:
-    """Sources whose pieces are ``(side, batch)``."""
-    return [
-        graph.task(f"split-{SIDE_NAMES[side]}", i, _split, joiner, choice, side, i, feed.batch(i))
-        for i in range(len(feed))
-    ]
-
-
-def _split(
-    joiner: Joiner, choice: Shuffle, side: int, index: int, batch: Batch
-) -> dict[int, tuple[int, Batch]]:
-    with stage(joiner.tag, f"split-{SIDE_NAMES[side]}", index) as note:
-        keys, count = batch.leading(len(joiner.domains)), choice.partitioner.n
-        if choice.spreads and not joiner.spec.nulls_equal:
-            places, nulls = buckets(keys.columns, count)
-            if nulls is not None:
-                # By source, not by turns: a rerun may get its rows in another order.
-                places[nulls] = index % count
-        else:
-            places = choice.partitioner._place(keys)
-        if note.tracked:
-            note.count_shuffled(len(batch), batch.nbytes)
-        return {i: (side, piece) for i, piece in batch.split(places, count).items()}
-
-
 def _join(
     joiner: Joiner, choice: Shuffle, index: int, delivery: Delivery, *in_place: Batch | None
 ) -> pd.DataFrame:
     with stage(joiner.tag, "join", index) as note:
-        batches = []
-        for side, batch in enumerate(in_place):
-            if batch is None:
-                batch = joiner.shapes[side].concat([b for _, (s, b) in delivery if s == side])
-            else:
-                keys = batch.leading(len(joiner.domains))
-                require_placed(side, keys, choice.partitioner, index, joiner.spec.nulls_equal)
-            batches.append(batch)
-        return joiner.hash_join(batches, note)
+        placed = [(side, batch) for side, batch in enumerate(in_place) if batch is not None]
+        for side, batch in placed:
+            keys = joiner.keys_of(batch)
+            require_placed(side, keys, choice.partitioner, index, joiner.spec.nulls_equal)
+        special: dict[tuple[int, Role], list[Batch]] = defaultdict(list)
+
+        def plain() -> Iterator[tuple[int, Batch]]:
+            yield from placed
+            for _, piece in delivery:
+                for (side, role), batch in piece.items():
+                    if role == Role.PLAIN:
+                        yield side, batch
+                    else:
+                        special[side, role].append(batch)
+
+        def outputs() -> Iterator[Batch]:
+            nbytes = delivery.nbytes + sum(batch.nbytes for _, batch in placed)
+            for batches in _in_parts(joiner, plain(), nbytes, note):
+                yield joiner.hash_join(batches, note)
+            for side in SIDES:
+                yield from _special_rows(joiner, side, special, note)
+
+        return joiner.output.frame(outputs(), note)
+
+
+def _in_parts(
+    joiner: Joiner, pieces: Iterable[tuple[int, Batch]], nbytes: int, note: Note
+) -> Iterator[list[Batch]]:
+    """Pairs of batches that hold every row of their keys, and that are small enough to join."""
+    if nbytes <= joiner.resources.spill_above:
+        yield _by_side(joiner, list(pieces))
+        return
+    count, file = math.ceil(2 * nbytes / joiner.resources.piece_bytes), SpillFile()
+    parts: dict[int, list[tuple[int, Parked]]] = defaultdict(list)
+    try:
+        for side, batch in pieces:
+            places = places_again(key_hashes(joiner.keys_of(batch).columns)[0], count)
+            for place, rows in batch.split(places, count).items():
+                parts[place].append((side, file.park(rows)))
+        note.counters["spilled_bytes"] = file.nbytes
+        for part in list(parts.values()) or [[]]:
+            yield _by_side(joiner, [(side, parked.load()) for side, parked in part])
+    finally:
+        file.remove()
+
+
+def _by_side(joiner: Joiner, pieces: Sequence[tuple[int, Batch]]) -> list[Batch]:
+    return [joiner.shapes[side].concat([b for s, b in pieces if s == side]) for side in SIDES]
+
+
+def _special_rows(
+    joiner: Joiner, side: int, pieces: Mapping[tuple[int, Role], list[Batch]], note: Note
+) -> Iterator[Batch]:
+    """The output of a side's rows that didn't come by their key alone."""
+    yield from pieces.get((side, Role.JOINED), ())
+    if probing := pieces.get((side, Role.PROBING)):
+        copies = joiner.shapes[1 - side].concat(pieces.get((1 - side, Role.COPY), []))
+        held, batch = joiner.hold(1 - side, copies), Batch.concat(probing)
+        matches, batches = joiner.probe(side, batch, held, note), by_side(side, batch, held.batch)
+        joiner.guard(batches, 1 - side, matches, Batch.concat(pieces[side, Role.WITNESS]))
+        yield joiner.probed_rows(batches, 1 - side, matches)
+    if settling := pieces.get((side, Role.SETTLING)):
+        witnesses = (
+            joiner.shapes[1 - side].keys_only().concat(pieces.get((1 - side, Role.WITNESS), []))
+        )
+        batch = Batch.concat(settling)
+        joiner.check_unique(side, batch)
+        matches = joiner.probe(side, batch, Held(witnesses, joiner.encoder()), note)
+        yield joiner.lone_rows(side, batch, matches.probe_matched())

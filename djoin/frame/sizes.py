@@ -44,6 +44,12 @@ def estimate_bytes(expr: Expr, fields: Sequence[Field] | None = None) -> int | N
     return None
 
 
+def is_filtered(expr: Expr) -> bool:
+    """Whether some step may have dropped rows that the estimate counts."""
+    dropping = Keep, Join, operations.Filter, operations.DropnaFrame, operations.Partitions
+    return any(isinstance(step, dropping) for step in expr.walk())
+
+
 def _persisted_bytes(expr: FromGraph) -> int | None:
     layer = expr.operand("layer")
     parts = [layer.get(key) for key in expr.operand("keys")]

@@ -5,33 +5,58 @@ Stored datasets rely on it: it must not change.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from djoin.kernels.columns import Column, is_arrow, plain_values
+from djoin.kernels.columns import Column, is_arrow, objects, plain_values
 from djoin.kernels.compiled import Array, empty, frozen, kernel, text_buffers
 from djoin.kernels.domains import kind_of_type, ticks_per_second
 from djoin.kernels.stablebytes import stable_bytes
-from djoin.kernels.values import NULL
+from djoin.kernels.values import NULL, holds_null
 from djoin.kernels.words import decoded, floats, integers, null_mask
 
 _U32 = np.uint32
 
 
-def buckets(columns: Sequence[Column], count: int) -> tuple[Array, Array | None]:
-    """Each row's bucket, which is 0 for a null key, and the mask of null keys."""
+def buckets(columns: Sequence[Column], count: int) -> Array:
+    """Each row's bucket, which is 0 for a null key."""
+    return places_of(key_hashes(columns)[0], count)
+
+
+def places_of(hashes: Array, count: int) -> Array:
+    placed = empty(len(hashes))
+    _reduce(frozen(hashes), count, placed)
+    return placed
+
+
+def places_again(hashes: Array, count: int) -> Array:
+    """Places that are unrelated to ``places_of``'s, to split one bucket further."""
+    return places_of(_hash_words(hashes.astype(np.int64)), count)
+
+
+def key_hashes(columns: Sequence[Column]) -> tuple[Array, Array | None]:
+    """Each row's hash, which is 0 for a null key, and the mask of null keys."""
     hashes, nulls = hash_column(columns[0])
     for column in columns[1:]:
         more, more_nulls = hash_column(column)
         hashes = _hash_words(hashes.astype(np.int64) | (more.astype(np.int64) << 32))
         if more_nulls is not None:
             nulls = more_nulls if nulls is None else nulls | more_nulls
-    placed = empty(len(hashes))
-    _reduce(hashes, count, placed)
     if nulls is not None:
-        placed[nulls] = 0
-    return placed, nulls
+        hashes[nulls] = 0
+    return hashes, nulls
+
+
+def value_hashes(keys: Sequence[Any]) -> tuple[Array, Array | None]:
+    """The same for a bag's keys, where a composite key is a tuple."""
+    kinds = set(map(type, keys))
+    if tuple in kinds:
+        keys = [NULL if holds_null(key) else key for key in keys]
+    if kinds == {int} and min(keys) >= -(2**63) and max(keys) < 2**63:
+        return key_hashes([pa.array(keys, pa.int64())])
+    return key_hashes([objects(keys)])
 
 
 def hash_column(column: Column) -> tuple[Array, Array | None]:

@@ -29,6 +29,13 @@ class Matches:
         _mark(self.start, self.count, self.order, marks)
         return marks
 
+    def heaviest(self) -> tuple[int, int]:
+        """A probing row of the key that makes the most pairs, and how many rows have that key."""
+        matched = np.flatnonzero(self.probe_matched())
+        _, firsts, sizes = np.unique(self.start[matched], return_index=True, return_counts=True)
+        most = np.argmax(sizes if self.count is None else sizes * self.count[matched[firsts]])
+        return int(matched[firsts[most]]), int(sizes[most])
+
     def pairs(self, keep_unmatched: bool) -> tuple[Rows | None, Rows]:
         """Probing and held row numbers, in probing order. None is every probing row, once."""
         if self.count is None:

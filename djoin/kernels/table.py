@@ -36,6 +36,16 @@ class HashTable:
             return np.empty(0, np.int64)
         return np.flatnonzero(np.diff(self._groups[0]) > 1)
 
+    def distinct(self) -> tuple[Array, Array]:
+        """The first row of each key that can match, and how many rows have that key."""
+        if self._groups is not None:
+            counts = np.diff(self._groups[0])
+        else:
+            skipped = self.keys.unmatchable
+            counts = np.ones(len(self.keys), np.int64) if skipped is None else 1 - skipped
+        firsts = np.flatnonzero(counts)
+        return firsts, counts[firsts]
+
     def probe(self, keys: Keys) -> Matches:
         tags, found = _tags(keys), empty(len(keys))
         _find(tags, self._slots, found)

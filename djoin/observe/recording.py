@@ -11,9 +11,11 @@ from contextvars import ContextVar
 from dataclasses import astuple, dataclass, field
 from typing import Any, SupportsInt, TypeAlias
 
+import numpy as np
 from distributed.utils import thread_state
 
 from djoin.errors import InputError, LimitError
+from djoin.kernels.compiled import Array
 from djoin.plan.explain import Plan
 from djoin.plan.spec import SIDE_NAMES
 
@@ -73,6 +75,13 @@ class Note:
     def count_shuffled(self, rows: int, nbytes: int) -> None:
         self.count_passed(rows, nbytes)
         self.counters.update(shuffled_rows=rows, shuffled_bytes=nbytes)
+
+    def count_filtered(self, side: int, kept: Array, nulls: Array | None) -> None:
+        """The rows that aren't kept were read, but no join task will see them."""
+        rows = len(kept) - int(np.count_nonzero(kept))
+        self.count_rows(side, rows, 0 if nulls is None else int(np.count_nonzero(nulls & ~kept)))
+        self.count_matched(side, rows, 0)
+        self.counters["filtered_rows"] += rows
 
 
 # A task's record is plain data, since it reaches the scheduler as the task's metadata:

@@ -35,4 +35,5 @@ def current_resources() -> Resources:
         broadcast_fraction=float(setting("broadcast-fraction")),
         exchange=exchange,
         max_fan=max(2, int(setting("max-fan"))),
+        output_bytes=setting("output-limit") and size_setting("output-limit"),
     )

@@ -12,6 +12,7 @@ class Transport:
 
     peer_to_peer: bool
     max_fan: int
+    on_disk: bool = False  # Pieces wait in files, since a local scheduler spills nothing.
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Shuffle:
     partitioner: Partitioner
     moves: tuple[bool, bool]
     spreads: bool  # Rows may lie elsewhere than the partitioner says.
+    surveys: tuple[bool, bool] = (False, False)  # All of the side is seen before the split.
+    adapts: tuple[bool, bool] = (False, False)  # The side is broadcast if it turns out tiny.
 
 
 @dataclass(frozen=True)

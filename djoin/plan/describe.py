@@ -15,6 +15,7 @@ from djoin.plan.choice import (
 from djoin.plan.explain import Plan
 from djoin.plan.facts import Facts
 from djoin.plan.planner import Planner
+from djoin.plan.scouting import Scout
 from djoin.plan.spec import SIDE_NAMES, SIDES
 
 
@@ -24,6 +25,8 @@ def describe(planner: Planner, choice: Choice, transport: Transport, on: str) ->
     lines = [(SIDE_NAMES[side], _input(planner.facts[side])) for side in SIDES]
     lines.append(("why", "it was asked for" if forced else _reason(planner, choice)))
     lines.append(("moves", _movement(planner, choice, transport)))
+    if isinstance(choice, Shuffle):
+        lines += _at_run_time(planner, choice)
     for name, option in planner.options().items():
         if name != strategy:
             lost = f"possible, but {strategy} was asked for" if forced else _outranked(name, choice)
@@ -80,6 +83,7 @@ def _movement(planner: Planner, choice: Choice, transport: Transport) -> str:
         case Shuffle(partitioner, moves) if any(moves):
             sides = " and ".join(side_text(side) for side in SIDES if moves[side])
             means = "peer to peer" if transport.peer_to_peer else "through tasks"
+            means += ", waiting on disk" if transport.on_disk else ""
             return f"{sides}, into {_count(partitioner.n, 'partition')}, {means}"
         case Merge(windows):
             text = f"nothing but overlapping slices, for {_count(len(windows), 'key range')}"
@@ -90,6 +94,22 @@ def _movement(planner: Planner, choice: Choice, transport: Transport) -> str:
             return text
         case _:
             return "nothing"
+
+
+def _at_run_time(planner: Planner, choice: Shuffle) -> list[tuple[str, str]]:
+    spec = planner.spec
+    if choice.spreads:
+        hot = "found from a sample as it runs, and spread over tasks, as null keys are"
+    else:
+        hot = f"not spread, since {'partitioner= is given' if spec.partitioner else 'a side stays'}"
+    lines = [("hot keys", hot)]
+    counts = [facts.npartitions for facts in planner.facts]
+    scout = Scout(spec, choice, planner.resources, counts)
+    if tiny := " or ".join(SIDE_NAMES[side] for side in SIDES if scout.may_be_tiny(side)):
+        lines.append(("if tiny", f"the {tiny} side is broadcast instead, once its size shows"))
+    if cut := " or ".join(SIDE_NAMES[side] for side in SIDES if scout.filters_other(1 - side)):
+        lines.append(("filter", f"drops {cut} rows that can't match before they move, if it pays"))
+    return lines
 
 
 def _outranked(name: str, choice: Choice) -> str:

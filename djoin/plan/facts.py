@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from djoin.kernels.table import HashTable
 from djoin.kernels.values import NULL, Key
 from djoin.plan.partitioners import Partitioner, RangePartitioner
+
+# Copying this little to every worker is cheaper than any shuffle's tasks.
+TINY_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Facts:
     partitioner: Partitioner | None = None
     sorted_within: bool = False  # Certain: djoin itself sorted each partition.
     spans: Sequence[Span] | None = None  # Those that may hold rows, in the input's order.
+    filtered: bool = False  # It may be far smaller than ``nbytes``.
+    rows: int = 0  # An estimate of the most that it has, where they take a hash table.
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class Resources:
     broadcast_fraction: float
     exchange: str
     max_fan: int
+    output_bytes: int | None = None
 
     @property
     def thread_memory(self) -> int:
@@ -63,8 +70,27 @@ class Resources:
         return self.thread_memory // 4
 
     @property
+    def spill_above(self) -> int:
+        """The input above which a task splits its rows again."""
+        return min(self.thread_memory // 6, 8 * self.partition_bytes)
+
+    @property
+    def output_limit(self) -> int:
+        """The most that a task may make by multiplying its rows."""
+        return self.output_bytes or min(self.most_held, max(self.thread_memory // 4, 2**30))
+
+    @property
+    def most_held(self) -> int:
+        return self.worker_memory // 2
+
+    @property
     def broadcast_limit(self) -> int:
         return int(self.worker_memory * self.broadcast_fraction)
+
+
+def held_weight(nbytes: int, rows: int) -> int:
+    """A broadcast side's peak: twice its rows while they are put together, then with its table."""
+    return max(2 * nbytes, nbytes + HashTable.BYTES_PER_ROW * rows)
 
 
 def open_ended(prefix: Key, width: int) -> Key:

@@ -10,12 +10,11 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from djoin.errors import InputError, KeyTypeError, LayoutError
 from djoin.kernels.batch import Batch
-from djoin.kernels.buckets import buckets
-from djoin.kernels.columns import objects, plain_values
+from djoin.kernels.buckets import buckets, places_of, value_hashes
+from djoin.kernels.columns import plain_values
 from djoin.kernels.compiled import Array
 from djoin.kernels.ranges import place_in_ranges
 from djoin.kernels.values import NULL, Key, as_key, holds_null, plain, show
@@ -55,16 +54,10 @@ class HashPartitioner(Partitioner):
         object.__setattr__(self, "n", check_count(self.n, "HashPartitioner's n"))
 
     def _place(self, keys: Batch) -> Array:
-        return buckets(keys.columns, self.n)[0]
+        return buckets(keys.columns, self.n)
 
     def _place_values(self, keys: Sequence[Any]) -> Array:
-        kinds = set(map(type, keys))
-        if tuple in kinds:
-            keys = [NULL if holds_null(key) else key for key in keys]
-        column = objects(keys)
-        if kinds == {int} and min(keys) >= -(2**63) and max(keys) < 2**63:
-            column = pa.array(keys, pa.int64())
-        return buckets([column], self.n)[0]
+        return places_of(value_hashes(keys)[0], self.n)
 
     def _describe(self) -> str:
         return f"HashPartitioner({self.n})"

@@ -9,13 +9,13 @@ from dask.utils import format_bytes
 from djoin.errors import KeyTypeError, LayoutError, PlanError
 from djoin.kernels.values import show
 from djoin.plan.choice import Aligned, AlignedMerge, Broadcast, Choice, Merge, Shuffle, Transport
-from djoin.plan.facts import Facts, Resources
+from djoin.plan.facts import TINY_BYTES, Facts, Resources, held_weight
 from djoin.plan.partitioners import HashPartitioner, Partitioner
 from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, JoinSpec
 from djoin.plan.windows import cut_windows, first_overlap
 
-# Copying this little to every worker is cheaper than any shuffle's tasks.
-_TINY_BYTES = 2**20
+# Above this many pieces a staged exchange's graph is too large even for a local scheduler.
+_MOST_STAGED_PIECES = 100_000
 
 
 @dataclass(frozen=True)
@@ -151,10 +151,12 @@ class Planner:
                 f"the {SIDE_NAMES[side]} side takes about {format_bytes(size)}, above the "
                 f"{format_bytes(limit)} that a worker can spare"
             )
+        if held_weight(size, self.facts[side].rows) > self.resources.most_held:
+            return f"the {SIDE_NAMES[side]} side's hash table wouldn't fit in a worker"
         copied = size * self.resources.workers
         moves = self._shuffle().moves
         shuffled = total_bytes([f for f, move in zip(self.facts, moves, strict=True) if move])
-        if size > _TINY_BYTES and shuffled is not None and copied > shuffled:
+        if size > TINY_BYTES and shuffled is not None and copied > shuffled:
             return f"it would move {format_bytes(copied)}, and a shuffle {format_bytes(shuffled)}"
         return Broadcast(side)
 
@@ -162,9 +164,33 @@ class Planner:
         partitioner = self.spec.partitioner or self._partitioner_in_place()
         if partitioner is None:
             count = self.spec.npartitions or partition_count(self.facts, self.resources)
-            return Shuffle(HashPartitioner(count), (True, True), spreads=True)
+            adapts = self._may_adapt(LEFT), self._may_adapt(RIGHT)
+            return Shuffle(
+                HashPartitioner(count), (True, True), True, self._surveys(adapts), adapts
+            )
         left, right = (facts.partitioner != partitioner for facts in self.facts)
-        return Shuffle(partitioner, (left, right), spreads=False)
+        surveys = self._surveys((False, False)) if left and right else (False, False)
+        return Shuffle(partitioner, (left, right), False, surveys)
+
+    def _may_adapt(self, side: int) -> bool:
+        """Repeats on a side that stays in place would never meet, so ``validate`` forbids it."""
+        unsized = self.facts[side].nbytes is None or self.facts[side].filtered
+        allowed = self.spec.strategy == "auto" and self.resources.broadcast_limit > 0
+        return unsized and allowed and not self.spec.unique[1 - side]
+
+    def _surveys(self, adapts: Sequence[bool]) -> tuple[bool, bool]:
+        """The one side to see whole before the split: it may be tiny, or may filter the other."""
+        facts, resources = self.facts, self.resources
+        if any(adapts):
+            side = min(
+                (RIGHT, LEFT),
+                key=lambda s: (not adapts[s], not facts[s].filtered, facts[s].npartitions),
+            )
+            return side == LEFT, side == RIGHT
+        side = self._broadcast_side()
+        affordable = resources.worker_memory * min(1, resources.workers / 4)
+        useful = self.spec.may_prune(1 - side) and (facts[side].nbytes or math.inf) <= affordable
+        return useful and side == LEFT, useful and side == RIGHT
 
     def _partitioner_in_place(self) -> Partitioner | None:
         """The larger placed side's partitioner, unless its partitions would grow too large."""
@@ -193,11 +219,14 @@ def partition_count(facts: Sequence[Facts], resources: Resources) -> int:
 
 def choose_transport(facts: Sequence[Facts], outputs: int, resources: Resources) -> Transport:
     """Tasks are faster while they are few and the data fits. Peer-to-peer goes through disk."""
-    many = sum(f.npartitions for f in facts) * outputs > resources.max_fan**2
+    pieces = sum(f.npartitions for f in facts) * outputs
     large = sum(f.nbytes or 0 for f in facts) > resources.worker_memory * resources.workers / 4
-    suits = resources.distributed and (many or large)
+    if resources.distributed:
+        suits = large or pieces > resources.max_fan**2
+    else:
+        suits = pieces > _MOST_STAGED_PIECES
     peer_to_peer = suits if resources.exchange == "auto" else resources.exchange == "p2p"
-    return Transport(peer_to_peer, resources.max_fan)
+    return Transport(peer_to_peer, resources.max_fan, on_disk=large and not resources.distributed)
 
 
 def _looks_sorted(facts: Facts) -> bool:

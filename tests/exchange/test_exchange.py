@@ -10,7 +10,7 @@ import djoin
 from djoin.dask_internals import Task
 from djoin.exchange import all_to_all
 from djoin.exchange.graph import Graph
-from djoin.frame import broadcast
+from djoin.frame import held
 from djoin.kernels.batch import Batch
 from djoin.plan.choice import Transport
 from tests.support import keyed
@@ -60,11 +60,11 @@ def test_a_slice_travels_without_the_rest_of_its_buffer():
 def test_a_broadcast_table_is_built_once(monkeypatch):
     built = []
 
-    class Counted(broadcast.HashTable):
+    class Counted(held.HashTable):
         def __init__(self, keys):
             built.append(len(keys))
             super().__init__(keys)
 
-    monkeypatch.setattr(broadcast, "HashTable", Counted)
+    monkeypatch.setattr(held, "HashTable", Counted)
     result = djoin.join(keyed(range(50), 10), pd.DataFrame({"k": [1, 77]}), how="outer")
     assert (len(result.compute()), built) == (51, [2])

@@ -44,6 +44,8 @@ def prepare(way, left, right, on, rng):
         sides[0] = djoin.partition(sides[0], on, djoin.HashPartitioner(4))
     if way == "merge":
         sides = [djoin.sort(x, on, npartitions=int(rng.integers(1, 5))) for x in sides]
+    if way == "auto-unsized":
+        return sides, {}
     return [side.persist() for side in sides], {"strategy": way.partition("-")[0]}
 
 
@@ -81,6 +83,16 @@ WAYS = [*STRATEGIES, "shuffle-one", "merge-aligned", "merge-claimed"]
 @pytest.mark.parametrize("way", WAYS)
 def test_on_threads(way, key_type):
     check(way, key_type)
+
+
+@pytest.mark.parametrize("key_type", KEY_TYPES)
+def test_with_every_repeated_key_hot_and_a_filter(key_type, eager_routes):
+    check("shuffle", key_type, "hot")
+
+
+@pytest.mark.parametrize("key_type", KEY_TYPES)
+def test_with_sizes_unknown(key_type):
+    check("auto-unsized", key_type)
 
 
 @pytest.mark.parametrize("key_type", ["int64", "str", "composite"])

@@ -56,5 +56,5 @@ def test_equal_values_hash_alike(equal):
 
 
 def test_buckets():
-    places, _ = buckets([pa.array([34, None])], 16)
+    places = buckets([pa.array([34, None])], 16)
     assert places.tolist() == [(2017239379 & 0x7FFFFFFF) % 16, 0]

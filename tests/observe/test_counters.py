@@ -62,9 +62,9 @@ def test_built_in_counters(strategy, how):
             assert f"{strategy[10:]}_{name}" not in found
             del expected[f"{strategy[10:]}_{name}"]
     assert expected.items() <= found.items()
-    shuffled = strategy in ("auto", "shuffle")
+    shuffled = strategy == "shuffle"  # Under auto, a side turns out tiny.
     assert (found["shuffled_rows"], found["shuffled_bytes"] > 0) == (13 * shuffled, shuffled)
-    assert (found["broadcast_bytes"] > 0) == strategy.startswith("broadcast")
+    assert (found["broadcast_bytes"] > 0) == strategy.startswith(("broadcast", "auto"))
 
 
 def tally(number):
@@ -135,7 +135,8 @@ def test_the_task_table_and_the_printed_run():
     columns = "join stage partition worker start seconds rows_in rows_out bytes_out"
     assert list(run.tasks) == columns.split()
     totals = run.tasks.groupby("stage").rows_out.sum().to_dict()
-    assert totals == {"join": 5, "split-left": 7, "split-right": 6}
+    sampling = {"sample-left": 0, "sample-right": 0, "route": 0}
+    assert totals == {"join": 5, "split-left": 7, "split-right": 6, **sampling}
     assert abs(pd.Timestamp.now("UTC") - run.tasks.start.min()) < pd.Timedelta("1h")
     assert "left_unmatched" in repr(run)
     assert "\x1b" not in repr(run)
