@@ -30,7 +30,7 @@ def _records(i: int) -> list[tuple[int]]:
 def frames(strategy: str, count: int, rows: int = 1) -> Any:
     edges = list(range(0, (count + 1) * rows, rows))
     left, right = (
-        dd.from_map(_part, range(count), rows=rows, divisions=edges, label=label, token=label)
+        dd.from_map(_part, range(count), rows=rows, divisions=edges, label=label)
         for label in ("left", "right")
     )
     claim = djoin.RangePartitioner(edges[1:-1]) if strategy == "aligned" else None

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from djoin.api.diagnosing import diagnose
     from djoin.api.grouping import cogroup, group
     from djoin.api.joining import explain, join
     from djoin.api.layout import partition, sort
     from djoin.api.observing import increment, track
     from djoin.api.reading import read
+    from djoin.api.timed import join_asof, join_between
     from djoin.api.writing import write
     from djoin.errors import (
         DJoinError,
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
         PlanError,
         ValidationError,
     )
+    from djoin.observe.diagnosis import Diagnosis
     from djoin.observe.run import Run
     from djoin.plan.explain import Plan
     from djoin.plan.partitioners import CustomPartitioner, HashPartitioner, RangePartitioner
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CustomPartitioner",
     "DJoinError",
+    "Diagnosis",
     "HashPartitioner",
     "InputError",
     "KeyTypeError",
@@ -39,10 +43,13 @@ __all__ = [
     "Run",
     "ValidationError",
     "cogroup",
+    "diagnose",
     "explain",
     "group",
     "increment",
     "join",
+    "join_asof",
+    "join_between",
     "partition",
     "read",
     "sort",
@@ -52,12 +59,15 @@ __all__ = [
 
 # Dask, pandas and Numba take seconds to import, so each name loads on first use.
 _HOMES = {
+    "api.diagnosing": ("diagnose",),
+    "observe.diagnosis": ("Diagnosis",),
     "api.grouping": ("cogroup", "group"),
     "api.joining": ("explain", "join"),
     "api.layout": ("partition", "sort"),
     "api.observing": ("dask_setup", "increment", "track"),
     "observe.run": ("Run",),
     "api.reading": ("read",),
+    "api.timed": ("join_asof", "join_between"),
     "api.writing": ("write",),
     "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "plan.explain": ("Plan",),

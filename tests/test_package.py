@@ -17,7 +17,7 @@ DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 
 
 def imports():
-    for path in ROOT.glob("djoin/*/*.py"):
+    for path in ROOT.glob("djoin/*/**/*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
                 yield path, node.module.split(".")
@@ -25,7 +25,7 @@ def imports():
 
 def test_imports_run_down_the_layers():
     for path, (package, *rest) in imports():
-        layer = path.parent.name
+        layer = path.relative_to(ROOT).parts[1]
         if package == "djoin" and rest and rest[0] in DEPTH and rest[0] != layer:
             assert DEPTH[rest[0]] > DEPTH[layer], path
         if package in ("dask", "distributed"):

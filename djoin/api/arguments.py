@@ -40,6 +40,22 @@ def check_partitioner(partitioner: Any) -> Partitioner:
     return partitioner
 
 
+def check_suffixes(suffixes: Any) -> tuple[str | None, ...]:
+    is_pair = isinstance(suffixes, list | tuple) and len(suffixes) == 2
+    if not is_pair or not all(isinstance(suffix, str | None) for suffix in suffixes):
+        raise InputError(f"suffixes must be a pair such as ('_x', '_y'), not {suffixes!r}.")
+    return tuple(suffixes)
+
+
+def per_side(argument: str, shared: Any, left: Any, right: Any) -> tuple[Any, Any]:
+    """An argument that is given once for both sides, once for each, or not at all."""
+    if left is None and right is None:
+        return shared, shared
+    if shared is not None or left is None or right is None:
+        raise InputError(f"Pass {argument}=, or both left_{argument}= and right_{argument}=.")
+    return left, right
+
+
 def join_spec(
     how: Any,
     validate: Any,

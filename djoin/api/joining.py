@@ -6,7 +6,7 @@ from typing import Any, Literal
 import dask.dataframe as dd
 from dask.bag import Bag
 
-from djoin.api.arguments import join_spec
+from djoin.api.arguments import check_suffixes, join_spec
 from djoin.bag import build as bags
 from djoin.bag.inputs import plan_behind
 from djoin.errors import InputError
@@ -98,15 +98,12 @@ def join(
 def _frame_options(
     spec: JoinSpec, by_index: tuple[bool, bool], suffixes: Any, indicator: Any
 ) -> frames.FrameOptions:
-    is_pair = isinstance(suffixes, list | tuple) and len(suffixes) == 2
-    if not is_pair or not all(isinstance(suffix, str | None) for suffix in suffixes):
-        raise InputError(f"suffixes must be a pair such as ('_x', '_y'), not {suffixes!r}.")
     if not isinstance(indicator, bool | str):
         raise InputError(f"indicator must be True, False or a column name, not {indicator!r}.")
     if indicator and spec.left_only:
         raise InputError(f"how={spec.how!r} gives left rows alone, so it has no indicator.")
     label = "_merge" if indicator is True else indicator or None
-    return frames.FrameOptions(by_index, tuple(suffixes), label)
+    return frames.FrameOptions(by_index, check_suffixes(suffixes), label)
 
 
 def explain(result: Any) -> Plan:

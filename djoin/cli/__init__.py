@@ -6,12 +6,13 @@ import sys
 import click
 
 import djoin
+from djoin.cli.diagnose import diagnose
 from djoin.cli.join import join
 from djoin.cli.submit import submit
 from djoin.cli.write import write
 
 
-@click.group(commands=[join, submit, write])
+@click.group(commands=[diagnose, join, submit, write])
 @click.version_option(djoin.__version__, prog_name="djoin")
 def commands() -> None:
     """Join large datasets on Dask."""
@@ -38,9 +39,9 @@ _KEYWORDS = "sep|encoding|header|names|columns|format|decimal|dtype|validate|str
 _AS_FLAGS = (
     (r"dtype=\{'?(.*?)'?: 'str'\}", r"--dtype '\1=str'"),
     (r"(?<= )(overwrite|append)=True", r"--\1"),
-    (r"(?<= )(left|right)_on=", r"--\1-on"),
+    (r"(?<= )(left|right)_(on|by)=", r"--\1-\2"),
     (rf"(?<![^ ])({_KEYWORDS})='([\w-]+)'", r"--\1 \2"),
-    (rf"(?<![^ ])({_KEYWORDS}|on)=(?=[ ,.])", r"--\1"),
+    (rf"(?<![^ ])({_KEYWORDS}|on|by)=(?=[ ,.])", r"--\1"),
 )
 
 

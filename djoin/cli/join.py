@@ -1,5 +1,7 @@
 """``djoin join``."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +11,41 @@ import djoin
 from djoin.cli import options
 
 _HOWS = ("inner", "left", "right", "outer", "full", "semi", "leftsemi", "anti", "cross")
-_JOIN_ARGUMENTS = ("on", "left_on", "right_on", "how", "strategy", "validate")
 _STRATEGIES = ("auto", "shuffle", "broadcast", "aligned", "merge")
+_KEYS, _GROUPS = ("on", "left_on", "right_on"), ("by", "left_by", "right_by")
+# The flags that each kind of join takes, by the flag that asks for it.
+_TAKES = {
+    None: (*_KEYS, "how", "strategy", "validate"),
+    "asof": (*_KEYS, *_GROUPS, "asof", "strategy", "tolerance", "no_exact"),
+    "between": ("on", *_GROUPS, "between", "how", "strategy", "closed"),
+}
 
 
 @click.command()
 @click.argument("left")
 @click.argument("right")
-@click.option("--on", **options.names, help="The key column, or several between commas.")
-@click.option("--left-on", **options.names, help="The left key, if the names differ.")
-@click.option("--right-on", **options.names, help="The right key.")
-@click.option("--how", type=click.Choice(_HOWS), default="inner", show_default=True)
-@click.option("--strategy", type=click.Choice(_STRATEGIES), default="auto", show_default=True)
+@options.keys
+@click.option("--how", type=click.Choice(_HOWS), help="By default, inner.")
+@click.option("--strategy", type=click.Choice(_STRATEGIES), help="By default, auto.")
 @click.option("--validate", metavar="1:1|1:m|m:1|m:m", help="Fail if a unique side repeats a key.")
+@click.option(
+    "--asof",
+    type=click.Choice(("backward", "forward", "nearest")),
+    help="Take the right row whose key is nearest in this direction.",
+)
+@click.option("--tolerance", help="The furthest that an --asof match may lie, such as 5min or 10.")
+@click.option("--no-exact", is_flag=True, help="With --asof, skip rows of the very same time.")
+@click.option(
+    "--between", nargs=2, metavar="START END", help="Take the right rows that span the left key."
+)
+@click.option(
+    "--closed",
+    type=click.Choice(("left", "right", "both", "neither")),
+    help="The ends that belong to a --between interval. By default, left.",
+)
+@click.option("--by", **options.names, help="Columns that must be equal in a join by time.")
+@click.option("--left-by", **options.names, help="The left ones, if the names differ.")
+@click.option("--right-by", **options.names, help="The right ones.")
 @click.option("-o", "--output", metavar="OUT", help="A .csv file, a .parquet file or a folder.")
 @click.option("--overwrite", is_flag=True, help="Replace OUT if it exists.")
 @click.option(
@@ -50,13 +74,35 @@ def join(
         raise click.UsageError("--spreadsheet is for CSV output.")
     if output and not explain:
         writer.check_destination(output, overwrite)
-    arguments = {name: given.pop(name) for name in _JOIN_ARGUMENTS}
-    keys = [arguments["on"] or arguments[name] for name in ("left_on", "right_on")]
+    flags = {name: given.pop(name) for name in {x for names in _TAKES.values() for x in names}}
+    flags = {name: value for name, value in flags.items() if value}
+    keys = [
+        [x for name in (*names, "on", "by") for x in flags.get(name, ())] or None
+        for names in (("left_on", "left_by"), ("right_on", "right_by", "between"))
+    ]
+    joined = _function(flags)
     frames = inputs.read_all((left, right), keys, **given)
     with session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client:
-        result = djoin.join(frames[0], frames[1], **arguments)
+        result = joined(*frames)
         if explain:
             click.echo(djoin.explain(result))
             return
         with session.observed(client, counters):
             writer.write(result, output, client, overwrite, spreadsheet)
+
+
+def _function(flags: dict[str, Any]) -> Callable[..., Any]:
+    kind = next((name for name in ("asof", "between") if name in flags), None)
+    for name in sorted(flags.keys() - {*_TAKES[kind]}):
+        homes = " or ".join(f"--{k}" for k, names in _TAKES.items() if k and name in names)
+        problem = f"doesn't go with --{kind}" if kind else f"needs {homes}"
+        raise click.UsageError(f"--{name.replace('_', '-')} {problem}.")
+    if kind == "asof":
+        direction, exact = flags.pop("asof"), not flags.pop("no_exact", False)
+        return partial(djoin.join_asof, direction=direction, allow_exact_matches=exact, **flags)
+    if kind == "between":
+        if "on" not in flags:
+            raise click.UsageError("--between needs --on, with the left side's time.")
+        start, end = flags.pop("between")
+        return partial(djoin.join_between, start=start, end=end, **flags)
+    return partial(djoin.join, **flags)

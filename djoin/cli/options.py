@@ -43,6 +43,12 @@ def _writable_file(_context: object, _option: object, path: Path | None) -> Path
 
 names: dict[str, Any] = {"multiple": True, "callback": comma_list, "metavar": "NAMES"}
 
+keys = _all_of(
+    click.option("--on", **names, help="The key column, or several between commas."),
+    click.option("--left-on", **names, help="The left key, if the names differ."),
+    click.option("--right-on", **names, help="The right key."),
+)
+
 reading = _all_of(
     click.option("--format", help="parquet, csv, tsv or jsonl, if the file names don't say."),
     click.option("--columns", **names, help="Read only these columns, and the key."),

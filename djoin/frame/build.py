@@ -8,7 +8,7 @@ from dask.dataframe.api import new_collection
 
 from djoin.dask_internals import Expr
 from djoin.frame.arrange import Arrange, Arrangement
-from djoin.frame.facts import survey, with_measured_spans
+from djoin.frame.facts import Survey, survey, with_measured_spans
 from djoin.frame.inputs import as_expr, whole_scan, with_source
 from djoin.frame.join import Job, Join
 from djoin.frame.key_fields import (
@@ -20,12 +20,12 @@ from djoin.frame.key_fields import (
 from djoin.frame.layouts import layouts_of
 from djoin.frame.nodes import Pin
 from djoin.frame.refine import with_equal_buckets
-from djoin.frame.schema import result_schema
+from djoin.frame.schema import Schema, result_schema
 from djoin.frame.shapes import Shape, name_of
 from djoin.frame.sizes import estimate_bytes
 from djoin.frame.sort import sampled_ranges
 from djoin.frame.text_keys import type_text_keys, with_keys_spelt
-from djoin.kernels.domains import domain_of, key_type
+from djoin.kernels.domains import Domain, domain_of, key_type
 from djoin.observe.recording import JoinTag
 from djoin.observe.resources import current_resources
 from djoin.plan.choice import Merge, Shuffle
@@ -64,23 +64,37 @@ def join(
     schema = result_schema(spec, metas, keys, key_dtypes, options.suffixes, options.indicator)
 
     surveys = [survey(frames[s], keys[s], list({*keys[s], *schema.fields(s)})) for s in SIDES]
+    frames, job = planned(Planner, spec, frames, surveys, keys, domains, schema, keys_text(keys))
+    result = new_collection(Join.of(frames, job, [column.label for column in schema.columns]))
+    if spec.npartitions not in (None, result.npartitions):
+        return result.repartition(npartitions=spec.npartitions)
+    return result
+
+
+def planned(
+    kind: type[Planner],
+    spec: JoinSpec,
+    frames: Sequence[Expr],
+    surveys: Sequence[Survey],
+    keys: KeyPairs,
+    domains: Sequence[Domain],
+    schema: Schema,
+    text: str,
+) -> tuple[list[Expr], Job]:
+    """The job, and the inputs as its strategy wants them cut. ``text`` names the keys."""
     facts, resources = [found.facts for found in surveys], current_resources()
-    for side in Planner(spec, facts, resources).needs_key_pass():
-        facts[side] = with_measured_spans(facts[side], frames[side], keys[side], domains, side)
-    planner = Planner(spec, facts, resources)
+    width = 1 if spec.by_time else len(domains)  # Of the key that a merge goes by.
+    for s in kind(spec, facts, resources).needs_key_pass():
+        facts[s] = with_measured_spans(facts[s], frames[s], keys[s][:width], domains[:width], s)
+    planner = kind(spec, facts, resources)
     choice = planner.choose()
     if isinstance(choice, Merge):
         frames = [found.by_span for found in surveys]
     counts = [frame.npartitions for frame in frames]
     outputs = choice.partitioner.n if isinstance(choice, Shuffle) else max(counts)
     transport = choose_transport(facts, outputs, resources)
-
-    tag = JoinTag.new(spec.name, describe(planner, choice, transport, _keys_text(keys)))
-    job = Job(tag, spec, keys, domains, schema, choice, transport, resources, counts)
-    result = new_collection(Join.of(frames, job, [column.label for column in schema.columns]))
-    if spec.npartitions not in (None, result.npartitions):
-        return result.repartition(npartitions=spec.npartitions)
-    return result
+    tag = JoinTag.new(spec.name, describe(planner, choice, transport, text))
+    return list(frames), Job(tag, spec, keys, domains, schema, choice, transport, resources, counts)
 
 
 def _ready_for(
@@ -93,7 +107,7 @@ def _ready_for(
     return with_source(frame, scan, scan.source.for_claim(partitioner, keys, in_place))
 
 
-def _keys_text(keys: KeyPairs) -> str:
+def keys_text(keys: KeyPairs) -> str:
     def text(field: Field) -> str:
         return name_of(field) if isinstance(field, Level) else str(field)
 

@@ -70,7 +70,11 @@ class _KeyPass(Expr):  # type: ignore[misc]
 def pass_over_keys(frame: Expr, shape: Shape, func: Callable[[int, Batch], T]) -> Sequence[T]:
     """Run ``func(partition number, keys)`` on every partition, now."""
     shape = shape.keys_only()
-    expr = _KeyPass(Pin(narrowed(frame, shape.fields)), _Reader(shape, func)).optimize(fuse=True)
-    get = get_scheduler() or dask.threaded.get
-    results: Sequence[T] = get(expr.__dask_graph__(), expr.__dask_keys__())
+    return computed(_KeyPass(Pin(narrowed(frame, shape.fields)), _Reader(shape, func)))
+
+
+def computed(expr: Expr) -> Sequence[Any]:
+    """What each of an expression's partitions gives, which needn't be a frame."""
+    expr, get = expr.optimize(fuse=True), get_scheduler() or dask.threaded.get
+    results: Sequence[Any] = get(expr.__dask_graph__(), expr.__dask_keys__())
     return results

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -52,17 +52,20 @@ class Job(Operand):
     def __post_init__(self) -> None:
         super().__init__()
 
+    def arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
 
 class Join(Arranged):
     _parameters = ["left", "right", "job", "labels"]
     job: Job
 
-    @staticmethod
-    def of(frames: Sequence[Expr], job: Job, labels: Sequence[Any]) -> Join:
+    @classmethod
+    def of(cls, frames: Sequence[Expr], job: Job, labels: Sequence[Any]) -> Join:
         """The join that gives these columns, over inputs cut down to what they need."""
         schema = job.schema.keeping(labels)
         pins = [Pin(narrowed(frames[s], [*job.keys[s], *schema.fields(s)])) for s in SIDES]
-        return Join(*pins, job, [column.label for column in schema.columns])
+        return cls(*pins, job, [column.label for column in schema.columns])
 
     @property
     def _frames(self) -> list[Expr]:
@@ -104,7 +107,7 @@ class Join(Arranged):
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
         wanted = columns_wanted(self, parent, dependents)
         if wanted is not None and not set(self.labels) <= set(wanted):
-            return type(parent)(Join.of(self._frames, self.job, wanted), *parent.operands[1:])
+            return type(parent)(self.of(self._frames, self.job, wanted), *parent.operands[1:])
         is_filter = type(parent) is operations.Filter and parent.frame._name == self._name
         if is_filter and is_filter_pushdown_available(self, parent, dependents):
             return self._filtered(parent.predicate)
@@ -129,7 +132,7 @@ class Join(Arranged):
             if parts:
                 node = operations.Filter if _is_join(frames[side]) else Keep
                 frames[side] = node(frames[side], reduce(operator.and_, parts))
-        join = Join.of(frames, self.job, self.labels)
+        join = self.of(frames, self.job, self.labels)
         same = {label: label for label in self.labels}
         return (
             join[reduce(operator.and_, (moved(p, self, join, same) for p in kept))]
@@ -162,8 +165,8 @@ class Join(Arranged):
         joiner = Joiner(tag, job.spec, job.domains, assembler)
         outputs = self._outputs(graph, joiner, feeds)
         for side, name in enumerate(SIDE_NAMES):
-            fields = {c.label: c.sources[side] for c in self._schema.columns if side in c.sources}
-            outputs = with_category_types(graph.within(name), outputs, feeds[side], fields)
+            sources = {c.label: c.sources[side] for c in self._schema.columns if side in c.sources}
+            outputs = with_category_types(graph.within(name), outputs, feeds[side], sources)
         comparable = gates.comparable_objects(graph, job.domains, feeds)
         waits = [[comparable] if comparable else [] for _ in outputs]
         if isinstance(job.choice, Broadcast) and job.spec.unique[side := 1 - job.choice.side]:
@@ -177,6 +180,15 @@ class Join(Arranged):
         choice = self.job.choice
         if isinstance(choice, Broadcast):
             return broadcast.build(graph, joiner, feeds, choice)
+        self._require_same_partitions(feeds)
+        if isinstance(choice, Aligned | AlignedMerge):
+            return aligned.build(joiner, feeds, choice)
+        if isinstance(choice, Merge):
+            return merge.build(graph, joiner, feeds, choice)
+        return shuffle.build(graph, joiner, feeds, choice, self.job.transport)
+
+    def _require_same_partitions(self, feeds: Sequence[Feed]) -> None:
+        choice = self.job.choice
         for side in SIDES:
             stays = not (isinstance(choice, Shuffle) and choice.moves[side])
             if stays and len(feeds[side]) != self.job.npartitions[side]:
@@ -184,11 +196,6 @@ class Join(Arranged):
                     f"Dask changed the {SIDE_NAMES[side]} side's partitions after the join was "
                     "planned. Persist that side first, or use strategy='shuffle'."
                 )
-        if isinstance(choice, Aligned | AlignedMerge):
-            return aligned.build(joiner, feeds, choice)
-        if isinstance(choice, Merge):
-            return merge.build(graph, joiner, feeds, choice)
-        return shuffle.build(graph, joiner, feeds, choice, self.job.transport)
 
 
 def _is_join(frame: Expr) -> bool:

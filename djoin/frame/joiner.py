@@ -45,6 +45,9 @@ class Joiner:
     def keys_of(self, batch: Batch) -> Batch:
         return batch.leading(len(self.domains))
 
+    def by_side(self, pieces: Sequence[tuple[int, Batch]]) -> list[Batch]:
+        return [self.shapes[side].concat([b for s, b in pieces if s == side]) for side in SIDES]
+
     def check_unique(self, side: int, batch: Batch, table: HashTable | None = None) -> None:
         if self.spec.unique[side]:
             table = table or HashTable(self.encoder().learn(batch)[0])
@@ -131,6 +134,11 @@ class Joiner:
         probing, partners = matches.pairs(self.spec.preserves(1 - held))
         return by_side(held, partners, probing)
 
+    def exploding_row_bytes(self, batches: Sequence[Batch], total: int) -> float | None:
+        """What an output row takes, if ``total`` of them are too many."""
+        size = _ROW_NUMBER_BYTES + sum(batch.nbytes / max(1, len(batch)) for batch in batches)
+        return size if explodes(sum(map(len, batches)), total, size, self.resources) else None
+
     def guard(
         self, batches: Sequence[Batch], held: int, matches: Matches, witnesses: Batch | None = None
     ) -> None:
@@ -138,8 +146,8 @@ class Joiner:
         if matches.count is None:
             return
         total = int(matches.count.sum())
-        row_bytes = _ROW_NUMBER_BYTES + sum(b.nbytes / max(1, len(b)) for b in batches)
-        if not explodes(sum(map(len, batches)), total, row_bytes, self.resources):
+        row_bytes = self.exploding_row_bytes(batches, total)
+        if row_bytes is None:
             return
         row, ours = matches.heaviest()
         width = len(self.domains)

@@ -77,22 +77,28 @@ def is_blank(frame: Expr, field: Field) -> bool:
     return bool(values[:1].isna().all() and values.isna().all())
 
 
+def names_of(frames: Sequence[Expr], pair: Sequence[Field]) -> tuple[str, str]:
+    """A pair of key columns as messages name them."""
+    left, right = (
+        f"{name_of(pair[s])} of the {SIDE_NAMES[s]} side ({dtype_of(frames[s]._meta, pair[s])})"
+        for s in SIDES
+    )
+    return left, right
+
+
 def compare_keys(frames: Sequence[Expr], keys: KeyPairs) -> tuple[list[Domain], list[list[Dtype]]]:
     """Each pair's domain and its two dtypes, where a blank side has taken the other's."""
     domains, settled = [], []
     for pair in zip(*keys, strict=True):
         dtypes = [dtype_of(frames[side]._meta, pair[side]) for side in SIDES]
-        left, right = (
-            f"{name_of(pair[side])} of the {SIDE_NAMES[side]} side ({dtypes[side]})"
-            for side in SIDES
-        )
+        names = names_of(frames, pair)
         try:
-            domain_of(key_type(dtypes[0]), key_type(dtypes[1]), (left, right))
+            domain_of(key_type(dtypes[0]), key_type(dtypes[1]), names)
         except KeyTypeError:
             blank = next((side for side in SIDES if is_blank(frames[side], pair[side])), None)
             if blank is None:
                 raise
             dtypes[blank] = nullable(dtypes[1 - blank])
-        domains.append(domain_of(key_type(dtypes[0]), key_type(dtypes[1]), (left, right)))
+        domains.append(domain_of(key_type(dtypes[0]), key_type(dtypes[1]), names))
         settled.append(dtypes)
     return domains, settled

@@ -33,28 +33,28 @@ _Piece = tuple[str, Batch]  # Where the rows came from, and the rows
 
 
 def build(graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Merge) -> list[GraphNode]:
-    windows, last = choice.windows, len(choice.windows) - 1
-    sources, reaches = [], []
-    for side in SIDES:
-        for span in windows.spans[side]:
-            reach = windows.reach(span)
-            cuts = windows.cuts[reach.start : reach.stop - 1]
-            args = (
-                joiner,
-                choice.strict,
-                side,
-                span,
-                reach,
-                cuts,
-                last,
-                feeds[side].batch(span.number),
-            )
-            sources.append(graph.task(f"cut-{SIDE_NAMES[side]}", span.number, _cut, *args))
-            reaches.append(sorted({*reach, last}) if span.stray_nulls else list(reach))
+    windows = choice.windows
+    left, right = (cut_sources(graph, joiner, feeds[side], side, choice) for side in SIDES)
+    deliveries = sparse.exchange(graph, left[0] + right[0], left[1] + right[1], len(windows))
     return [
         Task(None, _join, joiner, choice.strict, i, 0 if i else windows.skipped_files, delivery)
-        for i, delivery in enumerate(sparse.exchange(graph, sources, reaches, len(windows)))
+        for i, delivery in enumerate(deliveries)
     ]
+
+
+def cut_sources(
+    graph: Graph, joiner: Joiner, feed: Feed, side: int, choice: Merge
+) -> tuple[list[Task], list[list[int]]]:
+    """For each span of a side: the task that slices it, and the windows that it reaches."""
+    windows, last = choice.windows, len(choice.windows) - 1
+    sources, reaches = [], []
+    for span in windows.spans[side]:
+        reach = windows.reach(span)
+        cuts = windows.cuts[reach.start : reach.stop - 1]
+        args = joiner, choice.strict, side, span, reach, cuts, last, feed.batch(span.number)
+        sources.append(graph.task(f"cut-{SIDE_NAMES[side]}", span.number, _cut, *args))
+        reaches.append(sorted({*reach, last}) if span.stray_nulls else list(reach))
+    return sources, reaches
 
 
 def in_order(

@@ -83,7 +83,7 @@ def _in_parts(
 ) -> Iterator[list[Batch]]:
     """Pairs of batches that hold every row of their keys, and that are small enough to join."""
     if nbytes <= joiner.resources.spill_above:
-        yield _by_side(joiner, list(pieces))
+        yield joiner.by_side(list(pieces))
         return
     count, file = math.ceil(2 * nbytes / joiner.resources.piece_bytes), SpillFile()
     parts: dict[int, list[tuple[int, Parked]]] = defaultdict(list)
@@ -94,13 +94,9 @@ def _in_parts(
                 parts[place].append((side, file.park(rows)))
         note.counters["spilled_bytes"] = file.nbytes
         for part in list(parts.values()) or [[]]:
-            yield _by_side(joiner, [(side, parked.load()) for side, parked in part])
+            yield joiner.by_side([(side, parked.load()) for side, parked in part])
     finally:
         file.remove()
-
-
-def _by_side(joiner: Joiner, pieces: Sequence[tuple[int, Batch]]) -> list[Batch]:
-    return [joiner.shapes[side].concat([b for s, b in pieces if s == side]) for side in SIDES]
 
 
 def _special_rows(

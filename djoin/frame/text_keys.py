@@ -45,6 +45,17 @@ def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
     return frames
 
 
+def type_text_times(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
+    """Where no side gives a time join's times a type, read ISO times as what they spell."""
+    fields = [(side, field) for side in SIDES for field in keys[side]]
+    found = [_untyped(frames[side], field) for side, field in fields]
+    spelt = (x[1].time_dtype(field) for x, (_, field) in zip(found, fields, strict=True) if x)
+    dtype, frames = next((x for x in spelt if x is not None), None), list(frames)
+    for side, field in fields if all(found) and dtype is not None else ():
+        frames[side] = read_as(frames[side], field, dtype)
+    return frames
+
+
 def read_as(frame: Expr, field: Field, dtype: Dtype) -> Expr:
     """The frame with the field in a type that holds ``dtype``'s values, if its own is a guess."""
     found = _untyped(frame, field)

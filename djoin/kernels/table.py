@@ -36,6 +36,13 @@ class HashTable:
             return np.empty(0, np.int64)
         return np.flatnonzero(np.diff(self._groups[0]) > 1)
 
+    def by_group(self) -> Array:
+        """The rows in the order in which a probe's ranges count them."""
+        if self._groups is None:
+            return np.arange(len(self.keys))
+        edges, order = self._groups
+        return order[: edges[-1]]
+
     def distinct(self) -> tuple[Array, Array]:
         """The first row of each key that can match, and how many rows have that key."""
         if self._groups is not None:

@@ -59,7 +59,7 @@ def word_count(domain: Domain) -> int:
 def words_of(column: pa.Array, domain: Domain) -> list[Array]:
     """``word_count(domain)`` arrays, the most significant first."""
     if domain.form == "float":
-        return [_ordered_bits(frozen(floats(column)))]
+        return [ordered_bits(frozen(floats(column)))]
     if domain.form == "mixed":
         return _nearest_float_and_rest(column)
     if domain.form == "decimal":
@@ -78,15 +78,15 @@ def _nearest_float_and_rest(column: pa.Array) -> list[Array]:
     """No 64-bit type holds every int64, uint64 and float64, but this pair does."""
     nearest = frozen(floats(column))
     if pa.types.is_floating(column.type):
-        return [_ordered_bits(nearest), np.zeros(len(column), np.int64)]
+        return [ordered_bits(nearest), np.zeros(len(column), np.int64)]
     # Halved, because the nearest float may be one past the integer type's range.
     half = (nearest / 2).astype(np.uint64 if column.type == pa.uint64() else np.int64)
     rest = integers(column) - 2 * half.view(np.int64)
-    return [_ordered_bits(nearest), np.where(np.abs(nearest) < 2.0**53, 0, rest)]
+    return [ordered_bits(nearest), np.where(np.abs(nearest) < 2.0**53, 0, rest)]
 
 
 @kernel
-def _ordered_bits(values: Array) -> Array:
+def ordered_bits(values: Array) -> Array:
     """Sign and magnitude to two's complement, which also makes -0.0 equal 0.0."""
     bits = values.view(np.int64)
     ordered = np.empty(len(bits), np.int64)

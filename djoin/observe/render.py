@@ -31,14 +31,14 @@ def html(template: str, **values: Any) -> str:
 def text(counters: Mapping[str, Mapping[str, int]], strategies: Mapping[str, str]) -> str:
     lines = []
     for group, counts in counters.items():
-        lines.append(_printable(group) + (f" ({strategies[group]})" if group in strategies else ""))
-        cells = [(_printable(name), _amount(value, name)) for name, value in counts.items()]
+        lines.append(printable(group) + (f" ({strategies[group]})" if group in strategies else ""))
+        cells = [(printable(name), _amount(value, name)) for name, value in counts.items()]
         width = max(len(name) + len(value) for name, value in cells) + 2
         lines += [f"  {name}{value:>{width - len(name)}}" for name, value in cells]
     return "\n".join(lines) or "No counters: nothing that counts was computed in this block."
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     """A terminal would obey the control characters in a name that came from data."""
     return name if name.isprintable() else repr(name)
 

@@ -31,9 +31,10 @@ def describe(planner: Planner, choice: Choice, transport: Transport, on: str) ->
         if name != strategy:
             lost = f"possible, but {strategy} was asked for" if forced else _outranked(name, choice)
             lines.append((f"not {name}", option if isinstance(option, str) else lost))
-    if isinstance(choice, Shuffle) and any(choice.moves):
+    if isinstance(choice, Shuffle) and any(choice.moves) and not spec.by_time:
         lines.append(("to move nothing", _advice(choice)))
-    title = f"{spec.how} join{f' on {on}' if on else ''}: {strategy}"
+    kind = {None: spec.how, "interval": f"{spec.how} interval"}.get(spec.by_time, spec.by_time)
+    title = f"{kind} join{f' on {on}' if on else ''}: {strategy}"
     return Plan(strategy, title, tuple(lines))
 
 
@@ -98,6 +99,8 @@ def _movement(planner: Planner, choice: Choice, transport: Transport) -> str:
 
 def _at_run_time(planner: Planner, choice: Shuffle) -> list[tuple[str, str]]:
     spec = planner.spec
+    if spec.by_time:
+        return [("hot keys", "a sample cuts a large group by time, as it runs")]
     if choice.spreads:
         hot = "found from a sample as it runs, and spread over tasks, as null keys are"
     else:
@@ -115,6 +118,8 @@ def _at_run_time(planner: Planner, choice: Shuffle) -> list[tuple[str, str]]:
 def _outranked(name: str, choice: Choice) -> str:
     if name == "aligned":
         return "a merge of the sorted partitions needs no hash table"
+    if name == "merge":
+        return "a small side is held more cheaply than it is cut into windows"
     return f"it would move more than {strategy_of(choice)}"
 
 

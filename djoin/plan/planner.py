@@ -145,7 +145,8 @@ class Planner:
         side = self._broadcast_side()
         size, limit = self.facts[side].nbytes, self.resources.broadcast_limit
         if size is None:
-            return "neither side is known to fit in a worker's memory"
+            unsized = [RIGHT] if self.spec.by_time else SIDES
+            return f"{_subject(unsized)} known to fit in a worker's memory"
         if size > limit:
             return (
                 f"the {SIDE_NAMES[side]} side takes about {format_bytes(size)}, above the "

@@ -38,6 +38,7 @@ class JoinSpec:
     broadcast: int | None = None
     npartitions: int | None = None
     name: str | None = None
+    by_time: str | None = None  # What a time join is called.
 
     @property
     def left_only(self) -> bool:
@@ -58,7 +59,7 @@ class JoinSpec:
 
     def may_prune(self, side: int) -> bool:
         """Whether rows that can't match may go unread."""
-        return not (self.preserves(side) or self.unique[side])
+        return not (self.preserves(side) or self.unique[side] or self.by_time)
 
 
 def by_side(side: int, ours: Any, theirs: Any) -> tuple[Any, Any]:

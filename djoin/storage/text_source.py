@@ -19,7 +19,7 @@ from djoin.storage.files import File, in_parallel
 from djoin.storage.source import Source, require_columns
 from djoin.storage.text_file import TextFile
 from djoin.storage.text_options import TextOptions, spelling
-from djoin.storage.text_types import MisfitError
+from djoin.storage.text_types import TEXT, MisfitError, first_values, infer_time
 
 _FIRST_BLOCK = 2**20
 _ALL_FIRST_BLOCKS = 2**26
@@ -97,12 +97,14 @@ class TextSource(Source):
         self, samples: Sequence[Sample], labels: Sequence[Any], options: TextOptions
     ) -> None:
         self.options, self._files = options, [sample.block for sample in samples]
-        dtypes, self._sizes = {}, {}
+        dtypes, self._sizes, self._examples = {}, {}, {}
         for label in labels:
             found = [(s, x) for s in samples if (x := spelling(label, s.columns)) in s.columns]
             dtypes[label] = _declared(options, label)
             if dtypes[label] is None:
                 dtypes[label] = self._files[0].infer([s.columns[x] for s, x in found])
+            if dtypes[label] == TEXT:
+                self._examples[label] = [first_values(s.columns[x]) for s, x in found[:10]]
             self._sizes[label] = sum(s.nbytes[x] * s.scale for s, x in found)
         block_bytes = max(1, size_setting("partition-size") // 2)
         pieces = [replace(b, span=span) for b in self._files for span in b.text.spans(block_bytes)]
@@ -118,6 +120,11 @@ class TextSource(Source):
     def is_inferred(self, field: Field) -> bool:
         """Whether the field's type is only djoin's reading of the text."""
         return not isinstance(field, Level) and self.options.declared(field) is None
+
+    def time_dtype(self, field: Field) -> Dtype | None:
+        """The type of time that a text column's first values spell, if they do."""
+        examples = self._examples.get(spelling(field, self._examples), ())
+        return infer_time([value for values in examples for value in values])
 
     def retyped(self, field: Field, dtype: Dtype) -> Source:
         meta = self.meta.copy()

@@ -1,13 +1,16 @@
 """Give text fields their types, changing no value on the way."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from djoin.kernels.columns import Column, Dtype, arrow_type, conform
+from djoin.kernels.columns import Column, Dtype, arrow_type, conform, is_arrow
 
 TEXT = pd.StringDtype(na_value=np.nan)
 
@@ -30,6 +33,12 @@ _CANDIDATES = (
     (_WHOLE, pd.UInt64Dtype()),
     (_BOOLEAN, pd.BooleanDtype()),
 )
+_TIMES = (
+    *(np.dtype(f"datetime64[{unit}]") for unit in ("us", "ns")),
+    *(pd.DatetimeTZDtype(unit, "UTC") for unit in ("us", "ns")),
+    pd.ArrowDtype(pa.time64("us")),
+)
+_EXAMPLES = 20
 
 
 class MisfitError(ValueError):
@@ -48,6 +57,19 @@ def infer(samples: Iterable[Column], decimal: str) -> Dtype:
                 continue
             return dtype
     return TEXT
+
+
+def first_values(fields: Any) -> list[str]:
+    found = fields.drop_null()[:_EXAMPLES].to_pylist() if is_arrow(fields) else fields
+    return list(islice((value for value in found if isinstance(value, str)), _EXAMPLES))
+
+
+def infer_time(values: Sequence[str]) -> Dtype | None:
+    for dtype in _TIMES if values else ():
+        with suppress(MisfitError):
+            parse(pa.array(values, pa.large_string()), dtype, ".", declared=False)
+            return dtype
+    return None
 
 
 def decimal_mark(columns: Iterable[Column]) -> str | None:
@@ -105,11 +127,21 @@ def _require(fields: Column, values: Column, pattern: str) -> None:
         raise MisfitError(fields[at].as_py())
 
 
+def _cast(values: Column, target: pa.DataType) -> Column:
+    if pa.types.is_time(target):  # Arrow reads a time of day only after a date.
+        hours = pc.replace_substring_regex(values, r"^(\d:)", r"0\1")
+        dated = pc.replace_substring_regex(hours, r"^(\d\d:)", r"1970-01-01 \1")
+        if not pc.all(pc.not_equal(dated, hours), min_count=0).as_py():
+            raise ValueError("not a time of day")
+        values = dated.cast(pa.timestamp("ns"))
+    return values.cast(target)
+
+
 def _checked(fields: Column, values: Column, dtype: Dtype) -> Column:
     """Convert, and on failure halve the column until one field is left to name."""
     try:
         target = arrow_type(dtype)
-        return conform(values if target is None else values.cast(target), dtype)
+        return conform(values if target is None else _cast(values, target), dtype)
     except (ValueError, pa.ArrowException):
         if len(values) <= 1:
             raise MisfitError(fields[0].as_py() if len(fields) else "") from None

@@ -126,3 +126,43 @@ def test_help_loads_no_data_library():
     assert subprocess.check_output([sys.executable, "-c", code, "join", "--help"]).endswith(
         b"False\n"
     )
+
+
+@pytest.fixture
+def timed(tmp_path):
+    (tmp_path / "a.csv").write_text("site,at\nx,2024-01-01 08:03\nY,2024-01-01 08:03\n")
+    (tmp_path / "b.csv").write_text("site,start,end,v\nx,2024-01-01 08:00,,1\ny,2024-01-01,,2\n")
+    return "a.csv b.csv"
+
+
+@pytest.mark.parametrize(
+    ("options", "values"),
+    [
+        ("--left-on at --right-on start --by site --asof backward --tolerance 3min", ["1", ""]),
+        ("--left-on at --right-on start --asof nearest --tolerance 1min --columns v", ["", ""]),
+        ("--on at --between start end --by site --how left --columns v", ["1", ""]),
+    ],
+)
+def test_joins_by_time(run, timed, options, values):
+    status, out, err = run(options, timed)
+    assert (status, [line.split(",")[-1] for line in out.split("\n")[1:-1]]) == (0, values), err
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--on site --tolerance 1", "--tolerance needs --asof"),
+        ("--on at --between start end --validate 1:1", "--validate doesn't go with --between"),
+        ("--on site --asof backward", "needs numbers or times"),
+    ],
+)
+def test_mistakes_in_joins_by_time(run, timed, options, words):
+    status, _, err = run(options, timed)
+    assert status
+    assert words in err
+
+
+def test_diagnose(run, timed):
+    status, out, _ = run("--on site", timed, "diagnose")
+    assert status == 0
+    assert "1 more left row would match if case were ignored" in out

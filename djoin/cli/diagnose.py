@@ -1,0 +1,37 @@
+"""``djoin diagnose``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import djoin
+from djoin.cli import options
+
+
+@click.command()
+@click.argument("left")
+@click.argument("right")
+@options.keys
+@options.reading
+@options.running
+def diagnose(
+    left: str,
+    right: str,
+    scheduler: str | None,
+    scheduler_file: str | None,
+    counters: Path | None,
+    **given: Any,
+) -> None:
+    """Say how many rows a join would give, and why some don't match."""
+    from djoin.cli import inputs, session
+
+    keys = {name: given.pop(name) for name in ("on", "left_on", "right_on")}
+    named = [keys["on"] or keys[name] for name in ("left_on", "right_on")]
+    frames = inputs.read_all((left, right), named, **given)
+    with (
+        session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client,
+        session.observed(client, counters),
+    ):
+        found = djoin.diagnose(frames[0], frames[1], **keys)
+    click.echo(found)

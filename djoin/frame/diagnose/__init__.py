@@ -1,0 +1,1 @@
+"""Say what a join would give, from its keys alone."""

@@ -1,0 +1,1 @@
+"""The joins by time: as-of and between."""
