@@ -33,7 +33,11 @@ _Dealt = Iterator[tuple[Role, int, Chunk]]
 def routed(
     graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Shuffle
 ) -> tuple[GraphNode, list[list[GraphNode]]]:
-    """The route, and each side's streams. A sampled partition is kept, so as to be made once."""
+    """The route, and each side's streams.
+
+    Each partition waits for the route in a spool. Dask would keep it as a list, and send that
+    record by record.
+    """
     by_hash = isinstance(choice.partitioner, HashPartitioner)
     scout = Scout(joiner.spec, choice, joiner.resources, [len(feed) for feed in feeds], by_hash)
     streams = [feed.streams() for feed in feeds]
@@ -41,13 +45,15 @@ def routed(
         return DataNode(None, Route(choice.partitioner.n)), streams
     digests = []
     for side, name in enumerate(SIDE_NAMES):
-        own, parts = graph.within(name), []
-        for i in scout.partitions(side):
-            found = own.add(
-                own.task("sample", i, _sample, joiner, scout, side, i, streams[side][i])
-            )
-            streams[side][i] = Task(None, attrgetter("spool"), found)
-            parts.append(own.add(own.task("digest", i, attrgetter("digest"), found)))
+        own, sampled, parts = graph.within(name), set(scout.partitions(side)), []
+        for i, stream in enumerate(streams[side]):
+            if i in sampled:
+                found = own.add(own.task("sample", i, _sample, joiner, scout, side, i, stream))
+                streams[side][i] = Task(None, attrgetter("spool"), found)
+                parts.append(own.add(own.task("digest", i, attrgetter("digest"), found)))
+            elif choice.moves[side]:
+                limit = piece_limit(joiner.resources)
+                streams[side][i] = own.add(own.task("keys", i, Spool.of, stream, limit))
         digests.append(own.fold("digests", scout.merge, parts))
     return graph.add(graph.task("route", 0, _route, joiner, scout, List(*digests))), streams
 

@@ -1,5 +1,7 @@
 """Pieces that wait in the worker's own folder."""
 
+import asyncio
+import gc
 import os
 import pickle
 import tempfile
@@ -15,6 +17,9 @@ from distributed import Worker
 from distributed.protocol.pickle import dumps
 
 from djoin.errors import LimitError
+
+_live: "weakref.WeakSet[SpillFile]" = weakref.WeakSet()
+_watched: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -39,14 +44,20 @@ class SpillFile:
     """Goes when it is removed or no longer used. Its name never leaves its process."""
 
     def __init__(self) -> None:
-        folder, self.nbytes = _scratch_folder(), 0
+        worker, self.nbytes = _this_worker(), 0
+        folder = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+        if worker is not None:
+            folder = worker.local_directory
         try:
             descriptor, name = tempfile.mkstemp(".spill", "djoin-", folder)
         except OSError as error:
             raise no_room(folder, error.strerror) from error
         os.close(descriptor)
         self.path = Path(name)
+        _live.add(self)
         self.remove = weakref.finalize(self, _remove, self.path)
+        if worker is not None:
+            worker.loop.add_callback(_collect_when_idle, worker)
 
     def append(self, blocks: Iterable[bytes]) -> None:
         try:
@@ -80,14 +91,25 @@ def no_room(folder: object, reason: object) -> LimitError:
     )
 
 
-def _scratch_folder() -> str:
+def _this_worker() -> Any:
     # Not get_worker: pieces also arrive on a worker's event loop, outside any task.
-    folders = (
-        w.local_directory for w in list(Worker._instances) if w.status.name in ("running", "paused")
-    )
-    return str(
-        next(folders, None) or dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-    )
+    alive = (w for w in list(Worker._instances) if w.status.name in ("running", "paused"))
+    return next(alive, None)
+
+
+async def _collect_when_idle(worker: Any) -> None:
+    """A failed task's traceback holds its files in a cycle, which an idle worker never frees."""
+    if worker in _watched:
+        return
+    _watched.add(worker)
+    collected_at = None
+    while _live and worker.status.name in ("running", "paused"):
+        await asyncio.sleep(1)
+        state = worker.state.executed_count, len(worker.state.tasks)
+        if _live and not worker.state.executing and state != collected_at:
+            collected_at = state
+            gc.collect()
+    _watched.discard(worker)
 
 
 def _remove(path: Path) -> None:

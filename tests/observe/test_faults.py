@@ -1,15 +1,24 @@
-"""A worker is killed in the middle of a join, on the real scheduler and worker commands."""
+"""Workers die, come and go in the middle of joins, on the real scheduler and worker commands."""
 
+import errno
 import os
 import signal
+from collections import Counter
 
 import dask
+import dask.bag as db
+import pandas as pd
 import pytest
-from distributed import Client
+from distributed import Client, WorkerPlugin, wait
 
 import djoin
-from tests.processes import real_cluster
+from tests.processes import real_cluster, until
 from tests.support import keyed
+
+pytestmark = pytest.mark.filterwarnings("ignore:Computing mixed collections")
+
+LEFT, RIGHT = [*range(4000), *[4000] * 3000, None], range(3000, 5000)
+KEYS = Counter([*range(5000), *[4000] * 2999])
 
 
 def counted_rows(part):
@@ -17,43 +26,191 @@ def counted_rows(part):
     return part
 
 
-def die_once(part, marker, partition_info=None):
-    """Runs after the join, so the worker dies holding pieces and finished partitions."""
-    if marker and partition_info["number"] == 3:
-        try:
-            marker.touch(exist_ok=False)
-        except FileExistsError:
-            return part
-        os.kill(os.getpid(), signal.SIGKILL)
-    return part
+def first_time(marker):
+    try:
+        marker.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+class Killer(WorkerPlugin):
+    """Kills the first worker to start a late task of the phase, and so to lose earlier work."""
+
+    name = "killer"
+
+    def __init__(self, phase, marker):
+        self.phase, self.marker = phase, marker
+
+    def transition(self, key, start, finish, **_):
+        name, *index = key if isinstance(key, tuple) else (key,)
+        late = index[-1:] != [0] or "build" in name
+        if finish == "executing" and self.phase in name and late and first_time(self.marker):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def joins():
+    """Each strategy, for frames and bags. No two share a task."""
+    found = {}
+    for way in ("tasks", "p2p", "broadcast", "aligned", "merge"):
+        left, right = keyed(LEFT, 8), keyed(RIGHT, 4)
+        strategy = "shuffle" if way in ("tasks", "p2p") else way
+        if way == "aligned":
+            left, right = (djoin.partition(x, "k", djoin.HashPartitioner(3)) for x in (left, right))
+        elif way != "merge":
+            left = left.map_partitions(counted_rows, meta=left._meta)
+        with dask.config.set({"djoin.exchange": "p2p" if way == "p2p" else "tasks"}):
+            found[way] = djoin.join(left, right, how="outer", strategy=strategy, name=way)
+    for way in ("shuffle", "broadcast"):
+        sides = (db.from_sequence([(k,) for k in keys], npartitions=4) for keys in (LEFT, RIGHT))
+        count = 4 if way == "shuffle" else None  # Whatever the number of workers.
+        pairs = djoin.join(
+            *sides, 0, how="outer", strategy=way, npartitions=count, name=f"bag-{way}"
+        )
+        found[f"bag-{way}"] = pairs.map(lambda pair: (pair[0] or pair[1])[0])
+    return found
+
+
+def outcome(client, meanwhile=lambda futures: None):
+    results = joins()
+    with djoin.track() as run:
+        futures = client.compute(list(results.values()))
+        meanwhile(futures)
+        found = client.gather(futures)
+    for way, result in zip(results, found, strict=True):
+        keys = result if isinstance(result, list) else result.k
+        assert Counter(key for key in keys if not pd.isna(key)) == KEYS, way
+        assert len(keys) == KEYS.total() + 1
+    return {
+        (group, name): n for group, counts in run.counters.items() for name, n in counts.items()
+    }
+
+
+def assert_nothing_is_left(client):
+    def state(dask_scheduler):
+        shuffles = dask_scheduler.extensions["shuffle"].active_shuffles
+        return len(dask_scheduler.tasks) + len(shuffles) + len(dask_scheduler.plugins["djoin"].open)
+
+    def files(dask_worker):
+        names = os.listdir(dask_worker.local_directory)
+        return [name for name in names if name.startswith(("djoin-", "shuffle-"))]
+
+    until(lambda: not client.run_on_scheduler(state), 20)
+    until(lambda: not any(client.run(files).values()), 20)
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with real_cluster(tmp_path_factory.mktemp("cluster"), 1) as cluster:
+    with (
+        real_cluster(tmp_path_factory.mktemp("cluster"), 2) as cluster,
+        Client(scheduler_file=cluster.file, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(2)
+        cluster.client = client
         yield cluster
 
 
-@pytest.mark.parametrize(
-    ("strategy", "exchange"), [("shuffle", "tasks"), ("shuffle", "p2p"), ("broadcast", "tasks")]
-)
-def test_a_killed_worker_changes_no_count(cluster, tmp_path, strategy, exchange):
-    def run(marker):
-        left = keyed([*range(4000), None], 8)
-        left = left.map_partitions(counted_rows, meta=left._meta)
-        result = djoin.join(left, keyed(range(3000, 5000), 4), how="outer", strategy=strategy)
-        with djoin.track() as run:
-            keys = result.map_partitions(die_once, marker, meta=result._meta).compute().k
-        return run.counters, sorted(keys.dropna())
+@pytest.fixture
+def client(cluster):
+    with dask.config.set(scheduler=cluster.client), cluster.client.as_current():
+        yield cluster.client
+
+
+@pytest.fixture(scope="module")
+def calm(cluster):
+    with dask.config.set(scheduler=cluster.client), cluster.client.as_current():
+        counters = outcome(cluster.client)
+    assert (counters["input", "rows"], counters["p2p", "left_unmatched"]) == (3 * 7001, 3001)
+    assert [counters[way, "hot_keys"] for way in ("tasks", "p2p", "bag-shuffle")] == [1, 1, 1]
+    return counters
+
+
+@pytest.mark.parametrize("phase", ["sample", "split", "pick", "build", "probe", "-join-"])
+def test_a_killed_worker_changes_no_row_and_no_count(cluster, client, calm, tmp_path, phase):
+    client.register_plugin(Killer(phase, tmp_path / "killed"))
+    cluster.add_worker()  # It arrives in the middle of the run, or in time for the next.
+    assert outcome(client) == calm
+    assert (tmp_path / "killed").exists()
+    client.wait_for_workers(2)
+    assert_nothing_is_left(client)
+
+
+def test_a_worker_killed_while_writing(cluster, client, tmp_path):
+    client.register_plugin(Killer("stage", tmp_path / "killed"))
+    cluster.add_worker()
+    djoin.write(joins()["p2p"], tmp_path / "out")
+    assert (tmp_path / "killed").exists()
+    assert Counter(pd.read_parquet(tmp_path / "out").k.dropna()) == KEYS
+    client.wait_for_workers(2)
+
+
+def test_a_retired_worker(cluster, client, calm):
+    def retire(futures):
+        wait(futures, return_when="FIRST_COMPLETED")
+        assert client.retire_workers([min(client.nthreads())])
 
     cluster.add_worker()
-    with (
-        Client(scheduler_file=cluster.file) as client,
-        dask.config.set({"djoin.exchange": exchange}),
-    ):
-        client.wait_for_workers(2)
-        calm, disturbed = run(None), run(tmp_path / "killed")
-        assert len(client.nthreads()) == 1
-    assert disturbed == calm
-    assert calm[1] == list(range(5000))
-    assert (calm[0]["input"]["rows"], calm[0]["join"]["left_unmatched"]) == (4001, 3001)
+    assert outcome(client, retire) == calm
+    client.wait_for_workers(2)
+
+
+def fill_the_disk(full):
+    from distributed.shuffle._disk import DiskShardsBuffer
+
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    if full:
+        DiskShardsBuffer.working, DiskShardsBuffer._write_frames = (
+            DiskShardsBuffer._write_frames,
+            refuse,
+        )
+    else:
+        DiskShardsBuffer._write_frames = DiskShardsBuffer.working
+
+
+def test_a_full_disk(cluster, client, calm):
+    client.run(fill_the_disk, True)
+    try:
+        with pytest.raises(djoin.LimitError, match="No space left"):
+            joins()["p2p"].compute()
+    finally:
+        client.run(fill_the_disk, False)
+
+
+def test_a_full_disk_under_a_spill(monkeypatch, tmp_path):
+    def refuse(path, *args, **options):
+        if path.suffix == ".spill":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return open(path, *args, **options)
+
+    with dask.config.set({"djoin.partition-size": 100, "temporary-directory": str(tmp_path)}):
+        result = djoin.join(keyed(RIGHT), keyed(RIGHT), strategy="shuffle")
+        monkeypatch.setattr("pathlib.Path.open", refuse)
+        with pytest.raises(djoin.LimitError, match="No space left"):
+            result.compute(scheduler="sync")
+    assert not list(tmp_path.iterdir())
+
+
+def fail(record):
+    raise ZeroDivisionError
+
+
+@pytest.mark.parametrize("ending", ["failure", "cancellation"])
+def test_no_spill_outlives_its_job(cluster, client, calm, ending):
+    with dask.config.set({"djoin.partition-size": 10_000}):  # So that the bags' pieces spill.
+        results = joins()
+    if ending == "failure":
+        futures = client.compute(
+            [
+                results["p2p"].map_partitions(fail, meta={"k": float}),
+                results["bag-shuffle"].map(fail),
+            ]
+        )
+        wait(futures)
+        assert [future.status for future in futures] == ["error"] * 2
+    else:
+        futures = client.compute([results["p2p"], results["bag-shuffle"]])
+        until(lambda: list(cluster.folder.rglob("*.spill")) or futures[1].done())
+    client.cancel(futures)
+    assert_nothing_is_left(client)
