@@ -3,12 +3,13 @@
 import argparse
 import random
 import tempfile
+from contextlib import nullcontext
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from benchmarks.engines import Answer, cluster, on_threads
+from benchmarks.engines import Answer, cluster
 from benchmarks.measure import measure
 
 EVENTS, EVENT_PARTITIONS = 2_000_000, 8
@@ -90,7 +91,7 @@ def compare_memory() -> None:
             for name, step in (("left", 1), ("right", 3)):
                 with open(Path(folder, name), "w") as file:
                     file.writelines(f"{i:09} {name}\n" for i in range(0, lines, step))
-            found = measure(on_threads, partial(merge_files, Path(folder)), 1)
+            found = measure(nullcontext, partial(merge_files, Path(folder)), 1)
         if found.answer != (lines // 3,):
             raise SystemExit(f"The merge gave {found.answer} pairs")
         print(

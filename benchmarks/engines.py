@@ -1,84 +1,179 @@
 """One function per engine, from files to the answer. Each imports only its own library."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import mul
 from pathlib import Path
 from typing import Any
 
-CORES = 2
+from benchmarks.workloads import Workload
 
-# The row count, the sums of amount * age and ts, and the total length of email and action.
+CORES = 2
 Answer = tuple[float, ...]
 
 
-def _summarise(part: Any) -> Any:
+def _written(write: Callable[[str], object]) -> Answer:
+    import pyarrow.parquet as pq
+
+    with tempfile.TemporaryDirectory() as folder:
+        write(f"{folder}/out.parquet")
+        files = (path for path in Path(folder).rglob("*.parquet") if path.is_file())
+        return (sum(pq.read_metadata(path).num_rows for path in files),)
+
+
+def _summarise(part: Any, sums: Sequence[Sequence[str]], texts: Sequence[str]) -> Any:
     import pandas as pd
 
-    totals = {
-        "rows": len(part),
-        "spent": float((part["amount"] * part["age"]).sum()),
-        "ts": int(part["ts"].sum()),
-        "email": int(part["email"].str.len().sum()),
-        "action": int(part["action"].str.len().sum()),
-    }
-    return pd.DataFrame([totals])
+    totals = [reduce(mul, (part[name] for name in names)).sum() for names in sums]
+    totals += [part[name].str.len().sum() for name in texts]
+    return pd.DataFrame([[len(part), *totals]], dtype=float)
 
 
-def _consume(joined: Any) -> Answer:
-    totals = joined.map_partitions(_summarise, meta=_summarise(joined._meta).iloc[:0]).compute()
-    return tuple(totals[name].sum().item() for name in totals)
+def _consume(joined: Any, work: Workload) -> Answer:
+    """The same for djoin and for stock Dask."""
+    if work.writes:
+        return _written(partial(joined.to_parquet, write_index=False))
+    summarise, joined = partial(_summarise, sums=work.sums, texts=work.texts), joined[work.columns]
+    return tuple(joined.map_partitions(summarise, meta=summarise(joined._meta)[:0]).compute().sum())
 
 
-def with_djoin(folder: Path, strategy: str) -> Answer:
+def with_djoin(folder: Path, work: Workload, strategy: str | None = None) -> Answer:
     import djoin
 
-    return _consume(djoin.join(folder / "activity", folder / "users", "user_id", strategy=strategy))
+    joined, strategy = folder / work.table, strategy or work.strategy
+    for step in work.steps:
+        sides = joined, folder / step.table
+        if step.how == "asof":
+            times = {"left_on": "time", "right_on": "since"}
+            joined = djoin.join_asof(*sides, **times, by="sensor", strategy=strategy)
+        elif step.how == "between":
+            joined = djoin.join_between(
+                *sides, "time", "since", "until", by="sensor", strategy=strategy
+            )
+        else:
+            keys = {"left_on": step.left_on, "right_on": step.right_on}
+            joined = djoin.join(*sides, **keys, how=step.how, strategy=strategy)
+    return _consume(joined, work)
 
 
-def with_djoin_tracked(folder: Path, strategy: str) -> Answer:
-    import djoin
-
-    with djoin.track():
-        return with_djoin(folder, strategy)
-
-
-def with_dask(folder: Path, strategy: str) -> Answer:
+def with_dask(folder: Path, work: Workload) -> Answer:
     import dask.dataframe as dd
 
-    activity, users = (dd.read_parquet(folder / name) for name in ("activity", "users"))
-    return _consume(activity.merge(users, on="user_id"))
+    joined = dd.read_parquet(folder / work.table)
+    for step in work.steps:
+        right = dd.read_parquet(folder / step.table)
+        if step.how == "asof":
+            sides = joined.set_index("time"), right.set_index("since")
+            joined = dd.merge_asof(*sides, left_index=True, right_index=True, by="sensor")
+        else:
+            joined = joined.merge(right, step.how, left_on=step.left_on, right_on=step.right_on)
+    return _consume(joined, work)
 
 
-def with_duckdb(folder: Path, strategy: str) -> Answer:
+def _sql(work: Workload, source: Callable[[str], str]) -> str:
+    query = f"{source(work.table)} a"
+    for step in work.steps:
+        on = f"using ({', '.join(step.left_on)})"
+        if step.left_on != step.right_on:
+            on = f"on {step.left_on[0]} = {step.right_on[0]}"
+        if step.how in ("asof", "between"):
+            on = f"b on a.sensor = b.sensor and time >= since{' and time < until' * (step.how != 'asof')}"
+        how = {"asof": "asof left", "between": "inner"}.get(step.how, step.how)
+        query += f" {how} join {source(step.table)} {on}"
+    totals = [f"sum({' * '.join(names)})".replace("sensor", "a.sensor") for names in work.sums]
+    totals += [f"sum(length({name}))" for name in work.texts]
+    return f"select {'*' if work.writes else ', '.join(['count(*)', *totals])} from {query}"
+
+
+def with_duckdb(folder: Path, work: Workload) -> Answer:
     import duckdb
 
-    query = """
-        select count(*), sum(amount * age), sum(ts), sum(length(email)), sum(length(action))
-        from read_parquet(?) join read_parquet(?) using (user_id)
-    """
-    paths = [str(folder / name / "*.parquet") for name in ("activity", "users")]
     connection = duckdb.connect(config={"threads": CORES})
     connection.execute("set enable_progress_bar = false")
-    return tuple(connection.execute(query, paths).fetchall()[0])
+    for name in (work.table, *(step.table for step in work.steps)):
+        connection.read_parquet(str(folder / name / "*.parquet")).create_view(name)
+    result = connection.sql(_sql(work, str))
+    return _written(result.to_parquet) if work.writes else tuple(result.fetchall()[0])
 
 
-def with_polars(folder: Path, strategy: str) -> Answer:
+def with_polars(folder: Path, work: Workload) -> Answer:
     import polars as pl
 
-    activity, users = (
-        pl.scan_parquet(folder / name / "*.parquet") for name in ("activity", "users")
-    )
-    lengths = [pl.col(name).str.len_chars().cast(pl.Int64).sum() for name in ("email", "action")]
-    totals = pl.len(), (pl.col("amount") * pl.col("age")).sum(), pl.col("ts").sum(), *lengths
-    return tuple(
-        activity.join(users, on="user_id").select(totals).collect(engine="streaming").row(0)
-    )
+    joined = pl.scan_parquet(folder / work.table / "*.parquet")
+    for step in work.steps:
+        right = pl.scan_parquet(folder / step.table / "*.parquet")
+        keys = {"left_on": step.left_on, "right_on": step.right_on}
+        joined = joined.join(right, how=step.how, coalesce=step.left_on == step.right_on, **keys)
+    if work.writes:
+        return _written(joined.sink_parquet)
+    totals = [reduce(mul, (pl.col(x).cast(pl.Float64) for x in names)).sum() for names in work.sums]
+    totals += [pl.col(name).str.len_chars().cast(pl.Int64).sum() for name in work.texts]
+    return tuple(joined.select(pl.len(), *totals).collect(engine="streaming").row(0))
 
 
 @contextmanager
-def on_threads() -> Iterator[None]:
-    yield
+def _spark() -> Iterator[None]:
+    from pyspark.sql import SparkSession
+
+    options = {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": "8g",
+    }
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    with SparkSession.builder.master(f"local[{CORES}]").config(map=options).getOrCreate():
+        yield
+
+
+def with_spark(folder: Path, work: Workload) -> Answer:
+    from pyspark.sql import SparkSession
+
+    result = SparkSession.active().sql(_sql(work, lambda name: f"parquet.`{folder / name}`"))
+    return _written(result.write.parquet) if work.writes else tuple(result.first())
+
+
+def with_daft(folder: Path, work: Workload) -> Answer:
+    os.environ |= {"DO_NOT_TRACK": "true", "DAFT_ANALYTICS_ENABLED": "0", "DAFT_PROGRESS_BAR": "0"}
+    os.environ["SCARF_NO_ANALYTICS"] = "true"
+    import daft
+
+    joined = daft.read_parquet(str(folder / work.table / "*.parquet"))
+    for step in work.steps:
+        right = daft.read_parquet(str(folder / step.table / "*.parquet"))
+        joined = joined.join(right, left_on=step.left_on, right_on=step.right_on, how=step.how)
+    if work.writes:
+        return _written(joined.write_parquet)
+    totals = [reduce(mul, map(daft.col, names)).sum() for names in work.sums]
+    totals += [daft.col(name).length().sum() for name in work.texts]
+    totals.insert(0, daft.col(work.columns[0]).count("all"))
+    found = joined.agg(*(total.alias(str(i)) for i, total in enumerate(totals))).to_pylist()
+    return tuple(found[0].values())
+
+
+def only_reading(folder: Path, work: Workload) -> Answer:
+    """Decode the columns that the join needs with pyarrow, a file per thread, and drop them."""
+    import pyarrow.parquet as pq
+
+    wanted = {*work.columns, *(x for step in work.steps for x in (*step.left_on, *step.right_on))}
+    wanted |= {"time", "since", *(["until"] if work.steps[0].how == "between" else [])}
+
+    def read(path: Path) -> None:
+        file = pq.ParquetFile(path)
+        file.read([name for name in file.schema.names if name in wanted], use_threads=False)
+
+    tables = work.table, *(step.table for step in work.steps)
+    with ThreadPoolExecutor(CORES) as pool:
+        list(
+            pool.map(read, (path for name in tables for path in (folder / name).glob("*.parquet")))
+        )
+    return ()
 
 
 def cluster(**options: Any) -> Any:
@@ -90,14 +185,22 @@ def cluster(**options: Any) -> Any:
 
 @dataclass(frozen=True)
 class Engine:
-    run: Callable[[Path, str], Answer]
-    setting: Callable[[], Any] = on_threads
+    run: Callable[[Path, Workload], Answer]
+    setting: Callable[[], Any] = nullcontext
+    lacks: Sequence[str] = ("asof", "between")  # Joins that aren't written for it here.
+    needs: str | None = None  # An optional package.
 
 
+_DJOIN = Engine(with_djoin, lacks=())
 ENGINES = {
-    "djoin cluster": Engine(with_djoin, cluster),
-    "dask cluster": Engine(with_dask, cluster),
-    "djoin threads": Engine(with_djoin),
-    "duckdb": Engine(with_duckdb),
+    "djoin": _DJOIN,
+    "duckdb": Engine(with_duckdb, lacks=()),
     "polars": Engine(with_polars),
+    "reading": Engine(only_reading, lacks=()),
+    "djoin-cluster": replace(_DJOIN, setting=cluster),
+    "dask-cluster": Engine(with_dask, cluster, lacks=["between"]),
+    "djoin-shuffle": replace(_DJOIN, run=partial(with_djoin, strategy="shuffle")),
+    "djoin-broadcast": replace(_DJOIN, run=partial(with_djoin, strategy="broadcast")),
+    "daft": Engine(with_daft, needs="daft"),
+    "spark": Engine(with_spark, _spark, needs="pyspark"),
 }

@@ -14,6 +14,8 @@ import psutil
 
 from benchmarks.engines import CORES, Answer
 
+ENOUGH_SECONDS = 12  # Of warm runs, after which an engine repeats no more.
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -45,6 +47,8 @@ def _timed(
             start = time.perf_counter()
             answer = run()
             times.append(time.perf_counter() - start)
+            if sum(times[1:]) > ENOUGH_SECONDS:
+                break
     return answer, times
 
 

@@ -3,10 +3,17 @@
 import argparse
 import statistics
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks.engines import cluster, on_threads, with_djoin, with_djoin_tracked
-from benchmarks.workloads import WORKLOADS, Workload, prepare
+import djoin
+from benchmarks.engines import Answer, cluster, with_djoin
+from benchmarks.workloads import WORKLOADS, Workload
+
+
+def with_djoin_tracked(folder: Path, workload: Workload) -> Answer:
+    with djoin.track():
+        return with_djoin(folder, workload)
 
 
 def ratios(workload: Workload, folder: Path, pairs: int) -> list[float]:
@@ -16,7 +23,7 @@ def ratios(workload: Workload, folder: Path, pairs: int) -> list[float]:
         seconds = {}
         for run in (with_djoin, with_djoin_tracked)[:: 1 if pair % 2 else -1]:
             start = time.perf_counter()
-            answers.add(run(folder, workload.strategy))
+            answers.add(run(folder, workload))
             seconds[run] = time.perf_counter() - start
         found.append(seconds[with_djoin_tracked] / seconds[with_djoin])
     if len(answers) != 1:
@@ -32,8 +39,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data")
     args = parser.parse_args()
     for name in args.workloads:
-        folder = prepare(WORKLOADS[name], args.data, args.scale)
-        for where, setting in (("threads", on_threads), ("cluster", cluster)):
+        folder = WORKLOADS[name].prepare(args.data, args.scale)
+        for where, setting in (("threads", nullcontext), ("cluster", cluster)):
             with setting():
                 low, middle, high = statistics.quantiles(
                     ratios(WORKLOADS[name], folder, args.pairs)

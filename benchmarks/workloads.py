@@ -1,98 +1,100 @@
-"""The benchmark's data and joins."""
+"""The benchmark's joins, in a form that every engine can follow."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-
-ACTIVITY_ROWS, ACTIVITY_FILES = 20_000_000, 20
-ACTIONS = pa.array(["view", "click", "search", "purchase"])
+from benchmarks import datasets
+from benchmarks.datasets import Dataset
 
 
 @dataclass(frozen=True)
-class Dataset:
-    name: str
-    users: int
-    user_files: int
-    matching: float = 1.0  # The share of the activity that finds a user.
-    sorted: bool = False
-    text: bool = False
+class Step:
+    """A join to one more table. Keys of one name are one column."""
+
+    table: str
+    left_on: Sequence[str]
+    right_on: Sequence[str]
+    how: str = "inner"  # Or left, or for the readings, asof or between.
 
 
 @dataclass(frozen=True)
 class Workload:
+    """The answer is the row count, a sum for each of ``sums``, and each text's total length."""
+
     dataset: Dataset
+    table: str
+    steps: Sequence[Step]
+    sums: Sequence[Sequence[str]]  # One column, or several to multiply.
+    texts: Sequence[str]
     strategy: str = "auto"
     buckets: int | None = None  # Stored beforehand by djoin.write. All engines read those files.
+    writes: bool = False  # The engine writes Parquet, and the answer is its row count.
+
+    @property
+    def columns(self) -> list[str]:
+        return [*dict.fromkeys(name for names in self.sums for name in names), *self.texts]
+
+    def prepare(self, root: Path, scale: float) -> Path:
+        plain = self.dataset.prepare(root, scale)
+        if self.buckets is None:
+            return plain
+        folder = plain.with_name(f"{plain.name}-in-{self.buckets}")
+        if not (folder / "complete").exists():
+            import djoin
+
+            layout = {"on": "user_id", "partitioner": djoin.HashPartitioner(self.buckets)}
+            for name in ("activity", "users"):
+                djoin.write(plain / name, folder / name, overwrite=True, **layout)
+            (folder / "complete").touch()
+        return folder
 
 
-BIG = Dataset("big", 5_000_000, 8)
+def _users(dataset: Dataset, *key: str) -> Workload:
+    step = Step("users", ["user_id", *key], ["user_id", *key])
+    return Workload(dataset, "activity", [step], [("amount", "age"), ("ts",)], ("email", "action"))
+
+
+def _db_benchmark(table: str, key: str, how: str = "inner") -> Workload:
+    levels = range(1, ("small", "medium", "big").index(table) + 2)
+    sums = ["v1", "v2", "id1", "id2", "id3", *(f"r_id{i}" for i in levels)]
+    texts = ["id4", "id5", "id6", *(f"r_id{i + 3}" for i in levels)]
+    step = Step(table, [key], [f"r_{key}"], how)
+    return Workload(datasets.DB_BENCHMARK, "x", [step], [(name,) for name in sums], texts)
+
+
+def _readings(how: str) -> Workload:
+    step = Step("readings", ["sensor"], ["sensor"], how)
+    return Workload(datasets.READINGS, "events", [step], [("amount", "level"), ("sensor",)], ())
+
+
+_BIG = _users(datasets.BIG)
 WORKLOADS = {
-    "lookup": Workload(Dataset("lookup", 200_000, 1)),
-    "big": Workload(BIG),
-    "shuffle": Workload(BIG, "shuffle"),
-    "sorted": Workload(Dataset("sorted", 5_000_000, 8, sorted=True)),
-    "bucketed": Workload(BIG, buckets=32),
-    "text": Workload(Dataset("text", 5_000_000, 8, text=True)),
-    "selective": Workload(Dataset("selective", 5_000_000, 8, matching=0.02), "shuffle"),
+    "lookup": _users(datasets.LOOKUP),
+    "big": _BIG,
+    "shuffle": replace(_BIG, strategy="shuffle"),
+    "sorted": _users(datasets.SORTED),
+    "bucketed": replace(_BIG, buckets=32),
+    "text": _users(datasets.TEXT),
+    "selective": replace(_users(datasets.SELECTIVE), strategy="shuffle"),
+    "many-to-many": _users(datasets.REPEATED),
+    "composite": _users(datasets.COMPOSITE, "site"),
+    "write": replace(_users(datasets.LOOKUP), writes=True),
+    "db-small": _db_benchmark("small", "id1"),
+    "db-medium": _db_benchmark("medium", "id2"),
+    "db-left": _db_benchmark("medium", "id2", "left"),
+    "db-text": _db_benchmark("medium", "id5"),
+    "db-big": _db_benchmark("big", "id3"),
+    "tpch": Workload(
+        datasets.TPCH,
+        "lineitem",
+        [
+            Step("orders", ["l_orderkey"], ["o_orderkey"]),
+            Step("customer", ["o_custkey"], ["c_custkey"]),
+        ],
+        [("l_extendedprice", "l_discount"), ("o_totalprice",), ("c_acctbal",)],
+        ("l_shipmode", "o_orderpriority", "c_name"),
+    ),
+    "asof": _readings("asof"),
+    "between": _readings("between"),
 }
-
-
-def prepare(workload: Workload, root: Path, scale: float) -> Path:
-    plain = _prepare_plain(workload.dataset, root, scale)
-    if workload.buckets is None:
-        return plain
-    folder = plain.with_name(f"{plain.name}-in-{workload.buckets}")
-    if not (folder / "complete").exists():
-        import djoin
-
-        layout = {"on": "user_id", "partitioner": djoin.HashPartitioner(workload.buckets)}
-        for name in ("activity", "users"):
-            djoin.write(plain / name, folder / name, overwrite=True, **layout)
-        (folder / "complete").touch()
-    return folder
-
-
-def _prepare_plain(dataset: Dataset, root: Path, scale: float) -> Path:
-    """Write the dataset once, as ``activity/`` and ``users/`` in the folder that is returned."""
-    folder = root / f"{dataset.name}-{scale:g}"
-    if not (folder / "complete").exists():
-        for name, table in _tables(dataset, scale):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            pq.write_table(table, folder / name)
-        (folder / "complete").touch()
-    return folder
-
-
-def _tables(dataset: Dataset, scale: float) -> Iterator[tuple[str, pa.Table]]:
-    rng = np.random.default_rng(0)
-    ids = rng.choice(10**12, int(dataset.users * scale), replace=False)
-    rows = int(ACTIVITY_ROWS * scale)
-    visitors = np.where(
-        rng.random(rows) < dataset.matching, rng.choice(ids, rows), rng.integers(0, 10**12, rows)
-    )
-    if dataset.sorted:
-        ids.sort()
-        visitors.sort()
-
-    def key(values: np.ndarray) -> pa.Array:
-        return pa.array(values).cast(pa.string() if dataset.text else pa.int64())
-
-    for i, part in enumerate(np.array_split(ids, dataset.user_files)):
-        emails = pc.binary_join_element_wise(
-            "user", pa.array(part).cast("string"), "@example.com", ""
-        )
-        columns = {"user_id": key(part), "email": emails, "age": rng.integers(18, 90, len(part))}
-        yield f"users/{i:02}.parquet", pa.table(columns)
-    for i, part in enumerate(np.array_split(visitors, ACTIVITY_FILES)):
-        columns = {
-            "user_id": key(part),
-            "amount": rng.random(len(part)) * 100,
-            "action": ACTIONS.take(rng.integers(0, len(ACTIONS), len(part))),
-            "ts": rng.integers(1_600_000_000, 1_700_000_000, len(part)),
-        }
-        yield f"activity/{i:02}.parquet", pa.table(columns)
