@@ -82,7 +82,8 @@ def _sql(work: Workload, source: Callable[[str], str]) -> str:
         if step.left_on != step.right_on:
             on = f"on {step.left_on[0]} = {step.right_on[0]}"
         if step.how in ("asof", "between"):
-            on = f"b on a.sensor = b.sensor and time >= since{' and time < until' * (step.how != 'asof')}"
+            on = "b on a.sensor = b.sensor and time >= since"
+            on += " and time < until" if step.how == "between" else ""
         how = {"asof": "asof left", "between": "inner"}.get(step.how, step.how)
         query += f" {how} join {source(step.table)} {on}"
     totals = [f"sum({' * '.join(names)})".replace("sensor", "a.sensor") for names in work.sums]

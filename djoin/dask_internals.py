@@ -24,7 +24,7 @@ from distributed.shuffle._core import (
     get_worker_plugin,
     p2p_barrier,
 )
-from distributed.shuffle._exceptions import DataUnavailable, P2POutOfDiskError, ShuffleClosedError
+from distributed.shuffle._exceptions import ShuffleClosedError
 from distributed.shuffle._limiter import ResourceLimiter
 
 __all__ = [
@@ -34,14 +34,12 @@ __all__ = [
     "BlockwiseIO",
     "Concat",
     "DataNode",
-    "DataUnavailable",
     "Expr",
     "FromGraph",
     "FromPandas",
     "GraphNode",
     "List",
     "P2PBarrierTask",
-    "P2POutOfDiskError",
     "PartitionsFiltered",
     "ReadParquet",
     "ReadParquetFSSpec",

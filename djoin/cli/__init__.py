@@ -1,5 +1,7 @@
 """The ``djoin`` command. Dask and pandas load only once a command runs, so help is quick."""
 
+import atexit
+import gc
 import re
 import sys
 
@@ -20,6 +22,9 @@ def commands() -> None:
 
 def main() -> None:
     """A user's mistake gives one message and no traceback."""
+    # The imports make many lasting objects, and collecting among them takes a fifth of a start.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         status = commands.main(prog_name="djoin", standalone_mode=False)
     except click.ClickException as error:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from dask.sizeof import sizeof
 
-from djoin.exchange.spill import Parked
+from djoin.exchange.packing import Parked
 
 _Group: TypeAlias = list[tuple[int, Any]]  # Each piece, after its source's number
 

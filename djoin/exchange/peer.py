@@ -5,23 +5,20 @@ until a barrier. The graph is linear. Dask restarts the exchange if it loses a w
 """
 
 import os
-import pickle
-import struct
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from distributed import Reschedule, get_worker
-from distributed.protocol.pickle import dumps
 
 from djoin.dask_internals import (
-    DataUnavailable,
     GraphNode,
     P2PBarrierTask,
-    P2POutOfDiskError,
     ResourceLimiter,
     ShuffleClosedError,
     ShuffleRun,
@@ -31,12 +28,14 @@ from djoin.dask_internals import (
     get_worker_plugin,
     p2p_barrier,
 )
+from djoin.errors import LimitError
 from djoin.exchange.graph import Graph
+from djoin.exchange.packing import Parked, end_to_end, pack, read_from
 from djoin.exchange.parcel import Delivery, Parcel, combine, deliver, wrap
-from djoin.exchange.spill import Parked, no_room
+from djoin.exchange.spill import no_room
+from djoin.kernels.compiled import Array
 
-_Shard = tuple[int, list[tuple[int, bytes]]]  # A source, and its pickled piece per destination
-_HEADER = struct.Struct("qq")  # A piece's source and length
+_Shard = tuple[int, tuple[Array, Array]]  # A source, each destination and length, and the bytes
 
 
 def exchange(graph: Graph, sources: Sequence[Task], count: int) -> list[GraphNode]:
@@ -78,8 +77,8 @@ def _in_service() -> Iterator[None]:
         yield
     except ShuffleClosedError:
         raise Reschedule from None
-    except P2POutOfDiskError as error:
-        raise no_room("a worker's folder", "No space left on device") from error
+    except RuntimeError as error:  # Dask's barrier would hide the cause.
+        raise (error.__cause__ if isinstance(error.__cause__, LimitError) else error) from None
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ class _Spec(ShuffleSpec):  # type: ignore[misc]
         self, run_id: int, span_id: str | None, worker_for: dict[int, str], plugin: Any
     ) -> "_Run":
         worker = plugin.worker
-        # Dask's own buffers take 1 GiB each, whatever the worker has.
+        # Dask's own send buffer takes 1 GiB, whatever the worker has.
         buffer = min(2**28, (worker.memory_manager.memory_limit or 2**32) // 16)
         return _Run(
             worker_for,
@@ -110,7 +109,7 @@ class _Spec(ShuffleSpec):  # type: ignore[misc]
             rpc=worker.rpc,
             digest_metric=worker.digest_metric,
             scheduler=worker.scheduler,
-            memory_limiter_disk=ResourceLimiter(buffer),
+            memory_limiter_disk=plugin.memory_limiter_disk,
             memory_limiter_comms=ResourceLimiter(buffer),
             disk=self.disk,
             loop=worker.loop,
@@ -118,52 +117,69 @@ class _Spec(ShuffleSpec):  # type: ignore[misc]
 
 
 class _Run(ShuffleRun):  # type: ignore[misc]
+    """Keeps one file of all that it receives, in the folder that Dask makes and removes."""
+
     def __init__(self, worker_for: dict[int, str], **options: Any) -> None:
         super().__init__(**options)
-        self.worker_for = worker_for
+        self.worker_for, self._path = worker_for, Path(options["directory"], "pieces")
+        self._places: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
 
     def _get_assigned_worker(self, destination: int) -> str:
         return self.worker_for[destination]
 
     def _shard_partition(self, pieces: Mapping[int, Any], source: int) -> dict[str, _Shard]:
-        shards: dict[str, _Shard] = {}
+        by_worker: dict[str, dict[int, list[Any]]] = defaultdict(dict)
         for destination, piece in pieces.items():
-            _, bound = shards.setdefault(self.worker_for[destination], (source, []))
-            bound.append((destination, dumps(piece)))
-        return shards
+            by_worker[self.worker_for[destination]][destination] = pack(piece)
+        return {
+            worker: (
+                source,
+                (
+                    np.array([(d, sum(map(len, blocks))) for d, blocks in packed.items()]),
+                    end_to_end([block for blocks in packed.values() for block in blocks]),
+                ),
+            )
+            for worker, packed in by_worker.items()
+        }
+
+    async def send(self, address: str, shards: list[_Shard]) -> Any:
+        if address == self.local_address:
+            return await self.receive(shards)
+        return await super().send(address, shards)
 
     async def _receive(self, shards: list[_Shard]) -> None:
         self.raise_if_closed()
-        for source, pieces in shards:
+        for source, (lengths, data) in shards:
             if source in self.received:  # A retried source sends its pieces again.
                 continue
-            self.received.add(source)
-            self.total_recvd += sum(len(piece) for _, piece in pieces)
             try:
-                await self._write_to_disk(
-                    {(d,): _HEADER.pack(source, len(piece)) + piece for d, piece in pieces}
-                )
-            except Exception as error:
-                self._exception = error
-                raise
+                with self._path.open("ab") as file:
+                    at = file.tell()
+                    file.write(data.data)
+            except OSError as error:
+                self._exception = no_room(self._path.parent.parent, error.strerror)
+                raise self._exception from error
+            self.received.add(source)
+            self.total_recvd += data.nbytes
+            for destination, nbytes in lengths.tolist():
+                self._places[destination].append((source, at, nbytes))
+                at += nbytes
 
     def _get_output_partition(self, destination: int, key: Any, **_: Any) -> Delivery:
-        try:
-            return Delivery(sorted(self._read_from_disk((destination,)), key=lambda p: p[0]))
-        except DataUnavailable:
-            return Delivery([])
-
-    def read(self, path: Path) -> tuple[list[tuple[int, Parked]], int]:
         """Only find the pieces. Together they may be more than memory holds."""
-        file, pieces, at = _OpenFile(path), [], 0
-        while header := file.read(at, _HEADER.size):
-            source, nbytes = _HEADER.unpack(header)
-            pieces.append((source, Parked(file.read, at + _HEADER.size, nbytes)))
-            at += _HEADER.size + nbytes
-        return pieces, at
+        if destination not in self._places:
+            return Delivery([])
+        try:
+            read = _OpenFile(self._path).read
+        except FileNotFoundError:
+            self.raise_if_closed()
+            raise
+        return Delivery([(i, Parked(read, *at)) for i, *at in sorted(self._places[destination])])
 
-    def deserialize(self, buffer: bytes) -> Any:
-        return pickle.loads(buffer)
+    def read(self, path: Path) -> Any:
+        raise NotImplementedError("Dask's own buffer is never written to.")
+
+    deserialize = read
 
 
 class _OpenFile:
@@ -173,6 +189,5 @@ class _OpenFile:
         self._file = path.open("rb")
         weakref.finalize(self, self._file.close)
 
-    def read(self, start: int, nbytes: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(nbytes)
+    def read(self, start: int, nbytes: int) -> Array:
+        return read_from(self._file, start, nbytes)

@@ -3,41 +3,22 @@
 import asyncio
 import gc
 import os
-import pickle
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import dask.config
 from distributed import Worker
-from distributed.protocol.pickle import dumps
 
 from djoin.errors import LimitError
+from djoin.exchange.packing import Parked, pack, read_from
+from djoin.kernels.compiled import Array
 
 _live: "weakref.WeakSet[SpillFile]" = weakref.WeakSet()
 _watched: "weakref.WeakSet[Any]" = weakref.WeakSet()
-
-
-@dataclass(frozen=True)
-class Parked:
-    """A pickled piece in a file. Sent to another process, it arrives as the piece itself."""
-
-    read: Callable[[int, int], bytes]
-    start: int
-    nbytes: int
-
-    def load(self) -> Any:
-        return pickle.loads(self.read(self.start, self.nbytes))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self.read(self.start, self.nbytes),)
-
-    def __sizeof__(self) -> int:
-        return self.nbytes
 
 
 class SpillFile:
@@ -68,14 +49,13 @@ class SpillFile:
             self.remove()
             raise no_room(self.path.parent, error.strerror) from error
 
-    def read(self, start: int, nbytes: int) -> bytes:
+    def read(self, start: int, nbytes: int) -> Array:
         with self.path.open("rb") as file:
-            file.seek(start)
-            return file.read(nbytes)
+            return read_from(file, start, nbytes)
 
     def park(self, piece: Any) -> Parked:
         start = self.nbytes
-        self.append([dumps(piece)])
+        self.append(pack(piece))
         return Parked(self.read, start, self.nbytes - start)
 
 

@@ -14,8 +14,9 @@ import pandas as pd
 from djoin.dask_internals import GraphNode, Task
 from djoin.exchange import all_to_all
 from djoin.exchange.graph import Graph
+from djoin.exchange.packing import Parked
 from djoin.exchange.parcel import Delivery
-from djoin.exchange.spill import Parked, SpillFile
+from djoin.exchange.spill import SpillFile
 from djoin.frame.checks import require_placed
 from djoin.frame.feed import Feed
 from djoin.frame.held import Held

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.kernels.columns import Column, concat, contiguous, is_arrow, plain_values
-from djoin.kernels.compiled import Array, empty, frozen, kernel
+from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, kernel, prefetch
 from djoin.kernels.gather import Rows, gather
+from djoin.kernels.scatter import scatter
 from djoin.kernels.values import Key
 
 # A Python object's pointer and a typical small object behind it.
@@ -59,15 +61,22 @@ class Batch:
 
     def split(self, destinations: Array, count: int) -> dict[int, Batch]:
         """The rows of each destination that has any, in their present order."""
-        order = empty(self.length)
-        edges = group_rows(frozen(destinations), count, order)
-        used = np.flatnonzero(np.diff(edges)).tolist()
-        if len(used) == 1:
-            return {used[0]: self}
-        picks = [Rows(order[edges[i] : edges[i + 1]]) for i in used]
-        # Column by column, so that each source column is still in cache for the next piece.
-        columns = [[gather(c, rows) for rows in picks] for c in self.contiguous().columns]
-        return {i: Batch([c[n] for c in columns], len(picks[n])) for n, i in enumerate(used)}
+        sizes, destinations = np.bincount(destinations, minlength=count), frozen(destinations)
+        used = np.flatnonzero(sizes).tolist()
+        if len(used) <= 1:
+            return dict.fromkeys(used, self)
+
+        @cache
+        def picks() -> list[Rows]:
+            order = empty(self.length)
+            edges = group_rows(destinations, count, order)
+            return [Rows(order[edges[i] : edges[i + 1]]) for i in used]
+
+        columns = [
+            scatter(column, destinations, sizes) or [gather(column, rows) for rows in picks()]
+            for column in map(contiguous, self.columns)
+        ]
+        return {i: Batch([c[n] for c in columns], int(sizes[i])) for n, i in enumerate(used)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, ([_compact(column) for column in self.columns], self.length)
@@ -100,7 +109,10 @@ def group_rows(groups: Array, count: int, order: Array) -> Array:
             edges[group + 1] += 1
     edges = np.cumsum(edges)
     cursor = edges.copy()
+    last = len(groups) - 1
     for row, group in enumerate(groups):
+        prefetch(cursor, groups[min(row + 2 * LOOKAHEAD, last)])
+        prefetch(order, cursor[groups[min(row + LOOKAHEAD, last)]])
         if group >= 0:
             order[cursor[group]] = row
             cursor[group] += 1

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, kernel, prefetch
+from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, loop, prefetch
 
 _KEYS_PER_WORD = 4  # About 1 stranger in 200 passes.
 _U64 = np.uint64
@@ -23,12 +23,12 @@ def may_hold(words: Array, hashes: Array) -> Array:
     return found
 
 
-@kernel
+@loop
 def _word_of(hashed: np.uint32, words: Array) -> np.int64:
     return np.int64((_U64(hashed) * _U64(len(words))) >> _U64(32))
 
 
-@kernel
+@loop
 def _bits_of(hashed: np.uint32) -> np.uint64:
     mixed, bits = _U64(hashed) * _U64(0x9E3779B97F4A7C15), _U64(0)
     for shift in range(40, 64, 6):
@@ -36,13 +36,13 @@ def _bits_of(hashed: np.uint32) -> np.uint64:
     return bits
 
 
-@kernel
+@loop
 def _add(hashes: Array, words: Array) -> None:
     for hashed in hashes:
         words[_word_of(hashed, words)] |= _bits_of(hashed)
 
 
-@kernel
+@loop
 def _test(hashes: Array, words: Array, found: Array) -> None:
     last = len(hashes) - 1
     for i in range(len(hashes)):

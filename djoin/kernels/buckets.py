@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from djoin.kernels.columns import Column, is_arrow, objects, plain_values
-from djoin.kernels.compiled import Array, empty, frozen, kernel, text_buffers
+from djoin.kernels.compiled import Array, empty, frozen, kernel, loop, text_buffers
 from djoin.kernels.domains import kind_of_type, ticks_per_second
 from djoin.kernels.stablebytes import stable_bytes
 from djoin.kernels.values import NULL, holds_null
@@ -108,22 +108,22 @@ def _float_words(values: Array) -> Array:
     return words
 
 
-@kernel
+@loop
 def _rotate(word: np.uint32, bits: int) -> np.uint32:
     return _U32(_U32(word << _U32(bits)) | _U32(word >> _U32(32 - bits)))
 
 
-@kernel
+@loop
 def _scramble(block: np.uint32) -> np.uint32:
     return _U32(_rotate(_U32(block * _U32(0xCC9E2D51)), 15) * _U32(0x1B873593))
 
 
-@kernel
+@loop
 def _absorb(state: np.uint32, block: np.uint32) -> np.uint32:
     return _U32(_rotate(_U32(state ^ _scramble(block)), 13) * _U32(5) + _U32(0xE6546B64))
 
 
-@kernel
+@loop
 def _finish(state: np.uint32, length: int) -> np.uint32:
     state = _U32(state ^ _U32(length))
     state = _U32(_U32(state ^ (state >> _U32(16))) * _U32(0x85EBCA6B))
@@ -131,13 +131,13 @@ def _finish(state: np.uint32, length: int) -> np.uint32:
     return _U32(state ^ (state >> _U32(16)))
 
 
-@kernel
+@loop
 def _murmur_words(words: Array, hashes: Array) -> None:
     for i in range(len(words)):
         hashes[i] = _finish(_absorb(_absorb(_U32(0), _U32(words[i])), _U32(words[i] >> 32)), 8)
 
 
-@kernel
+@loop
 def _block(data: Array, start: int, length: int) -> np.uint32:
     block = _U32(0)
     for i in range(length):
@@ -145,7 +145,7 @@ def _block(data: Array, start: int, length: int) -> np.uint32:
     return block
 
 
-@kernel
+@loop
 def _murmur_bytes(offsets: Array, data: Array, hashes: Array) -> None:
     for row in range(len(hashes)):
         at, stop = offsets[row], offsets[row + 1]
@@ -157,7 +157,7 @@ def _murmur_bytes(offsets: Array, data: Array, hashes: Array) -> None:
         hashes[row] = _finish(state, stop - offsets[row])
 
 
-@kernel
+@loop
 def _reduce(hashes: Array, count: int, placed: Array) -> None:
     for i in range(len(hashes)):
         placed[i] = _U32(_U32(hashes[i] & _U32(0x7FFFFFFF)) % _U32(count))

@@ -16,15 +16,22 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # How many rows ahead a kernel asks for memory, so that cache misses overlap.
 LOOKAHEAD = 16
+# Text up to this long is copied as one fixed block, which needs no call to memcpy.
+BLOCK = 32
 
 
-def kernel(func: F) -> F:
+def kernel(func: F, **options: Any) -> F:
     """Compile on first call, without the GIL, and keep the machine code on disk."""
-    options = {"nogil": True, "error_model": "numpy"}
+    options |= {"nogil": True, "error_model": "numpy"}
     try:
         return cast(F, numba.njit(cache=True, **options)(func))
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.
         return cast(F, numba.njit(**options)(func))
+
+
+def loop(func: F) -> F:
+    """A kernel that makes no array, and so needn't count references, which takes atomic steps."""
+    return kernel(func, _nrt=False, forceinline=True)
 
 
 def _operation(define: Callable[..., Any]) -> Any:
@@ -68,6 +75,41 @@ def copy_bytes(_typer: Any, target: Any, at: Any, source: Any, start: Any, count
         cgutils.raw_memcpy(builder, into, origin, args[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), emit
+
+
+@_operation
+def opaque(_typer: Any, word: Any) -> Any:
+    """The word itself. The compiler can't see that, nor turn a mask of it back into a branch."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.asm(ir.FunctionType(args[0].type, [args[0].type]), "", "=r,0", args, False)
+
+    return types.int64(types.int64), emit
+
+
+@_operation
+def swap_bytes(_typer: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bswap(args[0])
+
+    return types.int64(types.int64), emit
+
+
+@_operation
+def store_at(_typer: Any, address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), align=1)
+
+    return types.void(types.int64, value), emit
+
+
+@_operation
+def store_bytes_at(_typer: Any, address: Any, source: Any, start: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        origin = _address(context, builder, signature.args[1], args[1], args[2])
+        cgutils.raw_memcpy(builder, builder.inttoptr(args[0], origin.type), origin, args[3], 1)
+
+    return types.void(types.int64, source, types.int64, types.int64), emit
 
 
 def empty(length: int, dtype: DTypeLike = np.int64) -> Array:

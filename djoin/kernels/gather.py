@@ -9,19 +9,17 @@ import pyarrow.compute as pc
 
 from djoin.kernels.columns import Column, contiguous, is_arrow
 from djoin.kernels.compiled import (
+    BLOCK,
     LOOKAHEAD,
     Array,
     copy_bytes,
     empty,
     fixed_values,
     frozen,
-    kernel,
+    loop,
     prefetch,
     text_buffers,
 )
-
-# Text up to this long is copied as one fixed block, which needs no call to memcpy.
-_BLOCK = 32
 
 
 class Rows:
@@ -79,7 +77,7 @@ def _gather_text(column: pa.Array, rows: Rows) -> pa.Array:
     offsets, data = text_buffers(column)
     starts, new_offsets = empty(len(rows)), empty(len(rows) + 1)
     size = _measure_text(offsets, rows.numbers, starts, new_offsets)
-    new_data = empty(size + _BLOCK, np.uint8)
+    new_data = empty(size + BLOCK, np.uint8)
     _copy_text(data, starts, new_offsets, new_data)
     buffers = [None, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
     return pa.Array.from_buffers(column.type, len(rows), buffers)
@@ -90,30 +88,30 @@ def decode_text(column: pa.DictionaryArray) -> pa.Array:
     words = column.dictionary.cast(pa.large_string())
     offsets, data = text_buffers(words)
     lengths = np.diff(offsets)
-    if column.null_count or not len(words) or lengths.max() > min(_BLOCK, 4 * lengths.min()):
+    if column.null_count or not len(words) or lengths.max() > min(BLOCK, 4 * lengths.min()):
         return gather(words, Rows(column.indices.cast(pa.int64()).fill_null(-1).to_numpy()))
     new_offsets = empty(len(column) + 1)
-    new_data = empty(len(column) * int(lengths.max()) + _BLOCK, np.uint8)
-    padded = np.concatenate([data, np.zeros(_BLOCK, np.uint8)])
+    new_data = empty(len(column) * int(lengths.max()) + BLOCK, np.uint8)
+    padded = np.concatenate([data, np.zeros(BLOCK, np.uint8)])
     codes = frozen(fixed_values(column.indices.cast(pa.int32()), np.int32))
     size = _spell(offsets, padded, codes, new_offsets, new_data)
     buffers = [None, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
     return pa.Array.from_buffers(words.type, len(column), buffers)
 
 
-@kernel
+@loop
 def _spell(offsets: Array, data: Array, codes: Array, new_offsets: Array, new_data: Array) -> int:
     size = 0
     new_offsets[0] = 0
     for i in range(len(codes)):
         start = offsets[np.uint64(codes[i])]
-        copy_bytes(new_data, size, data, start, _BLOCK)
+        copy_bytes(new_data, size, data, start, BLOCK)
         size += offsets[np.uint64(codes[i] + 1)] - start
         new_offsets[i + 1] = size
     return size
 
 
-@kernel
+@loop
 def _pick(values: Array, rows: Array, picked: Array) -> None:
     last = len(rows) - 1
     for i in range(len(rows)):
@@ -121,7 +119,7 @@ def _pick(values: Array, rows: Array, picked: Array) -> None:
         picked[i] = values[np.uint64(rows[i])]
 
 
-@kernel
+@loop
 def _measure_text(offsets: Array, rows: Array, starts: Array, new_offsets: Array) -> int:
     last = len(rows) - 1
     size = 0
@@ -135,15 +133,15 @@ def _measure_text(offsets: Array, rows: Array, starts: Array, new_offsets: Array
     return size
 
 
-@kernel
+@loop
 def _copy_text(data: Array, starts: Array, new_offsets: Array, new_data: Array) -> None:
     last = len(starts) - 1
     for i in range(len(starts)):
         ahead = starts[min(i + LOOKAHEAD, last)]
         prefetch(data, ahead)
-        prefetch(data, ahead + _BLOCK - 1)
+        prefetch(data, ahead + BLOCK - 1)
         length = new_offsets[i + 1] - new_offsets[i]
-        if length <= _BLOCK and starts[i] + _BLOCK <= len(data):
-            copy_bytes(new_data, new_offsets[i], data, starts[i], _BLOCK)
+        if length <= BLOCK and starts[i] + BLOCK <= len(data):
+            copy_bytes(new_data, new_offsets[i], data, starts[i], BLOCK)
         else:
             copy_bytes(new_data, new_offsets[i], data, starts[i], length)

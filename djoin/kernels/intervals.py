@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from djoin.kernels.batch import Batch
-from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, kernel, prefetch
+from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, kernel, loop, prefetch
 from djoin.kernels.domains import Domain
 from djoin.kernels.timeline import Timeline, search
 from djoin.kernels.times import LOWEST
@@ -34,7 +34,9 @@ class Intervals:
         """For each point: the position after its last started interval, and how many hold it."""
         starts, sizes = self._timeline.ranges(groups)
         started = search(self._timeline.words, starts, sizes, points, True)
-        return starts + started, started - search(self._ends, starts, sizes, points, False)
+        stops = empty(len(points))
+        _count_open(frozen(self._ends), starts, points, stops, started)
+        return stops, started
 
     def collect(self, points: Array, stops: Array, counts: Array) -> Array:
         """The row numbers of each point's intervals, point after point."""
@@ -57,7 +59,25 @@ def _latest_ends(ends: Array) -> Array:
     return tree
 
 
-@kernel
+@loop
+def _count_open(ends: Array, starts: Array, points: Array, stops: Array, counts: Array) -> None:
+    """From how many have started to how many haven't ended, galloping back over the sorted ends."""
+    last = len(points) - 1
+    for i in range(len(points)):
+        ahead = min(i + LOOKAHEAD, last)
+        prefetch(ends, starts[ahead] + counts[ahead] - 1)
+        stop = stops[i] = starts[i] + counts[i]
+        found, step = 0, 1
+        while found + step <= counts[i] and ends[stop - found - step] >= points[i]:
+            found, step = found + step, 2 * step
+        while step > 1:
+            step >>= 1
+            if found + step <= counts[i] and ends[stop - found - step] >= points[i]:
+                found += step
+        counts[i] = found
+
+
+@loop
 def _collect(
     tree: Array, rows: Array, points: Array, stops: Array, counts: Array, found: Array
 ) -> None:

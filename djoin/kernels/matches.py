@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from djoin.kernels.compiled import Array, empty, kernel
+from djoin.kernels.compiled import LOOKAHEAD, Array, empty, loop, prefetch
 from djoin.kernels.gather import Rows
 
 
@@ -50,7 +50,7 @@ class Matches:
         return Rows(probing), Rows(partners)
 
 
-@kernel
+@loop
 def _mark(start: Array, count: Array | None, order: Array | None, marks: Array) -> None:
     for i in range(len(start)):
         if start[i] < 0:
@@ -63,7 +63,7 @@ def _mark(start: Array, count: Array | None, order: Array | None, marks: Array) 
             marks[row] = True
 
 
-@kernel
+@loop
 def _expand(
     start: Array,
     count: Array,
@@ -74,6 +74,8 @@ def _expand(
 ) -> None:
     out = 0
     for i in range(len(start)):
+        if order is not None:
+            prefetch(order, start[min(i + LOOKAHEAD, len(start) - 1)])
         if start[i] < 0 and keep_unmatched:
             probing[out] = i
             partners[out] = -1

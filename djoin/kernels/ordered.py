@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba.extending import overload
 
-from djoin.kernels.compiled import Array, empty, kernel
+from djoin.kernels.compiled import Array, empty, loop
 from djoin.kernels.keys import Keys
 from djoin.kernels.matches import Matches
 
@@ -90,7 +90,7 @@ def _choose_compare(ours: Any, row: int, theirs: Any, other: int) -> Any:
 overload(_compare, strict=False)(_choose_compare)
 
 
-@kernel
+@loop
 def _first_descent(keys: _Encoded, length: int) -> int:
     for row in range(1, length):
         if _compare(keys, row - 1, keys, row) > 0:
@@ -98,7 +98,7 @@ def _first_descent(keys: _Encoded, length: int) -> int:
     return 0
 
 
-@kernel
+@loop
 def _search(keys: _Encoded, boundaries: _Encoded, length: int, counts: Array) -> None:
     for row in range(len(counts)):
         low, high = 0, length
@@ -111,7 +111,7 @@ def _search(keys: _Encoded, boundaries: _Encoded, length: int, counts: Array) ->
         counts[row] = low
 
 
-@kernel
+@loop
 def _merge(
     probing: _Encoded, length: int, held: _Encoded, held_length: int, before: Array, count: Array
 ) -> int:

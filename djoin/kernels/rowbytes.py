@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from djoin.kernels.compiled import Array, empty, frozen, kernel
+from djoin.kernels.compiled import Array, empty, frozen, loop, store_at, swap_bytes
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ class Part:
 def pack(parts: Sequence[Part], descending: Sequence[bool], length: int) -> tuple[Array, Array]:
     """The offsets and bytes of the packed rows."""
     masks = [frozen(np.zeros(length, bool) if p.nulls is None else p.nulls) for p in parts]
-    sizes = np.full(length, sum(9 * len(part.words) for part in parts))
+    offsets, cursor = empty(length + 1), empty(length)
+    cursor.fill(sum(9 * len(part.words) for part in parts))  # For now, each row's size.
     for part, nulls in zip(parts, masks, strict=True):
         if part.text is not None:
-            _add_text_sizes(*part.text, nulls, sizes)
-    offsets = np.concatenate([[0], np.cumsum(sizes)])
+            _add_text_sizes(*part.text, nulls, cursor)
+    _to_offsets(cursor, offsets)
     data = empty(int(offsets[-1]), np.uint8)
-    cursor = offsets[:-1].copy()
     for part, nulls, reverse in zip(parts, masks, descending, strict=True):
         flip = 0xFF if reverse else 0
         for word in part.words:
@@ -41,7 +41,15 @@ def pack(parts: Sequence[Part], descending: Sequence[bool], length: int) -> tupl
     return frozen(offsets), frozen(data)
 
 
-@kernel
+@loop
+def _to_offsets(sizes: Array, offsets: Array) -> None:
+    at = offsets[0] = 0
+    for row in range(len(sizes)):
+        sizes[row], at = at, at + sizes[row]
+        offsets[row + 1] = at
+
+
+@loop
 def _add_text_sizes(offsets: Array, text: Array, nulls: Array, sizes: Array) -> None:
     for row in range(len(sizes)):
         size = 1
@@ -52,18 +60,17 @@ def _add_text_sizes(offsets: Array, text: Array, nulls: Array, sizes: Array) -> 
         sizes[row] += size
 
 
-@kernel
+@loop
 def _write_words(words: Array, nulls: Array, flip: int, cursor: Array, data: Array) -> None:
     for row in range(len(words)):
         at = cursor[row]
         word = 0 if nulls[row] else words[row] ^ (1 << 63)
         data[at] = nulls[row]
-        for byte in range(8):
-            data[np.uint64(at + 1 + byte)] = (word >> (56 - 8 * byte)) ^ flip
+        store_at(np.int64(data.ctypes.data) + at + 1, swap_bytes(word) ^ -(flip & 1))
         cursor[row] = at + 9
 
 
-@kernel
+@loop
 def _write_text(
     offsets: Array, text: Array, nulls: Array, flip: int, cursor: Array, data: Array
 ) -> None:

@@ -6,12 +6,21 @@ A word key is its own tag. A byte key is tagged by a 64-bit hash and compared in
 import numpy as np
 
 from djoin.kernels.batch import group_rows
-from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, kernel, load_word, prefetch
+from djoin.kernels.compiled import (
+    LOOKAHEAD,
+    Array,
+    empty,
+    frozen,
+    load_word,
+    loop,
+    prefetch,
+)
 from djoin.kernels.keys import Keys
 from djoin.kernels.matches import Matches
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
+_SPARE_SLOTS = 2**19  # A small table is kept emptier, which spares mispredicted branches.
 
 
 class HashTable:
@@ -21,7 +30,7 @@ class HashTable:
 
     def __init__(self, keys: Keys) -> None:
         self.keys, self.tags = keys, _tags(keys)
-        self._slots = empty(2 * (2 * len(keys) + 16))
+        self._slots = empty(2 * (2 * len(keys) + min(6 * len(keys), _SPARE_SLOTS) + 16))
         self._slots.fill(-1)
         first = empty(len(keys))
         repeats = _build(self.tags, keys.unmatchable, keys.values, keys.data, self._slots, first)
@@ -77,25 +86,25 @@ def _tags(keys: Keys) -> Array:
     return frozen(tags)
 
 
-@kernel
+@loop
 def _mix(word: np.uint64) -> np.uint64:
     word = (word ^ (word >> _HALF)) * _ODD
     return (word ^ (word >> _HALF)) * _ODD
 
 
-@kernel
+@loop
 def _home(tag: int, slots: Array) -> int:
     """Where the search for a tag starts."""
     spread = _mix(np.uint64(tag)) >> _HALF
     return 2 * int(np.int64((spread * np.uint64(len(slots) >> 1)) >> _HALF))
 
 
-@kernel
+@loop
 def _next(slot: int, slots: Array) -> int:
     return slot + 2 if slot + 2 < len(slots) else 0
 
 
-@kernel
+@loop
 def _tail(data: Array, start: int, stop: int) -> np.uint64:
     """Fewer than eight bytes as a word."""
     if start + 8 <= len(data):
@@ -107,7 +116,7 @@ def _tail(data: Array, start: int, stop: int) -> np.uint64:
     return word
 
 
-@kernel
+@loop
 def _hash_bytes(offsets: Array, data: Array, tags: Array) -> None:
     for row in range(len(tags)):
         at, stop = offsets[row], offsets[row + 1]
@@ -118,7 +127,7 @@ def _hash_bytes(offsets: Array, data: Array, tags: Array) -> None:
         tags[row] = state ^ _tail(data, at, stop)
 
 
-@kernel
+@loop
 def _same(offsets: Array, data: Array, row: int, others: Array, text: Array, other: int) -> bool:
     at, stop, there = offsets[row], offsets[row + 1], others[other]
     if stop - at != others[other + 1] - there:
@@ -131,7 +140,7 @@ def _same(offsets: Array, data: Array, row: int, others: Array, text: Array, oth
     return bool(_tail(data, at, stop) == _tail(text, there, there + stop - at))
 
 
-@kernel
+@loop
 def _build(
     tags: Array, skip: Array | None, offsets: Array, data: Array | None, slots: Array, first: Array
 ) -> int:
@@ -160,21 +169,21 @@ def _build(
     return repeats
 
 
-@kernel
+@loop
 def _find(tags: Array, slots: Array, found: Array) -> None:
     """The first held row with each tag, or -1."""
     for row in range(len(tags)):
         found[row] = _home(tags[row], slots)
     last = len(tags) - 1
     for row in range(len(tags)):
-        prefetch(slots, found[min(row + LOOKAHEAD, last)])
+        prefetch(slots, found[min(row + 2 * LOOKAHEAD, last)])
         slot = found[row]
         while slots[np.uint64(slot)] != tags[row] and slots[np.uint64(slot + 1)] >= 0:
             slot = _next(slot, slots)
         found[row] = slots[np.uint64(slot + 1)]
 
 
-@kernel
+@loop
 def _confirm(
     tags: Array, offsets: Array, data: Array, slots: Array, others: Array, text: Array, found: Array
 ) -> None:
@@ -191,7 +200,7 @@ def _confirm(
         found[row] = slots[slot + 1]
 
 
-@kernel
+@loop
 def _to_ranges(edges: Array, found: Array, count: Array) -> None:
     """Turn each first row into where its group starts, and fill in the group's size."""
     last = len(found) - 1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from djoin.kernels.batch import Batch
-from djoin.kernels.compiled import Array, empty, frozen, kernel
+from djoin.kernels.compiled import Array, empty, frozen, loop, opaque, prefetch
 from djoin.kernels.domains import Domain
 from djoin.kernels.keys import Encoder
 from djoin.kernels.table import HashTable
@@ -43,30 +43,42 @@ def search(held: Array, starts: Array, sizes: Array, words: Array, inclusive: bo
     """How many words of each row's range are below its word, or if ``inclusive`` not above it."""
     counts = empty(len(words))
     if len(held):
-        _search(frozen(held), starts, sizes, words, inclusive, counts)
+        _search(frozen(held), starts, sizes, words, inclusive, counts, empty(_SEARCHES))
     else:
         counts.fill(0)
     return counts
 
 
-@kernel
+@loop
 def _search(
-    held: Array, starts: Array, sizes: Array, words: Array, inclusive: bool, counts: Array
+    held: Array,
+    starts: Array,
+    sizes: Array,
+    words: Array,
+    inclusive: bool,
+    counts: Array,
+    left: Array,
 ) -> None:
-    at, left = np.empty(_SEARCHES, np.int64), np.empty(_SEARCHES, np.int64)
-    for first in range(0, len(words), _SEARCHES):
-        width, longest = min(_SEARCHES, len(words) - first), 0
+    for first in range(0, len(words), len(left)):
+        width, longest = min(len(left), len(words) - first), 0
         for i in range(width):
-            at[i], left[i] = max(starts[first + i], 0), sizes[first + i]
+            counts[first + i], left[i] = max(starts[first + i], 0), sizes[first + i]
+            prefetch(held, counts[first + i] + (left[i] >> 1))
             longest = max(longest, left[i])
         while longest > 1:
             for i in range(width):
-                half = left[i] >> 1
-                word, middle = words[np.uint64(first + i)], held[np.uint64(at[i] + half)]
-                at[i] += half * ((middle < word) | (inclusive & (middle == word)))
+                row, half = np.uint64(first + i), left[i] >> 1
+                passed = _passes(held[np.uint64(counts[row] + half)], words[row], inclusive)
+                counts[row] += half & -passed
                 left[i] -= half
+                prefetch(held, counts[row] + (left[i] >> 1))
             longest -= longest >> 1
         for i in range(width):
-            word, last = words[first + i], held[at[i]]
-            passed = (last < word) | (inclusive & (last == word))
-            counts[first + i] = (at[i] - starts[first + i] + passed) * (left[i] > 0)
+            row = np.uint64(first + i)
+            passed = _passes(held[np.uint64(counts[row])], words[row], inclusive)
+            counts[row] = (counts[row] - starts[row] + passed) * (left[i] > 0)
+
+
+@loop
+def _passes(held: int, word: int, inclusive: bool) -> int:
+    return int(opaque(np.int64((held < word) | (inclusive & (held == word)))))

@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 from collections import Counter
+from pathlib import Path
 
 import dask
 import dask.bag as db
@@ -154,19 +155,15 @@ def test_a_retired_worker(cluster, client, calm):
     client.wait_for_workers(2)
 
 
-def fill_the_disk(full):
-    from distributed.shuffle._disk import DiskShardsBuffer
-
-    def refuse(*_):
+def on_a_full_disk(path, *args, **options):
+    if path.suffix == ".spill" or path.name == "pieces":
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    return open(path, *args, **options)
 
-    if full:
-        DiskShardsBuffer.working, DiskShardsBuffer._write_frames = (
-            DiskShardsBuffer._write_frames,
-            refuse,
-        )
-    else:
-        DiskShardsBuffer._write_frames = DiskShardsBuffer.working
+
+def fill_the_disk(full):
+    Path.with_room = getattr(Path, "with_room", Path.open)
+    Path.open = on_a_full_disk if full else Path.with_room
 
 
 def test_a_full_disk(cluster, client, calm):
@@ -179,14 +176,9 @@ def test_a_full_disk(cluster, client, calm):
 
 
 def test_a_full_disk_under_a_spill(monkeypatch, tmp_path):
-    def refuse(path, *args, **options):
-        if path.suffix == ".spill":
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return open(path, *args, **options)
-
     with dask.config.set({"djoin.partition-size": 100, "temporary-directory": str(tmp_path)}):
         result = djoin.join(keyed(RIGHT), keyed(RIGHT), strategy="shuffle")
-        monkeypatch.setattr("pathlib.Path.open", refuse)
+        monkeypatch.setattr("pathlib.Path.open", on_a_full_disk)
         with pytest.raises(djoin.LimitError, match="No space left"):
             result.compute(scheduler="sync")
     assert not list(tmp_path.iterdir())
