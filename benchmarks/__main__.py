@@ -9,7 +9,8 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.engines import ENGINES, Answer
+import djoin
+from benchmarks.engines import ENGINES, Answer, joined_by_djoin
 from benchmarks.measure import measure
 from benchmarks.report import ratios
 from benchmarks.workloads import WORKLOADS
@@ -36,12 +37,14 @@ def main() -> None:
         work = WORKLOADS[name]
         folder = work.prepare(args.data, args.scale)
         print(f"\n{name:<18}{'warm s':>8}{'cold s':>8}{'peak GiB':>10}", flush=True)
+        needless = ["djoin-shuffle", "djoin-broadcast"] if work.strategy != "auto" else []
+        if len(work.steps) == 1:  # Forcing what auto picks would time the same graph again.
+            needless.append(f"djoin-{djoin.explain(joined_by_djoin(folder, work)).strategy}")
         seconds: dict[str, float] = {}
         answers: dict[str, Answer] = {}
         for label in args.engines:
             engine = ENGINES[label]
-            forced = label in ("djoin-shuffle", "djoin-broadcast") and work.strategy != "auto"
-            if work.steps[0].how in engine.lacks or forced:
+            if work.steps[0].how in engine.lacks or label in needless:
                 continue
             found = measure(engine.setting, partial(engine.run, folder, work), args.repeats)
             seconds[label] = round(found.seconds, 2)

@@ -43,6 +43,10 @@ def _consume(joined: Any, work: Workload) -> Answer:
 
 
 def with_djoin(folder: Path, work: Workload, strategy: str | None = None) -> Answer:
+    return _consume(joined_by_djoin(folder, work, strategy), work)
+
+
+def joined_by_djoin(folder: Path, work: Workload, strategy: str | None = None) -> Any:
     import djoin
 
     joined, strategy = folder / work.table, strategy or work.strategy
@@ -58,7 +62,7 @@ def with_djoin(folder: Path, work: Workload, strategy: str | None = None) -> Ans
         else:
             keys = {"left_on": step.left_on, "right_on": step.right_on}
             joined = djoin.join(*sides, **keys, how=step.how, strategy=strategy)
-    return _consume(joined, work)
+    return joined
 
 
 def with_dask(folder: Path, work: Workload) -> Answer:

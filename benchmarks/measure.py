@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks.engines import CORES, Answer
 
-ENOUGH_SECONDS = 12  # Of warm runs, after which an engine repeats no more.
+ENOUGH_SECONDS = 9  # Of warm runs, after which an engine repeats no more.
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The tasks of one operation, under names that read well on the dashboard."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from itertools import count
 from typing import Any
@@ -44,6 +46,18 @@ class Graph:
             if len(parts) == 1:
                 break
         return parts[0]
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Pause the cycle collector, which would walk a large graph again and again as it grows."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def after(result: Any, *_gates: object) -> Any:

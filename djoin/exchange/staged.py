@@ -8,10 +8,11 @@ import math
 from collections.abc import Sequence
 
 from djoin.dask_internals import GraphNode, List, Task, TaskRef
-from djoin.exchange.graph import Graph
+from djoin.exchange.graph import Graph, building
 from djoin.exchange.parcel import combine, deliver, pick, wrap
 
 
+@building()
 def exchange(graph: Graph, sources: Sequence[Task], count: int, max_fan: int) -> list[GraphNode]:
     stages = 1
     while max_fan**stages < max(len(sources), count) and len(sources) * count > max_fan**2:

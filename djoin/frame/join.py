@@ -12,7 +12,7 @@ import pandas as pd
 
 from djoin.dask_internals import Expr, GraphNode, Task, is_filter_pushdown_available, operations
 from djoin.errors import LayoutError
-from djoin.exchange.graph import Graph, after, task_name
+from djoin.exchange.graph import Graph, after, building, task_name
 from djoin.frame import aligned, broadcast, gates, merge, shuffle
 from djoin.frame.arrange import columns_wanted
 from djoin.frame.categories import with_category_types
@@ -150,6 +150,7 @@ class Join(Arranged):
             if list(column.sources) == [side] and not isinstance(column.sources[side], Level)
         }
 
+    @building()
     def _layer(self) -> dict[Any, Task]:
         job, graph = self.job, Graph(self.deterministic_token)
         feeds = [

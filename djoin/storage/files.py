@@ -140,5 +140,9 @@ def in_parallel(func: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """For metadata, where a remote store's latency is the cost."""
     if len(items) <= 32:
         return [func(item) for item in items]
+    step = len(items) // 16 + 1
+    shares = (items[start : start + step] for start in range(0, len(items), step))
     with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(func, items))
+        return [
+            x for found in pool.map(lambda share: list(map(func, share)), shares) for x in found
+        ]
