@@ -108,6 +108,7 @@ def _tpch(scale: float) -> Files:
             table = pq.read_table(f"{folder}/{name}.parquet")
             # Stock Dask would make a Python object of each decimal.
             types = [pa.float64() if pa.types.is_decimal(t) else t for t in table.schema.types]
+            types = [pa.string() if pa.types.is_string_view(t) else t for t in types]
             yield from _files(
                 name, table.cast(pa.schema(zip(table.column_names, types, strict=True))), count
             )

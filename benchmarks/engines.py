@@ -38,7 +38,9 @@ def _consume(joined: Any, work: Workload) -> Answer:
     """The same for djoin and for stock Dask."""
     if work.writes:
         return _written(partial(joined.to_parquet, write_index=False))
-    summarise, joined = partial(_summarise, sums=work.sums, texts=work.texts), joined[work.columns]
+    if len(work.steps) > 1:  # TPC-H's tables have columns that the consumer doesn't read.
+        joined = joined[work.columns]
+    summarise = partial(_summarise, sums=work.sums, texts=work.texts)
     return tuple(joined.map_partitions(summarise, meta=summarise(joined._meta)[:0]).compute().sum())
 
 
@@ -72,8 +74,8 @@ def with_dask(folder: Path, work: Workload) -> Answer:
     for step in work.steps:
         right = dd.read_parquet(folder / step.table)
         if step.how == "asof":
-            sides = joined.set_index("time"), right.set_index("since")
-            joined = dd.merge_asof(*sides, left_index=True, right_index=True, by="sensor")
+            sides = joined.sort_values("time"), right.sort_values("since")
+            joined = dd.merge_asof(*sides, left_on="time", right_on="since", by="sensor")
         else:
             joined = joined.merge(right, step.how, left_on=step.left_on, right_on=step.right_on)
     return _consume(joined, work)
@@ -90,7 +92,7 @@ def _sql(work: Workload, source: Callable[[str], str]) -> str:
             on += " and time < until" if step.how == "between" else ""
         how = {"asof": "asof left", "between": "inner"}.get(step.how, step.how)
         query += f" {how} join {source(step.table)} {on}"
-    totals = [f"sum({' * '.join(names)})".replace("sensor", "a.sensor") for names in work.sums]
+    totals = [f"sum({' * '.join(names)})" for names in work.sums]
     totals += [f"sum(length({name}))" for name in work.texts]
     return f"select {'*' if work.writes else ', '.join(['count(*)', *totals])} from {query}"
 

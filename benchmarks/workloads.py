@@ -65,7 +65,7 @@ def _db_benchmark(table: str, key: str, how: str = "inner") -> Workload:
 
 def _readings(how: str) -> Workload:
     step = Step("readings", ["sensor"], ["sensor"], how)
-    return Workload(datasets.READINGS, "events", [step], [("amount", "level"), ("sensor",)], ())
+    return Workload(datasets.READINGS, "events", [step], [("amount", "level")], ())
 
 
 _BIG = _users(datasets.BIG)
