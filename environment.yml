@@ -10,6 +10,9 @@ dependencies:
   - dask>=2026.1.2
   - fsspec>=2025.1
   - jinja2>=3.1
+  - jupyterlab
+  - matplotlib-base
+  - networkx
   - numba>=0.62
   - numpy>=2.0
   - pandas>=3.0

@@ -20,7 +20,9 @@ def imports():
     for path in ROOT.glob("djoin/*/**/*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
-                yield path, node.module.split(".")
+                yield from ((path, [*node.module.split("."), x.name]) for x in node.names)
+            elif isinstance(node, ast.Import):
+                yield from ((path, x.name.split(".")) for x in node.names)
 
 
 def test_imports_run_down_the_layers():
@@ -33,5 +35,6 @@ def test_imports_run_down_the_layers():
             assert not any(step.startswith("_") or step == "dask_expr" for step in rest), path
 
 
-def test_every_public_name_loads_and_is_documented():
-    assert all(getattr(djoin, name).__doc__ for name in djoin.__all__)
+def test_every_public_name_loads_and_has_an_example():
+    for name in djoin.__all__:
+        assert ">>>" in getattr(djoin, name).__doc__, name

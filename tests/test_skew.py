@@ -256,3 +256,12 @@ def test_the_output_limit_is_a_setting(kind):
         result = djoin.join(*sides, how="cross")
     with pytest.raises(djoin.LimitError, match="2,500 rows.*50 left and 50 right"):
         result.compute()
+
+
+def test_a_hot_key_beside_a_side_in_place(monkeypatch):
+    monkeypatch.setattr("djoin.observe.resources.MEMORY_LIMIT", 2**20)
+    left = side("frame", [5] * 50_000, "l", 8)
+    right = djoin.partition(side("frame", [*range(50_000)], "r", 2), "k", djoin.HashPartitioner(16))
+    with pytest.raises(djoin.LimitError, match="rows of one key"):
+        djoin.join(left, right, strategy="shuffle").compute()
+    assert len(djoin.join(left, right, strategy="shuffle", npartitions=32)) == 50_000

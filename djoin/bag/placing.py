@@ -1,6 +1,7 @@
 """Send records to their partitions, or check that they lie there."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,9 +15,9 @@ from djoin.exchange.graph import Graph
 from djoin.exchange.parcel import Delivery
 from djoin.kernels.batch import group_rows
 from djoin.kernels.compiled import Array, empty, frozen
-from djoin.kernels.values import as_key, holds_null
+from djoin.kernels.values import Key, as_key
 from djoin.plan.facts import Resources
-from djoin.plan.faults import misplaced
+from djoin.plan.faults import first_stray, misplaced
 from djoin.plan.partitioners import Partitioner
 
 Place = Callable[[Sequence[Any]], Array]  # Keys to partitions
@@ -79,10 +80,12 @@ class Received:
 def checked_in_place(
     chunks: Iterable[Chunk], side: int, partitioner: Partitioner, partition: int, nulls_equal: bool
 ) -> Iterator[Chunk]:
-    """A null key may lie anywhere, as long as it matches nothing."""
     for keys, records in chunks:
-        places = partitioner._place_values(keys)
-        for row in np.flatnonzero(places != partition).tolist():
-            if nulls_equal or not holds_null(keys[row]):
-                raise misplaced(side, partition, as_key(keys[row]), int(places[row]), partitioner)
+        places, key_at = partitioner._place_values(keys), partial(_key_at, keys)
+        if found := first_stray(places, partition, key_at, nulls_equal):
+            raise misplaced(side, partition, *found, partitioner)
         yield keys, records
+
+
+def _key_at(keys: Sequence[Any], row: int) -> Key:
+    return as_key(keys[row])

@@ -122,7 +122,7 @@ class Splitter:
         for chunk in chunks:
             if self.choice.spreads or key_filter:
                 hashes, nulls = value_hashes(chunk[0])
-            if key_filter and (kept := key_filter.passes(hashes, None)) is not None:
+            if key_filter and (kept := key_filter.passes(hashes, None, nulls)) is not None:
                 note.count_filtered(self.side, kept, nulls)
                 chunk, hashes = _take(chunk, np.flatnonzero(kept)), hashes[kept]
                 nulls = None if nulls is None else nulls[kept]

@@ -2,9 +2,8 @@
 
 import json
 import logging
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 import djoin
 from djoin.observe.dashboard import PAGE
+from djoin.observe.progress import followed
 from djoin.observe.remote import require_same_version
 
 _DASKS_TIMEOUT, _QUICK_TIMEOUT = "30s", "5s"
@@ -94,17 +94,10 @@ def _progress_bar(run: djoin.Run) -> Iterator[None]:
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     # Rich would reflow a command's data if it took over standard output.
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    task, stop = bar.add_task("Tasks", total=None), threading.Event()
+    task = bar.add_task("Tasks", total=None)
 
-    def follow() -> None:
-        with suppress(Exception):  # A lost scheduler is the main thread's to report.
-            while not stop.wait(0.2):
-                done, planned = run._progress()
-                bar.update(task, completed=done, total=planned or None)
+    def show(done: int, planned: int) -> None:
+        bar.update(task, completed=done, total=planned or None)
 
-    with bar:
-        threading.Thread(target=follow, daemon=True).start()
-        try:
-            yield
-        finally:
-            stop.set()
+    with bar, followed(run._progress, show):
+        yield

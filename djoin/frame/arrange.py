@@ -32,10 +32,7 @@ class Arrangement(Operand):
     keys: tuple[Field, ...]
     partitioner: Partitioner
     descending: Sequence[bool] | None  # None leaves each partition unsorted.
-    transport: Transport | None
-
-    def __post_init__(self) -> None:
-        super().__init__()
+    transport: Transport
 
 
 class Arrange(Arranged):
@@ -82,7 +79,6 @@ class Arrange(Arranged):
 
     def _deliveries(self, graph: Graph, feed: Feed) -> list[GraphNode]:
         how = self.arrangement
-        assert how.transport is not None
         sources = [
             graph.task("split", i, _split, feed.batch(i), how.partitioner, len(how.keys))
             for i in range(len(feed))

@@ -1,15 +1,14 @@
 """The checks that tasks make on their rows: uniqueness, placement and order."""
 
 from collections.abc import Callable
-
-import numpy as np
+from functools import partial
 
 from djoin.kernels.batch import Batch
 from djoin.kernels.keys import Keys
 from djoin.kernels.ordered import first_disorder
 from djoin.kernels.table import HashTable
-from djoin.kernels.values import Key, holds_null
-from djoin.plan.faults import SHOWN_KEYS, misplaced, out_of_order, repeated
+from djoin.kernels.values import Key
+from djoin.plan.faults import SHOWN_KEYS, first_stray, misplaced, out_of_order, repeated
 from djoin.plan.partitioners import Partitioner
 
 
@@ -22,13 +21,8 @@ def require_unique(side: int, keys: Batch, table: HashTable) -> None:
 def misplaced_row(
     keys: Batch, partitioner: Partitioner, partition: int, nulls_equal: bool
 ) -> tuple[Key, int] | None:
-    """The first key that belongs elsewhere, and where. Unmatchable nulls may lie anywhere."""
-    places = partitioner._place(keys)
-    for row in map(int, np.flatnonzero(places != partition)):
-        key = keys.key(row, len(keys.columns))
-        if nulls_equal or not holds_null(key):
-            return key, int(places[row])
-    return None
+    key_at = partial(keys.key, width=len(keys.columns))
+    return first_stray(partitioner._place(keys), partition, key_at, nulls_equal)
 
 
 def require_placed(

@@ -49,9 +49,6 @@ class Job(Operand):
     resources: Resources
     npartitions: Sequence[int]  # Of each input.
 
-    def __post_init__(self) -> None:
-        super().__init__()
-
     def arguments(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 

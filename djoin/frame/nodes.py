@@ -21,6 +21,9 @@ class Operand:
     """A value that Dask's optimiser compares by identity and never has to hash."""
 
     def __init__(self) -> None:
+        self.__post_init__()
+
+    def __post_init__(self) -> None:  # What a subclass that is a dataclass calls.
         self.token = uuid.uuid4().hex
 
     def __dask_tokenize__(self) -> str:

@@ -21,6 +21,7 @@ from djoin.frame.nodes import Pin
 from djoin.kernels.batch import Batch
 from djoin.kernels.buckets import key_hashes, places_of
 from djoin.kernels.values import show
+from djoin.plan.choice import Transport
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import HashPartitioner, Partitioner
 from djoin.plan.spec import SIDES
@@ -43,7 +44,7 @@ def with_equal_buckets(
     ]
     finest = wanted or max(filter(None, hashed), key=lambda found: found.n, default=None)
     return [
-        _Refine(Pin(frame), Arrangement(key, finest, None, None))
+        _Refine(Pin(frame), Arrangement(key, finest, None, Transport()))
         if own and isinstance(finest, HashPartitioner) and own != finest and finest.n % own.n == 0
         else frame
         for frame, key, own in zip(frames, keys, hashed, strict=True)

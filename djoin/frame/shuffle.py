@@ -26,6 +26,7 @@ from djoin.kernels.batch import Batch
 from djoin.kernels.buckets import key_hashes, places_again
 from djoin.observe.recording import Note, stage
 from djoin.plan.choice import Shuffle, Transport
+from djoin.plan.limits import require_key_fits
 from djoin.plan.routing import Role
 from djoin.plan.spec import SIDES, by_side
 
@@ -95,6 +96,7 @@ def _in_parts(
                 parts[place].append((side, file.park(rows)))
         note.counters["spilled_bytes"] = file.nbytes
         for part in list(parts.values()) or [[]]:
+            require_key_fits(sum(parked.nbytes for _, parked in part), joiner.resources)
             yield joiner.by_side([(side, parked.load()) for side, parked in part])
     finally:
         file.remove()

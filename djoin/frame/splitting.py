@@ -109,7 +109,7 @@ class Splitter:
             hashes, nulls = key_hashes(keys.columns)
         if (
             key_filter
-            and (kept := key_filter.passes(hashes, _words(self.joiner, keys))) is not None
+            and (kept := key_filter.passes(hashes, _words(self.joiner, keys), nulls)) is not None
         ):
             rows = np.flatnonzero(kept)
             note.count_filtered(self.side, kept, nulls)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from djoin.observe import local, render
 from djoin.observe.ledger import Ledger, Summary, TaskRow
+from djoin.observe.progress import shown_in_notebook
 from djoin.observe.recording import too_many_counters
 from djoin.observe.remote import RemoteRun
 from djoin.observe.resources import current_client
@@ -17,7 +18,18 @@ from djoin.observe.views import timeline_of, view_of
 
 
 class Run:
-    """The counters and tasks of one ``track`` block: so far while it is open, then for good."""
+    """The counters and tasks of one ``track`` block: so far while it is open, then for good.
+
+    It holds one small row per join task.
+
+    Examples
+    --------
+    >>> import djoin, pandas as pd
+    >>> with djoin.track() as run:
+    ...     _ = djoin.join(pd.DataFrame({"k": [1, 2]}), pd.DataFrame({"k": [2]})).compute()
+    >>> run.counters["join"]["output_rows"], run.tasks.stage.tolist()
+    (1, ['build', 'join'])
+    """
 
     def __init__(self) -> None:
         self._ledger = Ledger()
@@ -74,7 +86,7 @@ def tracked() -> Iterator[Run]:
     run, client = Run(), current_client()
     run._remote = RemoteRun(client) if client else None
     try:
-        with local.tracking_locally(run._ledger):
+        with local.tracking_locally(run._ledger), shown_in_notebook(run._progress):
             yield run
         if current_client() is not client or (client and client.status != "running"):
             warnings.warn(

@@ -10,8 +10,8 @@ from djoin.plan.windows import Windows
 class Transport:
     """How an exchange moves its pieces."""
 
-    peer_to_peer: bool
-    max_fan: int
+    peer_to_peer: bool = False
+    max_fan: int = 2
     on_disk: bool = False  # Pieces wait in files, since a local scheduler spills nothing.
 
 

@@ -7,7 +7,15 @@ from textwrap import fill
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """What ``djoin.explain`` returns. Print it, or read ``strategy``."""
+    """What ``djoin.explain`` returns. Print it, or read ``strategy``. It holds only text.
+
+    Examples
+    --------
+    >>> import djoin, pandas as pd
+    >>> print(djoin.explain(djoin.join(pd.DataFrame({"k": [1, 2]}), pd.DataFrame({"k": [2]}))))
+    inner join on k: broadcast
+    ...
+    """
 
     strategy: str
     _title: str

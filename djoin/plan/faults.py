@@ -1,9 +1,12 @@
 """The errors for rows that break what the join was told about them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from djoin.errors import LayoutError, ValidationError
-from djoin.kernels.values import Key, show
+from djoin.kernels.compiled import Array
+from djoin.kernels.values import Key, holds_null, show
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import SIDE_NAMES
 
@@ -15,6 +18,16 @@ def repeated(side: int, keys: Sequence[Key]) -> ValidationError:
         f"validate= says that the {SIDE_NAMES[side]} side's keys are unique, but these repeat: "
         f"{', '.join(map(show, keys))}. Drop the duplicates, or relax validate=."
     )
+
+
+def first_stray(
+    places: Array, partition: int, key_at: Callable[[int], Key], nulls_equal: bool
+) -> tuple[Key, int] | None:
+    """The first key that belongs elsewhere, and where. Unmatchable nulls may lie anywhere."""
+    for row in np.flatnonzero(places != partition).tolist():
+        if nulls_equal or not holds_null(key_at(row)):
+            return key_at(row), int(places[row])
+    return None
 
 
 def misplaced(

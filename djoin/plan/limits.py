@@ -42,6 +42,16 @@ def require_partition_fits(nbytes: int, resources: Resources) -> None:
         )
 
 
+def require_key_fits(nbytes: int, resources: Resources) -> None:
+    """For a part that splitting a partition again has left too large."""
+    if nbytes > max(resources.output_limit, resources.most_held):
+        raise LimitError(
+            f"The rows of one key take about {format_bytes(nbytes)}, and a worker has "
+            f"{format_bytes(resources.worker_memory)}. A join that keeps a layout can't spread "
+            "them. Drop partitioner=, and pass an npartitions= other than the inputs' own."
+        )
+
+
 def weighed(side: int, resources: Resources, weights: Sequence[int]) -> int:
     """The memory that these parts of a broadcast side take, if a worker can spare it."""
     if sum(weights) > resources.most_held:

@@ -43,6 +43,7 @@ class HashPartitioner(Partitioner):
     """Spread keys over ``n`` partitions by a hash of their value. Null keys go to partition 0.
 
     One integer, text, date or time key lands in the bucket that Iceberg's ``bucket[n]`` gives.
+    It holds only ``n``.
 
     >>> HashPartitioner(32)
     HashPartitioner(n=32)
@@ -67,7 +68,8 @@ class HashPartitioner(Partitioner):
 class RangePartitioner(Partitioner):
     """Cut the keys at ascending ``boundaries``, which are tuples for a composite key.
 
-    A key equal to a boundary goes to the later partition, and null keys go to the last.
+    A key equal to a boundary goes to the later partition, and null keys go to the last. It holds
+    the boundaries, which travel with each task that places rows.
 
     >>> RangePartitioner([100, 200]).n
     3
@@ -119,6 +121,7 @@ class CustomPartitioner(Partitioner):
 
     ``func`` gets a Python value, or a tuple for a composite key. A whole number arrives as
     ``int`` whatever its type, so that equal keys meet. Null keys go to partition 0 unasked.
+    It holds ``func``, which travels with each task that places rows.
 
     >>> by_last_digit = CustomPartitioner(lambda user_id: user_id % 10, 10)
     """

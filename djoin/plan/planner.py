@@ -194,10 +194,12 @@ class Planner:
         return useful and side == LEFT, useful and side == RIGHT
 
     def _partitioner_in_place(self) -> Partitioner | None:
-        """The larger placed side's partitioner, unless its partitions would grow too large."""
+        """The larger placed side's partitioner, unless its partitions would be the wrong size."""
         total = total_bytes(self.facts) or 0
         for facts in sorted(self.facts, key=lambda f: -(f.nbytes or math.inf)):
-            if facts.partitioner and total / facts.partitioner.n <= self.resources.task_limit:
+            count = facts.partitioner.n if facts.partitioner else 0
+            wanted = self.spec.npartitions in (None, count)
+            if count and wanted and total / count <= self.resources.task_limit:
                 return facts.partitioner
         return None
 

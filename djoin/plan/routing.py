@@ -38,11 +38,13 @@ class KeyFilter:
     bloom: Array | None
     bounds: tuple[int, int] | None
 
-    def passes(self, hashes: Array, words: Array | None) -> Array | None:
+    def passes(self, hashes: Array, words: Array | None, nulls: Array | None) -> Array | None:
         """The rows that may match, or None if too many may for dropping the rest to pay."""
         kept = None if self.bloom is None else may_hold(self.bloom, hashes)
         if self.bounds is not None and words is not None:
             inside = (words >= self.bounds[0]) & (words <= self.bounds[1])
+            if nulls is not None:  # Their words are arbitrary, and a rerun must drop the same rows.
+                inside &= ~nulls
             kept = inside if kept is None else kept & inside
         pays = kept is not None and np.count_nonzero(kept) <= MOST_KEPT * len(kept)
         return kept if pays else None

@@ -79,8 +79,16 @@ def check(way, key_type, salt=""):
 WAYS = [*STRATEGIES, "shuffle-one", "merge-aligned", "merge-claimed"]
 
 
-@pytest.mark.parametrize("key_type", KEY_TYPES)
-@pytest.mark.parametrize("way", WAYS)
+# Every type meets each kernel. The ways that only lay the rows out differently take turns.
+@pytest.mark.parametrize(
+    ("way", "key_type"),
+    [
+        (way, key_type)
+        for i, way in enumerate(WAYS)
+        for j, key_type in enumerate(KEY_TYPES)
+        if way in ("shuffle", "broadcast-left", "merge") or (i + j) % 2
+    ],
+)
 def test_on_threads(way, key_type):
     check(way, key_type)
 

@@ -36,9 +36,6 @@ class _Job(Operand):
     tally: Tally
     transport: Transport
 
-    def __post_init__(self) -> None:
-        super().__init__()
-
 
 class _Diagnose(Expr):  # type: ignore[misc]
     _parameters = ["left", "right", "job"]

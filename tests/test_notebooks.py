@@ -1,0 +1,35 @@
+"""The notebooks run from top to bottom, with no warning and with their pictures."""
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.processes import ROOT
+
+WAITS = """
+import time, dask, djoin
+with djoin.track():
+    dask.compute([dask.delayed(time.sleep)(1.6)])
+"""
+
+
+class Watched(NotebookClient):
+    """Keeps each passing display, which the finished notebook no longer holds."""
+
+    shown = ()
+
+    def process_message(self, message, *args):
+        self.shown = (*self.shown, message["content"].get("data", {}).get("text/html", ""))
+        return super().process_message(message, *args)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
+def test_notebook(path, tmp_path):
+    notebook = nbformat.read(path, 4)
+    if path.stem.startswith("3"):  # One kernel serves to see the progress bar too.
+        notebook.cells.append(nbformat.v4.new_code_cell(WAITS))
+    client = Watched(notebook, timeout=200, resources={"metadata": {"path": tmp_path}})
+    outputs = [output for cell in client.execute().cells for output in cell.get("outputs", ())]
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+    assert not path.stem.startswith("3") or any("0 of 1 tasks" in html for html in client.shown)
