@@ -4,13 +4,16 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile Dask and pandas again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/flights.py
 
 test: .venv/installed
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+test-all: .venv/installed
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m ""
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,6 +1,10 @@
+import gc
+
 import dask
 import pytest
 from distributed import Client, LocalCluster
+
+gc.set_threshold(50_000)  # Collecting among the imports' objects takes much of the tests' time.
 
 
 @pytest.fixture(scope="session")

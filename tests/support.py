@@ -4,17 +4,29 @@ import datetime as dt
 from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
-from itertools import pairwise
+from itertools import pairwise, product
 
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pytest
 
 import djoin
 
 HOWS = ["inner", "left", "right", "outer", "semi", "anti"]
 STRATEGIES = ["auto", "shuffle", "broadcast-left", "broadcast-right", "aligned", "merge"]
+
+
+def in_turns(step, *axes):
+    """Every combination. One in ``step`` runs by default, and the others are exhaustive."""
+    return [
+        pytest.param(
+            *(value for _, value in case),
+            marks=[pytest.mark.exhaustive] if sum(i for i, _ in case) % step else [],
+        )
+        for case in product(*map(enumerate, axes))
+    ]
 
 
 def cut(frame, parts, rng=None):

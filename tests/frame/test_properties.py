@@ -16,6 +16,7 @@ from tests.support import (
     STRATEGIES,
     cut,
     expected_pairs,
+    in_turns,
     join_by,
     keys_of,
     nulls_last,
@@ -79,26 +80,17 @@ def check(way, key_type, salt=""):
 WAYS = [*STRATEGIES, "shuffle-one", "merge-aligned", "merge-claimed"]
 
 
-# Every type meets each kernel. The ways that only lay the rows out differently take turns.
-@pytest.mark.parametrize(
-    ("way", "key_type"),
-    [
-        (way, key_type)
-        for i, way in enumerate(WAYS)
-        for j, key_type in enumerate(KEY_TYPES)
-        if way in ("shuffle", "broadcast-left", "merge") or (i + j) % 2
-    ],
-)
+@pytest.mark.parametrize(("way", "key_type"), in_turns(4, WAYS, KEY_TYPES))
 def test_on_threads(way, key_type):
     check(way, key_type)
 
 
-@pytest.mark.parametrize("key_type", KEY_TYPES)
+@pytest.mark.parametrize("key_type", in_turns(2, KEY_TYPES))
 def test_with_every_repeated_key_hot_and_a_filter(key_type, eager_routes):
     check("shuffle", key_type, "hot")
 
 
-@pytest.mark.parametrize("key_type", KEY_TYPES)
+@pytest.mark.parametrize("key_type", in_turns(2, list(KEY_TYPES)[::-1]))
 def test_with_sizes_unknown(key_type):
     check("auto-unsized", key_type)
 
@@ -110,10 +102,9 @@ def test_with_a_staged_exchange(key_type):
         check("merge", key_type, "staged")
 
 
-@pytest.mark.parametrize("key_type", KEY_TYPES)
-@pytest.mark.parametrize("exchange", ["tasks", "p2p"])
+@pytest.mark.parametrize(("exchange", "key_type"), in_turns(4, ["tasks", "p2p"], KEY_TYPES))
 def test_on_worker_processes(client, exchange, key_type):
-    # Every type meets both exchanges. The ways take turns, to keep this quick.
+    # The ways take turns, to keep this quick.
     ways = WAYS if exchange == "tasks" else ["shuffle", "shuffle-one"]
     with dask.config.set({"djoin.exchange": exchange}):
         check(ways[list(KEY_TYPES).index(key_type) % len(ways)], key_type, exchange)

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import djoin
-from tests.support import cut, partitions, rows
+from tests.support import cut, in_turns, partitions, rows
 
 DAY = pd.Timestamp("2024-03-31")
 
@@ -86,8 +86,9 @@ def check_asof(strategy, spelling, seed):
         assert counters["left_unmatched"] == list(expected.values()).count(None)
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-@pytest.mark.parametrize("strategy", ["broadcast", "shuffle", "merge"])
+@pytest.mark.parametrize(
+    ("strategy", "spelling"), in_turns(2, ["broadcast", "shuffle", "merge"], SPELLINGS)
+)
 def test_asof_against_pandas(strategy, spelling):
     check_asof(strategy, spelling, 0)
 
