@@ -1,4 +1,7 @@
-"""A Bloom filter over key hashes. Each key sets four bits of one word, so a test loads once."""
+"""Tests that rule keys out: a range of key words, and a Bloom filter over key hashes.
+
+Each key sets four bits of one of the filter's words, so a test loads once.
+"""
 
 from collections.abc import Sequence
 
@@ -21,6 +24,18 @@ def may_hold(words: Array, hashes: Array) -> Array:
     found = empty(len(hashes), bool)
     _test(frozen(hashes), frozen(words), found)
     return found
+
+
+def within(words: Array, low: int, high: int) -> Array:
+    found = empty(len(words), bool)
+    _bound(frozen(words), low, high, found)
+    return found
+
+
+@loop
+def _bound(words: Array, low: int, high: int, found: Array) -> None:
+    for i in range(len(words)):
+        found[i] = (low <= words[i]) & (words[i] <= high)
 
 
 @loop

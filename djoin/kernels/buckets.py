@@ -17,7 +17,7 @@ from djoin.kernels.stablebytes import stable_bytes
 from djoin.kernels.values import NULL, holds_null
 from djoin.kernels.words import decoded, floats, integers, null_mask
 
-_U32 = np.uint32
+_U32, _U64 = np.uint32, np.uint64
 
 
 def buckets(columns: Sequence[Column], count: int) -> Array:
@@ -159,5 +159,10 @@ def _murmur_bytes(offsets: Array, data: Array, hashes: Array) -> None:
 
 @loop
 def _reduce(hashes: Array, count: int, placed: Array) -> None:
+    """The low 31 bits modulo ``count``, exactly, by Lemire's multiplications: they vectorise."""
+    divisor, half = _U64(count), _U64(32)
+    inverse = _U64(2**64 - 1) // divisor + _U64(1)
     for i in range(len(hashes)):
-        placed[i] = _U32(_U32(hashes[i] & _U32(0x7FFFFFFF)) % _U32(count))
+        fraction = inverse * _U64(hashes[i] & _U32(0x7FFFFFFF))
+        carry = (_U64(_U32(fraction)) * divisor) >> half
+        placed[i] = ((fraction >> half) * divisor + carry) >> half

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba.extending import overload
 
-from djoin.kernels.compiled import Array, empty, loop
+from djoin.kernels.compiled import Array, empty, loop, opaque
 from djoin.kernels.keys import Keys
 from djoin.kernels.matches import Matches
 
@@ -18,7 +18,8 @@ _Encoded: TypeAlias = Array | tuple[Array, Array]
 def first_disorder(keys: Keys) -> int | None:
     """The first row that sorts before the row above it."""
     valued = _valued_prefix(keys)
-    row = _first_descent(_encoded(keys), valued)
+    ascending = keys.data is None and _least_step(keys.values[:valued]) >= 0
+    row = 0 if ascending else _first_descent(_encoded(keys), valued)
     if row > 0:
         return row
     if keys.valueless is not None and not keys.valueless[valued:].all():
@@ -46,8 +47,14 @@ def count_not_above(keys: Keys, boundaries: Keys) -> Array:
 
 def merge(probing: Keys, held: Keys) -> tuple[Matches, Array]:
     """Match two sorted sides. Also gives, per probing row, how many held rows sort before it."""
-    before, count = empty(len(probing)), empty(len(probing))
+    before = empty(len(probing))
     valued, held_valued = _valued_prefix(probing), _valued_prefix(held)
+    if probing.data is None and _least_step(held.values[:held_valued]) > 0:
+        start = empty(len(probing))
+        done = _merge_distinct(probing.values[:valued], held.values[:held_valued], before, start)
+        before[done:], start[done:] = held_valued, -1
+        return Matches(start, None, None, len(held)), before
+    count = empty(len(probing))
     longest = _merge(_encoded(probing), valued, _encoded(held), held_valued, before, count)
     before[valued:] = held_valued
     count[valued:] = 0
@@ -91,6 +98,16 @@ overload(_compare, strict=False)(_choose_compare)
 
 
 @loop
+def _least_step(words: Array) -> int:
+    """-1 if the words ever fall, else 0 if one repeats, else 1. With no exit, it vectorises."""
+    falls = repeats = 0
+    for row in range(len(words) - 1):
+        falls += words[row] > words[row + 1]
+        repeats += words[row] == words[row + 1]
+    return -1 if falls else int(not repeats)
+
+
+@loop
 def _first_descent(keys: _Encoded, length: int) -> int:
     for row in range(1, length):
         if _compare(keys, row - 1, keys, row) > 0:
@@ -109,6 +126,20 @@ def _search(keys: _Encoded, boundaries: _Encoded, length: int, counts: Array) ->
             else:
                 high = middle
         counts[row] = low
+
+
+@loop
+def _merge_distinct(probing: Array, held: Array, before: Array, start: Array) -> int:
+    """For held words that don't repeat, with no branch to mispredict. Returns the rows done."""
+    row = at = 0
+    while row < len(probing) and at < len(held):
+        word, other = probing[np.uint64(row)], held[np.uint64(at)]
+        before[np.uint64(row)] = at
+        start[np.uint64(row)] = at | -opaque(np.int64(word != other))
+        behind = opaque(np.int64(word > other))
+        at += behind
+        row += 1 - behind
+    return row
 
 
 @loop

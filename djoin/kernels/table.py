@@ -1,6 +1,7 @@
 """The hash table: open addressing over (word, first row) slots, at most half full.
 
-A word key is its own tag. A byte key is tagged by a 64-bit hash and compared in full.
+A word key is its own tag. A byte key is tagged by a 64-bit hash and compared in full. Word keys
+that lie close together need no hash, and take a ``DenseIndex`` in place of the slots.
 """
 
 import numpy as np
@@ -15,6 +16,7 @@ from djoin.kernels.compiled import (
     loop,
     prefetch,
 )
+from djoin.kernels.dense import DenseIndex
 from djoin.kernels.keys import Keys
 from djoin.kernels.matches import Matches
 
@@ -30,10 +32,14 @@ class HashTable:
 
     def __init__(self, keys: Keys) -> None:
         self.keys, self.tags = keys, _tags(keys)
-        self._slots = empty(2 * (2 * len(keys) + min(6 * len(keys), _SPARE_SLOTS) + 16))
-        self._slots.fill(-1)
-        first = empty(len(keys))
-        repeats = _build(self.tags, keys.unmatchable, keys.values, keys.data, self._slots, first)
+        self._dense = DenseIndex.suiting(keys.values) if keys.data is None else None
+        first, skip = empty(len(keys)), keys.unmatchable
+        if self._dense:
+            repeats = self._dense.build(keys.values, skip, first)
+        else:
+            self._slots = empty(2 * (2 * len(keys) + min(6 * len(keys), _SPARE_SLOTS) + 16))
+            self._slots.fill(-1)
+            repeats = _build(self.tags, skip, keys.values, keys.data, self._slots, first)
         self._groups: tuple[Array, Array] | None = None
         if repeats:
             order = empty(len(keys))
@@ -64,7 +70,10 @@ class HashTable:
 
     def probe(self, keys: Keys) -> Matches:
         tags, found = _tags(keys), empty(len(keys))
-        _find(tags, self._slots, found)
+        if self._dense:
+            self._dense.find(tags, found)
+        else:
+            _find(tags, self._slots, found)
         if keys.unmatchable is not None:
             found[keys.unmatchable] = -1
         if keys.data is not None and self.keys.data is not None:

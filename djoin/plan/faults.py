@@ -24,6 +24,8 @@ def first_stray(
     places: Array, partition: int, key_at: Callable[[int], Key], nulls_equal: bool
 ) -> tuple[Key, int] | None:
     """The first key that belongs elsewhere, and where. Unmatchable nulls may lie anywhere."""
+    if places.min(initial=partition) == places.max(initial=partition):
+        return None
     for row in np.flatnonzero(places != partition).tolist():
         if nulls_equal or not holds_null(key_at(row)):
             return key_at(row), int(places[row])

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from djoin.kernels.bloom import may_hold
+from djoin.kernels.bloom import may_hold, within
 from djoin.kernels.buckets import places_of
 from djoin.kernels.compiled import Array
 from djoin.plan.facts import Resources
@@ -42,10 +42,10 @@ class KeyFilter:
         """The rows that may match, or None if too many may for dropping the rest to pay."""
         kept = None if self.bloom is None else may_hold(self.bloom, hashes)
         if self.bounds is not None and words is not None:
-            inside = (words >= self.bounds[0]) & (words <= self.bounds[1])
+            inside = within(words, *self.bounds)
             if nulls is not None:  # Their words are arbitrary, and a rerun must drop the same rows.
                 inside &= ~nulls
-            kept = inside if kept is None else kept & inside
+            kept = inside if kept is None else np.logical_and(kept, inside, out=kept)
         pays = kept is not None and np.count_nonzero(kept) <= MOST_KEPT * len(kept)
         return kept if pays else None
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from djoin.kernels.buckets import buckets, hash_column
+from djoin.kernels.buckets import buckets, hash_column, places_of
 from djoin.kernels.columns import objects, travel_type
 
 MOMENT = dt.datetime(2017, 11, 16, 22, 31, 8)
@@ -58,3 +58,12 @@ def test_equal_values_hash_alike(equal):
 def test_buckets():
     places = buckets([pa.array([34, None])], 16)
     assert places.tolist() == [(2017239379 & 0x7FFFFFFF) % 16, 0]
+
+
+def test_a_place_is_the_exact_remainder():
+    rng = np.random.default_rng(0)
+    for count in (1, 2, 3, 7, 64, 2**31 - 1, *rng.integers(1, 2 ** rng.integers(2, 32, 200))):
+        edges = [0, count - 1, count, (2**31 - 1) // count * count, 2**31 - 1, 2**31, 2**32 - 1]
+        hashes = np.append(rng.integers(0, 2**32, 1000), edges)
+        places = places_of(hashes.astype(np.uint32), int(count))
+        assert places.tolist() == (hashes % 2**31 % count).tolist()

@@ -1,11 +1,17 @@
+import random
+from collections import Counter
+
 import numpy as np
 import pyarrow as pa
+import pytest
 
 from djoin.kernels import table
 from djoin.kernels.batch import Batch
 from djoin.kernels.compiled import frozen
 from djoin.kernels.domains import domain_of
 from djoin.kernels.keys import Encoder
+from djoin.kernels.ordered import merge
+from tests.support import expected_pairs, nulls_last
 
 
 def test_text_with_equal_hashes_is_told_apart(monkeypatch):
@@ -16,3 +22,42 @@ def test_text_with_equal_hashes_is_told_apart(monkeypatch):
     probe_rows, held_rows = table.HashTable(held).probe(probing).pairs(keep_unmatched=True)
     assert probe_rows.numbers.tolist() == [0, 1, 2, 2, 3]
     assert held_rows.numbers.tolist() == [2, -1, 1, 3, 0]
+
+
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
+
+
+def words(values):
+    return Batch([pa.array(values, pa.int64())], len(values))
+
+
+def encoded(*sides):
+    return Encoder([domain_of(pa.int64(), pa.int64(), ("a", "b"))]).learn(*map(words, sides))
+
+
+def assert_pairs(matches, probing, held):
+    ours, theirs = matches.pairs(keep_unmatched=True)
+    numbers = range(len(probing)) if ours is None else ours.numbers.tolist()
+    found = [(i, None if j < 0 else j) for i, j in zip(numbers, theirs.numbers, strict=True)]
+    keys = ([(key,) for key in side] for side in (probing, held))
+    assert Counter(found) == expected_pairs(*keys, "left")
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+@pytest.mark.parametrize("stride", [1, 7, 2**40])
+@pytest.mark.parametrize("low", [LOWEST, -20, HIGHEST - 39 * 2**40, HIGHEST - 39])
+def test_words_match_whether_they_lie_close_or_far_apart(low, stride, repeats):
+    rng = random.Random(low + stride)
+    pool = [key for key in range(low, low + 40 * stride, stride) if key <= HIGHEST]
+    draw = rng.choices if repeats else rng.sample
+    for nulls in ([], [None]):
+        held = [*draw(pool, k=len(pool) // 2), *nulls]
+        probing = [*rng.choices(pool, k=60), LOWEST, HIGHEST, 0, *nulls]
+        held_keys, keys = encoded(held, probing)
+        assert_pairs(table.HashTable(held_keys).probe(keys), probing, held)
+
+        held, probing = (sorted(x, key=lambda key: nulls_last([key])) for x in (held, probing))
+        matches, before = merge(*encoded(probing, held))
+        assert_pairs(matches, probing, held)
+        valued = [key for key in held if key is not None]
+        assert before.tolist() == [sum(k is None or x < k for x in valued) for k in probing]
