@@ -225,6 +225,9 @@ def test_pieces_wait_on_disk_when_threads_could_not_hold_them(monkeypatch, tmp_p
     with dask.config.set({"temporary-directory": str(tmp_path)}), djoin.track() as run:
         assert sorted(djoin.join(frame, frame).compute().k) == [*range(30_000)]
     assert run.counters["join"]["spilled_bytes"] == 480_000
+    with dask.config.set({"temporary-directory": str(tmp_path)}), djoin.track() as run:
+        assert len(djoin.join_asof(frame, frame, "k", strategy="shuffle").compute()) == 30_000
+    assert run.counters["join"]["spilled_bytes"] == run.counters["join"]["shuffled_bytes"] > 0
     assert not list(tmp_path.iterdir())
 
 

@@ -62,6 +62,7 @@ def _join(
         special: dict[tuple[int, Role], list[Batch]] = defaultdict(list)
 
         def plain() -> Iterator[tuple[int, Batch]]:
+            """Sets the other roles' rows aside as it goes, so that each piece loads once."""
             yield from placed
             for _, piece in delivery:
                 for (side, role), batch in piece.items():

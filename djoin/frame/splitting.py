@@ -94,10 +94,10 @@ class Splitter:
             for role, place, rows in found:
                 pieces[place][self.side, role] = rows
             sent = [rows for role, _, rows in found if role != Role.WITNESS]
-            if note.tracked and (route.tiny is None or self.transport.peer_to_peer):
-                note.count_shuffled(sum(map(len, sent)), sum(rows.nbytes for rows in sent))
-            if self.transport.on_disk:
-                note.counters["spilled_bytes"] = sum(rows.nbytes for rows in sent)
+            nbytes = sum(rows.nbytes for rows in sent) if note.tracked else 0
+            if route.tiny is None or self.transport.peer_to_peer:
+                note.count_shuffled(sum(map(len, sent)), nbytes)
+            note.counters["spilled_bytes"] = nbytes if self.transport.on_disk else 0
             note.rows_in = len(batch)
             return dict(pieces)
 

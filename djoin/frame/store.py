@@ -32,10 +32,8 @@ def write(
     if before is not None:
         stored = open_dataset(destination.fs, destination.folder, before, None)
         frame = with_keys_spelt(frame, list(stored.meta.columns))
-        for (
-            label,
-            dtype,
-        ) in stored.meta.dtypes.items():  # A day's text file has the dataset's types.
+        # A day's text file has the dataset's types.
+        for label, dtype in stored.meta.dtypes.items():
             frame = read_as(frame, label, dtype)
         on = _stored_keys(before, frame._meta) or None if on is None else on
         partitioner = partitioner or before.known_partitioner()

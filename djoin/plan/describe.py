@@ -118,7 +118,7 @@ def _at_run_time(planner: Planner, choice: Shuffle) -> list[tuple[str, str]]:
 def _outranked(name: str, choice: Choice) -> str:
     if name == "aligned":
         return "a merge of the sorted partitions needs no hash table"
-    if name == "merge":
+    if name == "merge":  # Only a time join ranks it below another.
         return "a small side is held more cheaply than it is cut into windows"
     return f"it would move more than {strategy_of(choice)}"
 

@@ -84,6 +84,10 @@ class Resources:
         return self.worker_memory // 2
 
     @property
+    def largest_partition(self) -> int:
+        return max(self.output_limit, self.most_held)
+
+    @property
     def broadcast_limit(self) -> int:
         return int(self.worker_memory * self.broadcast_fraction)
 

@@ -34,7 +34,7 @@ def explosion(
 
 
 def require_partition_fits(nbytes: int, resources: Resources) -> None:
-    if nbytes > max(resources.output_limit, resources.most_held):
+    if nbytes > resources.largest_partition:
         raise LimitError(
             f"One partition of the join's result takes more than {format_bytes(nbytes)}, and a "
             f"worker has {format_bytes(resources.worker_memory)}. Ask for more partitions with "
@@ -44,7 +44,7 @@ def require_partition_fits(nbytes: int, resources: Resources) -> None:
 
 def require_key_fits(nbytes: int, resources: Resources) -> None:
     """For a part that splitting a partition again has left too large."""
-    if nbytes > max(resources.output_limit, resources.most_held):
+    if nbytes > resources.largest_partition:
         raise LimitError(
             f"The rows of one key take about {format_bytes(nbytes)}, and a worker has "
             f"{format_bytes(resources.worker_memory)}. A join that keeps a layout can't spread "

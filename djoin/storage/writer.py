@@ -62,9 +62,8 @@ class Destination:
                     replace(layout, types=types, files=[*kept, *(s.entry for s in staged)]),
                 )
         finally:
-            with suppress(
-                OSError, InputError
-            ):  # What stays is ignored, and the next write removes it.
+            # What stays is ignored, and the next write removes it.
+            with suppress(OSError, InputError):
                 self._sweep(stager.write)
 
     def _schema_to_keep(self, frame: Any) -> pa.Schema | None:

@@ -62,8 +62,10 @@ def joins():
             left = left.map_partitions(counted_rows, meta=left._meta)
         with dask.config.set({"djoin.exchange": "p2p" if way == "p2p" else "tasks"}):
             found[way] = djoin.join(left, right, how="outer", strategy=strategy, name=way)
-    for way in ("shuffle", "broadcast"):
-        sides = (db.from_sequence([(k,) for k in keys], npartitions=4) for keys in (LEFT, RIGHT))
+    for way in ("shuffle", "broadcast", "aligned", "merge"):
+        sides = [db.from_sequence([(k,) for k in keys], npartitions=4) for keys in (LEFT, RIGHT)]
+        if way == "aligned":
+            sides = [djoin.partition(x, 0, djoin.HashPartitioner(3)) for x in sides]
         count = 4 if way == "shuffle" else None  # Whatever the number of workers.
         pairs = djoin.join(
             *sides, 0, how="outer", strategy=way, npartitions=count, name=f"bag-{way}"

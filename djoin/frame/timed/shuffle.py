@@ -37,8 +37,9 @@ def build(
         samples += [graph.task(f"sample-{name}", i, sample, i, b) for i, b in enumerate(batches)]
     points = graph.fold("digest", Points.concat, list(map(graph.add, samples)))
     cuts = graph.add(graph.task("route", 0, _cuts, matcher, count, points))
+    split = partial(_split, matcher, transport)
     sources = [
-        graph.task(f"split-{SIDE_NAMES[s]}", i, _split, matcher, s, i, cuts, feeds[s].batch(i))
+        graph.task(f"split-{SIDE_NAMES[s]}", i, split, s, i, cuts, feeds[s].batch(i))
         for s in SIDES
         for i in range(len(feeds[s]))
     ]
@@ -69,7 +70,7 @@ def _cuts(matcher: Matcher, count: int, points: Points) -> Cuts:
 
 
 def _split(
-    matcher: Matcher, side: int, index: int, cuts: Cuts, batch: Batch
+    matcher: Matcher, transport: Transport, side: int, index: int, cuts: Cuts, batch: Batch
 ) -> dict[int, tuple[int, Batch]]:
     with stage(matcher.joiner.tag, f"split-{SIDE_NAMES[side]}", index) as note, matcher.comparing():
         if side == RIGHT:
@@ -85,6 +86,7 @@ def _split(
             places = times.spread(places, index % cuts.count)
         if note.tracked:
             note.count_shuffled(len(batch), batch.nbytes)
+            note.counters["spilled_bytes"] = batch.nbytes if transport.on_disk else 0
         return {i: (side, piece) for i, piece in batch.split(places, cuts.count).items()}
 
 
