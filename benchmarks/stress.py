@@ -20,6 +20,7 @@ import djoin
 from benchmarks.engines import cluster
 
 FILE_ROWS = 1_000_000  # A key and four floats: 40 MB in memory.
+WARM_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,11 @@ def _totals(part: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"rows": [len(part)], "sum": [float((part.a * part.w).sum())]})
 
 
-def run(client: Client, data: Data, root: Path, strategy: str, repeats: int) -> float:
+def run(client: Client, data: Data, root: Path, strategy: str) -> float:
+    """The median of the runs after the first."""
     folder, answer = data.prepare(root)
     workers, times = set(client.nthreads()), []
-    for _ in range(repeats):
+    for _ in range(1 + WARM_RUNS):
         start = time.perf_counter()
         with djoin.track() as tracked:
             joined = djoin.join(folder / "left", folder / "right", "key", strategy=strategy)
@@ -73,15 +75,16 @@ def run(client: Client, data: Data, root: Path, strategy: str, repeats: int) -> 
         times.append(time.perf_counter() - start)
         if found["rows"] != answer[0] or not math.isclose(found["sum"], answer[1], rel_tol=1e-9):
             sys.exit(f"Wrong answer: {found.tolist()}, not {answer}")
+    seconds = statistics.median(times[1:])
     loads, counters = tracked.tasks.query("stage == 'join'").rows_in, tracked.counters["join"]
     print(
         f"{5 * data.right_files}M rows ({0.2 * data.right_files / 1.074:.1f} GiB), "
-        f"{data.hot:.0%} hot, {djoin.explain(joined).strategy}: {statistics.median(times):.1f} s, "
-        f"{len(workers - set(client.nthreads()))} restarts, {counters['hot_keys']} hot keys, "
+        f"{data.hot:.0%} hot, {djoin.explain(joined).strategy}: {seconds:.1f} s "
+        f"(first run {times[0]:.1f} s), {len(workers - set(client.nthreads()))} restarts, {counters['hot_keys']} hot keys, "
         f"largest of {len(loads)} tasks {loads.max() / loads.median():.2f} times the median",
         flush=True,
     )
-    return statistics.median(times)
+    return seconds
 
 
 def main() -> None:
@@ -90,14 +93,12 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data")
     args = parser.parse_args()
     with cluster(memory_limit="1 GiB") as client:
-        print("To warm up:", end=" ")
-        run(client, Data(1, 0.6), args.data, "shuffle", 1)
         if "skew" in args.jobs:
-            even, skewed = (run(client, Data(8, hot), args.data, "auto", 3) for hot in (0, 0.6))
+            even, skewed = (run(client, Data(8, hot), args.data, "auto") for hot in (0, 0.6))
             print(f"  The hot key takes {skewed / even:.2f} times as long.")
         for strategy in ("shuffle", "merge") if "large" in args.jobs else ():
-            tenth = run(client, Data(6, sorted=True), args.data, strategy, 3)
-            whole = run(client, Data(60, sorted=True), args.data, strategy, 1)
+            tenth = run(client, Data(6, sorted=True), args.data, strategy)
+            whole = run(client, Data(60, sorted=True), args.data, strategy)
             print(f"  Ten times the rows take {whole / tenth:.1f} times as long.")
 
 

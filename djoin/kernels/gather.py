@@ -36,6 +36,13 @@ class Rows:
         return bool(len(self) and self.numbers.min() < 0)
 
     @cached_property
+    def validity(self) -> pa.Buffer | None:
+        """The picked values' bitmap, if their column has no nulls of its own."""
+        if not self.has_missing:
+            return None
+        return pa.py_buffer(np.packbits(self.numbers >= 0, bitorder="little"))
+
+    @cached_property
     def arrow(self) -> pa.Array:
         return pa.array(self.numbers, mask=self.numbers < 0 if self.has_missing else None)
 
@@ -47,7 +54,7 @@ def gather(column: Column, rows: Rows | None) -> Column:
     if not is_arrow(column):
         return _gather_pandas(column, rows)
     column = contiguous(column)
-    if not (column.null_count or rows.has_missing):
+    if len(column) and not column.null_count:
         if pa.types.is_large_string(column.type) or pa.types.is_large_binary(column.type):
             return _gather_text(column, rows)
         if pa.types.is_primitive(column.type) and column.type.bit_width in (32, 64):
@@ -70,7 +77,7 @@ def _gather_fixed(column: pa.Array, rows: Rows) -> pa.Array:
     word = np.dtype(f"i{column.type.byte_width}")
     picked = empty(len(rows), word)
     _pick(frozen(fixed_values(column, word)), rows.numbers, picked)
-    return pa.Array.from_buffers(column.type, len(rows), [None, pa.py_buffer(picked)])
+    return pa.Array.from_buffers(column.type, len(rows), [rows.validity, pa.py_buffer(picked)])
 
 
 def _gather_text(column: pa.Array, rows: Rows) -> pa.Array:
@@ -79,7 +86,7 @@ def _gather_text(column: pa.Array, rows: Rows) -> pa.Array:
     size = _measure_text(offsets, rows.numbers, starts, new_offsets)
     new_data = empty(size + BLOCK, np.uint8)
     _copy_text(data, starts, new_offsets, new_data)
-    buffers = [None, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
+    buffers = [rows.validity, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
     return pa.Array.from_buffers(column.type, len(rows), buffers)
 
 
@@ -116,7 +123,7 @@ def _pick(values: Array, rows: Array, picked: Array) -> None:
     last = len(rows) - 1
     for i in range(len(rows)):
         prefetch(values, rows[min(i + 2 * LOOKAHEAD, last)])
-        picked[i] = values[np.uint64(rows[i])]
+        picked[i] = values[np.uint64(max(rows[i], 0))]
 
 
 @loop
@@ -126,7 +133,7 @@ def _measure_text(offsets: Array, rows: Array, starts: Array, new_offsets: Array
     new_offsets[0] = 0
     for i in range(len(rows)):
         prefetch(offsets, rows[min(i + 2 * LOOKAHEAD, last)])
-        start = offsets[np.uint64(rows[i])]
+        start = offsets[np.uint64(max(rows[i], 0))]  # Row -1 starts and ends at offsets[0].
         starts[i] = start
         size += offsets[np.uint64(rows[i] + 1)] - start
         new_offsets[i + 1] = size

@@ -221,11 +221,12 @@ def partition_count(facts: Sequence[Facts], resources: Resources) -> int:
 
 
 def choose_transport(facts: Sequence[Facts], outputs: int, resources: Resources) -> Transport:
-    """Tasks are faster while they are few and the data fits. Peer-to-peer goes through disk."""
+    """On a cluster peer-to-peer is the faster, but it starts again whole if a worker is lost."""
     pieces = sum(f.npartitions for f in facts) * outputs
-    large = sum(f.nbytes or 0 for f in facts) > resources.worker_memory * resources.workers / 4
+    nbytes = sum(f.nbytes or 0 for f in facts)
+    large = nbytes > resources.worker_memory * resources.workers / 4
     if resources.distributed:
-        suits = large or pieces > resources.max_fan**2
+        suits = large or nbytes > resources.partition_bytes or pieces > resources.max_fan**2
     else:
         suits = pieces > _MOST_STAGED_PIECES
     peer_to_peer = suits if resources.exchange == "auto" else resources.exchange == "p2p"

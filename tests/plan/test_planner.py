@@ -55,8 +55,9 @@ def test_a_shuffles_pieces_follow_size_and_memory():
 
 
 def test_peer_to_peer_is_for_large_jobs_on_a_cluster():
-    assert not choose_transport([Facts(20, GB)], 8, cluster()).peer_to_peer
-    assert choose_transport([Facts(20, 20 * GB)], 8, cluster()).peer_to_peer
+    assert not choose_transport([Facts(20, GB // 100)], 8, cluster()).peer_to_peer
+    assert not choose_transport([Facts(20)], 8, cluster()).peer_to_peer
+    assert choose_transport([Facts(20, GB)], 8, cluster()).peer_to_peer
     assert choose_transport([Facts(500)], 500, cluster()).peer_to_peer
 
 
