@@ -44,7 +44,7 @@ def table(results: Mapping[str, Mapping[str, float]]) -> str:
 def chart(results: Mapping[str, Mapping[str, float]], path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    figure, axes = plt.subplots(1, 2, figsize=(10, 5), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(1, 2, figsize=(10, 7), sharey=True, layout="constrained")
     titles = {
         AS_FAST: "Times as fast as stock Dask, on the cluster\n(more is better)",
         AGAINST_PEER: "Time against the faster of DuckDB and Polars\n(less is better)",

@@ -80,7 +80,8 @@ def run(client: Client, data: Data, root: Path, strategy: str) -> float:
     print(
         f"{5 * data.right_files}M rows ({0.2 * data.right_files / 1.074:.1f} GiB), "
         f"{data.hot:.0%} hot, {djoin.explain(joined).strategy}: {seconds:.1f} s "
-        f"(first run {times[0]:.1f} s), {len(workers - set(client.nthreads()))} restarts, {counters['hot_keys']} hot keys, "
+        f"(first run {times[0]:.1f} s), {len(workers - set(client.nthreads()))} restarts, "
+        f"{counters['hot_keys']} hot keys, "
         f"largest of {len(loads)} tasks {loads.max() / loads.median():.2f} times the median",
         flush=True,
     )
