@@ -23,7 +23,9 @@ class Table:
     """The held side's records by key."""
 
     def __init__(self, chunks: Iterable[Chunk], nulls_equal: bool) -> None:
-        self.groups: dict[Any, list[Any]] = {}
+        # A lone record sits in a tuple, which a probe reaches with one cache miss less than a list.
+        self.groups: dict[Any, tuple[Any] | list[Any]] = {}
+        several: dict[Any, list[Any]] = {}
         self.unmatchable: list[Any] = []
         self.rows = self.null_keys = 0
         for keys, records in chunks:
@@ -35,8 +37,13 @@ class Table:
                     self.unmatchable += compress(records, nulls)
                     pairs = compress(pairs, map(not_, nulls))
             for key, record in pairs:
-                self.groups.setdefault(key, []).append(record)
-        self.repeats = {key: len(group) for key, group in self.groups.items() if len(group) > 1}
+                if key not in self.groups:
+                    self.groups[key] = (record,)
+                elif key in several:
+                    several[key].append(record)
+                else:
+                    self.groups[key] = several[key] = [*self.groups[key], record]
+        self.repeats = {key: len(group) for key, group in several.items()}
 
     def require_unique(self, side: int) -> None:
         if shown := list(map(as_key, islice(self.repeats, SHOWN_KEYS))):
@@ -95,7 +102,8 @@ class Joiner:
         side, spec = 1 - held, self.spec
         if table.repeats and not spec.left_only:
             chunks = self._guarded(held, table, chunks, totals)
-        no_partner = (None,) if spec.preserves(side) and not spec.left_only else ()
+        # No group is a list this short, so counting these never compares a record.
+        no_partner = [None] if spec.preserves(side) and not spec.left_only else []
         note.count_rows(side, 0, 0)
         note.count_matched(side, 0, 0)
         for keys, records in chunks:

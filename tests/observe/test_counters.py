@@ -93,6 +93,12 @@ def test_a_bags_functions_count(any_scheduler):
     assert counted(bag.foldby(tally, max).compute)["seen"] == {"sum": 90, "records": 20}
 
 
+def test_a_record_of_none_counts_as_a_partner():
+    left, right = db.from_sequence(["None", "other"]), db.from_sequence([None])
+    result = djoin.join(left, right, str, how="left", broadcast="right")
+    assert counted(result.compute)["join"]["left_matched"] == 1
+
+
 def test_outside_a_block_nothing_happens(client):
     assert client.submit(tally, 3).result() == tally(3) == 3
     assert counted(lambda: tally(3)) == {}
