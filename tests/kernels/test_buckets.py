@@ -48,7 +48,7 @@ def test_icebergs_examples(value, types, expected):
         [(pd.Timestamp(-1), None), (-1, pa.timestamp("ns"))],
         [(pd.Timedelta(-1), None), (-1, pa.duration("ns"))],
         [(dt.time(1, 2), None), (dt.time(1, 2), pa.time32("s"))],
-        [(uuid.UUID(int=5), None), (uuid.UUID(int=5), pa.uuid())],
+        [(uuid.UUID(int=5), None), (uuid.UUID(int=5).bytes, pa.uuid())],
     ],
 )
 def test_equal_values_hash_alike(equal):
