@@ -120,6 +120,8 @@ def _outranked(name: str, choice: Choice) -> str:
         return "a merge of the sorted partitions needs no hash table"
     if name == "merge":  # Only a time join ranks it below another.
         return "a small side is held more cheaply than it is cut into windows"
+    if name == "shuffle" and not isinstance(choice, Broadcast):
+        return "the inputs' layout already brings equal keys together"
     return f"it would move more than {strategy_of(choice)}"
 
 

@@ -158,7 +158,8 @@ class Planner:
         moves = self._shuffle().moves
         shuffled = total_bytes([f for f, move in zip(self.facts, moves, strict=True) if move])
         if size > TINY_BYTES and shuffled is not None and copied > shuffled:
-            return f"it would move {format_bytes(copied)}, and a shuffle {format_bytes(shuffled)}"
+            other = f"a shuffle {format_bytes(shuffled)}" if shuffled else "no row needs to move"
+            return f"it would move {format_bytes(copied)}, and {other}"
         return Broadcast(side)
 
     def _shuffle(self) -> Shuffle:

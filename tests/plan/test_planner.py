@@ -78,6 +78,13 @@ def test_the_plan_gives_its_reasons():
     assert "&lt;b&gt;" in plan._repr_html_()
 
 
+def test_explain_blames_no_shuffle_for_rows_that_would_stay(tmp_path):
+    djoin.write(keyed(range(400_000), 2), tmp_path, on="k", partitioner=djoin.HashPartitioner(2))
+    text = " ".join(str(djoin.explain(djoin.join(tmp_path, tmp_path, "k"))).split())
+    assert "and no row needs to move" in text
+    assert "not shuffle the inputs' layout already brings equal keys together" in text
+
+
 def test_sizes_are_found_below_filters_and_in_persisted_frames():
     small = keyed(range(10), 2).persist()
     assert (
