@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from djoin.api.layout import partition, sort
     from djoin.api.observing import increment, track
     from djoin.api.reading import read
-    from djoin.api.timed import join_asof, join_between
+    from djoin.api.temporal import join_asof, join_between
     from djoin.api.writing import write
     from djoin.errors import (
         DJoinError,
@@ -67,7 +67,7 @@ _HOMES = {
     "api.observing": ("dask_setup", "increment", "track"),
     "observe.run": ("Run",),
     "api.reading": ("read",),
-    "api.timed": ("join_asof", "join_between"),
+    "api.temporal": ("join_asof", "join_between"),
     "api.writing": ("write",),
     "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "plan.explain": ("Plan",),

@@ -27,5 +27,5 @@ def client(shared_client):
 @pytest.fixture
 def eager_routes(monkeypatch):
     """Spread and filter even a handful of rows. For local threads only."""
-    monkeypatch.setattr("djoin.plan.scouting.FEWEST_HOT_ROWS", 2)
-    monkeypatch.setattr("djoin.plan.scouting.FEWEST_FILTERED_ROWS", 1)
+    monkeypatch.setattr("djoin.shuffle.sampling.FEWEST_HOT_ROWS", 2)
+    monkeypatch.setattr("djoin.shuffle.sampling.FEWEST_FILTERED_ROWS", 1)

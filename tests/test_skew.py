@@ -220,7 +220,7 @@ def test_a_partition_that_is_too_large_is_split_again(kind, how, tmp_path):
 
 
 def test_pieces_wait_on_disk_when_threads_could_not_hold_them(monkeypatch, tmp_path):
-    monkeypatch.setattr("djoin.observe.resources.MEMORY_LIMIT", 2**20)
+    monkeypatch.setattr("djoin.runtime.resources.MEMORY_LIMIT", 2**20)
     frame = pd.DataFrame({"k": range(30_000)})
     with dask.config.set({"temporary-directory": str(tmp_path)}), djoin.track() as run:
         assert sorted(djoin.join(frame, frame).compute().k) == [*range(30_000)]
@@ -234,7 +234,7 @@ def test_pieces_wait_on_disk_when_threads_could_not_hold_them(monkeypatch, tmp_p
 @pytest.mark.parametrize("parts", [1, 5])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_broadcast_that_cannot_fit_is_refused(kind, parts, monkeypatch):
-    monkeypatch.setattr("djoin.observe.resources.MEMORY_LIMIT", 2**19)
+    monkeypatch.setattr("djoin.runtime.resources.MEMORY_LIMIT", 2**19)
     sides = side(kind, [1], "l", 1), side(kind, [*range(10_000)], "r", parts)
     with pytest.raises(djoin.LimitError, match="right side is too large to broadcast"):
         djoin.join(*sides, "k", broadcast="right").compute()
@@ -262,7 +262,7 @@ def test_the_output_limit_is_a_setting(kind):
 
 
 def test_a_hot_key_beside_a_side_in_place(monkeypatch):
-    monkeypatch.setattr("djoin.observe.resources.MEMORY_LIMIT", 2**20)
+    monkeypatch.setattr("djoin.runtime.resources.MEMORY_LIMIT", 2**20)
     left = side("frame", [5] * 50_000, "l", 8)
     right = djoin.partition(side("frame", [*range(50_000)], "r", 2), "k", djoin.HashPartitioner(16))
     with pytest.raises(djoin.LimitError, match="rows of one key"):

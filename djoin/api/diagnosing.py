@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from djoin.frame.diagnose import build
+from djoin.frame.diagnose import graph as build
 from djoin.observe.diagnosis import Diagnosis
 
 

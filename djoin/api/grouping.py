@@ -6,7 +6,7 @@ from typing import Any
 from dask.bag import Bag
 
 from djoin.api.arguments import check_partitioner
-from djoin.bag import arrange
+from djoin.bag import repartition as arrange
 from djoin.errors import InputError
 from djoin.plan.partitioners import Partitioner
 

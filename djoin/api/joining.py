@@ -7,11 +7,11 @@ import dask.dataframe as dd
 from dask.bag import Bag
 
 from djoin.api.arguments import check_suffixes, join_spec
-from djoin.bag import build as bags
+from djoin.bag import join as bags
 from djoin.bag.inputs import plan_behind
 from djoin.errors import InputError
-from djoin.frame import build as frames
-from djoin.frame.layouts import nearest_plan
+from djoin.frame import equi_join as frames
+from djoin.frame.expr.lineage import nearest_plan
 from djoin.plan.explain import Plan
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import How, JoinSpec, Strategy

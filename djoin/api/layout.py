@@ -6,9 +6,9 @@ from typing import Any
 from dask.bag import Bag
 
 from djoin.api.arguments import check_partitioner
-from djoin.bag import arrange as bags
+from djoin.bag import repartition as bags
 from djoin.errors import InputError
-from djoin.frame import build as frames
+from djoin.frame import equi_join as frames
 from djoin.plan.partitioners import Partitioner, check_count
 
 

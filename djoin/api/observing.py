@@ -7,7 +7,7 @@ from typing import Any
 
 from djoin.errors import InputError
 from djoin.observe import plugin
-from djoin.observe.recording import count, current_record
+from djoin.observe.metrics import count, current_record
 from djoin.observe.run import Run, tracked
 
 

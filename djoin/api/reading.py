@@ -7,10 +7,10 @@ from typing import Any, Literal
 from dask.dataframe.api import new_collection
 
 from djoin.errors import InputError
-from djoin.frame.nodes import Scan
+from djoin.frame.expr.scan import Scan
 from djoin.storage.files import Path
 from djoin.storage.reader import open_source
-from djoin.storage.text_options import TextOptions
+from djoin.storage.text.options import TextOptions
 
 
 def read(

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from djoin.api.arguments import check_partitioner
-from djoin.frame import store
+from djoin.frame import write as store
 from djoin.plan.partitioners import Partitioner
+from djoin.storage.dataset.writer import Destination
 from djoin.storage.files import Path
-from djoin.storage.writer import Destination
 
 
 def write(

@@ -14,15 +14,15 @@ from dask.bag import Bag
 from dask.highlevelgraph import HighLevelGraph
 from distributed.protocol.pickle import dumps
 
-from djoin.bag.keys import KeyOf
-from djoin.bag.spool import MEMORY_PER_PICKLED_BYTE
-from djoin.dask_internals import DataNode, GraphNode, Task, TaskRef, reify
+from djoin.bag.exec.keys import KeyOf
+from djoin.bag.exec.spill_buffer import MEMORY_PER_PICKLED_BYTE
+from djoin.compat.expr import DataNode, GraphNode, Task, TaskRef, reify
 from djoin.errors import InputError
-from djoin.exchange.graph import Graph, task_name
+from djoin.graph import Graph, task_name
 from djoin.plan.explain import Plan
-from djoin.plan.facts import Facts
 from djoin.plan.layout import Known, Layout, recall, remember, with_layout
 from djoin.plan.partitioners import RangePartitioner
+from djoin.plan.statistics import Facts
 
 _NOT_RECORDS = (
     str,

@@ -10,8 +10,8 @@ from typing import Any
 from dask.highlevelgraph import HighLevelGraph
 
 from djoin.bag.inputs import Feed
-from djoin.dask_internals import Alias, Task, TaskRef, optimize_bag, reify
-from djoin.exchange.graph import Graph
+from djoin.compat.expr import Alias, Task, TaskRef, optimize_bag, reify
+from djoin.graph import Graph
 
 Place = tuple[int, int]  # A feed, and one of its partitions
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import djoin
-from djoin.frame.sizes import estimate_bytes
+from djoin.frame.expr.sizes import estimate_bytes
 from djoin.settings import size_setting
 from djoin.storage.reader import format_of
-from djoin.storage.text_options import spelling
-from djoin.storage.text_source import require_spelt
+from djoin.storage.text.options import spelling
+from djoin.storage.text.source import require_spelt
 
 
 def read_all(

@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 
 import djoin
 from djoin.errors import InputError
-from djoin.storage import csv_text
+from djoin.storage.dataset.staging import Stager, table_of
+from djoin.storage.dataset.writer import Destination
 from djoin.storage.files import locate
-from djoin.storage.parts import Stager, table_of
-from djoin.storage.writer import Destination
+from djoin.storage.text import csv_writer as csv_text
 
 _FILES = (".csv", ".parquet")
 _OTHER_FILES = (".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".gz", ".zip")

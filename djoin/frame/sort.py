@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from djoin.dask_internals import Expr
-from djoin.frame.feed import pass_over_keys
-from djoin.frame.shapes import Shape, name_of
-from djoin.kernels.batch import Batch
-from djoin.kernels.ranges import quantile_cuts
+from djoin.compat.expr import Expr
+from djoin.frame.exec.input import pass_over_keys
+from djoin.frame.schema.batch import Shape, name_of
+from djoin.kernels.columns.batch import Batch
+from djoin.kernels.sort.ranges import quantile_cuts
 from djoin.plan.partitioners import DescendingRanges, Partitioner, RangePartitioner
 
 # Enough that a partition is within about a tenth of its fair share.

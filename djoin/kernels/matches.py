@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from djoin.kernels.columns.gather import Rows
 from djoin.kernels.compiled import LOOKAHEAD, Array, empty, loop, prefetch
-from djoin.kernels.gather import Rows
 
 
 @dataclass(frozen=True)

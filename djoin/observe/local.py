@@ -11,8 +11,8 @@ from typing import Any
 
 from dask.callbacks import Callback
 
-from djoin.observe.ledger import Ledger
-from djoin.observe.recording import Record, local_record, new_record
+from djoin.observe.metrics import Record, local_record, new_record
+from djoin.observe.store import Ledger
 
 _open: ContextVar[tuple[Ledger, ...]] = ContextVar("djoin_ledgers", default=())
 lock = threading.Lock()  # A task may compute, and a progress bar reads, from another thread.

@@ -14,8 +14,8 @@ from typing import Any
 from distributed import SchedulerPlugin
 
 from djoin.observe import dashboard
-from djoin.observe.ledger import Ledger
-from djoin.observe.recording import MARK
+from djoin.observe.metrics import MARK
+from djoin.observe.store import Ledger
 from djoin.observe.views import RunView, view_of
 
 KEPT_RUNS = 10

@@ -6,7 +6,7 @@ from typing import Any
 from djoin import __version__
 from djoin.errors import InputError
 from djoin.observe import plugin
-from djoin.observe.ledger import Ledger
+from djoin.observe.store import Ledger
 
 
 class RemoteRun:

@@ -9,12 +9,12 @@ from pathlib import Path
 import pandas as pd
 
 from djoin.observe import local, render
-from djoin.observe.ledger import Ledger, Summary, TaskRow
+from djoin.observe.metrics import too_many_counters
 from djoin.observe.progress import shown_in_notebook
-from djoin.observe.recording import too_many_counters
 from djoin.observe.remote import RemoteRun
-from djoin.observe.resources import current_client
+from djoin.observe.store import Ledger, Summary, TaskRow
 from djoin.observe.views import timeline_of, view_of
+from djoin.runtime.resources import current_client
 
 
 class Run:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from djoin.observe.ledger import JoinSummary, Summary, TaskRow
+from djoin.observe.store import JoinSummary, Summary, TaskRow
 from djoin.plan.explain import Plan
 
 _MOST_BARS = 120

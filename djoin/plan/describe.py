@@ -2,7 +2,11 @@
 
 from dask.utils import format_bytes
 
-from djoin.plan.choice import (
+from djoin.plan.explain import Plan
+from djoin.plan.planner import Planner
+from djoin.plan.spec import SIDE_NAMES, SIDES
+from djoin.plan.statistics import Facts
+from djoin.plan.strategies import (
     Aligned,
     AlignedMerge,
     Broadcast,
@@ -12,11 +16,7 @@ from djoin.plan.choice import (
     Transport,
     strategy_of,
 )
-from djoin.plan.explain import Plan
-from djoin.plan.facts import Facts
-from djoin.plan.planner import Planner
-from djoin.plan.scouting import Scout
-from djoin.plan.spec import SIDE_NAMES, SIDES
+from djoin.shuffle.sampling import Scout
 
 
 def describe(planner: Planner, choice: Choice, transport: Transport, on: str) -> Plan:

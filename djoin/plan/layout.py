@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from djoin.plan.explain import Plan
-from djoin.plan.facts import Facts, range_spans
 from djoin.plan.partitioners import Partitioner, RangePartitioner
 from djoin.plan.spec import Field
+from djoin.plan.statistics import Facts, range_spans
 
 _REMEMBERED = 1000
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from djoin.errors import InputError, KeyTypeError, LayoutError
-from djoin.kernels.batch import Batch
-from djoin.kernels.buckets import buckets, places_of, value_hashes
-from djoin.kernels.columns import plain_values
+from djoin.kernels.columns.arrays import plain_values
+from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.values import NULL, Key, as_key, holds_null, plain, show
 from djoin.kernels.compiled import Array
-from djoin.kernels.ranges import place_in_ranges
-from djoin.kernels.values import NULL, Key, as_key, holds_null, plain, show
+from djoin.kernels.hash.buckets import buckets, places_of, value_hashes
+from djoin.kernels.sort.ranges import place_in_ranges
 
 
 class Partitioner(ABC):

@@ -7,12 +7,20 @@ from dataclasses import dataclass
 from dask.utils import format_bytes
 
 from djoin.errors import KeyTypeError, LayoutError, PlanError
-from djoin.kernels.values import show
-from djoin.plan.choice import Aligned, AlignedMerge, Broadcast, Choice, Merge, Shuffle, Transport
-from djoin.plan.facts import TINY_BYTES, Facts, Resources, held_weight
+from djoin.kernels.columns.values import show
+from djoin.plan.merge_partitions import cut_windows, first_overlap
 from djoin.plan.partitioners import HashPartitioner, Partitioner
 from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, JoinSpec
-from djoin.plan.windows import cut_windows, first_overlap
+from djoin.plan.statistics import TINY_BYTES, Facts, Resources, held_weight
+from djoin.plan.strategies import (
+    Aligned,
+    AlignedMerge,
+    Broadcast,
+    Choice,
+    Merge,
+    Shuffle,
+    Transport,
+)
 
 # Above this many pieces a staged exchange's graph is too large even for a local scheduler.
 _MOST_STAGED_PIECES = 100_000

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from djoin.kernels.columns import UNKNOWN_CATEGORIES, nullable, travel_type
+from djoin.kernels.columns.arrays import UNKNOWN_CATEGORIES, nullable, travel_type
 from djoin.plan.spec import Field, Level
 
 _DASK_UNNAMED_INDEX = "__null_dask_index__"

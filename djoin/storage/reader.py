@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from djoin.errors import InputError, MissingFileError
-from djoin.storage.dataset import open_dataset, without_leftovers
-from djoin.storage.delimited import open_delimited
+from djoin.storage.dataset.manifest import read_manifest
+from djoin.storage.dataset.reader import open_dataset, without_leftovers
 from djoin.storage.files import Path, find_files, locate
-from djoin.storage.json_lines import open_json_lines
-from djoin.storage.manifest import read_manifest
-from djoin.storage.parquet import ParquetSource
+from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.source import Source, require_distinct
-from djoin.storage.text_options import TextOptions
+from djoin.storage.text.delimited import open_delimited
+from djoin.storage.text.json_lines import open_json_lines
+from djoin.storage.text.options import TextOptions
 
 
 def open_source(

@@ -10,12 +10,12 @@ from typing import Any, Protocol
 import pandas as pd
 
 from djoin.errors import InputError, MissingColumnError
-from djoin.kernels.batch import Batch
-from djoin.kernels.columns import Dtype, conform, from_pandas
-from djoin.plan.facts import Span
+from djoin.kernels.columns.arrays import Dtype, conform, from_pandas
+from djoin.kernels.columns.batch import Batch
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field, Level
+from djoin.plan.statistics import Span
 
 
 class Piece(Protocol):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import djoin
-from djoin.bag import held
+from djoin.bag.exec import build_side as held
 from tests.bag.support import KEYS, bag_of, partitions, random_records, uneven
 from tests.observe.test_counters import LEFT, OUTPUT, RIGHT, ROWS, counted
 from tests.support import HOWS, STRATEGIES, expected_pairs, join_by, nulls_last

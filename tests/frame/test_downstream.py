@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
-from djoin.frame.join import Join
+from djoin.frame.expr.join import Join
 from tests.support import HOWS, STRATEGIES, cut, join_by, keyed, rows
 
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from djoin.kernels.buckets import buckets, hash_column, places_of
-from djoin.kernels.columns import objects, travel_type
+from djoin.kernels.columns.arrays import objects, travel_type
+from djoin.kernels.hash.buckets import buckets, hash_column, places_of
 
 MOMENT = dt.datetime(2017, 11, 16, 22, 31, 8)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from djoin.kernels.gather import Rows, gather
+from djoin.kernels.columns.gather import Rows, gather
 
 COLUMNS = {
     "int64": pa.array(range(50)),

@@ -5,12 +5,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from djoin.kernels import table
-from djoin.kernels.batch import Batch
+from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import frozen
-from djoin.kernels.domains import domain_of
-from djoin.kernels.keys import Encoder
-from djoin.kernels.ordered import merge
+from djoin.kernels.hash import table
+from djoin.kernels.keys.domains import domain_of
+from djoin.kernels.keys.encoding import Encoder
+from djoin.kernels.sort.order import merge
 from tests.support import expected_pairs, nulls_last
 
 

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import djoin
-from djoin.plan.choice import Aligned, AlignedMerge, Broadcast, Shuffle
-from djoin.plan.facts import Facts, Resources
 from djoin.plan.planner import Planner, choose_transport
 from djoin.plan.spec import LEFT, RIGHT, JoinSpec
+from djoin.plan.statistics import Facts, Resources
+from djoin.plan.strategies import Aligned, AlignedMerge, Broadcast, Shuffle
 from tests.support import keyed
 
 MB, GB = 2**20, 2**30

@@ -10,7 +10,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 import djoin
-from djoin.storage import parts
+from djoin.storage.dataset import staging as parts
 from tests.support import rows
 
 OLD, NEW = pd.DataFrame({"k": range(10)}), pd.DataFrame({"k": range(10, 30)})

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from djoin.kernels.domains import clash
+from djoin.kernels.keys.domains import clash
 from djoin.observe.diagnosis import Diagnosis, Heavy, Side
 from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES
 

@@ -1,0 +1,89 @@
+"""From picked rows of the two sides to a partition of the result."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from djoin.errors import KeyTypeError
+from djoin.frame.schema.batch import Framer, Shape
+from djoin.frame.schema.output import INDICATOR, Output, Schema
+from djoin.kernels.columns.arrays import Column, concat, conform
+from djoin.kernels.columns.batch import Batch, column_bytes
+from djoin.kernels.columns.gather import Rows, gather
+from djoin.observe.metrics import Note
+from djoin.plan.spec import LEFT, RIGHT
+from djoin.plan.statistics import Resources
+from djoin.runtime.limits import require_partition_fits
+
+Picks = Sequence[Rows | None]  # Per side: the row behind each output row.
+
+
+@dataclass(frozen=True)
+class Assembler:
+    shapes: Sequence[Shape]
+    schema: Schema
+    framer: Framer
+    resources: Resources
+
+    @property
+    def _outputs(self) -> list[Output]:
+        return [*self.schema.columns, *self.schema.levels]
+
+    def rows(self, batches: Sequence[Batch], picks: Picks) -> Batch:
+        """The result's columns, then its index levels."""
+        length = next(len(rows) for rows in picks if rows is not None)
+        return Batch([self._column(c, batches, picks, length) for c in self._outputs], length)
+
+    def no_rows(self) -> Batch:
+        return self.rows([shape.empty() for shape in self.shapes], [Rows(np.arange(0))] * 2)
+
+    def frame(self, made: Iterable[Batch], note: Note) -> pd.DataFrame:
+        parts: list[list[Column]] = []
+        length = nbytes = 0
+        for batch in filter(len, made):
+            if parts:
+                require_partition_fits(nbytes + batch.nbytes, self.resources)
+            parts.append(list(batch.columns))
+            length, nbytes = length + len(batch), nbytes + batch.nbytes
+        parts = parts or [list(self.no_rows().columns)]
+        # Each column's parts go as it is joined up, so that the rows are never held twice.
+        columns = [_end_to_end([part.pop(0) for part in parts], c) for c in self._outputs]
+        note.count_output(length, sum(map(column_bytes, columns)))
+        width = len(self.schema.columns)
+        return self.framer.frame(columns[:width], columns[width:], length)
+
+    def _column(
+        self, output: Output, batches: Sequence[Batch], picks: Picks, length: int
+    ) -> Column:
+        sources = {
+            side: batches[side].columns[self.shapes[side].fields.index(field)]
+            for side, field in output.sources.items()
+        }
+        if len(sources) == 1:
+            ((side, column),) = sources.items()
+            return gather(column, picks[side])
+        left, right = (np.arange(length) if rows is None else rows.numbers for rows in picks)
+        if not sources:
+            codes = np.where(right < 0, 0, np.where(left < 0, 1, 2))
+            return pd.Categorical.from_codes(codes, dtype=INDICATOR)
+        has_left = left >= 0
+        parts = (
+            gather(sources[LEFT], Rows(left[has_left])),
+            gather(sources[RIGHT], Rows(right[~has_left])),
+        )
+        try:
+            both = concat([conform(part, output.dtype) for part in parts])
+        except ValueError as error:
+            raise KeyTypeError(
+                f"The outer join's key {output.label!r} is {output.dtype}, which can't hold one of "
+                f"its values exactly: {error}. Give both keys one type, or two names."
+            ) from error
+        from_left = np.cumsum(has_left)
+        order = np.where(has_left, from_left - 1, len(parts[LEFT]) + np.arange(length) - from_left)
+        return gather(both, Rows(order))
+
+
+def _end_to_end(parts: Sequence[Column], output: Output) -> Column:
+    return parts[0] if len(parts) == 1 else concat([conform(p, output.dtype) for p in parts])

@@ -1,0 +1,68 @@
+"""Which filters look at one row at a time, and so give the same answer wherever they run."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from djoin.compat.expr import BaseExpr, Expr, operations
+
+_NAMES = "LT LE GT GE EQ NE And Or XOr Add Sub Mul Div Invert Neg Abs IsNa NotNull Between Isin"
+# By exact class: none of these fails on a row that the join would have dropped.
+_ROW_WISE = frozenset(getattr(operations, name) for name in _NAMES.split())
+
+
+def columns_used(predicate: Expr, frame: Expr) -> set[Any] | None:
+    """The frame's columns that a row-wise predicate reads, or None for any other predicate."""
+    if _is_column(predicate, frame):
+        # Comparing objects can raise, on rows that the filter never saw before.
+        return None if predicate._meta.dtype == object else {predicate.operand("columns")}
+    if type(predicate) not in _ROW_WISE or predicate.ndim != 1:
+        return None
+    used: set[Any] = set()
+    for operand in _row_operands(predicate):
+        if isinstance(operand, BaseExpr):
+            found = columns_used(operand, frame)
+            if found is None:
+                return None
+            used |= found
+        elif not (operand is None or pd.api.types.is_scalar(operand)):
+            return None
+    return used
+
+
+def conjuncts(predicate: Expr) -> Iterator[Expr]:
+    parts = predicate.operands
+    if type(predicate) is operations.And and all(map(_is_boolean, parts)):
+        for part in parts:
+            yield from conjuncts(part)
+    else:
+        yield predicate
+
+
+def moved(predicate: Expr, frame: Expr, onto: Expr, labels: Mapping[Any, Any]) -> Expr:
+    """The row-wise predicate, reading ``onto``'s columns in place of the frame's."""
+    if _is_column(predicate, frame):
+        return onto[labels[predicate.operand("columns")]]
+    count = len(_row_operands(predicate))
+    operands = [
+        moved(operand, frame, onto, labels) if isinstance(operand, BaseExpr) else operand
+        for operand in predicate.operands[:count]
+    ]
+    return type(predicate)(*operands, *predicate.operands[count:])
+
+
+def _row_operands(predicate: Expr) -> list[Any]:
+    """``isin``'s list of values is the same for every row."""
+    operands: list[Any] = predicate.operands
+    return operands[:1] if type(predicate) is operations.Isin else operands
+
+
+def _is_boolean(part: Any) -> bool:
+    return isinstance(part, Expr) and part.ndim == 1 and pd.api.types.is_bool_dtype(part._meta)
+
+
+def _is_column(predicate: Expr, frame: Expr) -> bool:
+    if type(predicate) is not operations.Projection or predicate.ndim != 1:
+        return False
+    return bool(predicate.frame._name == frame._name)

@@ -1,0 +1,124 @@
+"""Between a pandas partition and the batch that holds some of its fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.internals import create_dataframe_from_blocks
+
+from djoin.errors import InputError
+from djoin.kernels.columns.arrays import Column, Dtype, conform, from_pandas, to_pandas
+from djoin.kernels.columns.batch import Batch
+from djoin.plan.spec import Field, Level
+from djoin.shuffle.exchange.shards import Delivery
+from djoin.storage.source import dtype_of, empty_batch, values_of
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Which fields a batch holds. The first ``width`` are the key."""
+
+    owner: str  # Such as "the left side", for messages.
+    fields: Sequence[Field]
+    dtypes: Sequence[Dtype]
+    width: int
+
+    @staticmethod
+    def of(owner: str, meta: pd.DataFrame, keys: Sequence[Field], rest: Iterable[Field]) -> Shape:
+        fields = [*keys, *(field for field in dict.fromkeys(rest) if field not in keys)]
+        return Shape(owner, fields, [dtype_of(meta, field) for field in fields], len(keys))
+
+    def keys_only(self) -> Shape:
+        return Shape(self.owner, self.fields[: self.width], self.dtypes[: self.width], self.width)
+
+    def batch(self, frame: pd.DataFrame) -> Batch:
+        columns = []
+        for field, dtype in zip(self.fields, self.dtypes, strict=True):
+            values = values_of(frame, field)
+            try:
+                columns.append(conform(from_pandas(values), dtype))
+            except ValueError as error:
+                raise _misfit(f"{name_of(field)} of {self.owner}", dtype, error) from error
+        return Batch(columns, len(frame))
+
+    def empty(self) -> Batch:
+        return empty_batch(self.dtypes)
+
+    def concat(self, batches: Sequence[Batch]) -> Batch:
+        return Batch.concat(batches) if batches else self.empty()
+
+    def received(self, delivery: Delivery) -> Batch:
+        return self.concat([piece for _, piece in delivery])
+
+
+@dataclass(frozen=True)
+class Framer:
+    """Builds partitions that have a meta's labels and dtypes."""
+
+    labels: pd.Index
+    dtypes: Sequence[Dtype]
+    level_names: Sequence[Any]
+    level_dtypes: Sequence[Dtype]
+
+    @staticmethod
+    def of(meta: pd.DataFrame) -> Framer:
+        levels = [dtype_of(meta, level) for level in levels_of(meta)]
+        return Framer(meta.columns, list(meta.dtypes), list(meta.index.names), levels)
+
+    def frame(
+        self, columns: Sequence[Column], levels: Sequence[Column], length: int
+    ) -> pd.DataFrame:
+        """With no ``levels``, the index counts from 0."""
+        blocks = []
+        for i, (label, dtype) in enumerate(zip(self.labels, self.dtypes, strict=True)):
+            values = _array(columns[i], dtype, label)
+            blocks.append(
+                (values[None] if isinstance(values, np.ndarray) else values, np.array([i]))
+            )
+        indexes = [
+            pd.Index(
+                _array(level, dtype, Level(i)),
+                None if _is_open(dtype) else dtype,
+                False,
+                name,
+                False,
+            )
+            for i, (level, name, dtype) in enumerate(
+                zip(levels, self.level_names, self.level_dtypes, strict=False)
+            )
+        ] or [pd.RangeIndex(length)]
+        index = indexes[0] if len(indexes) == 1 else pd.MultiIndex.from_arrays(indexes)
+        # Unlike the DataFrame constructor, this neither copies nor infers types for objects.
+        return create_dataframe_from_blocks(blocks, index, self.labels.copy())
+
+
+def levels_of(meta: pd.DataFrame) -> list[Level]:
+    return [Level(i) for i in range(meta.index.nlevels)]
+
+
+def name_of(field: Field) -> str:
+    if isinstance(field, Level):
+        return f"index level {field.position}" if field.position else "the index"
+    return f"column {field!r}"
+
+
+def _is_open(dtype: Dtype) -> bool:
+    return isinstance(dtype, pd.CategoricalDtype)  # The array's own categories are the true ones.
+
+
+def _array(column: Column, dtype: Dtype, field: Field) -> Any:
+    try:
+        return to_pandas(column, dtype)
+    except ValueError as error:
+        raise _misfit(name_of(field), dtype, error) from error
+
+
+def _misfit(what: str, dtype: Dtype, error: Exception) -> InputError:
+    return InputError(
+        f"The frame's meta says that {what} is {dtype}, but a partition disagrees: {error}. "
+        "Correct meta=, or convert it with .astype before the join."
+    )

@@ -1,0 +1,124 @@
+"""The reduce-side join.
+
+Needs nothing. Each side that isn't in place is split along a route and exchanged. A task then
+holds one partition of each side, or if that is too much, one part of it at a time while the
+others wait on disk. The output is in no order.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import pandas as pd
+
+from djoin.compat.expr import GraphNode, Task
+from djoin.frame.exec.hash_index import Held
+from djoin.frame.exec.input import Feed
+from djoin.frame.exec.joiner import Joiner
+from djoin.frame.exec.validation import require_placed
+from djoin.frame.strategies.hash_routing import Splitter, route_node
+from djoin.graph import Graph
+from djoin.kernels.columns.batch import Batch
+from djoin.kernels.hash.buckets import key_hashes, places_again
+from djoin.observe.metrics import Note, stage
+from djoin.plan.spec import SIDES, by_side
+from djoin.plan.strategies import Shuffle, Transport
+from djoin.runtime.limits import require_key_fits
+from djoin.shuffle.exchange import all_to_all
+from djoin.shuffle.exchange.serialization import Parked
+from djoin.shuffle.exchange.shards import Delivery
+from djoin.shuffle.exchange.spill import SpillFile
+from djoin.shuffle.routing import Role
+
+
+def build(
+    graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Shuffle, transport: Transport
+) -> list[GraphNode]:
+    count, route = choice.partitioner.n, route_node(graph, joiner, feeds, choice)
+    sources = [
+        source
+        for side, feed in enumerate(feeds)
+        if choice.moves[side]
+        for source in Splitter(joiner, choice, transport, side, feed.in_fixed_order).tasks(
+            graph, feed, route
+        )
+    ]
+    deliveries = all_to_all(graph, sources, count, transport) if sources else [Delivery([])] * count
+    outputs = []
+    for i, delivery in enumerate(deliveries):
+        in_place = [None if choice.moves[side] else feeds[side].batch(i) for side in SIDES]
+        outputs.append(Task(None, _join, joiner, choice, i, delivery, *in_place))
+    return outputs
+
+
+def _join(
+    joiner: Joiner, choice: Shuffle, index: int, delivery: Delivery, *in_place: Batch | None
+) -> pd.DataFrame:
+    with stage(joiner.tag, "join", index) as note:
+        placed = [(side, batch) for side, batch in enumerate(in_place) if batch is not None]
+        for side, batch in placed:
+            keys = joiner.keys_of(batch)
+            require_placed(side, keys, choice.partitioner, index, joiner.spec.nulls_equal)
+        special: dict[tuple[int, Role], list[Batch]] = defaultdict(list)
+
+        def plain() -> Iterator[tuple[int, Batch]]:
+            """Sets the other roles' rows aside as it goes, so that each piece loads once."""
+            yield from placed
+            for _, piece in delivery:
+                for (side, role), batch in piece.items():
+                    if role == Role.PLAIN:
+                        yield side, batch
+                    else:
+                        special[side, role].append(batch)
+
+        def outputs() -> Iterator[Batch]:
+            nbytes = delivery.nbytes + sum(batch.nbytes for _, batch in placed)
+            for batches in _in_parts(joiner, plain(), nbytes, note):
+                yield joiner.hash_join(batches, note)
+            for side in SIDES:
+                yield from _special_rows(joiner, side, special, note)
+
+        return joiner.output.frame(outputs(), note)
+
+
+def _in_parts(
+    joiner: Joiner, pieces: Iterable[tuple[int, Batch]], nbytes: int, note: Note
+) -> Iterator[list[Batch]]:
+    """Pairs of batches that hold every row of their keys, and that are small enough to join."""
+    if nbytes <= joiner.resources.spill_above:
+        yield joiner.by_side(list(pieces))
+        return
+    count, file = math.ceil(2 * nbytes / joiner.resources.piece_bytes), SpillFile()
+    parts: dict[int, list[tuple[int, Parked]]] = defaultdict(list)
+    try:
+        for side, batch in pieces:
+            places = places_again(key_hashes(joiner.keys_of(batch).columns)[0], count)
+            for place, rows in batch.split(places, count).items():
+                parts[place].append((side, file.park(rows)))
+        note.counters["spilled_bytes"] = file.nbytes
+        for part in list(parts.values()) or [[]]:
+            require_key_fits(sum(parked.nbytes for _, parked in part), joiner.resources)
+            yield joiner.by_side([(side, parked.load()) for side, parked in part])
+    finally:
+        file.remove()
+
+
+def _special_rows(
+    joiner: Joiner, side: int, pieces: Mapping[tuple[int, Role], list[Batch]], note: Note
+) -> Iterator[Batch]:
+    """The output of a side's rows that didn't come by their key alone."""
+    yield from pieces.get((side, Role.JOINED), ())
+    if probing := pieces.get((side, Role.PROBING)):
+        copies = joiner.shapes[1 - side].concat(pieces.get((1 - side, Role.COPY), []))
+        held, batch = joiner.hold(1 - side, copies), Batch.concat(probing)
+        matches, batches = joiner.probe(side, batch, held, note), by_side(side, batch, held.batch)
+        joiner.guard(batches, 1 - side, matches, Batch.concat(pieces[side, Role.WITNESS]))
+        yield joiner.probed_rows(batches, 1 - side, matches)
+    if settling := pieces.get((side, Role.SETTLING)):
+        witnesses = (
+            joiner.shapes[1 - side].keys_only().concat(pieces.get((1 - side, Role.WITNESS), []))
+        )
+        batch = Batch.concat(settling)
+        joiner.check_unique(side, batch)
+        matches = joiner.probe(side, batch, Held(witnesses, joiner.encoder()), note)
+        yield joiner.lone_rows(side, batch, matches.probe_matched())

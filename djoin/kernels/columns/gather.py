@@ -1,0 +1,154 @@
+"""Pick rows of a column by number. This is the one place where payload is copied."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from djoin.kernels.columns.arrays import Column, contiguous, is_arrow
+from djoin.kernels.compiled import (
+    BLOCK,
+    LOOKAHEAD,
+    Array,
+    copy_bytes,
+    empty,
+    fixed_values,
+    frozen,
+    loop,
+    prefetch,
+    text_buffers,
+)
+
+
+class Rows:
+    """Row numbers to pick, where -1 makes a missing value. They are trusted to be in range."""
+
+    def __init__(self, numbers: Array) -> None:
+        self.numbers = frozen(numbers)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @cached_property
+    def has_missing(self) -> bool:
+        return bool(len(self) and self.numbers.min() < 0)
+
+    @cached_property
+    def validity(self) -> pa.Buffer | None:
+        """The picked values' bitmap, if their column has no nulls of its own."""
+        if not self.has_missing:
+            return None
+        return pa.py_buffer(np.packbits(self.numbers >= 0, bitorder="little"))
+
+    @cached_property
+    def arrow(self) -> pa.Array:
+        return pa.array(self.numbers, mask=self.numbers < 0 if self.has_missing else None)
+
+
+def gather(column: Column, rows: Rows | None) -> Column:
+    """The picked rows. None picks all of them, in place."""
+    if rows is None:
+        return column
+    if not is_arrow(column):
+        return _gather_pandas(column, rows)
+    column = contiguous(column)
+    if len(column) and not column.null_count:
+        if pa.types.is_large_string(column.type) or pa.types.is_large_binary(column.type):
+            return _gather_text(column, rows)
+        if pa.types.is_primitive(column.type) and column.type.bit_width in (32, 64):
+            return _gather_fixed(column, rows)
+    return pc.take(column, rows.arrow, boundscheck=False)
+
+
+def _gather_pandas(column: Column, rows: Rows) -> Column:
+    if not rows.has_missing:
+        return column.take(rows.numbers)
+    if column.dtype == object or isinstance(column.dtype, pd.IntervalDtype | pd.SparseDtype):
+        picked = np.full(len(rows), None, object)
+        present = rows.numbers >= 0
+        picked[present] = np.asarray(column.take(rows.numbers[present]), object)
+        return picked
+    return pd.api.extensions.take(column, rows.numbers, allow_fill=True)
+
+
+def _gather_fixed(column: pa.Array, rows: Rows) -> pa.Array:
+    word = np.dtype(f"i{column.type.byte_width}")
+    picked = empty(len(rows), word)
+    _pick(frozen(fixed_values(column, word)), rows.numbers, picked)
+    return pa.Array.from_buffers(column.type, len(rows), [rows.validity, pa.py_buffer(picked)])
+
+
+def _gather_text(column: pa.Array, rows: Rows) -> pa.Array:
+    offsets, data = text_buffers(column)
+    starts, new_offsets = empty(len(rows)), empty(len(rows) + 1)
+    size = _measure_text(offsets, rows.numbers, starts, new_offsets)
+    new_data = empty(size + BLOCK, np.uint8)
+    _copy_text(data, starts, new_offsets, new_data)
+    buffers = [rows.validity, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
+    return pa.Array.from_buffers(column.type, len(rows), buffers)
+
+
+def decode_text(column: pa.DictionaryArray) -> pa.Array:
+    """Spell out dictionary-encoded text, in one pass if its words are short and about as long."""
+    words = column.dictionary.cast(pa.large_string())
+    offsets, data = text_buffers(words)
+    lengths = np.diff(offsets)
+    if column.null_count or not len(words) or lengths.max() > min(BLOCK, 4 * lengths.min()):
+        return gather(words, Rows(column.indices.cast(pa.int64()).fill_null(-1).to_numpy()))
+    new_offsets = empty(len(column) + 1)
+    new_data = empty(len(column) * int(lengths.max()) + BLOCK, np.uint8)
+    padded = np.concatenate([data, np.zeros(BLOCK, np.uint8)])
+    codes = frozen(fixed_values(column.indices.cast(pa.int32()), np.int32))
+    size = _spell(offsets, padded, codes, new_offsets, new_data)
+    buffers = [None, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
+    return pa.Array.from_buffers(words.type, len(column), buffers)
+
+
+@loop
+def _spell(offsets: Array, data: Array, codes: Array, new_offsets: Array, new_data: Array) -> int:
+    size = 0
+    new_offsets[0] = 0
+    for i in range(len(codes)):
+        start = offsets[np.uint64(codes[i])]
+        copy_bytes(new_data, size, data, start, BLOCK)
+        size += offsets[np.uint64(codes[i] + 1)] - start
+        new_offsets[i + 1] = size
+    return size
+
+
+@loop
+def _pick(values: Array, rows: Array, picked: Array) -> None:
+    last = len(rows) - 1
+    for i in range(len(rows)):
+        prefetch(values, rows[min(i + 2 * LOOKAHEAD, last)])
+        picked[i] = values[np.uint64(max(rows[i], 0))]
+
+
+@loop
+def _measure_text(offsets: Array, rows: Array, starts: Array, new_offsets: Array) -> int:
+    last = len(rows) - 1
+    size = 0
+    new_offsets[0] = 0
+    for i in range(len(rows)):
+        prefetch(offsets, rows[min(i + 2 * LOOKAHEAD, last)])
+        start = offsets[np.uint64(max(rows[i], 0))]  # Row -1 starts and ends at offsets[0].
+        starts[i] = start
+        size += offsets[np.uint64(rows[i] + 1)] - start
+        new_offsets[i + 1] = size
+    return size
+
+
+@loop
+def _copy_text(data: Array, starts: Array, new_offsets: Array, new_data: Array) -> None:
+    last = len(starts) - 1
+    for i in range(len(starts)):
+        ahead = starts[min(i + LOOKAHEAD, last)]
+        prefetch(data, ahead)
+        prefetch(data, ahead + BLOCK - 1)
+        length = new_offsets[i + 1] - new_offsets[i]
+        if length <= BLOCK and starts[i] + BLOCK <= len(data):
+            copy_bytes(new_data, new_offsets[i], data, starts[i], BLOCK)
+        else:
+            copy_bytes(new_data, new_offsets[i], data, starts[i], length)

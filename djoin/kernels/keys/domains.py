@@ -1,0 +1,117 @@
+"""Decide, from two types alone, how a pair of key columns is compared by value."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+import pyarrow as pa
+
+from djoin.errors import KeyTypeError
+from djoin.kernels.columns.arrays import Dtype, arrow_type, has_unknown_categories, travel_type
+
+Form = Literal["integer", "float", "mixed", "decimal", "ticks", "mixed ticks", "text", "object"]
+
+_KINDS = (
+    (pa.types.is_boolean, "number"),
+    (pa.types.is_integer, "number"),
+    (pa.types.is_floating, "number"),
+    (pa.types.is_decimal, "number"),
+    (pa.types.is_large_string, "text"),
+    (pa.types.is_large_binary, "bytes"),
+    (pa.types.is_date, "date"),
+    (pa.types.is_time, "time of day"),
+    (pa.types.is_duration, "duration"),
+)
+
+_FIXES = {
+    frozenset({"number", "text"}): (
+        "Convert one of them, with .astype('str') or dask.dataframe.to_numeric"
+    ),
+    frozenset({"naive time", "zoned time"}): (
+        "Give the naive one its zone with .dt.tz_localize(zone)"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Domain:
+    """``form`` picks the encoding, and ``kind`` is what object values must be, if known."""
+
+    form: Form
+    kind: str | None
+    names: tuple[str, str]
+    decimal: pa.DataType | None = None
+
+
+def key_type(dtype: Dtype) -> pa.DataType | None:
+    """The Arrow type of a dtype's values, or None if only the values can tell."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return None if has_unknown_categories(dtype) else key_type(dtype.categories.dtype)
+    found = arrow_type(dtype)
+    if found is not None and pa.types.is_dictionary(found):
+        return travel_type(found.value_type)
+    return found
+
+
+def kind_of_type(type_: pa.DataType | None) -> str | None:
+    if type_ is None:
+        return None
+    if pa.types.is_timestamp(type_):
+        return "naive time" if type_.tz is None else "zoned time"
+    return next((kind for test, kind in _KINDS if test(type_)), None)
+
+
+def clash(names: tuple[str, str], left_kind: str, right_kind: str) -> KeyTypeError:
+    fix = _FIXES.get(frozenset({left_kind, right_kind}), "Convert one to the other's type")
+    return KeyTypeError(
+        f"Can't compare {names[0]} with {names[1]}: {left_kind} never equals {right_kind}. {fix}."
+    )
+
+
+def domain_of(
+    left: pa.DataType | None, right: pa.DataType | None, names: tuple[str, str]
+) -> Domain:
+    """``names`` describe the two columns, for errors."""
+    for type_, name in zip((left, right), names, strict=True):
+        if type_ is not None and pa.types.is_nested(type_):
+            raise KeyTypeError(f"Can't use {name} as a key: it is nested. Use its fields instead.")
+    left_kind, right_kind = kind_of_type(left), kind_of_type(right)
+    if left is None or right is None or left_kind is None or right_kind is None:
+        kind = left_kind or right_kind
+        return Domain("text" if kind == "text" else "object", kind, names)
+    if left_kind != right_kind:
+        raise clash(names, left_kind, right_kind)
+    if left_kind in ("text", "bytes"):
+        return Domain("text", left_kind, names)
+    if left_kind != "number":
+        same_unit = ticks_per_second(left) == ticks_per_second(right)
+        return Domain("ticks" if same_unit else "mixed ticks", left_kind, names)
+    if pa.types.is_decimal(left) or pa.types.is_decimal(right):
+        shared = common_decimal(left, right)
+        return Domain("object" if shared is None else "decimal", "number", names, shared)
+    return Domain(_number_form(left, right), "number", names)
+
+
+def _number_form(*types: pa.DataType) -> Form:
+    if any(map(pa.types.is_floating, types)):
+        exact = all(pa.types.is_floating(t) or t.bit_width <= 32 for t in types)
+        return "float" if exact else "mixed"
+    unsigned = [t == pa.uint64() for t in types]
+    return "integer" if all(unsigned) or not any(unsigned) else "mixed"
+
+
+def common_decimal(*types: pa.DataType) -> pa.DataType | None:
+    """A 128-bit decimal type that holds every value of these integers and decimals, if any."""
+    if not all(pa.types.is_decimal(t) or pa.types.is_integer(t) for t in types):
+        return None
+    shapes = [(t.precision, t.scale) if pa.types.is_decimal(t) else (20, 0) for t in types]
+    scale = max(0, *(scale for _, scale in shapes))
+    precision = scale + max(precision - scale for precision, scale in shapes)
+    return pa.decimal128(precision, scale) if precision <= 38 else None
+
+
+def ticks_per_second(type_: pa.DataType) -> int:
+    """For dates, which count days or milliseconds, ticks per day."""
+    if pa.types.is_date(type_):
+        return 1 if pa.types.is_date32(type_) else 86_400_000
+    return {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[type_.unit]

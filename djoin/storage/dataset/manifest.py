@@ -1,0 +1,143 @@
+"""A stored dataset's manifest, and the names of djoin's own files. See docs/files.md."""
+
+from __future__ import annotations
+
+import datetime as dt
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from decimal import Decimal
+from typing import Any
+
+import pandas as pd
+
+from djoin.errors import InputError
+from djoin.kernels.columns.values import NULL
+from djoin.plan.partitioners import HashPartitioner, Partitioner, RangePartitioner
+
+NAME = "_djoin.json"
+FORMAT_VERSION = 1
+PART_KEY = b"djoin.part"  # In each file's Parquet metadata: the name that it was written under.
+
+# Each holds the id of the write that made it.
+PART = re.compile(r"part-\d+-djoin-(?P<write>[0-9a-f]{12})\.parquet")
+SCRATCH = re.compile(r"_djoin-(?P<write>[0-9a-f]{12})(\.pending|-\w+\.staged)")
+
+
+def marker_name(write: str) -> str:
+    """While it exists, that write's files count only if the manifest lists them."""
+    return f"_djoin-{write}.pending"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    bucket: int
+    rows: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    keys: Sequence[str]
+    types: Sequence[str]
+    partitioner: dict[str, Any] | None
+    sorted: bool
+    files: Sequence[Entry]
+
+    def to_json(self) -> bytes:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1).encode()
+
+    def known_partitioner(self) -> Partitioner | None:
+        """None for a custom one, whose code the manifest doesn't hold."""
+        match self.partitioner:
+            case {"kind": "hash", "n": n}:
+                return HashPartitioner(n)
+            case {"kind": "range", "boundaries": cuts}:
+                return RangePartitioner(
+                    [[_READERS[kind](text) for kind, text in cut] for cut in cuts]
+                )
+            case None | {"kind": "custom"}:
+                return None
+        raise ValueError(f"unknown partitioner {self.partitioner!r}")
+
+
+def read_manifest(fs: Any, folder: str) -> Manifest | None:
+    path = f"{folder}/{NAME}"
+    try:
+        text = fs.cat_file(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    try:
+        found = json.loads(text)
+        if found["format_version"] <= FORMAT_VERSION:
+            return _checked(found)
+    except (ValueError, KeyError, TypeError, ArithmeticError) as error:
+        raise InputError(
+            f"{path} is damaged ({error!r}). Restore it, or delete it to read the folder as "
+            "plain Parquet."
+        ) from error
+    raise InputError(
+        f"{path} has format version {found['format_version']}, and this djoin reads up to "
+        f"{FORMAT_VERSION}. Upgrade djoin."
+    )
+
+
+def _checked(found: dict[str, Any]) -> Manifest:
+    files = [Entry(f["name"], f["bucket"], f["rows"], f["size"]) for f in found["files"]]
+    manifest = Manifest(found["keys"], found["types"], found["partitioner"], found["sorted"], files)
+    known = manifest.known_partitioner()
+    buckets = range(manifest.partitioner["n"] if manifest.partitioner else 2**31)
+    if known is not None and known.n != len(buckets):
+        raise ValueError("the partitioner's n doesn't fit its boundaries")
+    if not files or len({entry.name for entry in files}) < len(files):
+        raise ValueError("no file, or one listed twice")
+    for entry in files:
+        if not PART.fullmatch(entry.name) or entry.bucket not in buckets:
+            raise ValueError(f"a bad entry for {entry.name}")
+    return manifest
+
+
+def describe_partitioner(partitioner: Partitioner) -> dict[str, Any]:
+    if isinstance(partitioner, RangePartitioner):
+        boundaries = [[_written(value) for value in cut] for cut in partitioner._cuts()]
+        return {"kind": "range", "n": partitioner.n, "boundaries": boundaries}
+    return {
+        "kind": "hash" if isinstance(partitioner, HashPartitioner) else "custom",
+        "n": partitioner.n,
+    }
+
+
+# A boundary's value is a kind and a string, since JSON's own numbers aren't exact.
+_READERS: dict[str, Any] = {
+    "null": lambda _: None,
+    "integer": int,
+    "float": float,
+    "decimal": Decimal,
+    "text": str,
+    "bytes": bytes.fromhex,
+    "timestamp": pd.Timestamp,
+    "date": dt.date.fromisoformat,
+    "time": dt.time.fromisoformat,
+    "duration": lambda nanoseconds: pd.Timedelta(int(nanoseconds)),
+}
+_WRITERS: Sequence[tuple[type, str, Any]] = (
+    (type(NULL), "null", lambda _: ""),
+    (int, "integer", lambda value: str(int(value))),
+    (float, "float", repr),
+    (Decimal, "decimal", str),
+    (str, "text", str),
+    (bytes, "bytes", bytes.hex),
+    (dt.datetime, "timestamp", lambda value: value.isoformat()),
+    (dt.date, "date", dt.date.isoformat),
+    (dt.time, "time", dt.time.isoformat),
+    (dt.timedelta, "duration", lambda value: str(pd.Timedelta(value).value)),
+)
+
+
+def _written(value: Any) -> list[str]:
+    for base, kind, write in _WRITERS:
+        if isinstance(value, base):
+            return [kind, write(value)]
+    raise InputError(f"The boundary {value!r} can't be stored. Use numbers, text or times.")

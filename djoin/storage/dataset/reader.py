@@ -1,0 +1,157 @@
+"""Read a folder that ``djoin.write`` made: exactly the manifest's files, a partition per bucket."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from djoin.errors import InputError, MissingFileError
+from djoin.kernels.columns.arrays import Dtype
+from djoin.kernels.columns.batch import Batch
+from djoin.kernels.sort.ranges import sort_batch
+from djoin.plan.layout import Layout
+from djoin.plan.partitioners import CustomPartitioner, Partitioner
+from djoin.plan.spec import Field
+from djoin.storage.dataset.manifest import (
+    NAME,
+    PART,
+    PART_KEY,
+    Entry,
+    Manifest,
+    marker_name,
+    read_manifest,
+)
+from djoin.storage.files import FORMATS, File, files_at, in_parallel, is_hidden
+from djoin.storage.parquet.footers import footer_of
+from djoin.storage.parquet.source import ParquetSource
+from djoin.storage.source import Piece, Source, dtype_of, empty_batch, require_columns
+
+
+@dataclass(frozen=True)
+class _Bucket:
+    parts: Sequence[Piece]
+    order: Sequence[tuple[Field, Dtype]]  # Each part is sorted by these, so the bucket must be.
+
+    def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
+        if len(self.parts) < 2 or not self.order:
+            return Batch.concat(
+                [part.read(fields, dtypes) for part in self.parts] or [empty_batch(dtypes)]
+            )
+        keys, key_dtypes = zip(*self.order, strict=True)
+        whole = Batch.concat(
+            [part.read([*keys, *fields], [*key_dtypes, *dtypes]) for part in self.parts]
+        )
+        return Batch(sort_batch(whole, list(map(str, keys))).columns[len(keys) :], len(whole))
+
+
+class BucketedSource(Source):
+    def __init__(
+        self, files: Sequence[File], manifest: Manifest, columns: Sequence[Any] | None
+    ) -> None:
+        assert manifest.partitioner is not None
+        self._parquet = ParquetSource(files)
+        fields = {name: field for field, name in self._parquet.names.items()}
+        require_columns(manifest.keys, list(fields), files[0].path)
+        self._keys, self._sorted = tuple(fields[name] for name in manifest.keys), manifest.sorted
+        self._custom = manifest.partitioner["kind"] == "custom"
+        meta = self._parquet.meta
+        order = [(key, dtype_of(meta, key)) for key in self._keys] if manifest.sorted else []
+        parts: list[list[Piece]] = [[] for _ in range(manifest.partitioner["n"])]
+        for entry, piece in zip(manifest.files, self._parquet.by_file().pieces, strict=True):
+            parts[entry.bucket].append(piece)
+        require_columns(columns or (), list(meta.columns), files[0].path)
+        super().__init__(
+            meta if columns is None else meta[list(columns)], [_Bucket(p, order) for p in parts]
+        )
+        if partitioner := manifest.known_partitioner():
+            self.layout = Layout(self._keys, partitioner, self._sorted)
+
+    def nbytes(self, fields: Sequence[Field]) -> int:
+        return self._parquet.nbytes(fields)
+
+    def for_claim(self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool) -> Source:
+        """A custom partitioner is taken for the one that wrote the files. Tasks check the rows."""
+        fits = isinstance(partitioner, CustomPartitioner) and partitioner.n == len(self.pieces)
+        if not (self._custom and fits and tuple(keys) == self._keys):
+            return self
+        placed: Source = self._with(layout=Layout(self._keys, partitioner, self._sorted))
+        return placed
+
+
+def open_dataset(fs: Any, folder: str, manifest: Manifest, columns: Sequence[Any] | None) -> Source:
+    files = verified_files(fs, folder, manifest)
+    return (
+        BucketedSource(files, manifest, columns)
+        if manifest.partitioner
+        else ParquetSource(files, columns)
+    )
+
+
+def names_in(fs: Any, folder: str) -> set[str]:
+    """Every file below the folder, by its path from there."""
+    fs.invalidate_cache()
+    return {path.removeprefix(f"{folder}/") for path in fs.find(folder)}
+
+
+def is_leftover(name: str, names: Collection[str], manifest: Manifest | None) -> bool:
+    """Whether it is a data file of a write that never committed, or that was replaced."""
+    own = PART.fullmatch(name)
+    listed = manifest is not None and any(entry.name == name for entry in manifest.files)
+    return own is not None and marker_name(own["write"]) in names and not listed
+
+
+def require_no_foreign_parquet(
+    folder: str, names: Collection[str], manifest: Manifest | None
+) -> None:
+    for name in sorted(set(names) - {entry.name for entry in (manifest.files if manifest else ())}):
+        if name.lower().endswith(FORMATS["parquet"]) and not (
+            is_hidden(name) or is_leftover(name, names, None)
+        ):
+            raise InputError(
+                f"{folder}/{name} isn't part of a dataset that djoin wrote in that folder. "
+                "Move it away, or choose another folder. djoin.write(..., append=True) adds rows."
+            )
+
+
+def verified_files(fs: Any, folder: str, manifest: Manifest) -> list[File]:
+    names = names_in(fs, folder)
+    for entry in manifest.files:
+        if entry.name not in names:
+            raise MissingFileError(
+                f"{folder}/{entry.name} is in {NAME} but is missing. Restore it, or write the "
+                "dataset again."
+            )
+    require_no_foreign_parquet(folder, names, manifest)
+    files = files_at(fs, [f"{folder}/{entry.name}" for entry in manifest.files])
+    in_parallel(lambda pair: _verify(*pair), list(zip(files, manifest.files, strict=True)))
+    return files
+
+
+def _verify(file: File, entry: Entry) -> None:
+    if file.size != entry.size:
+        found = f"has {file.size:,} bytes, not {entry.size:,}"
+    else:
+        metadata = footer_of(file).metadata
+        written_as = (metadata.metadata or {}).get(PART_KEY, b"").decode(errors="replace")
+        if (written_as, metadata.num_rows) == (entry.name, entry.rows):
+            return
+        found = f"was written as {written_as or 'another file'}"
+    raise InputError(
+        f"{file.path} isn't the file that {NAME} lists: it {found}. Restore it, or write the "
+        "dataset again."
+    )
+
+
+def without_leftovers(files: Sequence[File]) -> list[File]:
+    """For files that a glob or a parent folder found inside datasets."""
+    kept: list[File] = []
+    for folder, group in groupby(files, lambda file: file.path.rpartition("/")[0]):
+        named = {file: file.path.rpartition("/")[2] for file in group}
+        if any(map(PART.fullmatch, named.values())):
+            fs = next(iter(named)).fs
+            names, manifest = names_in(fs, folder), read_manifest(fs, folder)
+            named = {f: name for f, name in named.items() if not is_leftover(name, names, manifest)}
+        kept += named
+    return kept

@@ -1,0 +1,225 @@
+"""Parquet files, read straight to Arrow."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from djoin.errors import InputError
+from djoin.kernels.columns.arrays import Column, Dtype, conform, travel_type
+from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.gather import decode_text
+from djoin.kernels.columns.values import plain
+from djoin.plan.spec import Field
+from djoin.plan.statistics import Span, open_ended
+from djoin.settings import size_setting
+from djoin.storage.arrow_schema import meta_of
+from djoin.storage.files import File, in_parallel
+from djoin.storage.hive import folder_columns
+from djoin.storage.parquet.footers import Footer, footer_of, row_bytes
+from djoin.storage.source import Source, require_columns, require_distinct
+
+# Reading through a small buffer spares the page faults of one allocation per column chunk.
+_READ_BUFFER = 2**20
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    """Consecutive row groups of one file."""
+
+    file: File
+    groups: range
+    names: Mapping[Field, str]
+    constants: Mapping[str, Any]  # From key=value folders.
+
+    def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
+        footer = footer_of(self.file)
+        length = sum(footer.groups[i].num_rows for i in self.groups)
+        names = [self.names.get(field) for field in fields]
+        stored = [n for n in dict.fromkeys(names) if n is not None and n not in self.constants]
+        # Arrow spells repeated text out several times slower than ``decode_text``.
+        coded = [name for name in stored if footer.is_few_words(self.groups, name)]
+        try:
+            with self.file.open() as stream:
+                reader = pq.ParquetFile(
+                    stream,
+                    metadata=footer.metadata,
+                    read_dictionary=coded,
+                    pre_buffer=not isinstance(stream, pa.OSFile),
+                    buffer_size=_READ_BUFFER,
+                )
+                table = reader.read_row_groups(list(self.groups), stored, use_threads=False)
+        except InputError:
+            raise
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"Can't read {self.file.path}: {error}") from error
+        columns = []
+        for name, dtype in zip(names, dtypes, strict=True):
+            column = table[name] if name in stored else self._unstored(name, footer, length)
+            if name in coded:
+                column = pa.chunked_array(map(decode_text, column.chunks), pa.large_string())
+            try:
+                columns.append(conform(column, dtype))
+            except ValueError as error:
+                raise InputError(
+                    f"Column {name!r} of {self.file.path} doesn't fit {dtype}: {error}."
+                ) from error
+        return Batch(columns, length)
+
+    def _unstored(self, name: str | None, footer: Footer, length: int) -> Column:
+        if name is not None:
+            return pa.repeat(self.constants[name], length)
+        # pandas stores a RangeIndex as its start and step alone.
+        index = (footer.schema.pandas_metadata or {}).get("index_columns") or [{}]
+        described = index[0] if isinstance(index[0], dict) else {}
+        first = sum(group.num_rows for group in footer.groups[: self.groups.start])
+        positions = np.arange(first, first + length)
+        return pa.array(described.get("start", 0) + described.get("step", 1) * positions)
+
+
+class ParquetSource(Source):
+    pieces: Sequence[RowGroups]
+
+    def __init__(self, files: Sequence[File], columns: Sequence[Any] | None = None) -> None:
+        self._footers = dict(zip(files, in_parallel(footer_of, files), strict=True))
+        footers = list(self._footers.values())
+        stored = _shared_schema(self._footers, columns)
+        folders, constants = folder_columns(files)
+        extra = [field for field in folders if field.name not in stored.names]
+        constants = [{field.name: values[field.name] for field in extra} for values in constants]
+        with_nulls = {name for values in constants for name in values if values[name] is None}
+        with_nulls |= {f.name for f in stored if _needs_nullable(f, footers)}
+        meta, self.names = meta_of(pa.schema([*stored, *extra], stored.metadata), with_nulls)
+        if columns is not None:
+            require_columns(columns, list(meta.columns), files[0].path)
+            meta = meta[list(columns)]
+        self._rows = sum(footer.metadata.num_rows for footer in footers)
+        self._widths = {field.name: row_bytes(footers, field) for field in stored}
+        most_rows = size_setting("partition-size") / max(1.0, sum(self._widths.values()))
+        pieces = [
+            RowGroups(file, groups, self.names, values)
+            for file, values in zip(files, constants, strict=True)
+            for groups in _runs(self._footers[file], most_rows)
+        ]
+        super().__init__(meta, pieces)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_footers": {}}  # Large, and the scheduler plans nothing.
+
+    def nbytes(self, fields: Sequence[Field]) -> int:
+        return int(self._rows * sum(self._widths.get(self.names.get(f, ""), 8) for f in fields))
+
+    def by_file(self) -> Source:
+        runs = [list(run) for _, run in groupby(self.pieces, lambda piece: piece.file)]
+        whole: Source = self._with([replace(r[0], groups=range(r[-1].groups.stop)) for r in runs])
+        return whole
+
+    def with_dtypes(self, meta: pd.DataFrame) -> Source:
+        retyped: Source = self._with(meta=meta)
+        return retyped
+
+    def by_span(self, keys: Sequence[Field], nbytes: int) -> tuple[Source, list[Span]] | None:
+        name = self.names.get(keys[0])
+        if name is None:
+            return None
+        pieces: list[RowGroups] = []
+        spans = []
+        in_order = self.pieces
+        if name in self.pieces[0].constants:  # Folders list by name, which isn't by value.
+            in_order = sorted(self.pieces, key=lambda piece: plain(piece.constants[name]))
+        for piece in in_order:
+            footer = self._footers.get(piece.file) or footer_of(piece.file)
+            filled = [i for i in piece.groups if footer.groups[i].num_rows]
+            for i in filled:
+                constant = plain(piece.constants.get(name))
+                bounds = (
+                    (constant, constant, False)
+                    if name in piece.constants
+                    else footer.bounds(i, name)
+                )
+                if bounds is None:
+                    return None
+                spans.append(
+                    Span(
+                        low=(bounds[0],),
+                        high=open_ended((bounds[1],), len(keys)),
+                        number=len(pieces),
+                        label=f"row group {i} of {piece.file.path}",
+                        nbytes=nbytes * footer.groups[i].num_rows // self._rows,
+                        stray_nulls=bounds[2],
+                        continues=i != filled[0],
+                        file=piece.file.path,
+                    )
+                )
+                pieces.append(replace(piece, groups=range(i, i + 1)))
+        return self._with(pieces or None), spans
+
+
+def _shared_schema(footers: Mapping[File, Footer], columns: Sequence[Any] | None) -> pa.Schema:
+    """The first file's columns, in types that hold every file's values."""
+    (first, first_footer), *_ = footers.items()
+    index = (first_footer.schema.pandas_metadata or {}).get("index_columns", [])
+    wanted = None if columns is None else [*map(str, columns), *index]
+
+    def fields_of(footer: Footer) -> pa.Schema:
+        fields = [f for f in footer.schema if wanted is None or f.name in wanted]
+        return pa.schema([f.with_type(_unify_text(f.type)) for f in fields], footer.schema.metadata)
+
+    require_distinct(first_footer.schema.names, first.path)
+    shared = fields_of(first_footer)
+    for file, footer in footers.items():
+        if footer.schema.equals(first_footer.schema):
+            continue
+        schema = fields_of(footer)
+        if odd := set(schema.names) ^ set(shared.names):
+            raise InputError(
+                f"Only one of {first.path} and {file.path} has the column {min(odd)!r}. "
+                "Pass columns= with the columns that all files have."
+            )
+        try:
+            shared = pa.unify_schemas([shared, schema], promote_options="permissive")
+        except pa.ArrowException as error:
+            raise InputError(
+                f"{first.path} and {file.path} disagree on a column's type: {error}. "
+                "Rewrite one of them, or leave the column out with columns=."
+            ) from error
+    if shared.types != fields_of(first_footer).types:
+        # pandas' notes on the first file's dtypes would narrow the wider types again.
+        shared = _without_dtype_notes(shared)
+    return shared
+
+
+def _unify_text(type_: pa.DataType) -> pa.DataType:
+    return travel_type(type_) if travel_type(type_) == pa.large_string() else type_
+
+
+def _without_dtype_notes(schema: pa.Schema) -> pa.Schema:
+    notes = schema.pandas_metadata
+    if not notes:
+        return schema
+    columns = [{**column, "numpy_type": "object"} for column in notes["columns"]]
+    return schema.with_metadata({"pandas": json.dumps({**notes, "columns": columns})})
+
+
+def _needs_nullable(field: pa.Field, footers: Sequence[Footer]) -> bool:
+    whole = pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)
+    return whole and any(footer.may_hold_nulls(field.name) for footer in footers)
+
+
+def _runs(footer: Footer, most_rows: float) -> Iterator[range]:
+    """A file's row groups in runs of a bounded size. An empty file is one empty run."""
+    start = rows = 0
+    for i, group in enumerate(footer.groups):
+        if rows and rows + group.num_rows > most_rows:
+            yield range(start, i)
+            start, rows = i, 0
+        rows += group.num_rows
+    yield range(start, len(footer.groups))

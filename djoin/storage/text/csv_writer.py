@@ -1,0 +1,53 @@
+"""A table as CSV that reads back to the same values."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from djoin.errors import InputError
+from djoin.kernels.columns.arrays import Column, contiguous, travel_type
+from djoin.kernels.compiled import text_buffers
+
+_FORMULA = r"^([\t\r]|\s*[-+=@])"
+_NEEDS_QUOTES = r'[",\r\n]|^[ \t]|[ \t]$|^$'
+
+
+def require_writable(schema: pa.Schema) -> None:
+    for field in schema:
+        if pa.types.is_nested(field.type) or travel_type(field.type) == pa.large_binary():
+            raise InputError(
+                f"CSV can't hold the column {field.name!r} ({field.type}). "
+                "Write Parquet instead, or leave the column out."
+            )
+
+
+def header(schema: pa.Schema, spreadsheet: bool) -> bytes:
+    return lines(pa.table([[name] for name in schema.names], schema.names), spreadsheet)
+
+
+def lines(table: pa.Table, spreadsheet: bool) -> bytes:
+    """Arrow's own writer quotes either all text or none."""
+    blank = '""' if table.num_columns == 1 else ""  # An empty line would be no row.
+    cells = [_cells(column, spreadsheet).fill_null(blank) for column in table.columns]
+    rows = _joined(_joined(*cells, between=","), _text("\n"), between="")
+    offsets, data = text_buffers(contiguous(rows))
+    return data[offsets[0] : offsets[-1]].tobytes()
+
+
+def _cells(column: Column, spreadsheet: bool) -> Column:
+    if pa.types.is_duration(column.type) or isinstance(column.type, pa.BaseExtensionType):
+        column = pa.array(column.to_pandas().astype("str"))  # Arrow would drop the unit.
+    cells = column.cast(pa.large_string())
+    if travel_type(column.type) != pa.large_string():
+        return cells
+    if spreadsheet:
+        cells = pc.replace_substring_regex(cells, _FORMULA, r"'\1")
+    quoted = _joined(_text('"'), pc.replace_substring(cells, '"', '""'), _text('"'), between="")
+    return pc.if_else(pc.match_substring_regex(cells, _NEEDS_QUOTES), quoted, cells)
+
+
+def _text(value: str) -> pa.Scalar:
+    return pa.scalar(value, pa.large_string())
+
+
+def _joined(*parts: Column, between: str) -> Column:
+    return pc.binary_join_element_wise(*parts, _text(between))
