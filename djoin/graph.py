@@ -7,7 +7,7 @@ from copy import copy
 from itertools import count
 from typing import Any
 
-from djoin.compat.expr import List, Task, TaskRef
+from djoin.compat.tasks import List, Task, TaskRef
 
 _FOLD_FAN = 16
 

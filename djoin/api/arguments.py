@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
+from djoin.choices import How, Strategy
 from djoin.errors import InputError, PlanError
 from djoin.plan.partitioners import Partitioner, check_count
-from djoin.plan.spec import LEFT, RIGHT, How, JoinSpec, Strategy
+from djoin.plan.spec import LEFT, RIGHT, JoinSpec
 
 T = TypeVar("T")
 

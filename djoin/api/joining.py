@@ -9,12 +9,13 @@ from dask.bag import Bag
 from djoin.api.arguments import check_suffixes, join_spec
 from djoin.bag import join as bags
 from djoin.bag.inputs import plan_behind
+from djoin.choices import How, Strategy
 from djoin.errors import InputError
 from djoin.frame import equi_join as frames
 from djoin.frame.expr.lineage import nearest_plan
 from djoin.plan.explain import Plan
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import How, JoinSpec, Strategy
+from djoin.plan.spec import JoinSpec
 
 
 def join(
@@ -100,7 +101,7 @@ def _frame_options(
 ) -> frames.FrameOptions:
     if not isinstance(indicator, bool | str):
         raise InputError(f"indicator must be True, False or a column name, not {indicator!r}.")
-    if indicator and spec.left_only:
+    if indicator and spec.is_semi_or_anti:
         raise InputError(f"how={spec.how!r} gives left rows alone, so it has no indicator.")
     label = "_merge" if indicator is True else indicator or None
     return frames.FrameOptions(by_index, check_suffixes(suffixes), label)

@@ -7,10 +7,11 @@ from typing import Any, Literal, get_args
 from dask.bag import Bag
 
 from djoin.api.arguments import check_suffixes, join_spec, one_of, per_side
+from djoin.choices import Closed, Direction
 from djoin.errors import InputError, PlanError
 from djoin.frame.temporal import join as build
 from djoin.plan.spec import JoinSpec
-from djoin.plan.temporal import AsOf, Between, Closed, Direction
+from djoin.plan.temporal import AsOf, Between
 
 
 def join_asof(

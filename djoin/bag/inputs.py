@@ -16,13 +16,14 @@ from distributed.protocol.pickle import dumps
 
 from djoin.bag.exec.keys import KeyOf
 from djoin.bag.exec.spill_buffer import MEMORY_PER_PICKLED_BYTE
-from djoin.compat.expr import DataNode, GraphNode, Task, TaskRef, reify
+from djoin.compat.bag import reify
+from djoin.compat.tasks import DataNode, GraphNode, Task, TaskRef
 from djoin.errors import InputError
 from djoin.graph import Graph, task_name
 from djoin.plan.explain import Plan
-from djoin.plan.layout import Known, Layout, recall, remember, with_layout
+from djoin.plan.layout import Layout, Lineage, recall, remember, with_layout
 from djoin.plan.partitioners import RangePartitioner
-from djoin.plan.statistics import Facts
+from djoin.plan.statistics import InputStats
 
 _NOT_RECORDS = (
     str,
@@ -42,7 +43,7 @@ class _Chunks(list[Any]):
 
 
 @dataclass(frozen=True)
-class Feed:
+class KeyedBag:
     bag: Any
     key: KeyOf
 
@@ -60,12 +61,12 @@ class Feed:
         """The chunks as a task of their own, for a consumer that may run on another worker."""
         return graph.add(graph.task("keys", index, _Chunks, self.chunks(index)))
 
-    def facts(self) -> Facts:
+    def facts(self) -> InputStats:
         layouts = _layouts_of(self.bag)
         ranges = [x.partitioner for x in layouts if isinstance(x.partitioner, RangePartitioner)]
         width = max((len(cut) for r in ranges for cut in r._cuts()), default=1)
         filtered = len(list(_under_filters(self.bag))) > 1
-        facts = Facts(len(self), _estimate_bytes(self.bag), filtered=filtered)
+        facts = InputStats(len(self), _estimate_bytes(self.bag), filtered=filtered)
         return with_layout(facts, layouts, (self.key,), width)
 
 
@@ -84,7 +85,11 @@ def as_bag(data: Any, owner: str) -> Any:
 
 
 def new_bag(
-    graph: Graph, stage: str, outputs: Sequence[GraphNode], inputs: Sequence[Feed], known: Known
+    graph: Graph,
+    stage: str,
+    outputs: Sequence[GraphNode],
+    inputs: Sequence[KeyedBag],
+    known: Lineage,
 ) -> Any:
     """Each output gives an iterator. Dask drops ``reify`` where the next step can stream."""
     name = task_name(stage, graph.token)

@@ -9,14 +9,15 @@ from typing import Any
 
 from dask.highlevelgraph import HighLevelGraph
 
-from djoin.bag.inputs import Feed
-from djoin.compat.expr import Alias, Task, TaskRef, optimize_bag, reify
+from djoin.bag.inputs import KeyedBag
+from djoin.compat.bag import optimize_bag, reify
+from djoin.compat.tasks import Alias, Task, TaskRef
 from djoin.graph import Graph
 
 Place = tuple[int, int]  # A feed, and one of its partitions
 
 
-def streamed(feeds: Sequence[Feed], wanted: Sequence[Place]) -> dict[Place, Task]:
+def streamed(feeds: Sequence[KeyedBag], wanted: Sequence[Place]) -> dict[Place, Task]:
     """Tasks that give the partitions' chunks. Steps that feeds share stay apart."""
     if not wanted:
         return {}

@@ -7,8 +7,8 @@ import djoin
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.settings import size_setting
 from djoin.storage.reader import format_of
-from djoin.storage.text.options import spelling
-from djoin.storage.text.source import require_spelt
+from djoin.storage.text.options import match_case
+from djoin.storage.text.source import require_any_case
 
 
 def read_all(
@@ -20,12 +20,12 @@ def read_all(
 ) -> list[Any]:
     frames = [_read(path, dtype or {}, options) for path in paths]
     present = list(dict.fromkeys(label for frame in frames for label in frame.columns))
-    require_spelt([*(columns or ()), *(dtype or ())], present, "The input")
+    require_any_case([*(columns or ()), *(dtype or ())], present, "The input")
     if not columns:
         return frames
     shared = [x for x in present if len(frames) > 1 and all(x in frame.columns for frame in frames)]
     kept = [
-        {spelling(x, list(f.columns)) for x in (*columns, *(key or shared))}
+        {match_case(x, list(f.columns)) for x in (*columns, *(key or shared))}
         for f, key in zip(frames, keys, strict=True)
     ]
     return [
@@ -43,7 +43,7 @@ def _read(path: str, dtype: dict[str, str], options: dict[str, Any]) -> Any:
         options = {"format": format, "encoding": options["encoding"]}
     frame = djoin.read(path, **options)
     labels = list(map(str, frame.columns))
-    own = {label: kind for label, kind in dtype.items() if spelling(label, labels) in labels}
+    own = {label: kind for label, kind in dtype.items() if match_case(label, labels) in labels}
     numbered: dict[str, Any] = {"names": labels} if labels != list(frame.columns) else {}
     return djoin.read(path, dtype=own, **options | numbered) if own or numbered else frame
 

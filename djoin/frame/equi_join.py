@@ -8,17 +8,17 @@ from dask.dataframe.api import new_collection
 
 from djoin.compat.expr import Expr
 from djoin.frame.expr.inputs import as_expr, whole_scan, with_source
-from djoin.frame.expr.join import Job, Join
-from djoin.frame.expr.key_types import type_text_keys, with_keys_spelt
+from djoin.frame.expr.join import Join, JoinPlan
+from djoin.frame.expr.key_types import type_text_keys, with_key_case_matched
 from djoin.frame.expr.lineage import layouts_of
-from djoin.frame.expr.repartition import Arrange, Arrangement
-from djoin.frame.expr.scan import Pin
+from djoin.frame.expr.repartition import RepartitionByKey, Repartitioning
+from djoin.frame.expr.scan import OptimizerBarrier
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.expr.split_buckets import with_equal_buckets
 from djoin.frame.expr.statistics import Survey, survey, with_measured_spans
-from djoin.frame.schema.batch import Shape, name_of
+from djoin.frame.schema.batch import BatchSchema, name_of
 from djoin.frame.schema.keys import KeyPairs, compare_keys, fields_named, resolve_keys
-from djoin.frame.schema.output import Schema, result_schema
+from djoin.frame.schema.output import OutputSchema, result_schema
 from djoin.frame.sort import sampled_ranges
 from djoin.kernels.keys.domains import Domain, domain_of, key_type
 from djoin.observe.metrics import JoinTag
@@ -26,8 +26,8 @@ from djoin.plan.describe import describe
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner, RangePartitioner
 from djoin.plan.planner import Planner, choose_transport
-from djoin.plan.spec import SIDE_NAMES, SIDES, Field, JoinSpec, Level, directions
-from djoin.plan.statistics import Facts
+from djoin.plan.spec import SIDES, Field, JoinSpec, Level, directions
+from djoin.plan.statistics import InputStats
 from djoin.plan.strategies import Merge, Shuffle
 from djoin.runtime.resources import current_resources
 
@@ -44,10 +44,10 @@ class FrameOptions:
 def join(
     inputs: Sequence[Any], on: Any, names: Sequence[Any], spec: JoinSpec, options: FrameOptions
 ) -> Any:
-    frames = [as_expr(inputs[side], f"The {SIDE_NAMES[side]} side") for side in SIDES]
+    frames = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
     keys: KeyPairs = ((), ())
     if spec.how != "cross":
-        frames = [with_keys_spelt(frames[s], names[s] if on is None else on) for s in SIDES]
+        frames = [with_key_case_matched(frames[s], names[s] if on is None else on) for s in SIDES]
         keys = resolve_keys([frame._meta for frame in frames], on, names, options.by_index)
     frames = type_text_keys(frames, keys)
     if spec.partitioner is not None:
@@ -73,9 +73,9 @@ def planned(
     surveys: Sequence[Survey],
     keys: KeyPairs,
     domains: Sequence[Domain],
-    schema: Schema,
+    schema: OutputSchema,
     text: str,
-) -> tuple[list[Expr], Job]:
+) -> tuple[list[Expr], JoinPlan]:
     """The job, and the inputs as its strategy wants them cut. ``text`` names the keys."""
     facts, resources = [found.facts for found in surveys], current_resources()
     width = 1 if spec.by_time else len(domains)  # Of the key that a merge goes by.
@@ -84,12 +84,14 @@ def planned(
     planner = kind(spec, facts, resources)
     choice = planner.choose()
     if isinstance(choice, Merge):
-        frames = [found.by_span for found in surveys]
+        frames = [found.by_key_range for found in surveys]
     counts = [frame.npartitions for frame in frames]
     outputs = choice.partitioner.n if isinstance(choice, Shuffle) else max(counts)
     transport = choose_transport(facts, outputs, resources)
     tag = JoinTag.new(spec.name, describe(planner, choice, transport, text))
-    return list(frames), Job(tag, spec, keys, domains, schema, choice, transport, resources, counts)
+    return list(frames), JoinPlan(
+        tag, spec, keys, domains, schema, choice, transport, resources, counts
+    )
 
 
 def _ready_for(
@@ -113,18 +115,18 @@ def keys_text(keys: KeyPairs) -> str:
 
 def _require_placeable(
     frame: Expr, keys: Sequence[Field], partitioner: Partitioner | None
-) -> Shape:
+) -> BatchSchema:
     """Raise at the call what every task would raise."""
-    shape = Shape.of("the frame", frame._meta, keys, ())
+    shape = BatchSchema.of("the frame", frame._meta, keys, ())
     for key, dtype in zip(keys, shape.dtypes, strict=True):
         domain_of(key_type(dtype), None, (name_of(key), ""))
     if isinstance(partitioner, RangePartitioner):
-        partitioner._place(shape.empty())
+        partitioner._partition_ids(shape.empty())
     return shape
 
 
 def partition(data: Any, on: Any, partitioner: Partitioner, sort: bool) -> Any:
-    frame = with_keys_spelt(as_expr(data, "The frame"), on)
+    frame = with_key_case_matched(as_expr(data, "The frame"), on)
     keys = fields_named(frame._meta, on, "The frame")
     _require_placeable(frame, keys, partitioner)
     if any(Layout(keys, partitioner, ordered) in layouts_of(frame) for ordered in (True, sort)):
@@ -133,7 +135,7 @@ def partition(data: Any, on: Any, partitioner: Partitioner, sort: bool) -> Any:
 
 
 def sort(data: Any, by: Any, ascending: bool | Sequence[bool], npartitions: int | None) -> Any:
-    frame = with_keys_spelt(as_expr(data, "The frame"), by)
+    frame = with_key_case_matched(as_expr(data, "The frame"), by)
     keys = fields_named(frame._meta, by, "The frame")
     descending = directions(ascending, len(keys))
     shape = _require_placeable(frame, keys, None)
@@ -147,8 +149,10 @@ def _arranged(
     partitioner: Partitioner,
     descending: Sequence[bool] | None,
 ) -> Any:
-    facts = Facts(frame.npartitions, estimate_bytes(frame))
+    facts = InputStats(frame.npartitions, estimate_bytes(frame))
     transport = choose_transport([facts], partitioner.n, current_resources())
     return new_collection(
-        Arrange(Pin(frame), Arrangement(keys, partitioner, descending, transport))
+        RepartitionByKey(
+            OptimizerBarrier(frame), Repartitioning(keys, partitioner, descending, transport)
+        )
     )

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from djoin.compat.expr import Expr
 from djoin.frame.exec.input import pass_over_keys
-from djoin.frame.schema.batch import Shape, name_of
+from djoin.frame.schema.batch import BatchSchema, name_of
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.sort.ranges import quantile_cuts
 from djoin.plan.partitioners import DescendingRanges, Partitioner, RangePartitioner
@@ -18,7 +18,7 @@ _SAMPLES_PER_OUTPUT = 200
 
 
 def sampled_ranges(
-    frame: Expr, shape: Shape, descending: Sequence[bool], count: int
+    frame: Expr, shape: BatchSchema, descending: Sequence[bool], count: int
 ) -> Partitioner:
     """Up to ``count`` ranges of about equal rows. Equal keys always share a range."""
     cuts = []

@@ -10,14 +10,14 @@ from djoin.errors import InputError
 from djoin.frame import equi_join as build
 from djoin.frame.exec.validation import misplaced_row
 from djoin.frame.expr.inputs import as_expr
-from djoin.frame.expr.key_types import read_as, with_keys_spelt
+from djoin.frame.expr.key_types import read_as, with_key_case_matched
 from djoin.frame.expr.lineage import layouts_of
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.schema.keys import fields_named
 from djoin.plan.partitioners import HashPartitioner, Partitioner
 from djoin.plan.planner import partition_count
 from djoin.plan.spec import Field, Level
-from djoin.plan.statistics import Facts
+from djoin.plan.statistics import InputStats
 from djoin.runtime.resources import current_resources
 from djoin.storage.dataset.manifest import Manifest, describe_partitioner
 from djoin.storage.dataset.reader import open_dataset
@@ -31,7 +31,7 @@ def write(
     frame, before = as_expr(data, "The frame"), destination.appends_to
     if before is not None:
         stored = open_dataset(destination.fs, destination.folder, before, None)
-        frame = with_keys_spelt(frame, list(stored.meta.columns))
+        frame = with_key_case_matched(frame, list(stored.meta.columns))
         # A day's text file has the dataset's types.
         for label, dtype in stored.meta.dtypes.items():
             frame = read_as(frame, label, dtype)
@@ -43,7 +43,7 @@ def write(
             raise InputError("partitioner= and sort= need a key. Pass on=.")
         destination.write(new_collection(frame), Manifest([], [], None, False, []))
         return
-    frame = with_keys_spelt(frame, on)
+    frame = with_key_case_matched(frame, on)
     keys = fields_named(frame._meta, on, "The frame")
     partitioner = partitioner or _fitting(frame, keys)
     names = [str(frame._meta.index.names[k.position] if isinstance(k, Level) else k) for k in keys]
@@ -64,7 +64,9 @@ def _fitting(frame: Expr, keys: tuple[Field, ...]) -> Partitioner:
     for layout in layouts_of(frame):
         if layout.keys == keys and isinstance(layout.partitioner, HashPartitioner):
             return layout.partitioner
-    count = partition_count([Facts(frame.npartitions, estimate_bytes(frame))], current_resources())
+    count = partition_count(
+        [InputStats(frame.npartitions, estimate_bytes(frame))], current_resources()
+    )
     return HashPartitioner(2 ** math.ceil(math.log2(count)))
 
 
@@ -76,7 +78,7 @@ def _require_same_layout(
     if same and known is None:  # All that can tell one function from another is the rows.
         keys = fields_named(stored.meta, _stored_keys(before, stored.meta), folder)
         bucket = before.files[0].bucket
-        batch = stored.pieces[bucket].read(keys, [dtype_of(stored.meta, key) for key in keys])
+        batch = stored.fragments[bucket].read(keys, [dtype_of(stored.meta, key) for key in keys])
         same = misplaced_row(batch, partitioner, bucket, nulls_equal=False) is None
     if not same or (list(before.keys), before.sorted) != (layout.keys, layout.sorted):
         stored_as = before.partitioner or {"kind": "none", "n": None}

@@ -19,13 +19,13 @@ class Matches:
     start: Array
     count: Array | None
     order: Array | None
-    held_length: int
+    build_length: int
 
     def probe_matched(self) -> Array:
         return self.start >= 0
 
-    def held_matched(self) -> Array:
-        marks = np.zeros(self.held_length, bool)
+    def build_matched(self) -> Array:
+        marks = np.zeros(self.build_length, bool)
         _mark(self.start, self.count, self.order, marks)
         return marks
 

@@ -9,7 +9,7 @@ from djoin.observe import render
 
 
 @dataclass(frozen=True)
-class Side:
+class KeySummary:
     """One input's keys. A null key counts in ``null_keys`` and ``unmatched_rows`` alone."""
 
     rows: int
@@ -22,7 +22,7 @@ class Side:
     unmatched_sample: dict[Any, int]
 
 
-class Heavy(NamedTuple):
+class HeavyKey(NamedTuple):
     key: Any
     left_rows: int
     right_rows: int
@@ -58,9 +58,9 @@ class Diagnosis:
 
     output_rows: dict[str, int]
     cardinality: str
-    left: Side
-    right: Side
-    heaviest: list[Heavy]
+    left: KeySummary
+    right: KeySummary
+    heaviest: list[HeavyKey]
     hints: list[str]
     _on: str
 

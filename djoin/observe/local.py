@@ -12,14 +12,14 @@ from typing import Any
 from dask.callbacks import Callback
 
 from djoin.observe.metrics import Record, local_record, new_record
-from djoin.observe.store import Ledger
+from djoin.observe.store import MetricsStore
 
-_open: ContextVar[tuple[Ledger, ...]] = ContextVar("djoin_ledgers", default=())
+_open: ContextVar[tuple[MetricsStore, ...]] = ContextVar("djoin_ledgers", default=())
 lock = threading.Lock()  # A task may compute, and a progress bar reads, from another thread.
 
 
 @contextmanager
-def tracking_locally(ledger: Ledger) -> Iterator[None]:
+def tracking_locally(ledger: MetricsStore) -> Iterator[None]:
     _HOOKS.register()  # For good: it does nothing for a thread with no open block.
     token = _open.set((*_open.get(), ledger))
     try:

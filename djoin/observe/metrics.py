@@ -17,7 +17,7 @@ from distributed.utils import thread_state
 from djoin.errors import InputError, LimitError
 from djoin.kernels.compiled import Array
 from djoin.plan.explain import Plan
-from djoin.plan.spec import SIDE_NAMES
+from djoin.plan.spec import Side
 
 _creations = itertools.count()
 
@@ -46,7 +46,7 @@ class JoinTag:
 
 
 @dataclass
-class Note:
+class StageMetrics:
     """One stage's numbers. Those that cost work are gathered only if ``tracked``."""
 
     tracked: bool
@@ -55,14 +55,14 @@ class Note:
     bytes_out: int = 0
     counters: Counter[str] = field(default_factory=Counter)
 
-    def count_rows(self, side: int, rows: int, null_keys: int) -> None:
+    def count_rows(self, side: Side, rows: int, null_keys: int) -> None:
         self.rows_in += rows
-        self.counters[f"{SIDE_NAMES[side]}_rows"] += rows
-        self.counters[f"{SIDE_NAMES[side]}_null_keys"] += null_keys
+        self.counters[f"{side}_rows"] += rows
+        self.counters[f"{side}_null_keys"] += null_keys
 
-    def count_matched(self, side: int, rows: int, matched: SupportsInt) -> None:
-        self.counters[f"{SIDE_NAMES[side]}_matched"] += int(matched)
-        self.counters[f"{SIDE_NAMES[side]}_unmatched"] += rows - int(matched)
+    def count_matched(self, side: Side, rows: int, matched: SupportsInt) -> None:
+        self.counters[f"{side}_matched"] += int(matched)
+        self.counters[f"{side}_unmatched"] += rows - int(matched)
 
     def count_output(self, rows: int, nbytes: int = 0) -> None:
         self.rows_out += rows
@@ -76,7 +76,7 @@ class Note:
         self.count_passed(rows, nbytes)
         self.counters.update(shuffled_rows=rows, shuffled_bytes=nbytes)
 
-    def count_filtered(self, side: int, kept: Array, nulls: Array | None) -> None:
+    def count_filtered(self, side: Side, kept: Array, nulls: Array | None) -> None:
         """The rows that aren't kept were read, but no join task will see them."""
         rows = len(kept) - int(np.count_nonzero(kept))
         self.count_rows(side, rows, 0 if nulls is None else int(np.count_nonzero(nulls & ~kept)))
@@ -138,12 +138,18 @@ def too_many_counters() -> LimitError:
 
 
 @contextmanager
-def stage(tag: JoinTag, name: str, partition: int) -> Iterator[Note]:
+def stage(tag: JoinTag, name: str, partition: int) -> Iterator[StageMetrics]:
     """Its time counts from the task's start, so as to include reading the input."""
     record = current_record()
-    note = Note(tracked=record is not None)
-    yield note
+    metrics = StageMetrics(tracked=record is not None)
+    yield metrics
     if record is not None:
         start, record["clock"] = record["clock"], time.time()
-        numbers = start, record["clock"] - start, note.rows_in, note.rows_out, note.bytes_out
-        record["stages"].append((tag.flat(), name, partition, numbers, dict(note.counters)))
+        numbers = (
+            start,
+            record["clock"] - start,
+            metrics.rows_in,
+            metrics.rows_out,
+            metrics.bytes_out,
+        )
+        record["stages"].append((tag.flat(), name, partition, numbers, dict(metrics.counters)))

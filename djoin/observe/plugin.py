@@ -15,7 +15,7 @@ from distributed import SchedulerPlugin
 
 from djoin.observe import dashboard
 from djoin.observe.metrics import MARK
-from djoin.observe.store import Ledger
+from djoin.observe.store import MetricsStore
 from djoin.observe.views import RunView, view_of
 
 KEPT_RUNS = 10
@@ -27,7 +27,7 @@ class _OpenRun:
     client: str
     number: int
     started: float = field(default_factory=time.time)
-    ledger: Ledger = field(default_factory=Ledger)
+    ledger: MetricsStore = field(default_factory=MetricsStore)
     pending: dict[Any, int] = field(default_factory=dict)  # Task key to its compute.
     sealed: bool = False  # The block has ended, so later graphs are not its own.
 
@@ -77,7 +77,7 @@ class Tracker(SchedulerPlugin):  # type: ignore[misc]
         for run in [name for name, run in self.open.items() if run.client == client]:
             self._close(run)
 
-    async def finish(self, run: str, wait: bool) -> Ledger:
+    async def finish(self, run: str, wait: bool) -> MetricsStore:
         while run not in self.open or not self.open[run].sealed:  # Its messages are on their way.
             await asyncio.sleep(0.001)
         found, pause = self.open[run], 0.005

@@ -6,7 +6,7 @@ from typing import Any
 from djoin import __version__
 from djoin.errors import InputError
 from djoin.observe import plugin
-from djoin.observe.store import Ledger
+from djoin.observe.store import MetricsStore
 
 
 class RemoteRun:
@@ -19,23 +19,23 @@ class RemoteRun:
             raise
         client._send_to_scheduler({"op": "djoin-begin", "run": self.name, "client": client.id})
 
-    def ledger(self) -> Ledger:
-        found: Ledger = self.client.run_on_scheduler(_ledger, self.name)
+    def ledger(self) -> MetricsStore:
+        found: MetricsStore = self.client.run_on_scheduler(_ledger, self.name)
         return found
 
     def progress(self) -> tuple[int, int]:
         done, planned = self.client.run_on_scheduler(_progress, self.name)
         return done, planned
 
-    def finish(self, wait: bool) -> Ledger:
+    def finish(self, wait: bool) -> MetricsStore:
         self.client._send_to_scheduler({"op": "djoin-seal", "run": self.name})
-        found: Ledger = self.client.run_on_scheduler(_finish, self.name, wait)
+        found: MetricsStore = self.client.run_on_scheduler(_finish, self.name, wait)
         return found
 
 
-def _ledger(name: str, dask_scheduler: Any) -> Ledger:
+def _ledger(name: str, dask_scheduler: Any) -> MetricsStore:
     run = dask_scheduler.plugins[plugin.Tracker.name].open.get(name)
-    return run.ledger if run else Ledger()
+    return run.ledger if run else MetricsStore()
 
 
 def _progress(name: str, dask_scheduler: Any) -> tuple[int, int]:

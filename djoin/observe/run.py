@@ -12,7 +12,7 @@ from djoin.observe import local, render
 from djoin.observe.metrics import too_many_counters
 from djoin.observe.progress import shown_in_notebook
 from djoin.observe.remote import RemoteRun
-from djoin.observe.store import Ledger, Summary, TaskRow
+from djoin.observe.store import MetricsStore, Summary, TaskRow
 from djoin.observe.views import timeline_of, view_of
 from djoin.runtime.resources import current_client
 
@@ -32,9 +32,9 @@ class Run:
     """
 
     def __init__(self) -> None:
-        self._ledger = Ledger()
+        self._ledger = MetricsStore()
         self._remote: RemoteRun | None = None
-        self._from_cluster = Ledger()
+        self._from_cluster = MetricsStore()
 
     @property
     def counters(self) -> dict[str, dict[str, int]]:

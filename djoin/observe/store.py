@@ -62,7 +62,7 @@ class _Execution:
     tasks: list[TaskRow] = field(default_factory=list)
 
 
-class Ledger:
+class MetricsStore:
     def __init__(self) -> None:
         self.done = self.planned = self._computes = 0
         self._user: Counter[str] = Counter()
@@ -97,9 +97,9 @@ class Ledger:
                 execution.counters.update(counters)
                 execution.tasks.append(TaskRow(stage, partition, worker, *numbers))
 
-    def plus(self, other: "Ledger") -> "Ledger":
+    def plus(self, other: "MetricsStore") -> "MetricsStore":
         """For a block that computed both here and on a cluster."""
-        both = Ledger()
+        both = MetricsStore()
         for ledger in (self, other):
             both._user.update(ledger._user)
             both._planned.update(ledger._planned)

@@ -4,25 +4,25 @@ from dask.utils import format_bytes
 
 from djoin.plan.explain import Plan
 from djoin.plan.planner import Planner
-from djoin.plan.spec import SIDE_NAMES, SIDES
-from djoin.plan.statistics import Facts
+from djoin.plan.spec import SIDE_NAMES, SIDES, Side
+from djoin.plan.statistics import InputStats
 from djoin.plan.strategies import (
     Aligned,
     AlignedMerge,
     Broadcast,
-    Choice,
+    JoinStrategy,
     Merge,
     Shuffle,
     Transport,
     strategy_of,
 )
-from djoin.shuffle.sampling import Scout
+from djoin.shuffle.sampling import SkewSampler
 
 
-def describe(planner: Planner, choice: Choice, transport: Transport, on: str) -> Plan:
+def describe(planner: Planner, choice: JoinStrategy, transport: Transport, on: str) -> Plan:
     spec, strategy = planner.spec, strategy_of(choice)
     forced = spec.strategy != "auto"
-    lines = [(SIDE_NAMES[side], _input(planner.facts[side])) for side in SIDES]
+    lines = [(str(side), _input(planner.facts[side])) for side in SIDES]
     lines.append(("why", "it was asked for" if forced else _reason(planner, choice)))
     lines.append(("moves", _movement(planner, choice, transport)))
     if isinstance(choice, Shuffle):
@@ -46,7 +46,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _input(facts: Facts) -> str:
+def _input(facts: InputStats) -> str:
     parts = [_count(facts.npartitions, "partition"), _size(facts.nbytes)]
     if facts.partitioner:
         parts.append(f"placed by {facts.partitioner._describe()}")
@@ -55,13 +55,13 @@ def _input(facts: Facts) -> str:
     return ", ".join(parts)
 
 
-def _reason(planner: Planner, choice: Choice) -> str:
+def _reason(planner: Planner, choice: JoinStrategy) -> str:
     match choice:
         case Broadcast() if planner.spec.how == "cross":
             return "in a cross join every row meets every row of the other side"
         case Broadcast(side):
             limit = format_bytes(planner.resources.broadcast_limit)
-            return f"the {SIDE_NAMES[side]} side fits in the {limit} that a worker can spare"
+            return f"the {side} side fits in the {limit} that a worker can spare"
         case Aligned(partitioner):
             return f"both sides are placed by {partitioner._describe()}"
         case AlignedMerge(partitioner):
@@ -72,14 +72,14 @@ def _reason(planner: Planner, choice: Choice) -> str:
             return "the inputs allow nothing cheaper"
 
 
-def _movement(planner: Planner, choice: Choice, transport: Transport) -> str:
-    def side_text(side: int) -> str:
-        return f"the {SIDE_NAMES[side]} side ({_size(planner.facts[side].nbytes)})"
+def _movement(planner: Planner, choice: JoinStrategy, transport: Transport) -> str:
+    def side_text(side: Side) -> str:
+        return f"the {side} side ({_size(planner.facts[side].nbytes)})"
 
     match choice:
         case Broadcast(side):
-            checked = planner.spec.unique[1 - side]
-            keys = f", and the {SIDE_NAMES[1 - side]} side's keys, for validate=" if checked else ""
+            checked = planner.spec.unique[side.other]
+            keys = f", and the {side.other} side's keys, for validate=" if checked else ""
             return f"{side_text(side)}, once to each worker{keys}"
         case Shuffle(partitioner, moves) if any(moves):
             sides = " and ".join(side_text(side) for side in SIDES if moves[side])
@@ -88,8 +88,8 @@ def _movement(planner: Planner, choice: Choice, transport: Transport) -> str:
             return f"{sides}, into {_count(partitioner.n, 'partition')}, {means}"
         case Merge(windows):
             text = f"nothing but overlapping slices, for {_count(len(windows), 'key range')}"
-            if windows.skipped_spans:
-                text += f"; skips {_count(windows.skipped_spans, 'piece')} that can't match"
+            if windows.skipped_ranges:
+                text += f"; skips {_count(windows.skipped_ranges, 'piece')} that can't match"
             if windows.skipped_files:
                 text += f", among them {_count(windows.skipped_files, 'whole file')}"
             return text
@@ -107,15 +107,15 @@ def _at_run_time(planner: Planner, choice: Shuffle) -> list[tuple[str, str]]:
         hot = f"not spread, since {'partitioner= is given' if spec.partitioner else 'a side stays'}"
     lines = [("hot keys", hot)]
     counts = [facts.npartitions for facts in planner.facts]
-    scout = Scout(spec, choice, planner.resources, counts)
-    if tiny := " or ".join(SIDE_NAMES[side] for side in SIDES if scout.may_be_tiny(side)):
+    sampler = SkewSampler(spec, choice, planner.resources, counts)
+    if tiny := " or ".join(str(side) for side in SIDES if sampler.may_be_tiny(side)):
         lines.append(("if tiny", f"the {tiny} side is broadcast instead, once its size shows"))
-    if cut := " or ".join(SIDE_NAMES[side] for side in SIDES if scout.filters_other(1 - side)):
+    if cut := " or ".join(str(side) for side in SIDES if sampler.filters_other(side.other)):
         lines.append(("filter", f"drops {cut} rows that can't match before they move, if it pays"))
     return lines
 
 
-def _outranked(name: str, choice: Choice) -> str:
+def _outranked(name: str, choice: JoinStrategy) -> str:
     if name == "aligned":
         return "a merge of the sorted partitions needs no hash table"
     if name == "merge":  # Only a time join ranks it below another.

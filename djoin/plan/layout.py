@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from djoin.plan.explain import Plan
 from djoin.plan.partitioners import Partitioner, RangePartitioner
 from djoin.plan.spec import Field
-from djoin.plan.statistics import Facts, range_spans
+from djoin.plan.statistics import InputStats, range_spans
 
 _REMEMBERED = 1000
 
@@ -30,34 +30,34 @@ class Layout:
 
 
 def with_layout(
-    facts: Facts, layouts: Iterable[Layout], keys: tuple[Any, ...], width: int
-) -> Facts:
+    facts: InputStats, layouts: Iterable[Layout], keys: tuple[Any, ...], width: int
+) -> InputStats:
     """Add what the layouts say about these keys. A sort by more columns still orders them."""
     for layout in layouts:
         if layout.keys[: len(keys)] != keys:
             continue
         if isinstance(layout.partitioner, RangePartitioner) and layout.sorted:
-            spans = range_spans(layout.partitioner, width, facts.nbytes)
-            facts = replace(facts, spans=spans, sorted_within=True)
+            key_ranges = range_spans(layout.partitioner, width, facts.nbytes)
+            facts = replace(facts, key_ranges=key_ranges, sorted_within=True)
         if layout.keys == keys:
             return replace(facts, partitioner=layout.partitioner, sorted_within=layout.sorted)
     return facts
 
 
-class Known(NamedTuple):
+class Lineage(NamedTuple):
     layouts: Sequence[Layout] = ()
     plan: Plan | None = None
 
 
 # A bag, or a persisted frame, keeps nothing of how it was made but the name of its tasks.
-_known: OrderedDict[str, Known] = OrderedDict()
+_known: OrderedDict[str, Lineage] = OrderedDict()
 
 
-def remember(name: str, known: Known) -> None:
+def remember(name: str, known: Lineage) -> None:
     _known[name] = known
     while len(_known) > _REMEMBERED:
         _known.popitem(last=False)
 
 
-def recall(name: str) -> Known:
-    return _known.get(name, Known())
+def recall(name: str) -> Lineage:
+    return _known.get(name, Lineage())

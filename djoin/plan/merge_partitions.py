@@ -7,71 +7,77 @@ from itertools import pairwise
 
 from djoin.kernels.columns.values import NULL, Key
 from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec
-from djoin.plan.statistics import Span
+from djoin.plan.statistics import KeyRange
 
 
 @dataclass(frozen=True)
-class Windows:
+class MergePartitions:
     """Window ``i`` holds the keys from ``cuts[i - 1]`` up to, but not including, ``cuts[i]``."""
 
     cuts: Sequence[Key]
-    spans: tuple[Sequence[Span], Sequence[Span]]  # Those that must be read.
-    skipped_spans: int
+    key_ranges: tuple[Sequence[KeyRange], Sequence[KeyRange]]  # Those that must be read.
+    skipped_ranges: int
     skipped_files: int
 
     def __len__(self) -> int:
         return len(self.cuts) + 1
 
-    def reach(self, span: Span) -> range:
+    def reach(self, key_range: KeyRange) -> range:
         """The windows that a span's bounds overlap."""
-        return range(bisect_right(self.cuts, span.low), bisect_right(self.cuts, span.high) + 1)
+        return range(
+            bisect_right(self.cuts, key_range.low), bisect_right(self.cuts, key_range.high) + 1
+        )
 
     def largest_bytes(self) -> int:
         sizes = [0] * len(self)
-        for span in (*self.spans[LEFT], *self.spans[RIGHT]):
-            reach = self.reach(span)
+        for key_range in (*self.key_ranges[LEFT], *self.key_ranges[RIGHT]):
+            reach = self.reach(key_range)
             for window in reach:
-                sizes[window] += (span.nbytes or 0) // len(reach)
+                sizes[window] += (key_range.nbytes or 0) // len(reach)
         return max(sizes)
 
 
-def first_overlap(spans: Sequence[Span]) -> tuple[Span, Span] | None:
+def first_overlap(key_ranges: Sequence[KeyRange]) -> tuple[KeyRange, KeyRange] | None:
     """The first two neighbours whose bounds show that the input isn't sorted."""
-    return next(((a, b) for a, b in pairwise(spans) if a.high[: len(b.low)] > b.low), None)
+    return next(((a, b) for a, b in pairwise(key_ranges) if a.high[: len(b.low)] > b.low), None)
 
 
-def cut_windows(spec: JoinSpec, spans: Sequence[Sequence[Span]], piece_bytes: int) -> Windows:
-    """``spans`` holds each side's, in order."""
-    nulls_may_meet = spec.nulls_equal and any(s.stray_nulls for side in spans for s in side)
+def cut_windows(
+    spec: JoinSpec, key_ranges: Sequence[Sequence[KeyRange]], target_bytes: int
+) -> MergePartitions:
+    """``key_ranges`` holds each side's, in order."""
+    nulls_may_meet = spec.nulls_equal and any(s.stray_nulls for side in key_ranges for s in side)
     left, right = (
-        _overlapping(spans[side], spans[1 - side])
+        _overlapping(key_ranges[side], key_ranges[side.other])
         if spec.may_prune(side) and not nulls_may_meet
-        else spans[side]
+        else key_ranges[side]
         for side in SIDES
     )
     skipped_files = sum(
         len({s.file for s in before} - {s.file for s in after} - {None})
-        for before, after in zip(spans, (left, right), strict=True)
+        for before, after in zip(key_ranges, (left, right), strict=True)
     )
-    skipped_spans = sum(map(len, spans)) - len(left) - len(right)
-    return Windows(_cuts(left, right, piece_bytes), (left, right), skipped_spans, skipped_files)
+    skipped_ranges = sum(map(len, key_ranges)) - len(left) - len(right)
+    return MergePartitions(
+        _cuts(left, right, target_bytes), (left, right), skipped_ranges, skipped_files
+    )
 
 
-def _overlapping(spans: Sequence[Span], others: Sequence[Span]) -> list[Span]:
+def _overlapping(key_ranges: Sequence[KeyRange], others: Sequence[KeyRange]) -> list[KeyRange]:
     highs = [other.high for other in others]
 
-    def overlaps(span: Span) -> bool:
-        nearest = bisect_left(highs, span.low)
-        return nearest < len(others) and others[nearest].low <= span.high
+    def overlaps(key_range: KeyRange) -> bool:
+        nearest = bisect_left(highs, key_range.low)
+        return nearest < len(others) and others[nearest].low <= key_range.high
 
-    return list(filter(overlaps, spans))
+    return list(filter(overlaps, key_ranges))
 
 
-def _cuts(left: Sequence[Span], right: Sequence[Span], piece_bytes: int) -> list[Key]:
+def _cuts(left: Sequence[KeyRange], right: Sequence[KeyRange], target_bytes: int) -> list[Key]:
     """Cut where the larger side's partitions start, and wherever the other side piles up."""
 
-    def size(span: Span) -> int:
-        return piece_bytes if span.nbytes is None else span.nbytes
+    def size(key_range: KeyRange) -> int:
+        return target_bytes if key_range.nbytes is None else key_range.nbytes
 
     larger, smaller = sorted((left, right), key=lambda side: -sum(map(size, side)))
     starts = [(s.low, 0, not s.continues and i > 0) for i, s in enumerate(larger)]
@@ -80,7 +86,7 @@ def _cuts(left: Sequence[Span], right: Sequence[Span], piece_bytes: int) -> list
     piled = 0
     for low, nbytes, opens in sorted(starts, key=lambda start: (start[0], not start[2])):
         usable = low and low[0] is not NULL and (not cuts or cuts[-1] < low)
-        if usable and (opens or (nbytes and piled >= piece_bytes)):
+        if usable and (opens or (nbytes and piled >= target_bytes)):
             cuts.append(low)
             piled = 0
         piled += nbytes

@@ -16,8 +16,8 @@ from djoin.kernels.columns.arrays import plain_values
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL, Key, as_key, holds_null, plain, show
 from djoin.kernels.compiled import Array
-from djoin.kernels.hash.buckets import buckets, places_of, value_hashes
-from djoin.kernels.sort.ranges import place_in_ranges
+from djoin.kernels.hash.buckets import buckets, partition_ids, value_hashes
+from djoin.kernels.sort.ranges import range_partition_ids
 
 
 class Partitioner(ABC):
@@ -26,10 +26,10 @@ class Partitioner(ABC):
     n: int
 
     @abstractmethod
-    def _place(self, keys: Batch) -> Array:
+    def _partition_ids(self, keys: Batch) -> Array:
         """The partition of each row of a batch that holds the key columns alone."""
 
-    def _place_values(self, keys: Sequence[Any]) -> Array:
+    def _partition_ids_of_values(self, keys: Sequence[Any]) -> Array:
         """The same for a bag's keys, where a composite key is a tuple."""
         raise NotImplementedError
 
@@ -54,11 +54,11 @@ class HashPartitioner(Partitioner):
     def __post_init__(self) -> None:
         object.__setattr__(self, "n", check_count(self.n, "HashPartitioner's n"))
 
-    def _place(self, keys: Batch) -> Array:
+    def _partition_ids(self, keys: Batch) -> Array:
         return buckets(keys.columns, self.n)
 
-    def _place_values(self, keys: Sequence[Any]) -> Array:
-        return places_of(value_hashes(keys)[0], self.n)
+    def _partition_ids_of_values(self, keys: Sequence[Any]) -> Array:
+        return partition_ids(value_hashes(keys)[0], self.n)
 
     def _describe(self) -> str:
         return f"HashPartitioner({self.n})"
@@ -98,16 +98,16 @@ class RangePartitioner(Partitioner):
     def _cuts(self) -> list[Key]:
         return [b if isinstance(b, tuple) else (b,) for b in self.boundaries]
 
-    def _place(self, keys: Batch) -> Array:
+    def _partition_ids(self, keys: Batch) -> Array:
         cuts = self._cuts()
         if any(len(cut) != len(keys.columns) for cut in cuts):
             raise InputError(
                 f"The key has {len(keys.columns)} column(s), so each boundary of the "
                 "RangePartitioner needs as many values."
             )
-        return place_in_ranges(keys, cuts)
+        return range_partition_ids(keys, cuts)
 
-    def _place_values(self, keys: Sequence[Any]) -> Array:
+    def _partition_ids_of_values(self, keys: Sequence[Any]) -> Array:
         cuts = self._cuts()
         try:
             return np.fromiter((bisect_right(cuts, as_key(k)) for k in keys), np.int64, len(keys))
@@ -134,11 +134,11 @@ class CustomPartitioner(Partitioner):
             raise InputError(f"CustomPartitioner takes a function first, not {self.func!r}.")
         object.__setattr__(self, "n", check_count(self.n, "CustomPartitioner's n"))
 
-    def _place(self, keys: Batch) -> Array:
+    def _partition_ids(self, keys: Batch) -> Array:
         rows = zip(*map(plain_values, keys.columns), strict=True)
         return np.fromiter(map(self._place_one, rows), np.int64, len(keys))
 
-    def _place_values(self, keys: Sequence[Any]) -> Array:
+    def _partition_ids_of_values(self, keys: Sequence[Any]) -> Array:
         return np.fromiter(map(self._place_one, map(as_key, keys)), np.int64, len(keys))
 
     def _place_one(self, key: Key) -> int:
@@ -164,8 +164,8 @@ class DescendingRanges(Partitioner):
     def __post_init__(self) -> None:
         object.__setattr__(self, "n", len(self.cuts) + 1)
 
-    def _place(self, keys: Batch) -> Array:
-        return place_in_ranges(keys, self.cuts, self.descending)
+    def _partition_ids(self, keys: Batch) -> Array:
+        return range_partition_ids(keys, self.cuts, self.descending)
 
 
 def _whole_as_int(value: Any) -> Any:

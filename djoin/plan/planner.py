@@ -10,13 +10,13 @@ from djoin.errors import KeyTypeError, LayoutError, PlanError
 from djoin.kernels.columns.values import show
 from djoin.plan.merge_partitions import cut_windows, first_overlap
 from djoin.plan.partitioners import HashPartitioner, Partitioner
-from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, JoinSpec
-from djoin.plan.statistics import TINY_BYTES, Facts, Resources, held_weight
+from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, JoinSpec, Side
+from djoin.plan.statistics import TINY_BYTES, InputStats, Resources, peak_build_bytes
 from djoin.plan.strategies import (
     Aligned,
     AlignedMerge,
     Broadcast,
-    Choice,
+    JoinStrategy,
     Merge,
     Shuffle,
     Transport,
@@ -31,10 +31,10 @@ class Planner:
     """Each strategy's method gives a choice, or the reason why the inputs rule it out."""
 
     spec: JoinSpec
-    facts: Sequence[Facts]
+    facts: Sequence[InputStats]
     resources: Resources
 
-    def options(self) -> dict[str, Choice | str]:
+    def options(self) -> dict[str, JoinStrategy | str]:
         """Every strategy as ``auto`` sees it, best first. A sorted pair needs no hash table."""
         if self.spec.how == "cross":
             no_key = "a cross join has no key"
@@ -50,7 +50,7 @@ class Planner:
             "shuffle": self._shuffle(),
         }
 
-    def choose(self) -> Choice:
+    def choose(self) -> JoinStrategy:
         strategy = self.spec.strategy
         if strategy == "auto":
             return next(o for o in self.options().values() if not isinstance(o, str))
@@ -68,11 +68,11 @@ class Planner:
             )
         return Aligned(partitioner)
 
-    def needs_key_pass(self) -> list[int]:
+    def needs_key_pass(self) -> list[Side]:
         """The sides whose bounds a forced merge must find by reading their keys."""
         if self.spec.strategy != "merge" or self._claimed_partitioner():
             return []
-        return [side for side in SIDES if self.facts[side].spans is None]
+        return [side for side in SIDES if self.facts[side].key_ranges is None]
 
     def _shared_partitioner(self) -> Partitioner | None:
         left, right = (facts.partitioner for facts in self.facts)
@@ -121,7 +121,7 @@ class Planner:
     def _forced_merge(self) -> Merge:
         try:
             for name, facts in zip(SIDE_NAMES, self.facts, strict=True):
-                if overlap := first_overlap(facts.spans or ()):
+                if overlap := first_overlap(facts.key_ranges or ()):
                     before, after = overlap
                     raise LayoutError(
                         f"The {name} side isn't sorted by the key: {before.label} reaches "
@@ -136,10 +136,10 @@ class Planner:
             ) from error
 
     def _windows(self, strict: bool) -> Merge:
-        spans = [facts.spans or () for facts in self.facts]
-        return Merge(cut_windows(self.spec, spans, self.resources.piece_bytes), strict)
+        key_ranges = [facts.key_ranges or () for facts in self.facts]
+        return Merge(cut_windows(self.spec, key_ranges, self.resources.target_bytes), strict)
 
-    def _broadcast_side(self) -> int:
+    def _broadcast_side(self) -> Side:
         if self.spec.broadcast is not None:
             return self.spec.broadcast
         left, right = (facts.nbytes for facts in self.facts)
@@ -157,11 +157,11 @@ class Planner:
             return f"{_subject(unsized)} known to fit in a worker's memory"
         if size > limit:
             return (
-                f"the {SIDE_NAMES[side]} side takes about {format_bytes(size)}, above the "
+                f"the {side} side takes about {format_bytes(size)}, above the "
                 f"{format_bytes(limit)} that a worker can spare"
             )
-        if held_weight(size, self.facts[side].rows) > self.resources.most_held:
-            return f"the {SIDE_NAMES[side]} side's hash table wouldn't fit in a worker"
+        if peak_build_bytes(size, self.facts[side].rows) > self.resources.max_build_bytes:
+            return f"the {side} side's hash table wouldn't fit in a worker"
         copied = size * self.resources.workers
         moves = self._shuffle().moves
         shuffled = total_bytes([f for f, move in zip(self.facts, moves, strict=True) if move])
@@ -182,11 +182,11 @@ class Planner:
         surveys = self._surveys((False, False)) if left and right else (False, False)
         return Shuffle(partitioner, (left, right), False, surveys)
 
-    def _may_adapt(self, side: int) -> bool:
+    def _may_adapt(self, side: Side) -> bool:
         """Repeats on a side that stays in place would never meet, so ``validate`` forbids it."""
         unsized = self.facts[side].nbytes is None or self.facts[side].filtered
         allowed = self.spec.strategy == "auto" and self.resources.broadcast_limit > 0
-        return unsized and allowed and not self.spec.unique[1 - side]
+        return unsized and allowed and not self.spec.unique[side.other]
 
     def _surveys(self, adapts: Sequence[bool]) -> tuple[bool, bool]:
         """The one side to see whole before the split: it may be tiny, or may filter the other."""
@@ -199,7 +199,7 @@ class Planner:
             return side == LEFT, side == RIGHT
         side = self._broadcast_side()
         affordable = resources.worker_memory * min(1, resources.workers / 4)
-        useful = self.spec.may_prune(1 - side) and (facts[side].nbytes or math.inf) <= affordable
+        useful = self.spec.may_prune(side.other) and (facts[side].nbytes or math.inf) <= affordable
         return useful and side == LEFT, useful and side == RIGHT
 
     def _partitioner_in_place(self) -> Partitioner | None:
@@ -213,15 +213,15 @@ class Planner:
         return None
 
 
-def total_bytes(facts: Sequence[Facts]) -> int | None:
+def total_bytes(facts: Sequence[InputStats]) -> int | None:
     sizes = [f.nbytes for f in facts if f.nbytes is not None]
     return sum(sizes) if len(sizes) == len(facts) else None
 
 
-def partition_count(facts: Sequence[Facts], resources: Resources) -> int:
+def partition_count(facts: Sequence[InputStats], resources: Resources) -> int:
     """Few and large, since an exchange pays for each pair of input and output."""
     given = max(f.npartitions for f in facts)
-    needed = math.ceil(sum(f.nbytes or 0 for f in facts) / resources.piece_bytes)
+    needed = math.ceil(sum(f.nbytes or 0 for f in facts) / resources.target_bytes)
     if total_bytes(facts) is None:
         return max(given, needed)
     if needed > resources.threads:
@@ -229,7 +229,7 @@ def partition_count(facts: Sequence[Facts], resources: Resources) -> int:
     return max(needed, min(given, max(4, 2 * resources.threads)))
 
 
-def choose_transport(facts: Sequence[Facts], outputs: int, resources: Resources) -> Transport:
+def choose_transport(facts: Sequence[InputStats], outputs: int, resources: Resources) -> Transport:
     """On a cluster peer-to-peer is the faster, but it starts again whole if a worker is lost."""
     pieces = sum(f.npartitions for f in facts) * outputs
     nbytes = sum(f.nbytes or 0 for f in facts)
@@ -242,11 +242,13 @@ def choose_transport(facts: Sequence[Facts], outputs: int, resources: Resources)
     return Transport(peer_to_peer, resources.max_fan, on_disk=large and not resources.distributed)
 
 
-def _looks_sorted(facts: Facts) -> bool:
+def _looks_sorted(facts: InputStats) -> bool:
     """One span alone is no sign of order."""
-    spans = facts.spans
+    key_ranges = facts.key_ranges
     return (
-        spans is not None and (facts.sorted_within or len(spans) > 1) and not first_overlap(spans)
+        key_ranges is not None
+        and (facts.sorted_within or len(key_ranges) > 1)
+        and not first_overlap(key_ranges)
     )
 
 

@@ -12,7 +12,7 @@ TINY_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Span:
+class KeyRange:
     """The keys that one partition or row group may hold: ``low`` to ``high``, inclusive.
 
     ``low`` may be a prefix of a key, down to the empty tuple, which is below all keys.
@@ -29,14 +29,14 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Facts:
+class InputStats:
     """One input, seen from the join's keys."""
 
     npartitions: int
     nbytes: int | None = None  # An estimate of the most that it takes in memory.
     partitioner: Partitioner | None = None
     sorted_within: bool = False  # Certain: djoin itself sorted each partition.
-    spans: Sequence[Span] | None = None  # Those that may hold rows, in the input's order.
+    key_ranges: Sequence[KeyRange] | None = None  # Those that may hold rows, in the input's order.
     filtered: bool = False  # It may be far smaller than ``nbytes``.
     rows: int = 0  # An estimate of the most that it has, where they take a hash table.
 
@@ -60,7 +60,7 @@ class Resources:
         return self.worker_memory * self.workers // self.threads
 
     @property
-    def piece_bytes(self) -> int:
+    def target_bytes(self) -> int:
         """The input that one task should join. It needs several times that while it works."""
         return max(1, min(self.partition_bytes, self.thread_memory // 16))
 
@@ -77,22 +77,22 @@ class Resources:
     @property
     def output_limit(self) -> int:
         """The most that a task may make by multiplying its rows."""
-        return self.output_bytes or min(self.most_held, max(self.thread_memory // 4, 2**30))
+        return self.output_bytes or min(self.max_build_bytes, max(self.thread_memory // 4, 2**30))
 
     @property
-    def most_held(self) -> int:
+    def max_build_bytes(self) -> int:
         return self.worker_memory // 2
 
     @property
     def largest_partition(self) -> int:
-        return max(self.output_limit, self.most_held)
+        return max(self.output_limit, self.max_build_bytes)
 
     @property
     def broadcast_limit(self) -> int:
         return int(self.worker_memory * self.broadcast_fraction)
 
 
-def held_weight(nbytes: int, rows: int) -> int:
+def peak_build_bytes(nbytes: int, rows: int) -> int:
     """A broadcast side's peak: twice its rows while they are put together, then with its table."""
     return max(2 * nbytes, nbytes + HashTable.BYTES_PER_ROW * rows)
 
@@ -102,11 +102,11 @@ def open_ended(prefix: Key, width: int) -> Key:
     return (*prefix, *[NULL] * width)[:width]
 
 
-def range_spans(partitioner: RangePartitioner, width: int, nbytes: int | None) -> list[Span]:
+def range_spans(partitioner: RangePartitioner, width: int, nbytes: int | None) -> list[KeyRange]:
     """The spans of the first ``width`` key columns under a range partitioner."""
     edges = [(), *(cut[:width] for cut in partitioner._cuts()), ()]
     share = None if nbytes is None else nbytes // partitioner.n
     return [
-        Span(edges[i], open_ended(edges[i + 1], width), i, f"partition {i}", share)
+        KeyRange(edges[i], open_ended(edges[i + 1], width), i, f"partition {i}", share)
         for i in range(partitioner.n)
     ]

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from djoin.plan.merge_partitions import Windows
+from djoin.plan.merge_partitions import MergePartitions
 from djoin.plan.partitioners import Partitioner
+from djoin.plan.spec import Side
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Shuffle:
 
 @dataclass(frozen=True)
 class Broadcast:
-    side: int
+    side: Side
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,12 @@ class AlignedMerge:
 
 @dataclass(frozen=True)
 class Merge:
-    windows: Windows
+    windows: MergePartitions
     strict: bool  # Unsorted rows are an error. Otherwise their task sorts them.
 
 
-Choice = Shuffle | Broadcast | Aligned | AlignedMerge | Merge
+JoinStrategy = Shuffle | Broadcast | Aligned | AlignedMerge | Merge
 
 
-def strategy_of(choice: Choice) -> str:
+def strategy_of(choice: JoinStrategy) -> str:
     return "merge" if isinstance(choice, AlignedMerge) else type(choice).__name__.lower()

@@ -1,15 +1,13 @@
 """What a time join asks for, and how its strategy is chosen."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
+from djoin.choices import Closed, Direction
 from djoin.plan.partitioners import HashPartitioner
 from djoin.plan.planner import Planner, partition_count
-from djoin.plan.spec import RIGHT
-from djoin.plan.strategies import Choice, Shuffle
-
-Direction: TypeAlias = Literal["backward", "forward", "nearest"]
-Closed: TypeAlias = Literal["left", "right", "both", "neither"]
+from djoin.plan.spec import RIGHT, Side
+from djoin.plan.strategies import JoinStrategy, Shuffle
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,11 @@ class Between:
 class TimePlanner(Planner):
     """Only the right side can be held, and a layout by hash says nothing about time."""
 
-    def options(self) -> dict[str, Choice | str]:
+    def options(self) -> dict[str, JoinStrategy | str]:
         merge = {"merge": self._merge()} if self.spec.by_time == "as-of" else {}
         return {"broadcast": self._broadcast(), **merge, "shuffle": self._shuffle()}
 
-    def _broadcast_side(self) -> int:
+    def _broadcast_side(self) -> Side:
         return RIGHT
 
     def _shuffle(self) -> Shuffle:

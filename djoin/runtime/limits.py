@@ -6,7 +6,7 @@ from dask.utils import format_bytes
 
 from djoin.errors import LimitError
 from djoin.kernels.columns.values import Key, show
-from djoin.plan.spec import SIDE_NAMES
+from djoin.plan.spec import Side
 from djoin.plan.statistics import Resources
 
 
@@ -52,11 +52,11 @@ def require_key_fits(nbytes: int, resources: Resources) -> None:
         )
 
 
-def weighed(side: int, resources: Resources, weights: Sequence[int]) -> int:
+def weighed(side: Side, resources: Resources, weights: Sequence[int]) -> int:
     """The memory that these parts of a broadcast side take, if a worker can spare it."""
-    if sum(weights) > resources.most_held:
+    if sum(weights) > resources.max_build_bytes:
         raise LimitError(
-            f"The {SIDE_NAMES[side]} side is too large to broadcast: holding it takes at least "
+            f"The {side} side is too large to broadcast: holding it takes at least "
             f"{format_bytes(sum(weights))}, above half of a worker's "
             f"{format_bytes(resources.worker_memory)}. Use strategy='shuffle'."
         )

@@ -8,14 +8,14 @@ from djoin.errors import LayoutError, ValidationError
 from djoin.kernels.columns.values import Key, holds_null, show
 from djoin.kernels.compiled import Array
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import SIDE_NAMES
+from djoin.plan.spec import Side
 
 SHOWN_KEYS = 5
 
 
-def repeated(side: int, keys: Sequence[Key]) -> ValidationError:
+def repeated(side: Side, keys: Sequence[Key]) -> ValidationError:
     return ValidationError(
-        f"validate= says that the {SIDE_NAMES[side]} side's keys are unique, but these repeat: "
+        f"validate= says that the {side} side's keys are unique, but these repeat: "
         f"{', '.join(map(show, keys))}. Drop the duplicates, or relax validate=."
     )
 
@@ -33,17 +33,17 @@ def first_stray(
 
 
 def misplaced(
-    side: int, partition: int, key: Key, home: int, partitioner: Partitioner
+    side: Side, partition: int, key: Key, home: int, partitioner: Partitioner
 ) -> LayoutError:
     return LayoutError(
-        f"Partition {partition} of the {SIDE_NAMES[side]} side holds the key {show(key)}, which "
+        f"Partition {partition} of the {side} side holds the key {show(key)}, which "
         f"{partitioner._describe()} puts in partition {home}. Lay the side out with "
         "djoin.partition, or use strategy='shuffle'."
     )
 
 
-def out_of_order(side: int, where: str, before: Key, after: Key) -> LayoutError:
+def out_of_order(side: Side, where: str, before: Key, after: Key) -> LayoutError:
     return LayoutError(
-        f"The {SIDE_NAMES[side]} side isn't sorted by the key: in {where}, {show(after)} comes "
+        f"The {side} side isn't sorted by the key: in {where}, {show(after)} comes "
         f"after {show(before)}. Sort it with djoin.sort, or use strategy='auto'."
     )

@@ -14,8 +14,8 @@ import numpy as np
 
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.bloom import may_hold, within
-from djoin.kernels.hash.buckets import places_of
-from djoin.plan.spec import JoinSpec
+from djoin.kernels.hash.buckets import partition_ids
+from djoin.plan.spec import JoinSpec, Side
 from djoin.plan.statistics import Resources
 
 # A filter pays once it drops a quarter of the rows.
@@ -54,7 +54,7 @@ class KeyFilter:
 class HotKeys:
     hashes: Array = field(default_factory=lambda: np.empty(0, np.uint32))  # Ascending.
     heavier: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    lanes: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    salts: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -67,7 +67,7 @@ class HotKeys:
 
 
 @dataclass(frozen=True)
-class Deal:
+class RowAssignment:
     """``slots`` holds each row's role and place as one number. The rest are row numbers."""
 
     slots: Array
@@ -76,11 +76,11 @@ class Deal:
 
 
 @dataclass(frozen=True)
-class Route:
+class ShufflePlan:
     count: int
     hot: HotKeys = field(default_factory=HotKeys)
     filters: Sequence[KeyFilter | None] = (None, None)
-    tiny: int | None = None  # A side that turned out small enough to broadcast,
+    tiny: Side | None = None  # A side that turned out small enough to broadcast,
     held: Any = None  # and its rows.
 
     def __sizeof__(self) -> int:
@@ -93,39 +93,41 @@ class Route:
 
     def settling_places(self, resources: Resources) -> int:
         """How many tasks share the tiny side's witnesses, of which every source sends some."""
-        return min(self.count, 1 + self.count * self.__sizeof__() // resources.piece_bytes)
+        return min(self.count, 1 + self.count * self.__sizeof__() // resources.target_bytes)
 
     def role_and_place(self, slot: int) -> tuple[Role, int]:
         return Role(slot // self.count), slot % self.count
 
     def deal(
-        self, spec: JoinSpec, side: int, hashes: Array, nulls: Array | None, turn: int, step: int
-    ) -> Deal:
+        self, spec: JoinSpec, side: Side, hashes: Array, nulls: Array | None, turn: int, step: int
+    ) -> RowAssignment:
         """Spread rows take the lane ``turn``, and each next one ``step`` lanes further.
 
         A rerun must deal as the first run did, so ``step`` is 0 if the rows' order may change.
         """
-        slots, none = places_of(hashes, self.count), np.empty(0, np.int64)
+        slots, none = partition_ids(hashes, self.count), np.empty(0, np.int64)
         copied = witnessed = none
         loose = None if spec.nulls_equal else nulls
         if len(self.hot):
             rows, keys = self.hot.find(hashes)
             if loose is not None:
                 rows, keys = rows[~loose[rows]], keys[~loose[rows]]
-            probes = (self.hot.heavier[keys] == side) & (not spec.left_only)
-            lanes = (turn + step * np.arange(len(rows))) % self.hot.lanes[keys]
+            probes = (self.hot.heavier[keys] == int(side)) & (not spec.is_semi_or_anti)
+            salts = (turn + step * np.arange(len(rows))) % self.hot.salts[keys]
             if spec.unique[side]:  # Its repeats must meet.
-                lanes[:] = 0
+                salts[:] = 0
             roles = np.where(probes, Role.PROBING, Role.SETTLING)
-            slots[rows] = (slots[rows] + lanes) % self.count + roles * self.count
-            copied, witnessed = (none, rows) if spec.left_only else (rows[~probes], rows[probes])
+            slots[rows] = (slots[rows] + salts) % self.count + roles * self.count
+            copied, witnessed = (
+                (none, rows) if spec.is_semi_or_anti else (rows[~probes], rows[probes])
+            )
         if loose is not None:
             slots[loose] = (turn + step * np.arange(np.count_nonzero(loose))) % self.count
-        return Deal(slots, copied, witnessed)
+        return RowAssignment(slots, copied, witnessed)
 
-    def to_every_lane(self, hashes: Array) -> tuple[Array, Array]:
+    def to_every_salt(self, hashes: Array) -> tuple[Array, Array]:
         """For hot rows: each one's number once per lane of its key, and that lane's place."""
-        lanes = self.hot.lanes[self.hot.find(hashes)[1]]
-        rows = np.repeat(np.arange(len(hashes)), lanes)
-        nth = np.arange(len(rows)) - np.repeat(np.cumsum(lanes) - lanes, lanes)
-        return rows, (places_of(hashes, self.count)[rows] + nth) % self.count
+        salts = self.hot.salts[self.hot.find(hashes)[1]]
+        rows = np.repeat(np.arange(len(hashes)), salts)
+        nth = np.arange(len(rows)) - np.repeat(np.cumsum(salts) - salts, salts)
+        return rows, (partition_ids(hashes, self.count)[rows] + nth) % self.count

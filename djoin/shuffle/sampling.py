@@ -14,10 +14,10 @@ import numpy as np
 
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.bloom import bloom_of, may_hold
-from djoin.plan.spec import RIGHT, SIDES, JoinSpec
+from djoin.plan.spec import RIGHT, SIDES, JoinSpec, Side
 from djoin.plan.statistics import TINY_BYTES, Resources
 from djoin.plan.strategies import Shuffle
-from djoin.shuffle.routing import MOST_KEPT, HotKeys, KeyFilter, Route
+from djoin.shuffle.routing import MOST_KEPT, HotKeys, KeyFilter, ShufflePlan
 
 FEWEST_HOT_ROWS = 100
 FEWEST_FILTERED_ROWS = 4096
@@ -32,7 +32,7 @@ def sampled_partitions(count: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Digest:
+class KeySketch:
     """Of some partitions of one side. None stands for what was too large, or isn't wanted."""
 
     partitions: int
@@ -49,7 +49,7 @@ class Digest:
 
 
 @dataclass(frozen=True)
-class Scout:
+class SkewSampler:
     spec: JoinSpec
     choice: Shuffle
     resources: Resources
@@ -60,23 +60,23 @@ class Scout:
     def is_needed(self) -> bool:
         return self.choice.spreads or any(map(self.filters_other, SIDES))
 
-    def partitions(self, side: int) -> Sequence[int]:
+    def partitions(self, side: Side) -> Sequence[int]:
         count = self.npartitions[side]
         return range(count) if self.choice.surveys[side] else sampled_partitions(count)
 
-    def may_be_tiny(self, side: int) -> bool:
+    def may_be_tiny(self, side: Side) -> bool:
         return self.choice.adapts[side] and self._sees_all(side)
 
-    def _sees_all(self, side: int) -> bool:
+    def _sees_all(self, side: Side) -> bool:
         return self.choice.surveys[side] or len(self.partitions(side)) == self.npartitions[side]
 
-    def filters_other(self, side: int) -> bool:
-        possible = self.may_filter and all(self.choice.moves) and self.spec.may_prune(1 - side)
+    def filters_other(self, side: Side) -> bool:
+        possible = self.may_filter and all(self.choice.moves) and self.spec.may_prune(side.other)
         return possible and self._sees_all(side)
 
     def digest(
-        self, side: int, hashes: Array, words: Array | None, nbytes: int, part: Any
-    ) -> Digest:
+        self, side: Side, hashes: Array, words: Array | None, nbytes: int, part: Any
+    ) -> KeySketch:
         """``hashes`` and ``words`` are of the keys that can match. ``part`` holds the rows."""
         hashes, rows = np.sort(hashes), len(hashes)
         least = max(2, rows // (4 * self.choice.partitioner.n))
@@ -89,7 +89,7 @@ class Scout:
             bounds = int(words.min(initial=2**63 - 1)), int(words.max(initial=-(2**63)))
         # A fold holds many digests at once, so none may take the whole allowance.
         most_bytes = self._tiny_bytes * max(1 / 8, 4 / self.npartitions[side])
-        found = Digest(
+        found = KeySketch(
             1,
             rows,
             nbytes,
@@ -103,47 +103,47 @@ class Scout:
 
     @property
     def _tiny_bytes(self) -> int:
-        return min(self.resources.broadcast_limit, self.resources.piece_bytes // 4)
+        return min(self.resources.broadcast_limit, self.resources.target_bytes // 4)
 
-    def merge(self, digests: Sequence[Digest]) -> Digest:
+    def merge(self, digests: Sequence[KeySketch]) -> KeySketch:
         rows, nbytes = sum(d.rows for d in digests), sum(d.nbytes for d in digests)
         heavy: Counter[int] = Counter()
         for digest in digests:
             heavy.update(digest.heavy)
         sample = np.concatenate([d.sample for d in digests])
         bounds = [d.bounds for d in digests if d.bounds is not None]
-        return Digest(
+        return KeySketch(
             sum(d.partitions for d in digests),
             rows,
             nbytes,
             dict(heavy.most_common(_MOST_HOT_KEYS)),
             sample[:: max(1, len(sample) // (4 * _SAMPLED_HASHES))],
-            _chained([d.hashes for d in digests], 4 * rows <= self.resources.piece_bytes),
+            _chained([d.hashes for d in digests], 4 * rows <= self.resources.target_bytes),
             (min(b[0] for b in bounds), max(b[1] for b in bounds)) if bounds else None,
             _chained([d.parts for d in digests], nbytes <= self._tiny_bytes),
         )
 
-    def route(self, digests: Sequence[Digest]) -> Route:
+    def route(self, digests: Sequence[KeySketch]) -> ShufflePlan:
         """If a side is tiny, ``held`` lists its parts."""
         count = self.choice.partitioner.n
         scales = [self.npartitions[side] / digests[side].partitions for side in SIDES]
         sizes = [digest.nbytes * scale for digest, scale in zip(digests, scales, strict=True)]
         for side in sorted(SIDES, key=lambda side: (sizes[side], side != RIGHT)):
-            pays = sizes[side] <= max(TINY_BYTES, sizes[1 - side] / self.resources.workers)
+            pays = sizes[side] <= max(TINY_BYTES, sizes[side.other] / self.resources.workers)
             if digests[side].parts is not None and pays:
-                return Route(count, tiny=side, held=digests[side].parts)
+                return ShufflePlan(count, tiny=side, held=digests[side].parts)
         rows = [digest.rows * scale for digest, scale in zip(digests, scales, strict=True)]
         hot = self._hot(digests, scales, sum(rows)) if self.choice.spreads else HotKeys()
         filters = [
-            _filter(digests[1 - side], digests[side].sample)
-            if self.filters_other(1 - side)
-            and rows[side] >= max(FEWEST_FILTERED_ROWS, rows[1 - side] / 2)
+            _filter(digests[side.other], digests[side].sample)
+            if self.filters_other(side.other)
+            and rows[side] >= max(FEWEST_FILTERED_ROWS, rows[side.other] / 2)
             else None
             for side in SIDES
         ]
-        return Route(count, hot, filters)
+        return ShufflePlan(count, hot, filters)
 
-    def _hot(self, digests: Sequence[Digest], scales: Sequence[float], total: float) -> HotKeys:
+    def _hot(self, digests: Sequence[KeySketch], scales: Sequence[float], total: float) -> HotKeys:
         """Give a key a lane for each half of a task's fair share that it brings."""
         count, found = self.choice.partitioner.n, []
         for hashed in sorted({*digests[0].heavy, *digests[1].heavy}):
@@ -152,10 +152,10 @@ class Scout:
                 0 if self.spec.unique[s] else digests[s].heavy.get(hashed, 0) * scales[s]
                 for s in SIDES
             ]
-            work = sum(rows) if self.spec.left_only else max(sum(rows), rows[0] * rows[1])
-            lanes = min(count, math.ceil(2 * count * work / total))
-            if lanes > 1 and max(rows) >= FEWEST_HOT_ROWS:
-                found.append((hashed, int(rows[1] > rows[0]), lanes))
+            work = sum(rows) if self.spec.is_semi_or_anti else max(sum(rows), rows[0] * rows[1])
+            salts = min(count, math.ceil(2 * count * work / total))
+            if salts > 1 and max(rows) >= FEWEST_HOT_ROWS:
+                found.append((hashed, int(rows[1] > rows[0]), salts))
         hashes, heavier, widths = np.array(found, np.int64).reshape(-1, 3).T
         return HotKeys(hashes.astype(np.uint32), heavier, widths)
 
@@ -165,7 +165,7 @@ def _chained(lists: Sequence[list[Any] | None], fits: bool) -> list[Any] | None:
     return [item for items in lists for item in items or ()] if whole else None
 
 
-def _filter(theirs: Digest, sample: Array) -> KeyFilter:
+def _filter(theirs: KeySketch, sample: Array) -> KeyFilter:
     bloom = None if theirs.hashes is None else bloom_of(theirs.hashes)
     pays = bloom is not None and may_hold(bloom, sample).mean() <= MOST_KEPT
     return KeyFilter(bloom if pays else None, theirs.bounds)

@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from djoin.kernels.columns.arrays import UNKNOWN_CATEGORIES, nullable, travel_type
+from djoin.kernels.columns.arrays import UNKNOWN_CATEGORIES, nullable, physical_type
 from djoin.plan.spec import Field, Level
 
 _DASK_UNNAMED_INDEX = "__null_dask_index__"
 
 
-def meta_of(
+def meta_from_schema(
     schema: pa.Schema, with_nulls: Collection[str]
 ) -> tuple[pd.DataFrame, dict[Field, str]]:
     """An empty frame for the schema, and the Arrow name of each column and stored index level."""
@@ -46,7 +46,7 @@ def _kept_as_arrow(type_: pa.DataType) -> pd.ArrowDtype | None:
 
 def _holding(empty: Any, field: pa.Field, with_nulls: Collection[str]) -> Any:
     """The empty Series or Index, in a dtype that holds the field's values."""
-    if empty.dtype == object and travel_type(field.type) == pa.large_string():
+    if empty.dtype == object and physical_type(field.type) == pa.large_string():
         return empty.astype("str")
     if isinstance(empty.dtype, pd.CategoricalDtype):
         return empty.astype(pd.CategoricalDtype([UNKNOWN_CATEGORIES], empty.dtype.ordered))

@@ -15,10 +15,10 @@ from djoin.kernels.columns.batch import Batch
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field, Level
-from djoin.plan.statistics import Span
+from djoin.plan.statistics import KeyRange
 
 
-class Piece(Protocol):
+class Fragment(Protocol):
     """One partition. It is small, since it travels inside its task."""
 
     def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch: ...
@@ -27,9 +27,9 @@ class Piece(Protocol):
 class Source(ABC):
     layout: Layout | None = None
 
-    def __init__(self, meta: pd.DataFrame, pieces: Sequence[Piece]) -> None:
+    def __init__(self, meta: pd.DataFrame, fragments: Sequence[Fragment]) -> None:
         self.meta = meta
-        self.pieces = pieces
+        self.fragments = fragments
         self._token = uuid.uuid4().hex
 
     def __dask_tokenize__(self) -> str:
@@ -45,16 +45,18 @@ class Source(ABC):
 
     def for_claim(self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool) -> Source:
         """The source under ``partitioner=``. A claim that it is in place counts whole files."""
-        return self.by_file() if in_place and len(self.pieces) != partitioner.n else self
+        return self.by_file() if in_place and len(self.fragments) != partitioner.n else self
 
-    def by_span(self, keys: Sequence[Field], nbytes: int) -> tuple[Source, list[Span]] | None:
+    def by_key_range(
+        self, keys: Sequence[Field], nbytes: int
+    ) -> tuple[Source, list[KeyRange]] | None:
         """The same rows in the smallest pieces whose key bounds are recorded, if any are."""
         return None
 
-    def _with(self, pieces: Sequence[Piece] | None = None, **changes: Any) -> Any:
+    def _with(self, fragments: Sequence[Fragment] | None = None, **changes: Any) -> Any:
         other = object.__new__(type(self))
         vars(other).update(vars(self), _token=uuid.uuid4().hex, **changes)
-        other.pieces = self.pieces if pieces is None else pieces
+        other.fragments = self.fragments if fragments is None else fragments
         return other
 
 

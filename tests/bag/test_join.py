@@ -142,8 +142,8 @@ def test_iterables_mappings_and_records_that_look_like_tasks():
 
 
 def test_a_broadcast_builds_once_and_keeps_the_order(monkeypatch):
-    built, original = [], held.Table
-    monkeypatch.setattr(held, "Table", lambda *args: built.append(1) or original(*args))
+    built, original = [], held.RecordTable
+    monkeypatch.setattr(held, "RecordTable", lambda *args: built.append(1) or original(*args))
     result = djoin.join(
         bag_of([5, 1], [4], [1, 2]), bag_of([1], [2]), abs, how="left", broadcast="right"
     )

@@ -10,15 +10,15 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from djoin.kernels.columns.arrays import objects, travel_type
-from djoin.kernels.hash.buckets import buckets, hash_column, places_of
+from djoin.kernels.columns.arrays import objects, physical_type
+from djoin.kernels.hash.buckets import buckets, hash_column, partition_ids
 
 MOMENT = dt.datetime(2017, 11, 16, 22, 31, 8)
 
 
 def hashed(value, type_=None):
     column = (
-        objects([value]) if type_ is None else pa.array([value], type_).cast(travel_type(type_))
+        objects([value]) if type_ is None else pa.array([value], type_).cast(physical_type(type_))
     )
     return int(hash_column(column)[0].view(np.int32)[0])
 
@@ -65,5 +65,5 @@ def test_a_place_is_the_exact_remainder():
     for count in (1, 2, 3, 7, 64, 2**31 - 1, *rng.integers(1, 2 ** rng.integers(2, 32, 200))):
         edges = [0, count - 1, count, (2**31 - 1) // count * count, 2**31 - 1, 2**31, 2**32 - 1]
         hashes = np.append(rng.integers(0, 2**32, 1000), edges)
-        places = places_of(hashes.astype(np.uint32), int(count))
+        places = partition_ids(hashes.astype(np.uint32), int(count))
         assert places.tolist() == (hashes % 2**31 % count).tolist()

@@ -5,7 +5,7 @@ import pytest
 import djoin
 from djoin.plan.planner import Planner, choose_transport
 from djoin.plan.spec import LEFT, RIGHT, JoinSpec
-from djoin.plan.statistics import Facts, Resources
+from djoin.plan.statistics import InputStats, Resources
 from djoin.plan.strategies import Aligned, AlignedMerge, Broadcast, Shuffle
 from tests.support import keyed
 
@@ -22,43 +22,46 @@ def choose(left, right, resources=None, **options):
 
 
 def test_bytes_decide_and_partition_counts_dont():
-    assert choose(Facts(1, 50 * GB), Facts(500, 10 * MB)) == Broadcast(RIGHT)
-    assert choose(Facts(500, 10 * MB), Facts(1, 50 * GB)) == Broadcast(LEFT)
-    assert isinstance(choose(Facts(500, 50 * GB), Facts(1, 5 * GB)), Shuffle)
+    assert choose(InputStats(1, 50 * GB), InputStats(500, 10 * MB)) == Broadcast(RIGHT)
+    assert choose(InputStats(500, 10 * MB), InputStats(1, 50 * GB)) == Broadcast(LEFT)
+    assert isinstance(choose(InputStats(500, 50 * GB), InputStats(1, 5 * GB)), Shuffle)
 
 
 def test_a_broadcast_must_fit_and_pay():
-    sides = Facts(100, 10 * GB), Facts(5, 500 * MB)
+    sides = InputStats(100, 10 * GB), InputStats(5, 500 * MB)
     assert choose(*sides) == Broadcast(RIGHT)
     assert isinstance(choose(*sides, cluster(memory=2 * GB)), Shuffle)
     assert isinstance(choose(*sides, cluster(workers=100)), Shuffle)
 
 
 def test_unknown_sizes():
-    assert isinstance(choose(Facts(100), Facts(1)), Shuffle)
-    assert choose(Facts(1, MB), Facts(100)) == Broadcast(LEFT)
-    assert choose(Facts(1), Facts(100), strategy="broadcast") == Broadcast(RIGHT)
+    assert isinstance(choose(InputStats(100), InputStats(1)), Shuffle)
+    assert choose(InputStats(1, MB), InputStats(100)) == Broadcast(LEFT)
+    assert choose(InputStats(1), InputStats(100), strategy="broadcast") == Broadcast(RIGHT)
 
 
 def test_layouts_decide():
-    placed, ordered = Facts(64, 10 * GB, HASH), Facts(64, 10 * GB, HASH, sorted_within=True)
+    placed, ordered = (
+        InputStats(64, 10 * GB, HASH),
+        InputStats(64, 10 * GB, HASH, sorted_within=True),
+    )
     assert choose(placed, ordered) == Aligned(HASH)
     assert choose(ordered, ordered) == AlignedMerge(HASH)
-    assert choose(Facts(9, 5 * GB), placed) == Shuffle(HASH, (True, False), spreads=False)
-    assert choose(Facts(9000, 900 * GB), placed).moves == (True, True)
+    assert choose(InputStats(9, 5 * GB), placed) == Shuffle(HASH, (True, False), spreads=False)
+    assert choose(InputStats(9000, 900 * GB), placed).moves == (True, True)
 
 
 def test_a_shuffles_pieces_follow_size_and_memory():
-    sides = Facts(3, 50 * GB), Facts(3, 50 * GB)
+    sides = InputStats(3, 50 * GB), InputStats(3, 50 * GB)
     assert choose(*sides).partitioner.n == 800
     assert choose(*sides, cluster(memory=GB)).partitioner.n == 3200
 
 
 def test_peer_to_peer_is_for_large_jobs_on_a_cluster():
-    assert not choose_transport([Facts(20, GB // 100)], 8, cluster()).peer_to_peer
-    assert not choose_transport([Facts(20)], 8, cluster()).peer_to_peer
-    assert choose_transport([Facts(20, GB)], 8, cluster()).peer_to_peer
-    assert choose_transport([Facts(500)], 500, cluster()).peer_to_peer
+    assert not choose_transport([InputStats(20, GB // 100)], 8, cluster()).peer_to_peer
+    assert not choose_transport([InputStats(20)], 8, cluster()).peer_to_peer
+    assert choose_transport([InputStats(20, GB)], 8, cluster()).peer_to_peer
+    assert choose_transport([InputStats(500)], 500, cluster()).peer_to_peer
 
 
 def test_the_plan_gives_its_reasons():

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import djoin
-from djoin.compat.expr import Task
+from djoin.compat.tasks import Task
 from djoin.frame.exec import hash_index as held
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch

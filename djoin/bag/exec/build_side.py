@@ -8,18 +8,19 @@ from typing import Any
 
 from distributed import Worker
 
-from djoin.bag.exec.joiner import Joiner, Table
-from djoin.bag.exec.partitioning import Received
-from djoin.bag.exec.spill_buffer import MEMORY_PER_PICKLED_BYTE, Spool
+from djoin.bag.exec.joiner import Joiner, RecordTable
+from djoin.bag.exec.partitioning import BufferedChunks
+from djoin.bag.exec.spill_buffer import MEMORY_PER_PICKLED_BYTE, SpillBuffer
+from djoin.plan.spec import Side
 
 
-class Held:
+class BuildSide:
     """Only its pickles travel: each process builds the dict on first use."""
 
-    def __init__(self, token: str, received: Received) -> None:
+    def __init__(self, token: str, received: BufferedChunks) -> None:
         self.token, self.received = token, received
         self._lock = threading.Lock()
-        self._table: Table | None = None
+        self._table: RecordTable | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _arrive, (self.token, self.received)
@@ -27,27 +28,27 @@ class Held:
     def __sizeof__(self) -> int:
         return MEMORY_PER_PICKLED_BYTE * self.received.nbytes
 
-    def table(self, joiner: Joiner) -> Table:
+    def table(self, joiner: Joiner) -> RecordTable:
         with self._lock:
             if self._table is None:
-                self._table = Table(self.received, joiner.spec.nulls_equal)
+                self._table = RecordTable(self.received, joiner.spec.nulls_equal)
             return self._table
 
 
-_latest: dict[str, Held] = {}
+_latest: dict[str, BuildSide] = {}
 
 
-def _arrive(token: str, received: Received) -> Held:
+def _arrive(token: str, received: BufferedChunks) -> BuildSide:
     """The multiprocessing scheduler sends a task's inputs afresh, so its processes keep one."""
     if multiprocessing.parent_process() is None or Worker._instances:
-        return Held(token, received)
+        return BuildSide(token, received)
     if token not in _latest:
         _latest.clear()
-    return _latest.setdefault(token, Held(token, received))
+    return _latest.setdefault(token, BuildSide(token, received))
 
 
-def hold(joiner: Joiner, side: int, parts: Sequence[Spool], *_gates: object) -> Held:
-    held = Held(uuid.uuid4().hex, Received(parts))
+def hold(joiner: Joiner, side: Side, parts: Sequence[SpillBuffer], *_gates: object) -> BuildSide:
+    held = BuildSide(uuid.uuid4().hex, BufferedChunks(parts))
     if joiner.spec.unique[side]:
         held.table(joiner).require_unique(side)
     return held

@@ -7,7 +7,7 @@ from typing import Any
 
 from djoin.bag.exec.keys import CHUNK_RECORDS, Chunk, KeyOf, null_flags
 from djoin.bag.exec.sort import Order, Row, sorted_rows, ties
-from djoin.bag.exec.spill_buffer import Spool
+from djoin.bag.exec.spill_buffer import SpillBuffer
 from djoin.kernels.columns.values import NULL
 
 
@@ -15,7 +15,7 @@ class Values:
     """A large group's records, on disk. They can be read many times, and pickle as a list."""
 
     def __init__(self) -> None:
-        self._spool = Spool(limit=0)
+        self._spool = SpillBuffer(limit=0)
 
     def spill(self, records: list[Any]) -> None:
         for start in range(0, len(records), CHUNK_RECORDS):

@@ -8,27 +8,28 @@ from typing import Any
 import numpy as np
 
 from djoin.bag.exec.keys import Chunk
-from djoin.bag.exec.spill_buffer import Spool
-from djoin.compat.expr import GraphNode, Task
+from djoin.bag.exec.spill_buffer import SpillBuffer
+from djoin.compat.tasks import GraphNode, Task
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import group_rows
 from djoin.kernels.columns.values import Key, as_key
 from djoin.kernels.compiled import Array, empty, frozen
 from djoin.plan.partitioners import Partitioner
+from djoin.plan.spec import Side
 from djoin.plan.statistics import Resources
 from djoin.runtime.validation import first_stray, misplaced
 from djoin.shuffle.exchange import staged
-from djoin.shuffle.exchange.shards import Delivery
+from djoin.shuffle.exchange.shards import ReceivedShards
 
 Place = Callable[[Sequence[Any]], Array]  # Keys to partitions
 
 
 def run_bytes(resources: Resources) -> int:
     """How many pickled bytes a task unpacks at once. As objects they take several times that."""
-    return max(1, resources.piece_bytes // 4)
+    return max(1, resources.target_bytes // 4)
 
 
-def piece_limit(resources: Resources) -> int:
+def shard_limit(resources: Resources) -> int:
     """A task receives many pieces, so one above this waits on disk."""
     return run_bytes(resources) // 16
 
@@ -43,12 +44,12 @@ def pieces_of(chunk: Chunk, places: Array, count: int) -> Iterator[tuple[int, Ch
         yield i, (keys[edges[i] : edges[i + 1]], records[edges[i] : edges[i + 1]])
 
 
-def split(chunks: Iterable[Chunk], place: Place, count: int, limit: int) -> dict[int, Spool]:
-    spools: dict[int, Spool] = {}
+def split(chunks: Iterable[Chunk], place: Place, count: int, limit: int) -> dict[int, SpillBuffer]:
+    spools: dict[int, SpillBuffer] = {}
     for chunk in chunks:
         for i, piece in pieces_of(chunk, place(chunk[0]), count):
             if i not in spools:
-                spools[i] = Spool(limit)
+                spools[i] = SpillBuffer(limit)
             spools[i].add(piece)
     return spools
 
@@ -61,14 +62,14 @@ def exchange(
     return [Task(None, _spools, delivery) for delivery in deliveries]
 
 
-def _spools(delivery: Delivery) -> "Received":
-    return Received([spool for _, spool in delivery])
+def _spools(delivery: ReceivedShards) -> "BufferedChunks":
+    return BufferedChunks([spool for _, spool in delivery])
 
 
-class Received:
+class BufferedChunks:
     """One input's spools at a destination, which read as one stream of chunks."""
 
-    def __init__(self, spools: Sequence[Spool]) -> None:
+    def __init__(self, spools: Sequence[SpillBuffer]) -> None:
         self.spools = spools
         self.records = sum(spool.records for spool in spools)
         self.nbytes = sum(spool.nbytes for spool in spools)
@@ -78,10 +79,10 @@ class Received:
 
 
 def checked_in_place(
-    chunks: Iterable[Chunk], side: int, partitioner: Partitioner, partition: int, nulls_equal: bool
+    chunks: Iterable[Chunk], side: Side, partitioner: Partitioner, partition: int, nulls_equal: bool
 ) -> Iterator[Chunk]:
     for keys, records in chunks:
-        places, key_at = partitioner._place_values(keys), partial(_key_at, keys)
+        places, key_at = partitioner._partition_ids_of_values(keys), partial(_key_at, keys)
         if found := first_stray(places, partition, key_at, nulls_equal):
             raise misplaced(side, partition, *found, partitioner)
         yield keys, records

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from djoin.bag.exec.keys import CHUNK_RECORDS, Chunk, KeyOf, unorderable
-from djoin.bag.exec.spill_buffer import Spool
+from djoin.bag.exec.spill_buffer import SpillBuffer
 from djoin.errors import DJoinError
 from djoin.kernels.columns.values import NULL, as_key, holds_null
 from djoin.kernels.compiled import Array
@@ -81,7 +81,7 @@ def sorted_rows(
     """Stable. Holds about ``run_length`` rows at a time."""
     rows = chain.from_iterable(zip(*chunk, strict=True) for chunk in chunks)
     step = max(1, min(CHUNK_RECORDS, run_length // _MERGE_FAN))
-    runs: list[Spool] = []
+    runs: list[SpillBuffer] = []
     try:
         while run := list(islice(rows, run_length)):
             run.sort(key=rank)
@@ -108,12 +108,14 @@ def ties(rows: Iterable[Row], rank: Callable[[Row], Any]) -> Iterator[Iterator[R
         yield tied
 
 
-def _spilled(rows: Iterable[Row], step: int) -> Spool:
+def _spilled(rows: Iterable[Row], step: int) -> SpillBuffer:
     rest = iter(rows)
-    return Spool.of(((batch,) for batch in iter(lambda: list(islice(rest, step)), [])), limit=0)
+    return SpillBuffer.of(
+        ((batch,) for batch in iter(lambda: list(islice(rest, step)), [])), limit=0
+    )
 
 
-def _merged(runs: Sequence[Spool], rank: Callable[[Row], Any]) -> Iterator[Row]:
+def _merged(runs: Sequence[SpillBuffer], rank: Callable[[Row], Any]) -> Iterator[Row]:
     streams = [(row for (batch,) in run for row in batch) for run in runs]
     return iter(heapq.merge(*streams, key=rank))
 

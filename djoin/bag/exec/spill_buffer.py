@@ -13,7 +13,7 @@ from djoin.shuffle.exchange.spill import SpillFile
 MEMORY_PER_PICKLED_BYTE = 8  # As Python objects, in a dict.
 
 
-class Spool:
+class SpillBuffer:
     """Can be read many times. Its file goes when it does, and never leaves its process."""
 
     def __init__(self, limit: int, data: bytes = b"", records: int = 0) -> None:
@@ -23,8 +23,8 @@ class Spool:
         self._write(data)
 
     @staticmethod
-    def of(chunks: Iterable[Any], limit: int) -> "Spool":
-        spool = Spool(limit)
+    def of(chunks: Iterable[Any], limit: int) -> "SpillBuffer":
+        spool = SpillBuffer(limit)
         for chunk in chunks:
             spool.add(chunk)
         return spool
@@ -48,7 +48,7 @@ class Spool:
                 yield pickle.load(file)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Spool, (self.limit, self._data(), self.records)
+        return SpillBuffer, (self.limit, self._data(), self.records)
 
     def __sizeof__(self) -> int:
         return self.nbytes  # Also when on disk: it is what sending it costs.

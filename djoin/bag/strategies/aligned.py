@@ -11,19 +11,19 @@ from typing import Any
 from djoin.bag.exec.joiner import Joiner
 from djoin.bag.exec.keys import Chunk
 from djoin.bag.exec.partitioning import checked_in_place
-from djoin.bag.inputs import Feed
+from djoin.bag.inputs import KeyedBag
 from djoin.bag.strategies.merge import merge_partitions
 from djoin.bag.streaming import Place, streamed
-from djoin.compat.expr import GraphNode, Task
+from djoin.compat.tasks import GraphNode, Task
 from djoin.graph import Graph
 from djoin.observe.metrics import stage
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import RIGHT, SIDE_NAMES, SIDES
+from djoin.plan.spec import RIGHT, SIDES, Side
 from djoin.plan.strategies import Aligned, AlignedMerge
 
 
 def build(
-    graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Aligned | AlignedMerge
+    graph: Graph, joiner: Joiner, feeds: Sequence[KeyedBag], choice: Aligned | AlignedMerge
 ) -> list[GraphNode]:
     count, merging = range(choice.partitioner.n), isinstance(choice, AlignedMerge)
     # A merge holds next to nothing, so don't let Dask hold its inputs, unless djoin made them.
@@ -39,8 +39,8 @@ def build(
 
 def _join(joiner: Joiner, index: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
     def outputs() -> Iterator[Iterable[Any]]:
-        with stage(joiner.tag, "join", index) as note:
-            yield from joiner.hash_join(RIGHT, sides, note)
+        with stage(joiner.tag, "join", index) as metrics:
+            yield from joiner.hash_join(RIGHT, sides, metrics)
 
     return chain.from_iterable(outputs())
 
@@ -48,12 +48,12 @@ def _join(joiner: Joiner, index: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
 def in_place(
     graph: Graph,
     joiner: Joiner,
-    side: int,
-    feed: Feed,
+    side: Side,
+    feed: KeyedBag,
     partitioner: Partitioner,
     nested: Mapping[Place, Task] | None = None,
 ) -> list[GraphNode]:
-    own, nested = graph.within(SIDE_NAMES[side]), nested or {}
+    own, nested = graph.within(str(side)), nested or {}
     streams = [nested.get((side, i)) or feed.kept(own, i) for i in range(len(feed))]
     return [
         Task(None, checked_in_place, stream, side, partitioner, i, joiner.spec.nulls_equal)

@@ -14,43 +14,55 @@ from typing import Any
 
 from djoin.bag.exec.joiner import PAIR_BYTES, Joiner
 from djoin.bag.exec.keys import CHUNK_RECORDS, Chunk, null_flags, unorderable
-from djoin.bag.exec.partitioning import piece_limit
-from djoin.bag.exec.spill_buffer import Spool
-from djoin.bag.inputs import Feed
+from djoin.bag.exec.partitioning import shard_limit
+from djoin.bag.exec.spill_buffer import SpillBuffer
+from djoin.bag.inputs import KeyedBag
 from djoin.bag.streaming import streamed
-from djoin.compat.expr import GraphNode, Task
+from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LayoutError
 from djoin.graph import Graph
 from djoin.kernels.columns.values import Key, as_key, holds_null, show
-from djoin.observe.metrics import Note, stage
-from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, by_side
-from djoin.plan.statistics import Span
+from djoin.observe.metrics import StageMetrics, stage
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Side, by_side
+from djoin.plan.statistics import KeyRange
 from djoin.plan.strategies import Merge
 from djoin.runtime.limits import explodes
 from djoin.runtime.validation import out_of_order, repeated
 from djoin.shuffle.exchange import sparse
-from djoin.shuffle.exchange.shards import Delivery
+from djoin.shuffle.exchange.shards import ReceivedShards
 
 _Pieces = Sequence[tuple[str, Iterable[Chunk]]]  # Where records came from, and their chunks
 _END: Any = object()
 
 
-def build(graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Merge) -> list[GraphNode]:
+def build(
+    graph: Graph, joiner: Joiner, feeds: Sequence[KeyedBag], choice: Merge
+) -> list[GraphNode]:
     windows = choice.windows
-    spans = [(side, span, windows.reach(span)) for side in SIDES for span in windows.spans[side]]
+    key_ranges = [
+        (side, key_range, windows.reach(key_range))
+        for side in SIDES
+        for key_range in windows.key_ranges[side]
+    ]
     # Those too large to hold are made inside their join task. Others stay Dask's to share.
-    limit = piece_limit(joiner.resources)
+    limit = shard_limit(joiner.resources)
     nested = streamed(
         feeds,
-        [(s, x.number) for s, x, reach in spans if len(reach) == 1 and (x.nbytes or 0) > limit],
+        [
+            (s, x.number)
+            for s, x, reach in key_ranges
+            if len(reach) == 1 and (x.nbytes or 0) > limit
+        ],
     )
     sources = []
-    for side, span, reach in spans:
-        cutter = _Cutter(side, span, reach, windows.cuts[reach.start : reach.stop - 1], limit)
-        own, feed, i = graph.within(SIDE_NAMES[side]), feeds[side], span.number
+    for side, key_range, reach in key_ranges:
+        cutter = _Cutter(side, key_range, reach, windows.cuts[reach.start : reach.stop - 1], limit)
+        own, feed, i = graph.within(str(side)), feeds[side], key_range.number
         stream = feed.chunks(i) if len(reach) > 1 else nested.get((side, i)) or feed.kept(own, i)
         sources.append(own.task("cut", i, cutter.cut, stream))
-    deliveries = sparse.exchange(graph, sources, [reach for _, _, reach in spans], len(windows))
+    deliveries = sparse.exchange(
+        graph, sources, [reach for _, _, reach in key_ranges], len(windows)
+    )
     edges = pairwise([None, *windows.cuts, None])
     return [
         Task(None, _join, joiner, i, _Bounds(*bounds), delivery)
@@ -60,22 +72,24 @@ def build(graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Merge) ->
 
 @dataclass(frozen=True)
 class _Cutter:
-    side: int
-    span: Span
+    side: Side
+    key_range: KeyRange
     reach: range
     cuts: Sequence[Key]
     limit: int
 
     def cut(self, chunks: Iterable[Chunk]) -> dict[int, tuple[int, str, Iterable[Chunk]]]:
         if len(self.reach) == 1:  # This runs inside the join's task, and so can stay lazy.
-            return {self.reach[0]: (self.side, self.span.label, chunks)}
-        spools = [Spool(self.limit) for _ in self.reach]
-        for keys, records in in_order(self.side, [(self.span.label, chunks)]):
+            return {self.reach[0]: (self.side, self.key_range.label, chunks)}
+        spools = [SpillBuffer(self.limit) for _ in self.reach]
+        for keys, records in in_order(self.side, [(self.key_range.label, chunks)]):
             edges = [0, *(bisect_left(keys, cut, key=as_key) for cut in self.cuts), len(keys)]
             for spool, (start, stop) in zip(spools, pairwise(edges), strict=True):
                 if start < stop:
                     spool.add((keys[start:stop], records[start:stop]))
-        return {w: (self.side, self.span.label, s) for w, s in zip(self.reach, spools, strict=True)}
+        return {
+            w: (self.side, self.key_range.label, s) for w, s in zip(self.reach, spools, strict=True)
+        }
 
 
 @dataclass(frozen=True)
@@ -89,7 +103,7 @@ class _Bounds:
         )
 
 
-def in_order(side: int, pieces: _Pieces, bounds: _Bounds | None = None) -> Iterator[Chunk]:
+def in_order(side: Side, pieces: _Pieces, bounds: _Bounds | None = None) -> Iterator[Chunk]:
     last: list[Any] = []
     for label, chunks in pieces:
         for chunk in chunks:
@@ -105,13 +119,13 @@ def in_order(side: int, pieces: _Pieces, bounds: _Bounds | None = None) -> Itera
             if stray:
                 raise LayoutError(
                     f"The key {show(as_key(stray[0]))} lies outside the bounds that {label} of the "
-                    f"{SIDE_NAMES[side]} side had when the join was planned. Join it again."
+                    f"{side} side had when the join was planned. Join it again."
                 )
             last = keys[-1:]
             yield chunk
 
 
-def _join(joiner: Joiner, index: int, bounds: _Bounds, delivery: Delivery) -> Iterator[Any]:
+def _join(joiner: Joiner, index: int, bounds: _Bounds, delivery: ReceivedShards) -> Iterator[Any]:
     pieces = [
         [(label, chunks) for _, (s, label, chunks) in delivery if s == side] for side in SIDES
     ]
@@ -123,15 +137,15 @@ def merge_partitions(joiner: Joiner, index: int, *sides: Iterable[Chunk]) -> Ite
 
 
 def _groups(
-    joiner: Joiner, side: int, chunks: Iterable[Chunk], note: Note
+    joiner: Joiner, side: Side, chunks: Iterable[Chunk], metrics: StageMetrics
 ) -> Iterator[tuple[Any, Iterator[Any]]]:
     """Each run of equal keys, as the key and its (key, record) pairs."""
 
     def rows() -> Iterator[Iterable[tuple[Any, Any]]]:
         last: list[Any] = []
-        note.count_rows(side, 0, 0)
+        metrics.count_rows(side, 0, 0)
         for keys, records in chunks:
-            note.count_rows(side, len(keys), sum(null_flags(keys) or ()))
+            metrics.count_rows(side, len(keys), sum(null_flags(keys) or ()))
             if joiner.spec.unique[side]:
                 for before, key in pairwise(last + keys):
                     if before == key and (joiner.spec.nulls_equal or not holds_null(key)):
@@ -144,8 +158,8 @@ def _groups(
 
 def _merge(joiner: Joiner, index: int, sides: Sequence[Iterable[Chunk]]) -> Iterator[Any]:
     spec, matched, made = joiner.spec, [0, 0], 0
-    with stage(joiner.tag, "join", index) as note:
-        cursors = [_groups(joiner, side, sides[side], note) for side in SIDES]
+    with stage(joiner.tag, "join", index) as metrics:
+        cursors = [_groups(joiner, side, sides[side], metrics) for side in SIDES]
         at = [next(cursor, (_END, iter(()))) for cursor in cursors]
         while at[LEFT][0] is not _END or at[RIGHT][0] is not _END:
             side = _behind(at[LEFT][0], at[RIGHT][0], spec.nulls_equal)
@@ -153,42 +167,42 @@ def _merge(joiner: Joiner, index: int, sides: Sequence[Iterable[Chunk]]) -> Iter
                 partners = [record for _, record in at[RIGHT][1]]
                 matched[RIGHT] += len(partners)
                 run = at[LEFT][1]
-                if len(partners) > 2 and not spec.left_only:
-                    run = _guarded(joiner, run, len(partners), made, note)
+                if len(partners) > 2 and not spec.is_semi_or_anti:
+                    run = _guarded(joiner, run, len(partners), made, metrics)
                 for _, record in run:
                     matched[LEFT] += 1
                     if spec.how == "semi":
                         made += 1
                         yield record
-                    elif not spec.left_only:
+                    elif not spec.is_semi_or_anti:
                         made += len(partners)
                         for partner in partners:
                             yield record, partner
             elif spec.preserves(side):
                 for _, record in at[side][1]:
                     made += 1
-                    yield record if spec.left_only else by_side(side, record, None)
+                    yield record if spec.is_semi_or_anti else by_side(side, record, None)
             for moved in SIDES if side is None else (side,):
                 at[moved] = next(cursors[moved], (_END, iter(())))
         for side in SIDES:
-            note.count_matched(side, note.counters[f"{SIDE_NAMES[side]}_rows"], matched[side])
-        note.count_output(made)
+            metrics.count_matched(side, metrics.counters[f"{side}_rows"], matched[side])
+        metrics.count_output(made)
 
 
 def _guarded(
-    joiner: Joiner, run: Iterator[tuple[Any, Any]], partners: int, made: int, note: Note
+    joiner: Joiner, run: Iterator[tuple[Any, Any]], partners: int, made: int, metrics: StageMetrics
 ) -> Iterator[tuple[Any, Any]]:
     """The left side's run of one key, whose pairs are counted a chunk ahead."""
     seen = 0
     while ahead := list(islice(run, CHUNK_RECORDS)):
         seen += len(ahead)
-        if explodes(note.rows_in, made + seen * partners, PAIR_BYTES, joiner.resources):
+        if explodes(metrics.rows_in, made + seen * partners, PAIR_BYTES, joiner.resources):
             seen += sum(1 for _ in run)
             raise joiner.explosion(made + seen * partners, ahead[0][0], (seen, partners))
         yield from ahead
 
 
-def _behind(left: Any, right: Any, nulls_equal: bool) -> int | None:
+def _behind(left: Any, right: Any, nulls_equal: bool) -> Side | None:
     """The side whose key comes first and so has no partner, or None if the keys match."""
     if left is _END or right is _END:
         return RIGHT if left is _END else LEFT

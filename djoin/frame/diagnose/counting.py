@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from djoin.frame.diagnose.findings import SHOWN, Findings
-from djoin.frame.schema.batch import Shape
+from djoin.frame.schema.batch import BatchSchema
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import buckets
@@ -16,29 +16,29 @@ from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.domains import Domain, domain_of, key_type, kind_of_type
 from djoin.kernels.keys.encoding import Encoder, kinds_in
 from djoin.kernels.keys.near_miss import AS_NUMBERS, RELAXATIONS, Relax, as_text, loosest
-from djoin.plan.spec import LEFT, RIGHT, SIDES
-from djoin.shuffle.exchange.shards import Delivery
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
+from djoin.shuffle.exchange.shards import ReceivedShards
 
 SEVERAL = "differences of several kinds were ignored at once"
 _Piece = tuple[int, Batch, int]  # A side, its distinct keys and then their rows, and its nulls
 
 
 @dataclass(frozen=True)
-class Tally:
-    shapes: Sequence[Shape]
+class KeyCounter:
+    input_schemas: Sequence[BatchSchema]
     names: Sequence[tuple[str, str]]
     count: int
 
     def _kinds(self, column: int) -> list[str | None]:
-        return [kind_of_type(key_type(shape.dtypes[column])) for shape in self.shapes]
+        return [kind_of_type(key_type(shape.dtypes[column])) for shape in self.input_schemas]
 
     def _is_spelt(self, column: int) -> bool:
         """Whether a key column may hold text, and so have near misses."""
         return not {None, "text"}.isdisjoint(self._kinds(column))
 
-    def _distinct(self, side: int, keys: Batch, rows: Array | None) -> tuple[Batch, Array]:
+    def _distinct(self, side: Side, keys: Batch, rows: Array | None) -> tuple[Batch, Array]:
         """Each key that isn't null once, and its rows. ``rows`` weighs the given ones."""
-        types = map(key_type, self.shapes[side].dtypes)
+        types = map(key_type, self.input_schemas[side].dtypes)
         domains = [domain_of(t, t, names) for t, names in zip(types, self.names, strict=True)]
         table = HashTable(Encoder(domains).learn(keys)[0])
         firsts, counts = table.distinct()
@@ -50,7 +50,7 @@ class Tally:
         columns = enumerate(keys.columns)
         return Batch([relax(as_text(c)) if self._is_spelt(i) else c for i, c in columns], len(keys))
 
-    def split(self, side: int, index: int, batch: Batch) -> dict[int, _Piece]:
+    def split(self, side: Side, index: int, batch: Batch) -> dict[int, _Piece]:
         """Keys that nearly match go to one place too."""
         keys, rows = self._distinct(side, batch, None)
         counted = Batch([*keys.columns, pa.array(rows)], len(keys))
@@ -61,13 +61,15 @@ class Tally:
         pieces.setdefault(home, counted.slice(0, 0))
         return {at: (side, piece, nulls * (at == home)) for at, piece in pieces.items()}
 
-    def compare(self, delivery: Delivery) -> Findings:
+    def compare(self, delivery: ReceivedShards) -> Findings:
         found, pieces = Findings(), [piece for _, piece in delivery]
         keys, rows = [], []
         for side in SIDES:
             found.counts[side, "nulls"] = sum(nulls for s, _, nulls in pieces if s == side)
             parts = [batch for s, batch, _ in pieces if s == side]
-            whole = self.shapes[side].concat([part.leading(len(self.names)) for part in parts])
+            whole = self.input_schemas[side].concat(
+                [part.leading(len(self.names)) for part in parts]
+            )
             weights = np.concatenate([np.arange(0), *(p.columns[-1].to_numpy() for p in parts)])
             distinct, counts = self._distinct(side, whole, weights)
             keys.append(distinct)
@@ -80,7 +82,7 @@ class Tally:
                 found.samples[side, condition] = [
                     (
                         int(rows[side][own[i]]),
-                        (_key(keys[side], own[i]), _key(keys[1 - side], theirs[i])),
+                        (_key(keys[side], own[i]), _key(keys[side.other], theirs[i])),
                     )
                     for i in _largest(rows[side][own])
                 ]
@@ -93,7 +95,7 @@ class Tally:
         ]
         return found
 
-    def _partners(self, keys: Sequence[Batch], side: int, relax: Relax | None) -> Array:
+    def _partners(self, keys: Sequence[Batch], side: Side, relax: Relax | None) -> Array:
         """For each of a side's keys, an equal one of the other's, or -1."""
         domains = []
         for column, names in enumerate(self.names):
@@ -105,15 +107,15 @@ class Tally:
             elif kinds[LEFT] != kinds[RIGHT]:
                 return np.full(len(keys[side]), -1)
             else:
-                left, right = (key_type(shape.dtypes[column]) for shape in self.shapes)
+                left, right = (key_type(shape.dtypes[column]) for shape in self.input_schemas)
                 domains.append(domain_of(left, right, names))
         keys = keys if relax is None else [self._relaxed(batch, relax) for batch in keys]
         encoder = Encoder(domains)
-        table = HashTable(encoder.learn(keys[1 - side])[0])
+        table = HashTable(encoder.learn(keys[side.other])[0])
         at = table.probe(encoder.encode(keys[side])).start
         return np.append(table.by_group(), -1)[at]
 
-    def _describe(self, found: Findings, side: int, keys: Batch, rows: Array, lone: Array) -> None:
+    def _describe(self, found: Findings, side: Side, keys: Batch, rows: Array, lone: Array) -> None:
         found.counts[side, "rows"], found.counts[side, "distinct keys"] = int(rows.sum()), len(keys)
         for name, mask in (("repeated", rows > 1), ("unmatched", lone)):
             own = np.flatnonzero(mask)
@@ -129,7 +131,7 @@ class Tally:
             found.kinds |= {(side, i, k) for k in ([kind] if kind else kinds_in(column))}
 
     def _near_misses(
-        self, keys: Sequence[Batch], side: int, lone: Array
+        self, keys: Sequence[Batch], side: Side, lone: Array
     ) -> Iterator[tuple[str, Array, Array]]:
         """For each relaxation: the unmatched keys that it would match, and their partners."""
         if not any(map(self._is_spelt, range(len(self.names)))) or not lone.any():
@@ -142,11 +144,11 @@ class Tally:
             return
         rows, any_way, keys[side] = rows[near], any_way[near], keys[side].take(near)
         left_over = np.ones(len(rows), bool)
-        respelt = self._partners(keys, side, as_text) < 0  # Else two numbers merely print alike.
+        renamed = self._partners(keys, side, as_text) < 0  # Else two numbers merely print alike.
         for condition, relax in RELAXATIONS.items():
             partners = self._partners(keys, side, relax)
             # Reading text as numbers also drops zeros and spaces, which have their own hints.
-            hits = (partners >= 0) & (left_over if condition == AS_NUMBERS else respelt)
+            hits = (partners >= 0) & (left_over if condition == AS_NUMBERS else renamed)
             left_over &= ~hits
             yield condition, rows[hits], partners[hits]
         yield SEVERAL, rows[left_over], any_way[left_over]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from djoin.kernels.keys.domains import clash
-from djoin.observe.diagnosis import Diagnosis, Heavy, Side
-from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES
+from djoin.observe.diagnosis import Diagnosis, HeavyKey, KeySummary
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 
 SHOWN = 5
 
@@ -47,17 +47,17 @@ class Findings:
             "cross": left.rows * right.rows,
         }
         cardinality = ":".join("m" if side.repeated_keys else "1" for side in (left, right))
-        heaviest = [Heavy(*found) for _, found in self.samples.get((LEFT, "pairs"), ())]
+        heaviest = [HeavyKey(*found) for _, found in self.samples.get((LEFT, "pairs"), ())]
         hints = [*self._clashes(names), *self._near_misses(relaxed)]
         return Diagnosis(output_rows, cardinality, left, right, heaviest, hints, on)
 
-    def _side(self, side: int) -> Side:
+    def _side(self, side: Side) -> KeySummary:
         nulls = self.counts[side, "nulls"]
         repeated, unmatched = (
             {key: rows for rows, key in self.samples.get((side, name), ())}
             for name in ("repeated", "unmatched")
         )
-        return Side(
+        return KeySummary(
             self.counts[side, "rows"] + nulls,
             nulls,
             distinct_keys=self.counts[side, "distinct keys"],
@@ -82,7 +82,7 @@ class Findings:
                 if rows := self.counts[side, condition]:
                     ours, theirs = self.samples[side, condition][0][1]
                     yield (
-                        f"{rows:,} more {SIDE_NAMES[side]} row{'s' * (rows > 1)} would match if "
+                        f"{rows:,} more {side} row{'s' * (rows > 1)} would match if "
                         f"{condition}, such as {ours!r:.60} with {theirs!r:.60}."
                     )
                     break

@@ -7,24 +7,25 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Expr, Task
+from djoin.compat.expr import Expr
+from djoin.compat.tasks import Task
 from djoin.errors import InputError
-from djoin.frame.diagnose.counting import SEVERAL, Tally
+from djoin.frame.diagnose.counting import SEVERAL, KeyCounter
 from djoin.frame.diagnose.findings import Findings
 from djoin.frame.equi_join import keys_text
-from djoin.frame.exec.input import Feed, computed
+from djoin.frame.exec.input import JoinInput, computed
 from djoin.frame.expr.inputs import as_expr
-from djoin.frame.expr.key_types import read_as, type_text_keys, with_keys_spelt
-from djoin.frame.expr.scan import Operand, Pin, narrowed
+from djoin.frame.expr.key_types import read_as, type_text_keys, with_key_case_matched
+from djoin.frame.expr.scan import Operand, OptimizerBarrier, narrowed
 from djoin.frame.expr.sizes import estimate_bytes
-from djoin.frame.schema.batch import Shape
+from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.schema.keys import KeyPairs, names_of, resolve_keys
 from djoin.graph import Graph, after, task_name
 from djoin.kernels.keys.near_miss import RELAXATIONS
 from djoin.observe.diagnosis import Diagnosis
 from djoin.plan.planner import choose_transport, partition_count
-from djoin.plan.spec import SIDE_NAMES, SIDES
-from djoin.plan.statistics import Facts
+from djoin.plan.spec import SIDES
+from djoin.plan.statistics import InputStats
 from djoin.plan.strategies import Transport
 from djoin.runtime.resources import current_resources
 from djoin.shuffle.exchange import all_to_all
@@ -33,7 +34,7 @@ from djoin.storage.text.types import TEXT
 
 @dataclass(eq=False, repr=False)
 class _Job(Operand):
-    tally: Tally
+    tally: KeyCounter
     transport: Transport
 
 
@@ -54,9 +55,12 @@ class _Diagnose(Expr):  # type: ignore[misc]
 
     def _layer(self) -> dict[Any, Task]:
         graph, tally = Graph(self.deterministic_token), self.job.tally
-        feeds = Feed(self.left.frame, tally.shapes[0]), Feed(self.right.frame, tally.shapes[1])
+        feeds = (
+            JoinInput(self.left.frame, tally.input_schemas[0]),
+            JoinInput(self.right.frame, tally.input_schemas[1]),
+        )
         sources = [
-            graph.task(f"count-{SIDE_NAMES[side]}", i, tally.split, side, i, feeds[side].batch(i))
+            graph.task(f"count-{side}", i, tally.split, side, i, feeds[side].batch(i))
             for side in SIDES
             for i in range(len(feeds[side]))
         ]
@@ -69,8 +73,8 @@ class _Diagnose(Expr):  # type: ignore[misc]
 
 
 def diagnose(inputs: Sequence[Any], on: Any, names: Sequence[Any]) -> Diagnosis:
-    frames = [as_expr(inputs[side], f"The {SIDE_NAMES[side]} side") for side in SIDES]
-    frames = [with_keys_spelt(frames[s], names[s] if on is None else on) for s in SIDES]
+    frames = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
+    frames = [with_key_case_matched(frames[s], names[s] if on is None else on) for s in SIDES]
     keys = resolve_keys([frame._meta for frame in frames], on, names, (False, False))
     try:
         return _diagnosis(type_text_keys(frames, keys), keys)
@@ -88,14 +92,16 @@ def diagnose(inputs: Sequence[Any], on: Any, names: Sequence[Any]) -> Diagnosis:
 
 
 def _diagnosis(frames: Sequence[Expr], keys: KeyPairs) -> Diagnosis:
-    shapes = [Shape.of(f"the {SIDE_NAMES[s]} side", frames[s]._meta, keys[s], ()) for s in SIDES]
-    facts = [Facts(frames[s].npartitions, estimate_bytes(frames[s], keys[s])) for s in SIDES]
+    input_schemas = [BatchSchema.of(f"the {s} side", frames[s]._meta, keys[s], ()) for s in SIDES]
+    facts = [InputStats(frames[s].npartitions, estimate_bytes(frames[s], keys[s])) for s in SIDES]
     # Counting takes several times the keys' own memory.
     facts = [replace(found, nbytes=found.nbytes and 4 * found.nbytes) for found in facts]
     resources = current_resources()
     count = partition_count(facts, resources)
     names = [names_of(frames, pair) for pair in zip(*keys, strict=True)]
-    job = _Job(Tally(shapes, names, count), choose_transport(facts, count, resources))
-    (findings,) = computed(_Diagnose(*(Pin(narrowed(frames[s], keys[s])) for s in SIDES), job))
+    job = _Job(KeyCounter(input_schemas, names, count), choose_transport(facts, count, resources))
+    (findings,) = computed(
+        _Diagnose(*(OptimizerBarrier(narrowed(frames[s], keys[s])) for s in SIDES), job)
+    )
     found: Diagnosis = findings.diagnosis(keys_text(keys), names, [*RELAXATIONS, SEVERAL])
     return found

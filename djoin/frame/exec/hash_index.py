@@ -12,7 +12,7 @@ from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.encoding import Encoder
 
 
-class Held:
+class BuildSide:
     """Only its rows travel: each process builds the table on first use."""
 
     def __init__(self, batch: Batch, encoder: Encoder) -> None:
@@ -21,7 +21,7 @@ class Held:
         self._table: HashTable | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Held, (self.batch, self.encoder.blank())
+        return BuildSide, (self.batch, self.encoder.blank())
 
     def __sizeof__(self) -> int:
         return self.batch.nbytes + HashTable.BYTES_PER_ROW * len(self.batch)

@@ -9,24 +9,25 @@ import dask.threaded
 import pandas as pd
 from dask.base import get_scheduler
 
-from djoin.compat.expr import Expr, FromPandas, Task, TaskRef, operations
-from djoin.frame.expr.scan import InMemory, Operand, Pin, Scan, narrowed
-from djoin.frame.schema.batch import Shape
+from djoin.compat.expr import Expr, FromPandas, operations
+from djoin.compat.tasks import Task, TaskRef
+from djoin.frame.expr.scan import InMemory, Operand, OptimizerBarrier, Scan, narrowed
+from djoin.frame.schema.batch import BatchSchema
 from djoin.kernels.columns.batch import Batch
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Feed:
+class JoinInput:
     frame: Expr
-    shape: Shape
+    shape: BatchSchema
 
     def __len__(self) -> int:
         return int(self.frame.npartitions)
 
-    def keys_only(self) -> "Feed":
-        return Feed(self.frame, self.shape.keys_only())
+    def keys_only(self) -> "JoinInput":
+        return JoinInput(self.frame, self.shape.keys_only())
 
     @property
     def _source(self) -> Expr:
@@ -40,12 +41,12 @@ class Feed:
     def batch(self, index: int) -> Task:
         """A task to nest in its consumer. Dask fuses nothing under ``compute``."""
         if isinstance(source := self._source, Scan):
-            return Task(None, source.piece(index).read, self.shape.fields, self.shape.dtypes)
+            return Task(None, source.fragment(index).read, self.shape.fields, self.shape.dtypes)
         return Task(None, self.shape.batch, TaskRef((self.frame._name, index)))
 
 
 class _Reader(Operand):
-    def __init__(self, shape: Shape, func: Callable[[int, Batch], Any]) -> None:
+    def __init__(self, shape: BatchSchema, func: Callable[[int, Batch], Any]) -> None:
         super().__init__()
         self.shape, self.func = shape, func
 
@@ -63,14 +64,17 @@ class _KeyPass(Expr):  # type: ignore[misc]
 
     def _task(self, name: Any, index: int) -> Task:
         return Task(
-            name, self.reader.func, index, Feed(self.frame.frame, self.reader.shape).batch(index)
+            name,
+            self.reader.func,
+            index,
+            JoinInput(self.frame.frame, self.reader.shape).batch(index),
         )
 
 
-def pass_over_keys(frame: Expr, shape: Shape, func: Callable[[int, Batch], T]) -> Sequence[T]:
+def pass_over_keys(frame: Expr, shape: BatchSchema, func: Callable[[int, Batch], T]) -> Sequence[T]:
     """Run ``func(partition number, keys)`` on every partition, now."""
     shape = shape.keys_only()
-    return computed(_KeyPass(Pin(narrowed(frame, shape.fields)), _Reader(shape, func)))
+    return computed(_KeyPass(OptimizerBarrier(narrowed(frame, shape.fields)), _Reader(shape, func)))
 
 
 def computed(expr: Expr) -> Sequence[Any]:

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from djoin.errors import KeyTypeError
-from djoin.frame.schema.batch import Framer, Shape
-from djoin.frame.schema.output import INDICATOR, Output, Schema
+from djoin.frame.schema.batch import BatchSchema, PandasConverter
+from djoin.frame.schema.output import INDICATOR, OutputColumn, OutputSchema
 from djoin.kernels.columns.arrays import Column, concat, conform
 from djoin.kernels.columns.batch import Batch, column_bytes
 from djoin.kernels.columns.gather import Rows, gather
-from djoin.observe.metrics import Note
+from djoin.observe.metrics import StageMetrics
 from djoin.plan.spec import LEFT, RIGHT
 from djoin.plan.statistics import Resources
 from djoin.runtime.limits import require_partition_fits
@@ -21,14 +21,14 @@ Picks = Sequence[Rows | None]  # Per side: the row behind each output row.
 
 
 @dataclass(frozen=True)
-class Assembler:
-    shapes: Sequence[Shape]
-    schema: Schema
-    framer: Framer
+class OutputBuilder:
+    input_schemas: Sequence[BatchSchema]
+    schema: OutputSchema
+    converter: PandasConverter
     resources: Resources
 
     @property
-    def _outputs(self) -> list[Output]:
+    def _outputs(self) -> list[OutputColumn]:
         return [*self.schema.columns, *self.schema.levels]
 
     def rows(self, batches: Sequence[Batch], picks: Picks) -> Batch:
@@ -37,9 +37,9 @@ class Assembler:
         return Batch([self._column(c, batches, picks, length) for c in self._outputs], length)
 
     def no_rows(self) -> Batch:
-        return self.rows([shape.empty() for shape in self.shapes], [Rows(np.arange(0))] * 2)
+        return self.rows([shape.empty() for shape in self.input_schemas], [Rows(np.arange(0))] * 2)
 
-    def frame(self, made: Iterable[Batch], note: Note) -> pd.DataFrame:
+    def frame(self, made: Iterable[Batch], metrics: StageMetrics) -> pd.DataFrame:
         parts: list[list[Column]] = []
         length = nbytes = 0
         for batch in filter(len, made):
@@ -50,15 +50,15 @@ class Assembler:
         parts = parts or [list(self.no_rows().columns)]
         # Each column's parts go as it is joined up, so that the rows are never held twice.
         columns = [_end_to_end([part.pop(0) for part in parts], c) for c in self._outputs]
-        note.count_output(length, sum(map(column_bytes, columns)))
+        metrics.count_output(length, sum(map(column_bytes, columns)))
         width = len(self.schema.columns)
-        return self.framer.frame(columns[:width], columns[width:], length)
+        return self.converter.frame(columns[:width], columns[width:], length)
 
     def _column(
-        self, output: Output, batches: Sequence[Batch], picks: Picks, length: int
+        self, output: OutputColumn, batches: Sequence[Batch], picks: Picks, length: int
     ) -> Column:
         sources = {
-            side: batches[side].columns[self.shapes[side].fields.index(field)]
+            side: batches[side].columns[self.input_schemas[side].fields.index(field)]
             for side, field in output.sources.items()
         }
         if len(sources) == 1:
@@ -85,5 +85,5 @@ class Assembler:
         return gather(both, Rows(order))
 
 
-def _end_to_end(parts: Sequence[Column], output: Output) -> Column:
+def _end_to_end(parts: Sequence[Column], output: OutputColumn) -> Column:
     return parts[0] if len(parts) == 1 else concat([conform(p, output.dtype) for p in parts])

@@ -9,10 +9,11 @@ from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.encoding import Keys
 from djoin.kernels.sort.order import first_disorder
 from djoin.plan.partitioners import Partitioner
+from djoin.plan.spec import Side
 from djoin.runtime.validation import SHOWN_KEYS, first_stray, misplaced, out_of_order, repeated
 
 
-def require_unique(side: int, keys: Batch, table: HashTable) -> None:
+def require_unique(side: Side, keys: Batch, table: HashTable) -> None:
     rows = table.repeated_rows()[:SHOWN_KEYS].tolist()
     if rows:
         raise repeated(side, [keys.key(row, len(keys.columns)) for row in rows])
@@ -22,17 +23,17 @@ def misplaced_row(
     keys: Batch, partitioner: Partitioner, partition: int, nulls_equal: bool
 ) -> tuple[Key, int] | None:
     key_at = partial(keys.key, width=len(keys.columns))
-    return first_stray(partitioner._place(keys), partition, key_at, nulls_equal)
+    return first_stray(partitioner._partition_ids(keys), partition, key_at, nulls_equal)
 
 
 def require_placed(
-    side: int, keys: Batch, partitioner: Partitioner, partition: int, nulls_equal: bool
+    side: Side, keys: Batch, partitioner: Partitioner, partition: int, nulls_equal: bool
 ) -> None:
     if found := misplaced_row(keys, partitioner, partition, nulls_equal):
         raise misplaced(side, partition, *found, partitioner)
 
 
-def require_sorted(side: int, keys: Batch, encoded: Keys, label: Callable[[int], str]) -> None:
+def require_sorted(side: Side, keys: Batch, encoded: Keys, label: Callable[[int], str]) -> None:
     """``label`` names the partition that holds a row."""
     row = first_disorder(encoded)
     if row is not None:

@@ -12,11 +12,11 @@ from djoin.compat.expr import Expr, FromPandas, ReadParquetFSSpec, operations
 from djoin.errors import InputError
 from djoin.frame.expr.predicates import columns_used
 from djoin.frame.expr.scan import InMemory, Scan, Slices
-from djoin.frame.schema.batch import Framer, levels_of
+from djoin.frame.schema.batch import PandasConverter, levels_of
 from djoin.kernels.columns.arrays import nullable
 from djoin.plan.spec import Field
 from djoin.settings import size_setting
-from djoin.storage.arrow_schema import meta_of
+from djoin.storage.arrow_schema import meta_from_schema
 from djoin.storage.files import files_at
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.reader import open_source
@@ -55,11 +55,13 @@ def _is_path_list(data: Any) -> bool:
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:
-    meta, names = meta_of(
+    meta, names = meta_from_schema(
         table.schema, [name for name in table.schema.names if table[name].null_count]
     )
     levels = [table[names[level]] for level in levels_of(meta) if level in names]
-    frame = Framer.of(meta).frame([table[names[x]] for x in meta.columns], levels, len(table))
+    frame = PandasConverter.of(meta).frame(
+        [table[names[x]] for x in meta.columns], levels, len(table)
+    )
     if not levels and table.schema.pandas_metadata:
         frame.index = table.select([]).to_pandas().index if len(table) else meta.index
     return frame

@@ -10,18 +10,19 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Expr, GraphNode, Task, is_filter_pushdown_available, operations
+from djoin.compat.expr import Expr, is_filter_pushdown_available, operations
+from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LayoutError
-from djoin.frame.exec.input import Feed
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import Joiner
-from djoin.frame.exec.output import Assembler
+from djoin.frame.exec.output import OutputBuilder
 from djoin.frame.expr.lineage import Arranged, layouts_of
 from djoin.frame.expr.predicates import columns_used, conjuncts, moved
 from djoin.frame.expr.repartition import columns_wanted
-from djoin.frame.expr.scan import Keep, Operand, Pin, narrowed
-from djoin.frame.schema.batch import Framer, Shape
+from djoin.frame.expr.scan import Operand, OptimizerBarrier, PushedFilter, narrowed
+from djoin.frame.schema.batch import BatchSchema, PandasConverter
 from djoin.frame.schema.keys import KeyPairs
-from djoin.frame.schema.output import Schema
+from djoin.frame.schema.output import OutputSchema
 from djoin.frame.schema.output_partitioning import result_layouts
 from djoin.frame.strategies import aligned, broadcast, merge, shuffle
 from djoin.frame.strategies import validation as gates
@@ -31,13 +32,13 @@ from djoin.kernels.keys.domains import Domain
 from djoin.observe.metrics import JoinTag
 from djoin.plan.explain import Plan
 from djoin.plan.layout import Layout
-from djoin.plan.spec import SIDE_NAMES, SIDES, JoinSpec, Level
+from djoin.plan.spec import SIDE_NAMES, SIDES, JoinSpec, Level, Side
 from djoin.plan.statistics import Resources
 from djoin.plan.strategies import (
     Aligned,
     AlignedMerge,
     Broadcast,
-    Choice,
+    JoinStrategy,
     Merge,
     Shuffle,
     Transport,
@@ -45,15 +46,15 @@ from djoin.plan.strategies import (
 
 
 @dataclass(eq=False, repr=False)
-class Job(Operand):
+class JoinPlan(Operand):
     """All that the call decided. The optimiser rebuilds the expression often, but never this."""
 
     tag: JoinTag
     spec: JoinSpec
     keys: KeyPairs
     domains: Sequence[Domain]
-    schema: Schema
-    choice: Choice
+    schema: OutputSchema
+    choice: JoinStrategy
     transport: Transport
     resources: Resources
     npartitions: Sequence[int]  # Of each input.
@@ -64,13 +65,15 @@ class Job(Operand):
 
 class Join(Arranged):
     _parameters = ["left", "right", "job", "labels"]
-    job: Job
+    job: JoinPlan
 
     @classmethod
-    def of(cls, frames: Sequence[Expr], job: Job, labels: Sequence[Any]) -> Join:
+    def of(cls, frames: Sequence[Expr], job: JoinPlan, labels: Sequence[Any]) -> Join:
         """The join that gives these columns, over inputs cut down to what they need."""
         schema = job.schema.keeping(labels)
-        pins = [Pin(narrowed(frames[s], [*job.keys[s], *schema.fields(s)])) for s in SIDES]
+        pins = [
+            OptimizerBarrier(narrowed(frames[s], [*job.keys[s], *schema.fields(s)])) for s in SIDES
+        ]
         return cls(*pins, job, [column.label for column in schema.columns])
 
     @property
@@ -78,7 +81,7 @@ class Join(Arranged):
         return [self.left.frame, self.right.frame]
 
     @cached_property
-    def _schema(self) -> Schema:
+    def _schema(self) -> OutputSchema:
         return self.job.schema.keeping(self.labels)
 
     @cached_property
@@ -93,7 +96,7 @@ class Join(Arranged):
         match self.job.choice:
             case Broadcast(side):
                 count = broadcast.output_count(
-                    self.job.spec, side, self._frames[1 - side].npartitions
+                    self.job.spec, side, self._frames[side.other].npartitions
                 )
             case Merge(windows):
                 count = len(windows)
@@ -134,9 +137,9 @@ class Join(Arranged):
                 pushed[side].append(moved(part, self, frames[side], self._filterable(side)))
         if not any(pushed):
             return None
-        for side, parts in enumerate(pushed):
+        for side, parts in zip(SIDES, pushed, strict=True):
             if parts:
-                node = operations.Filter if _is_join(frames[side]) else Keep
+                node = operations.Filter if _is_join(frames[side]) else PushedFilter
                 frames[side] = node(frames[side], reduce(operator.and_, parts))
         join = self.of(frames, self.job, self.labels)
         same = {label: label for label in self.labels}
@@ -146,7 +149,7 @@ class Join(Arranged):
             else join
         )
 
-    def _filterable(self, side: int) -> dict[Any, Any]:
+    def _filterable(self, side: Side) -> dict[Any, Any]:
         """The columns that a filter may read on this side instead, and their labels there."""
         if self.job.spec.may_lack(side) or self.job.spec.unique[side]:
             return {}
@@ -160,30 +163,32 @@ class Join(Arranged):
     def _layer(self) -> dict[Any, Task]:
         job, graph = self.job, Graph(self.deterministic_token)
         feeds = [
-            Feed(
+            JoinInput(
                 f,
-                Shape.of(f"the {SIDE_NAMES[s]} side", f._meta, job.keys[s], self._schema.fields(s)),
+                BatchSchema.of(f"the {s} side", f._meta, job.keys[s], self._schema.fields(s)),
             )
-            for s, f in enumerate(self._frames)
+            for s, f in zip(SIDES, self._frames, strict=True)
         ]
         tag = replace(job.tag, variant=graph.token)
-        shapes = [feed.shape for feed in feeds]
-        assembler = Assembler(shapes, self._schema, Framer.of(self._meta), job.resources)
+        input_schemas = [feed.shape for feed in feeds]
+        assembler = OutputBuilder(
+            input_schemas, self._schema, PandasConverter.of(self._meta), job.resources
+        )
         joiner = Joiner(tag, job.spec, job.domains, assembler)
         outputs = self._outputs(graph, joiner, feeds)
-        for side, name in enumerate(SIDE_NAMES):
+        for side, name in zip(SIDES, SIDE_NAMES, strict=True):
             sources = {c.label: c.sources[side] for c in self._schema.columns if side in c.sources}
             outputs = with_category_types(graph.within(name), outputs, feeds[side], sources)
         comparable = gates.comparable_objects(graph, job.domains, feeds)
         waits = [[comparable] if comparable else [] for _ in outputs]
-        if isinstance(job.choice, Broadcast) and job.spec.unique[side := 1 - job.choice.side]:
+        if isinstance(job.choice, Broadcast) and job.spec.unique[side := job.choice.side.other]:
             # Only the last output waits, so that the others stream and ``head`` stays quick.
             waits[-1].append(gates.unique_keys(graph, joiner, feeds[side], side, job.transport))
         for i, output in enumerate(outputs):
             graph.add(Task((self._name, i), after, output, *waits[i]))
         return graph.tasks
 
-    def _outputs(self, graph: Graph, joiner: Joiner, feeds: Sequence[Feed]) -> list[GraphNode]:
+    def _outputs(self, graph: Graph, joiner: Joiner, feeds: Sequence[JoinInput]) -> list[GraphNode]:
         choice = self.job.choice
         if isinstance(choice, Broadcast):
             return broadcast.build(graph, joiner, feeds, choice)
@@ -194,13 +199,13 @@ class Join(Arranged):
             return merge.build(graph, joiner, feeds, choice)
         return shuffle.build(graph, joiner, feeds, choice, self.job.transport)
 
-    def _require_same_partitions(self, feeds: Sequence[Feed]) -> None:
+    def _require_same_partitions(self, feeds: Sequence[JoinInput]) -> None:
         choice = self.job.choice
         for side in SIDES:
             stays = not (isinstance(choice, Shuffle) and choice.moves[side])
             if stays and len(feeds[side]) != self.job.npartitions[side]:
                 raise LayoutError(
-                    f"Dask changed the {SIDE_NAMES[side]} side's partitions after the join was "
+                    f"Dask changed the {side} side's partitions after the join was "
                     "planned. Persist that side first, or use strategy='shuffle'."
                 )
 

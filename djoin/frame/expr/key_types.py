@@ -13,22 +13,22 @@ from djoin.kernels.columns.arrays import Dtype, nullable
 from djoin.kernels.keys.domains import key_type
 from djoin.plan.spec import SIDES, Field
 from djoin.storage.source import dtype_of
-from djoin.storage.text.options import spelling
+from djoin.storage.text.options import match_case
 from djoin.storage.text.source import TextSource
 from djoin.storage.text.types import TEXT
 
 
-def with_keys_spelt(frame: Expr, names: Any) -> Expr:
+def with_key_case_matched(frame: Expr, names: Any) -> Expr:
     """Where the header differs from a name in case alone, the column takes that name."""
     scan, _ = under_selections(frame)
     if not (isinstance(scan, Scan) and isinstance(scan.source, TextSource)):
         return frame
     wanted = [label for label in labels_in(frame._meta, names) if isinstance(label, str)]
-    labels = {spelling(x, frame.columns): x for x in wanted if x not in scan.source.meta.columns}
+    labels = {match_case(x, frame.columns): x for x in wanted if x not in scan.source.meta.columns}
     if not labels:
         return frame
     if frame is scan and scan.operand("columns") is None:
-        return with_source(frame, scan, scan.source.respelt(labels))
+        return with_source(frame, scan, scan.source.renamed(labels))
     return operations.RenameFrame(frame, labels)
 
 
@@ -39,8 +39,10 @@ def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
         dtypes = [dtype_of(frames[side]._meta, pair[side]) for side in SIDES]
         untyped = all(_untyped(frames[side], pair[side]) for side in SIDES)
         for side in SIDES:
-            theirs = dtypes[1 - side]
-            if (theirs == TEXT or not untyped) and not is_blank(frames[1 - side], pair[1 - side]):
+            theirs = dtypes[side.other]
+            if (theirs == TEXT or not untyped) and not is_blank(
+                frames[side.other], pair[side.other]
+            ):
                 frames[side] = read_as(frames[side], pair[side], theirs)
     return frames
 

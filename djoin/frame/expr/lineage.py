@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from djoin.compat.expr import Expr, FromGraph, operations
-from djoin.frame.expr.scan import Keep, Pin, Scan
+from djoin.frame.expr.scan import OptimizerBarrier, PushedFilter, Scan
 from djoin.frame.schema.batch import levels_of
 from djoin.plan.explain import Plan
-from djoin.plan.layout import Known, Layout, recall, remember
+from djoin.plan.layout import Layout, Lineage, recall, remember
 
 
 class Arranged(Expr):  # type: ignore[misc]
@@ -22,10 +22,10 @@ class Arranged(Expr):  # type: ignore[misc]
         return None
 
     def _lower(self) -> None:
-        remember(self._name, Known(self.layouts(), self.explained()))  # For after ``persist``.
+        remember(self._name, Lineage(self.layouts(), self.explained()))  # For after ``persist``.
 
 
-def _recalled(expr: FromGraph) -> Known:
+def _recalled(expr: FromGraph) -> Lineage:
     first = expr.operand("keys")[0]
     return recall(first[0] if isinstance(first, tuple) else first)
 
@@ -51,7 +51,13 @@ def _surviving_columns(expr: Expr) -> dict[Any, Any] | None:
     kind = type(expr)
     if expr.ndim != 2 or "frame" not in kind._parameters or expr.frame.ndim != 2:
         return None
-    if kind in (operations.Projection, operations.Drop, operations.Filter, Keep, Pin):
+    if kind in (
+        operations.Projection,
+        operations.Drop,
+        operations.Filter,
+        PushedFilter,
+        OptimizerBarrier,
+    ):
         return {label: label for label in expr.columns}
     if kind is operations.Assign:
         return {label: label for label in expr.columns if label not in expr.keys}

@@ -10,11 +10,12 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Expr, GraphNode, Task, determine_column_projection, operations
-from djoin.frame.exec.input import Feed
+from djoin.compat.expr import Expr, determine_column_projection, operations
+from djoin.compat.tasks import GraphNode, Task
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.expr.lineage import Arranged
-from djoin.frame.expr.scan import Operand, Pin, narrowed
-from djoin.frame.schema.batch import Framer, Shape, levels_of, name_of
+from djoin.frame.expr.scan import Operand, OptimizerBarrier, narrowed
+from djoin.frame.schema.batch import BatchSchema, PandasConverter, levels_of, name_of
 from djoin.frame.strategies.categories import with_category_types
 from djoin.graph import Graph, after, task_name
 from djoin.kernels.columns.batch import Batch
@@ -24,20 +25,20 @@ from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field
 from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange import all_to_all
-from djoin.shuffle.exchange.shards import Delivery
+from djoin.shuffle.exchange.shards import ReceivedShards
 
 
 @dataclass(eq=False, repr=False)
-class Arrangement(Operand):
+class Repartitioning(Operand):
     keys: tuple[Field, ...]
     partitioner: Partitioner
     descending: Sequence[bool] | None  # None leaves each partition unsorted.
     transport: Transport
 
 
-class Arrange(Arranged):
+class RepartitionByKey(Arranged):
     _parameters = ["frame", "arrangement"]
-    arrangement: Arrangement
+    arrangement: Repartitioning
 
     @cached_property
     def _name(self) -> str:
@@ -63,21 +64,23 @@ class Arrange(Arranged):
         frame = narrowed(self.frame.frame, [*wanted, *self.arrangement.keys])
         if len(frame.columns) == len(self.columns):
             return None
-        return type(parent)(type(self)(Pin(frame), self.arrangement), *parent.operands[1:])
+        return type(parent)(
+            type(self)(OptimizerBarrier(frame), self.arrangement), *parent.operands[1:]
+        )
 
     def _layer(self) -> dict[Any, Task]:
         how, graph = self.arrangement, Graph(self.deterministic_token)
         rest = [*self.columns, *levels_of(self._meta)]
-        feed = Feed(self.frame.frame, Shape.of("the frame", self._meta, how.keys, rest))
+        feed = JoinInput(self.frame.frame, BatchSchema.of("the frame", self._meta, how.keys, rest))
         places = [feed.shape.fields.index(field) for field in rest]
-        finish = _Finish(feed.shape, Framer.of(self._meta), places, how.descending)
+        finish = _Finish(feed.shape, PandasConverter.of(self._meta), places, how.descending)
         outputs = [Task(None, finish.frame, d) for d in self._deliveries(graph, feed)]
         outputs = with_category_types(graph, outputs, feed, {x: x for x in self.columns})
         for i, output in enumerate(outputs):
             graph.add(Task((self._name, i), after, output))
         return graph.tasks
 
-    def _deliveries(self, graph: Graph, feed: Feed) -> list[GraphNode]:
+    def _deliveries(self, graph: Graph, feed: JoinInput) -> list[GraphNode]:
         how = self.arrangement
         sources = [
             graph.task("split", i, _split, feed.batch(i), how.partitioner, len(how.keys))
@@ -95,20 +98,20 @@ def columns_wanted(expr: Expr, parent: Expr, dependents: Any) -> list[Any] | Non
 
 
 def _split(batch: Batch, partitioner: Partitioner, width: int) -> dict[int, Batch]:
-    return batch.split(partitioner._place(batch.leading(width)), partitioner.n)
+    return batch.split(partitioner._partition_ids(batch.leading(width)), partitioner.n)
 
 
 @dataclass(frozen=True)
 class _Finish:
-    shape: Shape
-    framer: Framer
+    shape: BatchSchema
+    converter: PandasConverter
     places: Sequence[int]  # Where the batch holds each column, then each index level.
     descending: Sequence[bool] | None
 
-    def frame(self, delivery: Delivery) -> pd.DataFrame:
+    def frame(self, delivery: ReceivedShards) -> pd.DataFrame:
         batch = self.shape.received(delivery)
         if self.descending is not None:
             names = [name_of(key) for key in self.shape.fields[: self.shape.width]]
             batch = sort_batch(batch, names, self.descending)
-        columns, width = [batch.columns[i] for i in self.places], len(self.framer.labels)
-        return self.framer.frame(columns[:width], columns[width:], len(batch))
+        columns, width = [batch.columns[i] for i in self.places], len(self.converter.labels)
+        return self.converter.frame(columns[:width], columns[width:], len(batch))

@@ -11,10 +11,11 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Blockwise, BlockwiseIO, DataNode, Expr, PartitionsFiltered, Task
-from djoin.frame.schema.batch import Framer, levels_of
+from djoin.compat.expr import Blockwise, BlockwiseIO, Expr, PartitionsFiltered
+from djoin.compat.tasks import DataNode, Task
+from djoin.frame.schema.batch import PandasConverter, levels_of
 from djoin.plan.spec import Field
-from djoin.storage.source import Piece, Source
+from djoin.storage.source import Fragment, Source
 
 
 class Operand:
@@ -33,7 +34,7 @@ class Operand:
         return f"<{type(self).__name__}>"
 
 
-class _Pieces(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
+class _FragmentSource(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
     """A source of partitions that takes over column selections."""
 
     _parameters = ["source", "columns", "_partitions"]
@@ -54,32 +55,32 @@ class _Pieces(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
         return f"djoin-read-{self.deterministic_token}"
 
     def _divisions(self) -> tuple[None, ...]:
-        return (None,) * (len(self.source.pieces) + 1)
+        return (None,) * (len(self.source.fragments) + 1)
 
 
-class Scan(_Pieces):
+class Scan(_FragmentSource):
     """Files. A join above it reads them to Arrow inside its own tasks."""
 
     source: Source
 
-    def piece(self, index: int) -> Piece:
-        piece: Piece = self.source.pieces[self._partitions[index]]
-        return piece
+    def fragment(self, index: int) -> Fragment:
+        fragment: Fragment = self.source.fragments[self._partitions[index]]
+        return fragment
 
     @cached_property
-    def _framer(self) -> Framer:
-        return Framer.of(self._meta)
+    def _converter(self) -> PandasConverter:
+        return PandasConverter.of(self._meta)
 
     def _filtered_task(self, name: Any, index: int) -> Task:
         fields = [*self.columns, *levels_of(self._meta)]
-        piece = self.source.pieces[index]
-        return Task(name, _read, piece, fields, self._framer, _data_producer=True)
+        fragment = self.source.fragments[index]
+        return Task(name, _read, fragment, fields, self._converter, _data_producer=True)
 
 
-def _read(piece: Piece, fields: Sequence[Field], framer: Framer) -> pd.DataFrame:
-    batch = piece.read(fields, [*framer.dtypes, *framer.level_dtypes])
-    width = len(framer.labels)
-    return framer.frame(batch.columns[:width], batch.columns[width:], len(batch))
+def _read(fragment: Fragment, fields: Sequence[Field], converter: PandasConverter) -> pd.DataFrame:
+    batch = fragment.read(fields, [*converter.dtypes, *converter.level_dtypes])
+    width = len(converter.labels)
+    return converter.frame(batch.columns[:width], batch.columns[width:], len(batch))
 
 
 class Slices(Operand):
@@ -90,16 +91,16 @@ class Slices(Operand):
         self.frame = frame.copy(deep=False)  # Copy-on-write shields it from later edits.
         self.meta = frame.iloc[:0]
         edges = [len(frame) * i // count for i in range(count + 1)]
-        self.pieces = [slice(*pair) for pair in pairwise(edges)]
+        self.fragments = [slice(*pair) for pair in pairwise(edges)]
 
 
-class InMemory(_Pieces):
+class InMemory(_FragmentSource):
     """Unlike ``from_pandas``, it keeps objects, row order and any index as they are."""
 
     source: Slices
 
     def _filtered_task(self, name: Any, index: int) -> Task:
-        part = self.source.frame.iloc[self.source.pieces[index]][self.columns]
+        part = self.source.frame.iloc[self.source.fragments[index]][self.columns]
         return Task(name, _identity, DataNode(None, part))
 
 
@@ -107,7 +108,7 @@ def _identity(part: pd.DataFrame) -> pd.DataFrame:
     return part
 
 
-class Pin(Expr):  # type: ignore[misc]
+class OptimizerBarrier(Expr):  # type: ignore[misc]
     """Keeps an input's partitions as the planner saw them, and adds no task.
 
     The optimiser merges projected Parquet partitions and drops filtered ones after planning.
@@ -126,20 +127,20 @@ class Pin(Expr):  # type: ignore[misc]
     def _layer(self) -> dict[Any, Any]:
         return {}
 
-    def _if_same_partitions(self, new: Pin) -> Pin:
+    def _if_same_partitions(self, new: OptimizerBarrier) -> OptimizerBarrier:
         return new if new._name == self._name or new.divisions == self.divisions else self
 
-    def rewrite(self, kind: str, rewritten: Any) -> Pin:
+    def rewrite(self, kind: str, rewritten: Any) -> OptimizerBarrier:
         return self._if_same_partitions(super().rewrite(kind, rewritten))
 
-    def simplify_once(self, dependents: Any, simplified: Any) -> Pin:
+    def simplify_once(self, dependents: Any, simplified: Any) -> OptimizerBarrier:
         return self._if_same_partitions(super().simplify_once(dependents, simplified))
 
-    def _substitute(self, old: Any, new: Any, _seen: Any) -> Pin:
+    def _substitute(self, old: Any, new: Any, _seen: Any) -> OptimizerBarrier:
         return self._if_same_partitions(super()._substitute(old, new, _seen))
 
 
-class Keep(Blockwise):  # type: ignore[misc]
+class PushedFilter(Blockwise):  # type: ignore[misc]
     """A filter that Dask leaves where it is.
 
     Dask would push a ``Filter`` on into the Parquet reader, where ``!=`` drops nulls.

@@ -8,12 +8,12 @@ from distributed import Future
 from djoin.compat.expr import Concat, Expr, FromGraph, Repartition, operations
 from djoin.frame.expr.inputs import frame_bytes, in_memory, parquet_behind
 from djoin.frame.expr.join import Join
-from djoin.frame.expr.repartition import Arrange
-from djoin.frame.expr.scan import Keep, Pin, Scan
+from djoin.frame.expr.repartition import RepartitionByKey
+from djoin.frame.expr.scan import OptimizerBarrier, PushedFilter, Scan
 from djoin.plan.spec import Field
 
 _NO_NEW_ROWS = (
-    *(Arrange, Keep, Pin, Repartition),
+    *(RepartitionByKey, PushedFilter, OptimizerBarrier, Repartition),
     *(operations.Filter, operations.Projection, operations.DropnaFrame, operations.Partitions),
 )
 
@@ -34,7 +34,7 @@ def estimate_bytes(expr: Expr, fields: Sequence[Field] | None = None) -> int | N
     if isinstance(expr, _NO_NEW_ROWS):
         return estimate_bytes(expr.frame, fields)
     if isinstance(expr, Join):
-        return estimate_bytes(expr.left) if expr.job.spec.left_only else None
+        return estimate_bytes(expr.left) if expr.job.spec.is_semi_or_anti else None
     if isinstance(expr, Concat):
         sizes = [estimate_bytes(part) for part in expr.dependencies()]
         return None if None in sizes else sum(filter(None, sizes))
@@ -46,7 +46,7 @@ def estimate_bytes(expr: Expr, fields: Sequence[Field] | None = None) -> int | N
 
 def is_filtered(expr: Expr) -> bool:
     """Whether some step may have dropped rows that the estimate counts."""
-    dropping = Keep, Join, operations.Filter, operations.DropnaFrame, operations.Partitions
+    dropping = PushedFilter, Join, operations.Filter, operations.DropnaFrame, operations.Partitions
     return any(isinstance(step, dropping) for step in expr.walk())
 
 

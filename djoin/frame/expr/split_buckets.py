@@ -9,17 +9,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from djoin.compat.expr import Expr, GraphNode
+from djoin.compat.expr import Expr
+from djoin.compat.tasks import GraphNode
 from djoin.errors import LayoutError
-from djoin.frame.exec.input import Feed
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.expr.lineage import layouts_of
-from djoin.frame.expr.repartition import Arrange, Arrangement
-from djoin.frame.expr.scan import Pin
+from djoin.frame.expr.repartition import RepartitionByKey, Repartitioning
+from djoin.frame.expr.scan import OptimizerBarrier
 from djoin.frame.schema.keys import KeyPairs
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import show
-from djoin.kernels.hash.buckets import key_hashes, places_of
+from djoin.kernels.hash.buckets import key_hashes, partition_ids
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import HashPartitioner, Partitioner
 from djoin.plan.spec import SIDES
@@ -44,20 +45,20 @@ def with_equal_buckets(
     ]
     finest = wanted or max(filter(None, hashed), key=lambda found: found.n, default=None)
     return [
-        _Refine(Pin(frame), Arrangement(key, finest, None, Transport()))
+        _Refine(OptimizerBarrier(frame), Repartitioning(key, finest, None, Transport()))
         if own and isinstance(finest, HashPartitioner) and own != finest and finest.n % own.n == 0
         else frame
         for frame, key, own in zip(frames, keys, hashed, strict=True)
     ]
 
 
-class _Refine(Arrange):
+class _Refine(RepartitionByKey):
     def layouts(self) -> Sequence[Layout]:
         (finer,) = super().layouts()
         was_sorted = any(x.keys == finer.keys and x.sorted for x in layouts_of(self.frame))
         return [replace(finer, sorted=was_sorted)]
 
-    def _deliveries(self, graph: Graph, feed: Feed) -> list[GraphNode]:
+    def _deliveries(self, graph: Graph, feed: JoinInput) -> list[GraphNode]:
         reaches = [range(i, self.npartitions, len(feed)) for i in range(len(feed))]
         sources = [
             graph.task("refine", i, _slices, feed.batch(i), feed.shape.width, reach)
@@ -68,7 +69,7 @@ class _Refine(Arrange):
 
 def _slices(batch: Batch, width: int, reach: range) -> dict[int, Batch]:
     hashes, nulls = key_hashes(batch.columns[:width])
-    places = places_of(hashes, reach.stop)
+    places = partition_ids(hashes, reach.stop)
     if nulls is not None:
         places[nulls] = reach.start
     for row in np.flatnonzero(places % reach.step != reach.start)[:1].tolist():

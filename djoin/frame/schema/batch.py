@@ -14,12 +14,12 @@ from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, Dtype, conform, from_pandas, to_pandas
 from djoin.kernels.columns.batch import Batch
 from djoin.plan.spec import Field, Level
-from djoin.shuffle.exchange.shards import Delivery
+from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.storage.source import dtype_of, empty_batch, values_of
 
 
 @dataclass(frozen=True)
-class Shape:
+class BatchSchema:
     """Which fields a batch holds. The first ``width`` are the key."""
 
     owner: str  # Such as "the left side", for messages.
@@ -28,12 +28,16 @@ class Shape:
     width: int
 
     @staticmethod
-    def of(owner: str, meta: pd.DataFrame, keys: Sequence[Field], rest: Iterable[Field]) -> Shape:
+    def of(
+        owner: str, meta: pd.DataFrame, keys: Sequence[Field], rest: Iterable[Field]
+    ) -> BatchSchema:
         fields = [*keys, *(field for field in dict.fromkeys(rest) if field not in keys)]
-        return Shape(owner, fields, [dtype_of(meta, field) for field in fields], len(keys))
+        return BatchSchema(owner, fields, [dtype_of(meta, field) for field in fields], len(keys))
 
-    def keys_only(self) -> Shape:
-        return Shape(self.owner, self.fields[: self.width], self.dtypes[: self.width], self.width)
+    def keys_only(self) -> BatchSchema:
+        return BatchSchema(
+            self.owner, self.fields[: self.width], self.dtypes[: self.width], self.width
+        )
 
     def batch(self, frame: pd.DataFrame) -> Batch:
         columns = []
@@ -51,12 +55,12 @@ class Shape:
     def concat(self, batches: Sequence[Batch]) -> Batch:
         return Batch.concat(batches) if batches else self.empty()
 
-    def received(self, delivery: Delivery) -> Batch:
+    def received(self, delivery: ReceivedShards) -> Batch:
         return self.concat([piece for _, piece in delivery])
 
 
 @dataclass(frozen=True)
-class Framer:
+class PandasConverter:
     """Builds partitions that have a meta's labels and dtypes."""
 
     labels: pd.Index
@@ -65,9 +69,9 @@ class Framer:
     level_dtypes: Sequence[Dtype]
 
     @staticmethod
-    def of(meta: pd.DataFrame) -> Framer:
+    def of(meta: pd.DataFrame) -> PandasConverter:
         levels = [dtype_of(meta, level) for level in levels_of(meta)]
-        return Framer(meta.columns, list(meta.dtypes), list(meta.index.names), levels)
+        return PandasConverter(meta.columns, list(meta.dtypes), list(meta.index.names), levels)
 
     def frame(
         self, columns: Sequence[Column], levels: Sequence[Column], length: int

@@ -55,7 +55,7 @@ def resolve_keys(
             raise InputError("The sides share no column. Pass left_on= and right_on=.")
         names = [shared if on is None else on] * 2
     found = []
-    for side, word in enumerate(SIDE_NAMES):
+    for side, word in zip(SIDES, SIDE_NAMES, strict=True):
         if (names[side] is not None) == by_index[side]:
             raise InputError(f"Pass one of {word}_on= and {word}_index=True.")
         meta, owner = metas[side], f"The {word} side"
@@ -80,8 +80,7 @@ def is_blank(frame: Expr, field: Field) -> bool:
 def names_of(frames: Sequence[Expr], pair: Sequence[Field]) -> tuple[str, str]:
     """A pair of key columns as messages name them."""
     left, right = (
-        f"{name_of(pair[s])} of the {SIDE_NAMES[s]} side ({dtype_of(frames[s]._meta, pair[s])})"
-        for s in SIDES
+        f"{name_of(pair[s])} of the {s} side ({dtype_of(frames[s]._meta, pair[s])})" for s in SIDES
     )
     return left, right
 

@@ -10,16 +10,16 @@ import pandas as pd
 
 from djoin.errors import InputError
 from djoin.frame.schema.keys import KeyPairs
-from djoin.frame.schema.type_promotion import wider
+from djoin.frame.schema.type_promotion import promote_types
 from djoin.kernels.columns.arrays import Dtype, nullable
-from djoin.plan.spec import LEFT, RIGHT, SIDES, Field, JoinSpec, Level
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Field, JoinSpec, Level, Side
 from djoin.storage.source import dtype_of
 
 INDICATOR = pd.CategoricalDtype(["left_only", "right_only", "both"])
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputColumn:
     """A result column or index level.
 
     ``sources`` maps a side to its field. With both, the left row's value is taken where there
@@ -33,14 +33,16 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Schema:
-    columns: Sequence[Output]
-    levels: Sequence[Output]
+class OutputSchema:
+    columns: Sequence[OutputColumn]
+    levels: Sequence[OutputColumn]
 
-    def keeping(self, labels: Collection[Any]) -> Schema:
-        return Schema([column for column in self.columns if column.label in labels], self.levels)
+    def keeping(self, labels: Collection[Any]) -> OutputSchema:
+        return OutputSchema(
+            [column for column in self.columns if column.label in labels], self.levels
+        )
 
-    def fields(self, side: int) -> list[Field]:
+    def fields(self, side: Side) -> list[Field]:
         outputs = (*self.columns, *self.levels)
         return [output.sources[side] for output in outputs if side in output.sources]
 
@@ -59,32 +61,34 @@ def result_schema(
     key_dtypes: Sequence[Sequence[Dtype]],
     suffixes: Sequence[str | None],
     indicator: str | None,
-) -> Schema:
+) -> OutputSchema:
     pairs = list(zip(*keys, strict=True))
     shared = [_shared(spec, metas, i, pair, key_dtypes[i]) for i, pair in enumerate(pairs)]
     indexed = bool(pairs) and all(isinstance(field, Level) for pair in pairs for field in pair)
     sides = [
         {
-            label: Output(label, nullable(dtype) if spec.may_lack(side) else dtype, {side: label})
+            label: OutputColumn(
+                label, nullable(dtype) if spec.may_lack(side) else dtype, {side: label}
+            )
             for label, dtype in metas[side].dtypes.items()
         }
         for side in SIDES
     ]
-    if spec.left_only:
+    if spec.is_semi_or_anti:
         sides[RIGHT] = {}
     inserted = [] if indexed else _place_keys(spec, metas, pairs, shared, sides)
     columns = _suffixed(sides, suffixes)
     for column in inserted:
         columns.insert(column.key or 0, column)
     if indicator is not None:
-        columns.append(Output(indicator, INDICATOR, {}))
+        columns.append(OutputColumn(indicator, INDICATOR, {}))
     labels = pd.Index([column.label for column in columns], object, tupleize_cols=False)
     if labels.has_duplicates:
         raise InputError(
             f"The result would have two columns called {labels[labels.duplicated()][0]!r}. "
             "Pass other suffixes= or another indicator=, or rename the column."
         )
-    return Schema(columns, shared if indexed else [])
+    return OutputSchema(columns, shared if indexed else [])
 
 
 def _shared(
@@ -93,14 +97,14 @@ def _shared(
     key: int,
     pair: Sequence[Field],
     dtypes: Sequence[Dtype],
-) -> Output:
+) -> OutputColumn:
     """A key as one column, under the name that the two sides agree on."""
     left, right = (_label(metas[side], pair[side]) for side in SIDES)
     label = right if left is None else left
     if spec.how == "outer":
-        return Output(label, wider(*dtypes), dict(enumerate(pair)), key)
+        return OutputColumn(label, promote_types(*dtypes), dict(enumerate(pair)), key)
     side = RIGHT if spec.how == "right" else LEFT
-    return Output(label, dtype_of(metas[side], pair[side]), {side: pair[side]}, key)
+    return OutputColumn(label, dtype_of(metas[side], pair[side]), {side: pair[side]}, key)
 
 
 def _label(meta: pd.DataFrame, field: Field) -> Any:
@@ -111,9 +115,9 @@ def _place_keys(
     spec: JoinSpec,
     metas: Sequence[pd.DataFrame],
     pairs: Sequence[Sequence[Field]],
-    shared: Sequence[Output],
-    sides: Sequence[dict[Any, Output]],
-) -> list[Output]:
+    shared: Sequence[OutputColumn],
+    sides: Sequence[dict[Any, OutputColumn]],
+) -> list[OutputColumn]:
     """Put shared keys in place of the sides' own columns. Returns those that have no such place."""
     inserted = []
     for pair, column in zip(pairs, shared, strict=True):
@@ -123,22 +127,24 @@ def _place_keys(
             continue  # Two columns under two names both stay.
         side = RIGHT if levels[LEFT] else LEFT
         same_name = labels[LEFT] == labels[RIGHT]
-        if levels[LEFT] and column.label is not None and (spec.left_only or same_name):
+        if levels[LEFT] and column.label is not None and (spec.is_semi_or_anti or same_name):
             side = LEFT
         column = replace(column, label=column.label if all(levels) else labels[side])
         if same_name and not levels[RIGHT]:
             sides[RIGHT].pop(column.label, None)
-        if pair[side] in sides[side] and column.label not in sides[1 - side]:
+        if pair[side] in sides[side] and column.label not in sides[side.other]:
             sides[side][column.label] = column
         else:
             inserted.append(column)
     return inserted
 
 
-def _suffixed(sides: Sequence[dict[Any, Output]], suffixes: Sequence[str | None]) -> list[Output]:
+def _suffixed(
+    sides: Sequence[dict[Any, OutputColumn]], suffixes: Sequence[str | None]
+) -> list[OutputColumn]:
     return [
         replace(column, label=f"{label}{suffixes[side]}")
-        if label in sides[1 - side] and suffixes[side]
+        if label in sides[side.other] and suffixes[side]
         else column
         for side in SIDES
         for label, column in sides[side].items()

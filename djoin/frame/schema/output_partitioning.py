@@ -3,24 +3,24 @@
 from collections.abc import Callable, Sequence
 
 from djoin.frame.schema.keys import KeyPairs
-from djoin.frame.schema.output import Schema
+from djoin.frame.schema.output import OutputSchema
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner, RangePartitioner
-from djoin.plan.spec import SIDES, Field, JoinSpec, Level
-from djoin.plan.strategies import AlignedMerge, Broadcast, Choice, Merge, Shuffle
+from djoin.plan.spec import SIDES, Field, JoinSpec, Level, Side
+from djoin.plan.strategies import AlignedMerge, Broadcast, JoinStrategy, Merge, Shuffle
 
 
 def result_layouts(
     spec: JoinSpec,
-    choice: Choice,
+    choice: JoinStrategy,
     keys: KeyPairs,
-    schema: Schema,
+    schema: OutputSchema,
     input_layouts: Callable[[int], Sequence[Layout]],
 ) -> list[Layout]:
     if isinstance(choice, Broadcast):
-        if spec.needs_all_matches(choice.side):
+        if spec.needs_matched_bitmap(choice.side):
             return []
-        side = 1 - choice.side
+        side = choice.side.other
         fields = _result_fields(spec, keys, schema, side)
         return [layout.renamed(fields) for layout in input_layouts(side)]
     partitioner = _partitioner(choice, len(keys[0]))
@@ -33,7 +33,7 @@ def result_layouts(
     ]
 
 
-def _partitioner(choice: Choice, width: int) -> Partitioner | None:
+def _partitioner(choice: JoinStrategy, width: int) -> Partitioner | None:
     if isinstance(choice, Merge):
         whole_keys = all(len(cut) == width for cut in choice.windows.cuts)
         return RangePartitioner(choice.windows.cuts) if whole_keys else None
@@ -42,7 +42,9 @@ def _partitioner(choice: Choice, width: int) -> Partitioner | None:
     return choice.partitioner
 
 
-def _result_fields(spec: JoinSpec, keys: KeyPairs, schema: Schema, side: int) -> dict[Field, Field]:
+def _result_fields(
+    spec: JoinSpec, keys: KeyPairs, schema: OutputSchema, side: Side
+) -> dict[Field, Field]:
     """Where the result holds a side's fields, for those that hold in every row."""
     outputs = [(column.label, column) for column in schema.columns]
     outputs += [(Level(i), level) for i, level in enumerate(schema.levels)]

@@ -10,7 +10,7 @@ from djoin.kernels.keys.domains import common_decimal, key_type, kind_of_type, t
 _OBJECT = np.dtype(object)
 
 
-def wider(left: Dtype, right: Dtype) -> Dtype:
+def promote_types(left: Dtype, right: Dtype) -> Dtype:
     if isinstance(left, pd.CategoricalDtype) and isinstance(right, pd.CategoricalDtype):
         if has_unknown_categories(left) or has_unknown_categories(right):
             return pd.CategoricalDtype([UNKNOWN_CATEGORIES])

@@ -13,48 +13,50 @@ from operator import getitem
 import numpy as np
 import pandas as pd
 
-from djoin.compat.expr import GraphNode, List, Task
+from djoin.compat.tasks import GraphNode, List, Task
 from djoin.errors import InputError
-from djoin.frame.exec.hash_index import Held
-from djoin.frame.exec.input import Feed
+from djoin.frame.exec.hash_index import BuildSide
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import Joiner
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.keys.encoding import count_null_keys
 from djoin.observe.metrics import stage
-from djoin.plan.spec import LEFT, SIDE_NAMES, JoinSpec, by_side
-from djoin.plan.statistics import held_weight
+from djoin.plan.spec import LEFT, JoinSpec, Side, by_side
+from djoin.plan.statistics import peak_build_bytes
 from djoin.plan.strategies import Broadcast
 from djoin.runtime.limits import weighed
 
 
-def output_count(spec: JoinSpec, held: int, probing_partitions: int) -> int:
-    if spec.left_only and held == LEFT:
+def output_count(spec: JoinSpec, held: Side, probing_partitions: int) -> int:
+    if spec.is_semi_or_anti and held == LEFT:
         return 1
     return probing_partitions + spec.preserves(held)
 
 
 def build(
-    graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Broadcast
+    graph: Graph, joiner: Joiner, feeds: Sequence[JoinInput], choice: Broadcast
 ) -> list[GraphNode]:
     side, feed = choice.side, feeds[choice.side]
     held = graph.add(graph.task("build", 0, _hold, joiner, side, whole(graph, joiner, feed, side)))
-    batches = [feeds[1 - side].batch(i) for i in range(len(feeds[1 - side]))]
+    batches = [feeds[side.other].batch(i) for i in range(len(feeds[side.other]))]
     probes = [
         graph.task("probe", i, _probe, joiner, side, i, held, b) for i, b in enumerate(batches)
     ]
-    if not joiner.spec.needs_all_matches(side):
+    if not joiner.spec.needs_matched_bitmap(side):
         return [Task(None, getitem, probe, 0) for probe in probes]
     results = [graph.add(probe) for probe in probes]
     marks = [graph.add(graph.task("marks", i, getitem, r, 1)) for i, r in enumerate(results)]
     rest = Task(None, _rest, joiner, side, len(probes), held, graph.fold("mark", _union, marks))
     return (
-        [rest] if joiner.spec.left_only else [*(Task(None, getitem, r, 0) for r in results), rest]
+        [rest]
+        if joiner.spec.is_semi_or_anti
+        else [*(Task(None, getitem, r, 0) for r in results), rest]
     )
 
 
-def whole(graph: Graph, joiner: Joiner, feed: Feed, side: int) -> Task:
+def whole(graph: Graph, joiner: Joiner, feed: JoinInput, side: Side) -> Task:
     """All of a side as one batch. It is weighed first, so that one too large never gathers."""
     parts = [feed.batch(i) for i in range(len(feed))]
     if len(parts) == 1:
@@ -66,10 +68,10 @@ def whole(graph: Graph, joiner: Joiner, feed: Feed, side: int) -> Task:
 
 
 def _weight(batch: Batch) -> int:
-    return held_weight(batch.nbytes, len(batch))
+    return peak_build_bytes(batch.nbytes, len(batch))
 
 
-def _together(joiner: Joiner, side: int, parts: Sequence[Batch], *_gates: object) -> Batch:
+def _together(joiner: Joiner, side: Side, parts: Sequence[Batch], *_gates: object) -> Batch:
     weighed(side, joiner.resources, list(map(_weight, parts)))
     return Batch.concat(parts)
 
@@ -83,33 +85,33 @@ class _Marks:
 
 
 def _read(joiner: Joiner, index: int, batch: Batch) -> Batch:
-    with stage(joiner.tag, "read", index) as note:
-        note.count_passed(len(batch), batch.nbytes)
+    with stage(joiner.tag, "read", index) as metrics:
+        metrics.count_passed(len(batch), batch.nbytes)
         return batch
 
 
-def _hold(joiner: Joiner, side: int, batch: Batch) -> Held:
-    with stage(joiner.tag, "build", 0) as note:
+def _hold(joiner: Joiner, side: Side, batch: Batch) -> BuildSide:
+    with stage(joiner.tag, "build", 0) as metrics:
         held = joiner.hold(side, batch)
-        if note.tracked:
-            note.count_rows(side, len(held.batch), count_null_keys(joiner.keys_of(batch)))
-            note.rows_out = len(held.batch)
-            note.bytes_out = note.counters["broadcast_bytes"] = held.batch.nbytes
+        if metrics.tracked:
+            metrics.count_rows(side, len(held.batch), count_null_keys(joiner.keys_of(batch)))
+            metrics.rows_out = len(held.batch)
+            metrics.bytes_out = metrics.counters["broadcast_bytes"] = held.batch.nbytes
         return held
 
 
 def _probe(
-    joiner: Joiner, side: int, index: int, held: Held, batch: Batch
+    joiner: Joiner, side: Side, index: int, held: BuildSide, batch: Batch
 ) -> tuple[pd.DataFrame | None, _Marks | None]:
-    with stage(joiner.tag, "join", index) as note:
-        matches = joiner.probe(1 - side, batch, held, note)
+    with stage(joiner.tag, "join", index) as metrics:
+        matches = joiner.probe(side.other, batch, held, metrics)
         marks = None
-        if joiner.spec.needs_all_matches(side):
-            marks = _Marks(np.packbits(matches.held_matched()), held.numbering)
-        if joiner.spec.left_only and side == LEFT:
+        if joiner.spec.needs_matched_bitmap(side):
+            marks = _Marks(np.packbits(matches.build_matched()), held.numbering)
+        if joiner.spec.is_semi_or_anti and side == LEFT:
             return None, marks
         made = joiner.probed_rows(by_side(side, held.batch, batch), side, matches)
-        return joiner.output.frame([made], note), marks
+        return joiner.output.frame([made], metrics), marks
 
 
 def _union(parts: Sequence[_Marks]) -> _Marks:
@@ -121,13 +123,13 @@ def _union(parts: Sequence[_Marks]) -> _Marks:
     )
 
 
-def _rest(joiner: Joiner, side: int, index: int, held: Held, marks: _Marks) -> pd.DataFrame:
-    with stage(joiner.tag, "join", index) as note:
+def _rest(joiner: Joiner, side: Side, index: int, held: BuildSide, marks: _Marks) -> pd.DataFrame:
+    with stage(joiner.tag, "join", index) as metrics:
         if marks.numbering != held.numbering:
             raise InputError(
-                f"The {SIDE_NAMES[side]} side was computed again, after a lost worker, and gave "
+                f"The {side} side was computed again, after a lost worker, and gave "
                 "its rows in another order. Compute again, or use strategy='shuffle'."
             )
         matched = np.unpackbits(marks.bits, count=len(held.batch)).view(bool)
-        note.count_matched(side, len(matched), np.count_nonzero(matched))
-        return joiner.output.frame([joiner.lone_rows(side, held.batch, matched)], note)
+        metrics.count_matched(side, len(matched), np.count_nonzero(matched))
+        return joiner.output.frame([joiner.lone_rows(side, held.batch, matched)], metrics)

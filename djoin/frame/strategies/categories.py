@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import GraphNode, Task
-from djoin.frame.exec.input import Feed
+from djoin.compat.tasks import GraphNode, Task
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.expr.scan import Scan
 from djoin.graph import Graph
 from djoin.kernels.columns.arrays import has_unknown_categories
@@ -19,7 +19,7 @@ from djoin.plan.spec import Field
 
 
 def with_category_types(
-    graph: Graph, outputs: list[GraphNode], feed: Feed, fields: Mapping[Any, Field]
+    graph: Graph, outputs: list[GraphNode], feed: JoinInput, fields: Mapping[Any, Field]
 ) -> list[GraphNode]:
     """``fields`` maps the result's labels to the feed's fields."""
     places = {label: feed.shape.fields.index(field) for label, field in fields.items()}

@@ -11,39 +11,41 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from djoin.compat.expr import GraphNode, Task
-from djoin.frame.exec.hash_index import Held
-from djoin.frame.exec.input import Feed
+from djoin.compat.tasks import GraphNode, Task
+from djoin.frame.exec.hash_index import BuildSide
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import Joiner
 from djoin.frame.exec.validation import require_placed
 from djoin.frame.strategies.hash_routing import Splitter, route_node
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.hash.buckets import key_hashes, places_again
-from djoin.observe.metrics import Note, stage
-from djoin.plan.spec import SIDES, by_side
+from djoin.kernels.hash.buckets import key_hashes, subpartition_ids
+from djoin.observe.metrics import StageMetrics, stage
+from djoin.plan.spec import SIDES, Side, by_side
 from djoin.plan.strategies import Shuffle, Transport
 from djoin.runtime.limits import require_key_fits
 from djoin.shuffle.exchange import all_to_all
-from djoin.shuffle.exchange.serialization import Parked
-from djoin.shuffle.exchange.shards import Delivery
+from djoin.shuffle.exchange.serialization import SpilledShard
+from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.exchange.spill import SpillFile
 from djoin.shuffle.routing import Role
 
 
 def build(
-    graph: Graph, joiner: Joiner, feeds: Sequence[Feed], choice: Shuffle, transport: Transport
+    graph: Graph, joiner: Joiner, feeds: Sequence[JoinInput], choice: Shuffle, transport: Transport
 ) -> list[GraphNode]:
     count, route = choice.partitioner.n, route_node(graph, joiner, feeds, choice)
     sources = [
         source
-        for side, feed in enumerate(feeds)
+        for side, feed in zip(SIDES, feeds, strict=True)
         if choice.moves[side]
         for source in Splitter(joiner, choice, transport, side, feed.in_fixed_order).tasks(
             graph, feed, route
         )
     ]
-    deliveries = all_to_all(graph, sources, count, transport) if sources else [Delivery([])] * count
+    deliveries = (
+        all_to_all(graph, sources, count, transport) if sources else [ReceivedShards([])] * count
+    )
     outputs = []
     for i, delivery in enumerate(deliveries):
         in_place = [None if choice.moves[side] else feeds[side].batch(i) for side in SIDES]
@@ -52,14 +54,16 @@ def build(
 
 
 def _join(
-    joiner: Joiner, choice: Shuffle, index: int, delivery: Delivery, *in_place: Batch | None
+    joiner: Joiner, choice: Shuffle, index: int, delivery: ReceivedShards, *in_place: Batch | None
 ) -> pd.DataFrame:
-    with stage(joiner.tag, "join", index) as note:
-        placed = [(side, batch) for side, batch in enumerate(in_place) if batch is not None]
+    with stage(joiner.tag, "join", index) as metrics:
+        placed = [
+            (side, batch) for side, batch in zip(SIDES, in_place, strict=True) if batch is not None
+        ]
         for side, batch in placed:
             keys = joiner.keys_of(batch)
             require_placed(side, keys, choice.partitioner, index, joiner.spec.nulls_equal)
-        special: dict[tuple[int, Role], list[Batch]] = defaultdict(list)
+        special: dict[tuple[Side, Role], list[Batch]] = defaultdict(list)
 
         def plain() -> Iterator[tuple[int, Batch]]:
             """Sets the other roles' rows aside as it goes, so that each piece loads once."""
@@ -73,29 +77,29 @@ def _join(
 
         def outputs() -> Iterator[Batch]:
             nbytes = delivery.nbytes + sum(batch.nbytes for _, batch in placed)
-            for batches in _in_parts(joiner, plain(), nbytes, note):
-                yield joiner.hash_join(batches, note)
+            for batches in _in_parts(joiner, plain(), nbytes, metrics):
+                yield joiner.hash_join(batches, metrics)
             for side in SIDES:
-                yield from _special_rows(joiner, side, special, note)
+                yield from _special_rows(joiner, side, special, metrics)
 
-        return joiner.output.frame(outputs(), note)
+        return joiner.output.frame(outputs(), metrics)
 
 
 def _in_parts(
-    joiner: Joiner, pieces: Iterable[tuple[int, Batch]], nbytes: int, note: Note
+    joiner: Joiner, pieces: Iterable[tuple[int, Batch]], nbytes: int, metrics: StageMetrics
 ) -> Iterator[list[Batch]]:
     """Pairs of batches that hold every row of their keys, and that are small enough to join."""
     if nbytes <= joiner.resources.spill_above:
         yield joiner.by_side(list(pieces))
         return
-    count, file = math.ceil(2 * nbytes / joiner.resources.piece_bytes), SpillFile()
-    parts: dict[int, list[tuple[int, Parked]]] = defaultdict(list)
+    count, file = math.ceil(2 * nbytes / joiner.resources.target_bytes), SpillFile()
+    parts: dict[int, list[tuple[int, SpilledShard]]] = defaultdict(list)
     try:
         for side, batch in pieces:
-            places = places_again(key_hashes(joiner.keys_of(batch).columns)[0], count)
+            places = subpartition_ids(key_hashes(joiner.keys_of(batch).columns)[0], count)
             for place, rows in batch.split(places, count).items():
-                parts[place].append((side, file.park(rows)))
-        note.counters["spilled_bytes"] = file.nbytes
+                parts[place].append((side, file.spill(rows)))
+        metrics.counters["spilled_bytes"] = file.nbytes
         for part in list(parts.values()) or [[]]:
             require_key_fits(sum(parked.nbytes for _, parked in part), joiner.resources)
             yield joiner.by_side([(side, parked.load()) for side, parked in part])
@@ -104,21 +108,29 @@ def _in_parts(
 
 
 def _special_rows(
-    joiner: Joiner, side: int, pieces: Mapping[tuple[int, Role], list[Batch]], note: Note
+    joiner: Joiner,
+    side: Side,
+    pieces: Mapping[tuple[Side, Role], list[Batch]],
+    metrics: StageMetrics,
 ) -> Iterator[Batch]:
     """The output of a side's rows that didn't come by their key alone."""
     yield from pieces.get((side, Role.JOINED), ())
     if probing := pieces.get((side, Role.PROBING)):
-        copies = joiner.shapes[1 - side].concat(pieces.get((1 - side, Role.COPY), []))
-        held, batch = joiner.hold(1 - side, copies), Batch.concat(probing)
-        matches, batches = joiner.probe(side, batch, held, note), by_side(side, batch, held.batch)
-        joiner.guard(batches, 1 - side, matches, Batch.concat(pieces[side, Role.WITNESS]))
-        yield joiner.probed_rows(batches, 1 - side, matches)
+        copies = joiner.input_schemas[side.other].concat(pieces.get((side.other, Role.COPY), []))
+        held, batch = joiner.hold(side.other, copies), Batch.concat(probing)
+        matches, batches = (
+            joiner.probe(side, batch, held, metrics),
+            by_side(side, batch, held.batch),
+        )
+        joiner.guard(batches, side.other, matches, Batch.concat(pieces[side, Role.WITNESS]))
+        yield joiner.probed_rows(batches, side.other, matches)
     if settling := pieces.get((side, Role.SETTLING)):
         witnesses = (
-            joiner.shapes[1 - side].keys_only().concat(pieces.get((1 - side, Role.WITNESS), []))
+            joiner.input_schemas[side.other]
+            .keys_only()
+            .concat(pieces.get((side.other, Role.WITNESS), []))
         )
         batch = Batch.concat(settling)
         joiner.check_unique(side, batch)
-        matches = joiner.probe(side, batch, Held(witnesses, joiner.encoder()), note)
+        matches = joiner.probe(side, batch, BuildSide(witnesses, joiner.encoder()), metrics)
         yield joiner.lone_rows(side, batch, matches.probe_matched())

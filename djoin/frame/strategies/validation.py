@@ -3,31 +3,31 @@
 from collections.abc import Sequence
 from typing import Any
 
-from djoin.compat.expr import DataNode, TaskRef
-from djoin.frame.exec.input import Feed
+from djoin.compat.tasks import DataNode, TaskRef
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import Joiner
-from djoin.frame.schema.batch import Shape
+from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.strategies.hash_routing import Splitter
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.keys.domains import Domain, clash
 from djoin.kernels.keys.encoding import kinds_in
 from djoin.plan.partitioners import HashPartitioner
-from djoin.plan.spec import SIDE_NAMES
+from djoin.plan.spec import SIDE_NAMES, Side
 from djoin.plan.strategies import Shuffle, Transport
 from djoin.shuffle.exchange import all_to_all
-from djoin.shuffle.exchange.shards import Delivery
-from djoin.shuffle.routing import Role, Route
+from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.shuffle.routing import Role, ShufflePlan
 
 
 def unique_keys(
-    graph: Graph, joiner: Joiner, feed: Feed, side: int, transport: Transport
+    graph: Graph, joiner: Joiner, feed: JoinInput, side: Side, transport: Transport
 ) -> TaskRef:
     """Shuffle the keys of a side that stays in place, so that repeats meet."""
     feed = feed.keys_only()
     choice = Shuffle(HashPartitioner(len(feed)), (True, True), spreads=True)
     splitter = Splitter(joiner, choice, transport, side, feed.in_fixed_order)
-    sources = splitter.tasks(graph, feed, DataNode(None, Route(len(feed))))
+    sources = splitter.tasks(graph, feed, DataNode(None, ShufflePlan(len(feed))))
     deliveries = all_to_all(graph, sources, len(feed), transport)
     checks = [
         graph.add(graph.task("validate", i, _check_unique, joiner, side, feed.shape, delivery))
@@ -36,12 +36,12 @@ def unique_keys(
     return graph.fold("validated", len, checks)
 
 
-def _check_unique(joiner: Joiner, side: int, shape: Shape, delivery: Delivery) -> None:
+def _check_unique(joiner: Joiner, side: Side, shape: BatchSchema, delivery: ReceivedShards) -> None:
     joiner.check_unique(side, shape.concat([piece[side, Role.PLAIN] for _, piece in delivery]))
 
 
 def comparable_objects(
-    graph: Graph, domains: Sequence[Domain], feeds: Sequence[Feed]
+    graph: Graph, domains: Sequence[Domain], feeds: Sequence[JoinInput]
 ) -> TaskRef | None:
     """Refuse keys of unknown types that have no family of values in common.
 

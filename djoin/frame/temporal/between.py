@@ -68,7 +68,7 @@ class BetweenMatcher(Matcher):
         line, intervals = index
         points, held = line.words(times), len(batches[RIGHT])
         stops, counts = intervals.count(self.groups(batches[LEFT], times.rows), points)
-        if self.joiner.spec.left_only:
+        if self.joiner.spec.is_semi_or_anti:
             return Matches(times.spread(np.where(counts > 0, 0, -1), -1), None, None, held)
         self._guard(batches, times.spread(counts, 0))
         partners = intervals.collect(points, stops, counts)

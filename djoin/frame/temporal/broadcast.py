@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from djoin.compat.expr import GraphNode, Task
-from djoin.frame.exec.input import Feed
+from djoin.compat.tasks import GraphNode, Task
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.strategies.broadcast import whole
 from djoin.frame.temporal.matcher import Matcher, Right
 from djoin.graph import Graph
@@ -14,7 +14,7 @@ from djoin.observe.metrics import stage
 from djoin.plan.spec import RIGHT
 
 
-def build(graph: Graph, matcher: Matcher, feeds: Sequence[Feed]) -> list[GraphNode]:
+def build(graph: Graph, matcher: Matcher, feeds: Sequence[JoinInput]) -> list[GraphNode]:
     left, right = feeds
     rows = whole(graph, matcher.joiner, right, RIGHT)
     held = graph.add(graph.task("build", 0, _hold, matcher, rows))
@@ -22,13 +22,13 @@ def build(graph: Graph, matcher: Matcher, feeds: Sequence[Feed]) -> list[GraphNo
 
 
 def _hold(matcher: Matcher, batch: Batch) -> Right:
-    with stage(matcher.joiner.tag, "build", 0) as note:
-        matcher.count_right(batch, note)
-        note.count_passed(len(batch), batch.nbytes)
-        note.counters["broadcast_bytes"] = batch.nbytes
+    with stage(matcher.joiner.tag, "build", 0) as metrics:
+        matcher.count_right(batch, metrics)
+        metrics.count_passed(len(batch), batch.nbytes)
+        metrics.counters["broadcast_bytes"] = batch.nbytes
         return Right(batch)
 
 
 def _probe(matcher: Matcher, index: int, right: Right, left: Batch) -> pd.DataFrame:
-    with stage(matcher.joiner.tag, "join", index) as note:
-        return matcher.join(left, right, note)
+    with stage(matcher.joiner.tag, "join", index) as metrics:
+        return matcher.join(left, right, metrics)

@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.api import new_collection
 
-from djoin.compat.expr import Expr, GraphNode
+from djoin.compat.expr import Expr
+from djoin.compat.tasks import GraphNode
 from djoin.errors import InputError, KeyTypeError
 from djoin.frame.equi_join import keys_text, planned
-from djoin.frame.exec.input import Feed
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import Joiner
 from djoin.frame.expr.inputs import as_expr
-from djoin.frame.expr.join import Job, Join
-from djoin.frame.expr.key_types import type_text_keys, type_text_times, with_keys_spelt
+from djoin.frame.expr.join import Join, JoinPlan
+from djoin.frame.expr.key_types import type_text_keys, type_text_times, with_key_case_matched
 from djoin.frame.expr.statistics import survey
 from djoin.frame.schema.keys import KeyPairs, compare_keys, fields_named, resolve_keys
 from djoin.frame.schema.output import result_schema
@@ -31,13 +32,13 @@ from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.keys.domains import Domain, key_type
 from djoin.kernels.temporal.times import Scale
 from djoin.plan.layout import Layout
-from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, Field, JoinSpec, Level
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Field, JoinSpec, Level, Side
 from djoin.plan.strategies import Merge, Shuffle
 from djoin.plan.temporal import AsOf, Between, TimePlanner
 
 
 @dataclass(eq=False, repr=False)
-class _TimeJob(Job):
+class _TimeJob(JoinPlan):
     rule: AsOf | Between
     scale: Scale
 
@@ -48,7 +49,7 @@ class TimeJoin(Join):
     def layouts(self) -> Sequence[Layout]:
         return ()
 
-    def _outputs(self, graph: Graph, joiner: Joiner, feeds: Sequence[Feed]) -> list[GraphNode]:
+    def _outputs(self, graph: Graph, joiner: Joiner, feeds: Sequence[JoinInput]) -> list[GraphNode]:
         rule, scale, choice = self.job.rule, self.job.scale, self.job.choice
         if isinstance(choice, Merge):
             assert isinstance(rule, AsOf)
@@ -73,8 +74,10 @@ def join(
     suffixes: Sequence[str | None],
 ) -> Any:
     """``times`` holds each side's labels, in pairs. ``groups`` holds each side's, or None."""
-    frames = [as_expr(inputs[side], f"The {SIDE_NAMES[side]} side") for side in SIDES]
-    frames = [with_keys_spelt(with_keys_spelt(frames[s], times[s]), groups[s]) for s in SIDES]
+    frames = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
+    frames = [
+        with_key_case_matched(with_key_case_matched(frames[s], times[s]), groups[s]) for s in SIDES
+    ]
     if isinstance(rule, Between):
         frames = [_with_columns(frames[side], side, times[side]) for side in SIDES]
     left, right = (_time_fields(frames[side], side, times[side]) for side in SIDES)
@@ -101,11 +104,11 @@ def join(
     return new_collection(TimeJoin.of(frames, time_job, [c.label for c in schema.columns]))
 
 
-def _time_fields(frame: Expr, side: int, labels: Sequence[Any]) -> tuple[Field, ...]:
-    return fields_named(frame._meta, list(labels), f"The {SIDE_NAMES[side]} side")
+def _time_fields(frame: Expr, side: Side, labels: Sequence[Any]) -> tuple[Field, ...]:
+    return fields_named(frame._meta, list(labels), f"The {side} side")
 
 
-def _with_columns(frame: Expr, side: int, labels: Sequence[Any]) -> Expr:
+def _with_columns(frame: Expr, side: Side, labels: Sequence[Any]) -> Expr:
     """An index that holds a time becomes a column, since the result has no such index."""
     indexed = any(isinstance(field, Level) for field in _time_fields(frame, side, labels))
     return new_collection(frame).reset_index().expr if indexed else frame

@@ -20,7 +20,7 @@ from djoin.kernels.keys.domains import Domain
 from djoin.kernels.keys.encoding import count_null_keys
 from djoin.kernels.matches import Matches
 from djoin.kernels.temporal.times import Scale, Times, need_ranks
-from djoin.observe.metrics import Note
+from djoin.observe.metrics import StageMetrics
 from djoin.plan.spec import LEFT, RIGHT
 
 _INDEX_BYTES_PER_ROW = 80
@@ -82,20 +82,20 @@ class Matcher(ABC):
             return np.zeros(len(groups), np.uint32), None
         return key_hashes(groups.columns)
 
-    def count_right(self, right: Batch, note: Note) -> None:
-        if note.tracked:
-            note.count_rows(RIGHT, len(right), count_null_keys(self.right_keys(right)))
+    def count_right(self, right: Batch, metrics: StageMetrics) -> None:
+        if metrics.tracked:
+            metrics.count_rows(RIGHT, len(right), count_null_keys(self.right_keys(right)))
 
-    def join(self, left: Batch, right: Right, note: Note) -> pd.DataFrame:
+    def join(self, left: Batch, right: Right, metrics: StageMetrics) -> pd.DataFrame:
         """Join left rows, in their order, to right rows among which are all that they need."""
         batches = left, right.batch
         with self.comparing():
             times = self.scale.times(left.columns[0])
             matches = self.match(right.index(self, need_ranks(times)), batches, times)
-        if note.tracked:
-            note.count_rows(LEFT, len(left), count_null_keys(self.joiner.keys_of(left)))
-            note.count_matched(LEFT, len(left), np.count_nonzero(matches.probe_matched()))
-        return self.joiner.output.frame([self.joiner.probed_rows(batches, RIGHT, matches)], note)
+        if metrics.tracked:
+            metrics.count_rows(LEFT, len(left), count_null_keys(self.joiner.keys_of(left)))
+            metrics.count_matched(LEFT, len(left), np.count_nonzero(matches.probe_matched()))
+        return self.joiner.output.frame([self.joiner.probed_rows(batches, RIGHT, matches)], metrics)
 
     @contextmanager
     def comparing(self) -> Iterator[None]:

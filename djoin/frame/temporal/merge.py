@@ -10,22 +10,22 @@ from dataclasses import replace
 
 import pandas as pd
 
-from djoin.compat.expr import GraphNode, List, Task, TaskRef
-from djoin.frame.exec.input import Feed
+from djoin.compat.tasks import GraphNode, List, Task, TaskRef
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.strategies.merge import cut_sources
 from djoin.frame.temporal.asof import AsOfMatcher
 from djoin.frame.temporal.matcher import Right
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.observe.metrics import stage
-from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 from djoin.plan.strategies import Merge
 from djoin.shuffle.exchange import sparse
-from djoin.shuffle.exchange.shards import Delivery
+from djoin.shuffle.exchange.shards import ReceivedShards
 
 
 def build(
-    graph: Graph, matcher: AsOfMatcher, feeds: Sequence[Feed], choice: Merge
+    graph: Graph, matcher: AsOfMatcher, feeds: Sequence[JoinInput], choice: Merge
 ) -> list[GraphNode]:
     by_time, count = (
         replace(matcher.joiner, domains=matcher.joiner.domains[:1]),
@@ -33,7 +33,7 @@ def build(
     )
     left, right = (
         sparse.exchange(
-            graph.within(SIDE_NAMES[s]), *cut_sources(graph, by_time, feeds[s], s, choice), count
+            graph.within(str(s)), *cut_sources(graph, by_time, feeds[s], s, choice), count
         )
         for s in SIDES
     )
@@ -54,17 +54,19 @@ def build(
     ]
 
 
-def _received(matcher: AsOfMatcher, side: int, delivery: Delivery) -> Batch:
-    return matcher.joiner.shapes[side].concat([batch for _, (_, (_, batch)) in delivery])
+def _received(matcher: AsOfMatcher, side: Side, delivery: ReceivedShards) -> Batch:
+    return matcher.joiner.input_schemas[side].concat([batch for _, (_, (_, batch)) in delivery])
 
 
-def _window(matcher: AsOfMatcher, index: int, delivery: Delivery) -> Batch:
-    with stage(matcher.joiner.tag, "window", index) as note:
+def _window(matcher: AsOfMatcher, index: int, delivery: ReceivedShards) -> Batch:
+    with stage(matcher.joiner.tag, "window", index) as metrics:
         batch = _received(matcher, RIGHT, delivery)
-        matcher.count_right(batch, note)
+        matcher.count_right(batch, metrics)
         return batch
 
 
-def _join(matcher: AsOfMatcher, index: int, left: Delivery, right: list[Batch]) -> pd.DataFrame:
-    with stage(matcher.joiner.tag, "join", index) as note:
-        return matcher.join(_received(matcher, LEFT, left), Right(Batch.concat(right)), note)
+def _join(
+    matcher: AsOfMatcher, index: int, left: ReceivedShards, right: list[Batch]
+) -> pd.DataFrame:
+    with stage(matcher.joiner.tag, "join", index) as metrics:
+        return matcher.join(_received(matcher, LEFT, left), Right(Batch.concat(right)), metrics)

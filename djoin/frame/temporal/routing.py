@@ -10,24 +10,24 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from djoin.compat.expr import GraphNode, Task
-from djoin.frame.exec.input import Feed
+from djoin.compat.tasks import GraphNode, Task
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.temporal.boundaries import Cuts, Points
 from djoin.frame.temporal.matcher import Matcher, Right
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.hash.buckets import key_hashes
 from djoin.observe.metrics import stage
-from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES
+from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, Side
 from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange import all_to_all
-from djoin.shuffle.exchange.shards import Delivery
+from djoin.shuffle.exchange.shards import ReceivedShards
 
 _POINTS_PER_RANGE = 50
 
 
 def build(
-    graph: Graph, matcher: Matcher, feeds: Sequence[Feed], count: int, transport: Transport
+    graph: Graph, matcher: Matcher, feeds: Sequence[JoinInput], count: int, transport: Transport
 ) -> list[GraphNode]:
     samples = []
     for name, feed in zip(SIDE_NAMES, feeds, strict=True):
@@ -39,7 +39,7 @@ def build(
     cuts = graph.add(graph.task("route", 0, _cuts, matcher, count, points))
     split = partial(_split, matcher, transport)
     sources = [
-        graph.task(f"split-{SIDE_NAMES[s]}", i, split, s, i, cuts, feeds[s].batch(i))
+        graph.task(f"split-{s}", i, split, s, i, cuts, feeds[s].batch(i))
         for s in SIDES
         for i in range(len(feeds[s]))
     ]
@@ -49,8 +49,8 @@ def build(
 
 def _sample(matcher: Matcher, name: str, size: int, index: int, keys: Batch) -> Points:
     """Rows are chosen by their hash, so that a rerun in another order gives the same cuts."""
-    with stage(matcher.joiner.tag, f"sample-{name}", index) as note, matcher.comparing():
-        note.rows_in, (hashes, nulls) = len(keys), key_hashes(keys.columns)
+    with stage(matcher.joiner.tag, f"sample-{name}", index) as metrics, matcher.comparing():
+        metrics.rows_in, (hashes, nulls) = len(keys), key_hashes(keys.columns)
         if nulls is not None:  # An open interval still has its group.
             hashes = key_hashes([keys.columns[0], *matcher.groups(keys).columns])[0]
         chosen = np.flatnonzero(hashes > 0)
@@ -70,11 +70,11 @@ def _cuts(matcher: Matcher, count: int, points: Points) -> Cuts:
 
 
 def _split(
-    matcher: Matcher, transport: Transport, side: int, index: int, cuts: Cuts, batch: Batch
+    matcher: Matcher, transport: Transport, side: Side, index: int, cuts: Cuts, batch: Batch
 ) -> dict[int, tuple[int, Batch]]:
-    with stage(matcher.joiner.tag, f"split-{SIDE_NAMES[side]}", index) as note, matcher.comparing():
+    with stage(matcher.joiner.tag, f"split-{side}", index) as metrics, matcher.comparing():
         if side == RIGHT:
-            matcher.count_right(batch, note)
+            matcher.count_right(batch, metrics)
             rows, places = matcher.reach(batch, cuts)
             batch = batch.take(rows)
         else:
@@ -84,13 +84,13 @@ def _split(
             if nulls is not None:
                 places[nulls] = index % cuts.count
             places = times.spread(places, index % cuts.count)
-        if note.tracked:
-            note.count_shuffled(len(batch), batch.nbytes)
-            note.counters["spilled_bytes"] = batch.nbytes if transport.on_disk else 0
+        if metrics.tracked:
+            metrics.count_shuffled(len(batch), batch.nbytes)
+            metrics.counters["spilled_bytes"] = batch.nbytes if transport.on_disk else 0
         return {i: (side, piece) for i, piece in batch.split(places, cuts.count).items()}
 
 
-def _join(matcher: Matcher, index: int, delivery: Delivery) -> pd.DataFrame:
-    with stage(matcher.joiner.tag, "join", index) as note:
+def _join(matcher: Matcher, index: int, delivery: ReceivedShards) -> pd.DataFrame:
+    with stage(matcher.joiner.tag, "join", index) as metrics:
         batches = matcher.joiner.by_side([piece for _, piece in delivery])
-        return matcher.join(batches[LEFT], Right(batches[RIGHT]), note)
+        return matcher.join(batches[LEFT], Right(batches[RIGHT]), metrics)

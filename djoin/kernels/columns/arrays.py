@@ -34,7 +34,7 @@ def has_unknown_categories(dtype: Dtype) -> bool:
     )
 
 
-def travel_type(declared: pa.DataType) -> pa.DataType:
+def physical_type(declared: pa.DataType) -> pa.DataType:
     """One Arrow type for all text and one for all bytes, so that kernels see one layout."""
     if pa.types.is_string(declared) or pa.types.is_string_view(declared):
         return pa.large_string()
@@ -49,7 +49,7 @@ def arrow_type(dtype: Dtype) -> pa.DataType | None:
         ordinary = dtype.kind in "biumM" or dtype in (np.float32, np.float64)
         return pa.from_numpy_dtype(dtype) if ordinary else None
     if isinstance(dtype, pd.ArrowDtype):
-        return travel_type(dtype.pyarrow_dtype)
+        return physical_type(dtype.pyarrow_dtype)
     if isinstance(dtype, pd.StringDtype):
         return pa.large_string()
     if isinstance(dtype, pd.DatetimeTZDtype):
@@ -113,7 +113,7 @@ def cast_exactly(column: Column, target: pa.DataType) -> Column:
 
 def _family(type_: pa.DataType) -> tuple[bool, ...]:
     """Arrow casts between text, numbers, naive and zoned times, but that changes the values."""
-    type_ = travel_type(type_.value_type if pa.types.is_dictionary(type_) else type_)
+    type_ = physical_type(type_.value_type if pa.types.is_dictionary(type_) else type_)
     zoned = getattr(type_, "tz", None) is not None
     return pa.types.is_large_string(type_), pa.types.is_temporal(type_), zoned
 

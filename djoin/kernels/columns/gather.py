@@ -90,7 +90,7 @@ def _gather_text(column: pa.Array, rows: Rows) -> pa.Array:
     return pa.Array.from_buffers(column.type, len(rows), buffers)
 
 
-def decode_text(column: pa.DictionaryArray) -> pa.Array:
+def decode_dictionary(column: pa.DictionaryArray) -> pa.Array:
     """Spell out dictionary-encoded text, in one pass if its words are short and about as long."""
     words = column.dictionary.cast(pa.large_string())
     offsets, data = text_buffers(words)

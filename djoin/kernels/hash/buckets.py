@@ -22,18 +22,18 @@ _U32, _U64 = np.uint32, np.uint64
 
 def buckets(columns: Sequence[Column], count: int) -> Array:
     """Each row's bucket, which is 0 for a null key."""
-    return places_of(key_hashes(columns)[0], count)
+    return partition_ids(key_hashes(columns)[0], count)
 
 
-def places_of(hashes: Array, count: int) -> Array:
+def partition_ids(hashes: Array, count: int) -> Array:
     placed = empty(len(hashes))
     _reduce(frozen(hashes), count, placed)
     return placed
 
 
-def places_again(hashes: Array, count: int) -> Array:
-    """Places that are unrelated to ``places_of``'s, to split one bucket further."""
-    return places_of(_hash_words(hashes.astype(np.int64)), count)
+def subpartition_ids(hashes: Array, count: int) -> Array:
+    """Places that are unrelated to ``partition_ids``'s, to split one bucket further."""
+    return partition_ids(_hash_words(hashes.astype(np.int64)), count)
 
 
 def key_hashes(columns: Sequence[Column]) -> tuple[Array, Array | None]:

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.errors import KeyTypeError
-from djoin.kernels.columns.arrays import Dtype, arrow_type, has_unknown_categories, travel_type
+from djoin.kernels.columns.arrays import Dtype, arrow_type, has_unknown_categories, physical_type
 
 Form = Literal["integer", "float", "mixed", "decimal", "ticks", "mixed ticks", "text", "object"]
 
@@ -49,7 +49,7 @@ def key_type(dtype: Dtype) -> pa.DataType | None:
         return None if has_unknown_categories(dtype) else key_type(dtype.categories.dtype)
     found = arrow_type(dtype)
     if found is not None and pa.types.is_dictionary(found):
-        return travel_type(found.value_type)
+        return physical_type(found.value_type)
     return found
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from djoin.kernels.columns.arrays import Column, contiguous, from_pandas, is_arrow, travel_type
+from djoin.kernels.columns.arrays import Column, contiguous, from_pandas, is_arrow, physical_type
 from djoin.kernels.columns.gather import Rows, gather
 from djoin.kernels.compiled import Array, fixed_values, frozen, kernel
 from djoin.kernels.keys.domains import Domain, ticks_per_second
@@ -21,7 +21,7 @@ def decoded(column: Column) -> Column:
         return gather(categories, Rows(column.codes.astype(np.int64)))
     if is_arrow(column):
         if pa.types.is_dictionary(column.type):
-            column = column.cast(travel_type(column.type.value_type))
+            column = column.cast(physical_type(column.type.value_type))
         return contiguous(column)
     if column.dtype == object and len(column) and set(map(type, column)) == {str}:
         try:

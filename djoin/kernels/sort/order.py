@@ -144,17 +144,17 @@ def _merge_distinct(probing: Array, held: Array, before: Array, start: Array) ->
 
 @loop
 def _merge(
-    probing: _Encoded, length: int, held: _Encoded, held_length: int, before: Array, count: Array
+    probing: _Encoded, length: int, held: _Encoded, build_length: int, before: Array, count: Array
 ) -> int:
     """Advance a cursor on each side. Returns the longest run of equal held keys that was met."""
     start = stop = longest = 0
     for row in range(length):
         if row == 0 or _compare(probing, row - 1, probing, row) != 0:
             start = stop
-            while start < held_length and _compare(probing, row, held, start) > 0:
+            while start < build_length and _compare(probing, row, held, start) > 0:
                 start += 1
             stop = start
-            while stop < held_length and _compare(probing, row, held, stop) == 0:
+            while stop < build_length and _compare(probing, row, held, stop) == 0:
                 stop += 1
             longest = max(longest, stop - start)
         before[row] = start

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from djoin.kernels.columns.arrays import Column, objects, plain_values, travel_type
+from djoin.kernels.columns.arrays import Column, objects, physical_type, plain_values
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL, Key
 from djoin.kernels.compiled import Array
@@ -37,7 +37,7 @@ def quantile_cuts(
     return [key for before, key in pairwise(keys) if key != before and key[0] is not NULL]
 
 
-def place_in_ranges(keys: Batch, cuts: Sequence[Key], descending: Sequence[bool] = ()) -> Array:
+def range_partition_ids(keys: Batch, cuts: Sequence[Key], descending: Sequence[bool] = ()) -> Array:
     """For each row, how many of the sorted cuts are at or before its key."""
     if not cuts:
         return np.zeros(len(keys), np.int64)
@@ -55,4 +55,4 @@ def _column_of(values: Sequence[Any]) -> Column:
     except (pa.ArrowException, OverflowError):
         return objects(held)
     exact = not pa.types.is_nested(column.type) and plain_values(column) == list(values)
-    return column.cast(travel_type(column.type)) if exact else objects(held)
+    return column.cast(physical_type(column.type)) if exact else objects(held)

@@ -16,23 +16,22 @@ from typing import Any
 import numpy as np
 from distributed import Reschedule, get_worker
 
-from djoin.compat.expr import (
-    GraphNode,
+from djoin.compat.p2p import (
     P2PBarrierTask,
     ResourceLimiter,
     ShuffleClosedError,
     ShuffleRun,
     ShuffleSpec,
-    Task,
     barrier_key,
     get_worker_plugin,
     p2p_barrier,
 )
+from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LimitError
 from djoin.graph import Graph
 from djoin.kernels.compiled import Array
-from djoin.shuffle.exchange.serialization import Parked, end_to_end, pack, read_from
-from djoin.shuffle.exchange.shards import Delivery, Parcel, combine, deliver, wrap
+from djoin.shuffle.exchange.serialization import SpilledShard, end_to_end, pack, read_from
+from djoin.shuffle.exchange.shards import ReceivedShards, ShardMap, combine, deliver, wrap
 from djoin.shuffle.exchange.spill import no_room
 
 _Shard = tuple[int, tuple[Array, Array]]  # A source, each destination and length, and the bytes
@@ -47,7 +46,7 @@ def exchange(graph: Graph, sources: Sequence[Task], count: int) -> list[GraphNod
     return [Task(None, _receive, name, d, barrier) for d in range(count)]
 
 
-def _send(name: str, source: int, pieces: Mapping[int, Any]) -> int | Parcel:
+def _send(name: str, source: int, pieces: Mapping[int, Any]) -> int | ShardMap:
     try:
         get_worker()
     except ValueError:  # Planned beside a client, but computed on a local scheduler.
@@ -56,18 +55,18 @@ def _send(name: str, source: int, pieces: Mapping[int, Any]) -> int | Parcel:
         return int(get_worker_plugin().add_partition(pieces, source, name))
 
 
-def _barrier(name: str, *sent: Any) -> int | Parcel:
-    if isinstance(sent[0], Parcel):
+def _barrier(name: str, *sent: Any) -> int | ShardMap:
+    if isinstance(sent[0], ShardMap):
         return combine(sent)
     with _in_service():
         return int(p2p_barrier(name, *sent))
 
 
-def _receive(name: str, destination: int, run: int | Parcel) -> Delivery:
-    if isinstance(run, Parcel):
+def _receive(name: str, destination: int, run: int | ShardMap) -> ReceivedShards:
+    if isinstance(run, ShardMap):
         return deliver([run], destination)
     with _in_service():
-        delivery: Delivery = get_worker_plugin().get_output_partition(name, run, destination)
+        delivery: ReceivedShards = get_worker_plugin().get_output_partition(name, run, destination)
         return delivery
 
 
@@ -165,16 +164,18 @@ class _Run(ShuffleRun):  # type: ignore[misc]
                 self._places[destination].append((source, at, nbytes))
                 at += nbytes
 
-    def _get_output_partition(self, destination: int, key: Any, **_: Any) -> Delivery:
+    def _get_output_partition(self, destination: int, key: Any, **_: Any) -> ReceivedShards:
         """Only find the pieces. Together they may be more than memory holds."""
         if destination not in self._places:
-            return Delivery([])
+            return ReceivedShards([])
         try:
             read = _OpenFile(self._path).read
         except FileNotFoundError:
             self.raise_if_closed()
             raise
-        return Delivery([(i, Parked(read, *at)) for i, *at in sorted(self._places[destination])])
+        return ReceivedShards(
+            [(i, SpilledShard(read, *at)) for i, *at in sorted(self._places[destination])]
+        )
 
     def read(self, path: Path) -> Any:
         raise NotImplementedError("Dask's own buffer is never written to.")

@@ -45,7 +45,7 @@ def read_from(file: IO[bytes], start: int, nbytes: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Parked:
+class SpilledShard:
     """A packed piece in a file. Sent to another process, it arrives as the piece itself."""
 
     read: Callable[[int, int], Array]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from djoin.compat.expr import GraphNode, List, Task
+from djoin.compat.tasks import GraphNode, List, Task
 from djoin.graph import Graph
 from djoin.shuffle.exchange.shards import deliver, pick, wrap
 

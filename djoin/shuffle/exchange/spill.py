@@ -15,7 +15,7 @@ from distributed import Worker
 
 from djoin.errors import LimitError
 from djoin.kernels.compiled import Array
-from djoin.shuffle.exchange.serialization import Parked, pack, read_from
+from djoin.shuffle.exchange.serialization import SpilledShard, pack, read_from
 
 _live: "weakref.WeakSet[SpillFile]" = weakref.WeakSet()
 _watched: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -53,15 +53,15 @@ class SpillFile:
         with self.path.open("rb") as file:
             return read_from(file, start, nbytes)
 
-    def park(self, piece: Any) -> Parked:
+    def spill(self, piece: Any) -> SpilledShard:
         start = self.nbytes
         self.append(pack(piece))
-        return Parked(self.read, start, self.nbytes - start)
+        return SpilledShard(self.read, start, self.nbytes - start)
 
 
-def park_all(pieces: Mapping[int, Any]) -> dict[int, Parked]:
+def spill_all(pieces: Mapping[int, Any]) -> dict[int, SpilledShard]:
     file = SpillFile()
-    return {destination: file.park(piece) for destination, piece in pieces.items()}
+    return {destination: file.spill(piece) for destination, piece in pieces.items()}
 
 
 def no_room(folder: object, reason: object) -> LimitError:

@@ -7,7 +7,7 @@ than ``max_fan`` inputs and the graph stays near-linear in the partitions.
 import math
 from collections.abc import Sequence
 
-from djoin.compat.expr import GraphNode, List, Task, TaskRef
+from djoin.compat.tasks import GraphNode, List, Task, TaskRef
 from djoin.graph import Graph, building
 from djoin.shuffle.exchange.shards import combine, deliver, pick, wrap
 

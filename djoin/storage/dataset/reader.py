@@ -26,12 +26,12 @@ from djoin.storage.dataset.manifest import (
 from djoin.storage.files import FORMATS, File, files_at, in_parallel, is_hidden
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.parquet.source import ParquetSource
-from djoin.storage.source import Piece, Source, dtype_of, empty_batch, require_columns
+from djoin.storage.source import Fragment, Source, dtype_of, empty_batch, require_columns
 
 
 @dataclass(frozen=True)
 class _Bucket:
-    parts: Sequence[Piece]
+    parts: Sequence[Fragment]
     order: Sequence[tuple[Field, Dtype]]  # Each part is sorted by these, so the bucket must be.
 
     def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
@@ -58,9 +58,9 @@ class BucketedSource(Source):
         self._custom = manifest.partitioner["kind"] == "custom"
         meta = self._parquet.meta
         order = [(key, dtype_of(meta, key)) for key in self._keys] if manifest.sorted else []
-        parts: list[list[Piece]] = [[] for _ in range(manifest.partitioner["n"])]
-        for entry, piece in zip(manifest.files, self._parquet.by_file().pieces, strict=True):
-            parts[entry.bucket].append(piece)
+        parts: list[list[Fragment]] = [[] for _ in range(manifest.partitioner["n"])]
+        for entry, fragment in zip(manifest.files, self._parquet.by_file().fragments, strict=True):
+            parts[entry.bucket].append(fragment)
         require_columns(columns or (), list(meta.columns), files[0].path)
         super().__init__(
             meta if columns is None else meta[list(columns)], [_Bucket(p, order) for p in parts]
@@ -73,7 +73,7 @@ class BucketedSource(Source):
 
     def for_claim(self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool) -> Source:
         """A custom partitioner is taken for the one that wrote the files. Tasks check the rows."""
-        fits = isinstance(partitioner, CustomPartitioner) and partitioner.n == len(self.pieces)
+        fits = isinstance(partitioner, CustomPartitioner) and partitioner.n == len(self.fragments)
         if not (self._custom and fits and tuple(keys) == self._keys):
             return self
         placed: Source = self._with(layout=Layout(self._keys, partitioner, self._sorted))

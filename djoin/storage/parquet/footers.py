@@ -55,7 +55,7 @@ class Footer:
             return None  # These types' statistics don't come back as their values.
         return low, NULL if nulls else high, nulls is None or isinstance(low, float)
 
-    def is_few_words(self, groups: range, name: str) -> bool:
+    def is_low_cardinality(self, groups: range, name: str) -> bool:
         """Whether a text column is stored in under two bytes a row, as only a dictionary can."""
         rows = sum(self.groups[i].num_rows for i in groups)
         is_text = self.schema.field(name).type in (pa.string(), pa.large_string())

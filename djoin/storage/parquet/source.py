@@ -14,14 +14,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from djoin.errors import InputError
-from djoin.kernels.columns.arrays import Column, Dtype, conform, travel_type
+from djoin.kernels.columns.arrays import Column, Dtype, conform, physical_type
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.columns.gather import decode_text
+from djoin.kernels.columns.gather import decode_dictionary
 from djoin.kernels.columns.values import plain
 from djoin.plan.spec import Field
-from djoin.plan.statistics import Span, open_ended
+from djoin.plan.statistics import KeyRange, open_ended
 from djoin.settings import size_setting
-from djoin.storage.arrow_schema import meta_of
+from djoin.storage.arrow_schema import meta_from_schema
 from djoin.storage.files import File, in_parallel
 from djoin.storage.hive import folder_columns
 from djoin.storage.parquet.footers import Footer, footer_of, row_bytes
@@ -46,7 +46,7 @@ class RowGroups:
         names = [self.names.get(field) for field in fields]
         stored = [n for n in dict.fromkeys(names) if n is not None and n not in self.constants]
         # Arrow spells repeated text out several times slower than ``decode_text``.
-        coded = [name for name in stored if footer.is_few_words(self.groups, name)]
+        coded = [name for name in stored if footer.is_low_cardinality(self.groups, name)]
         try:
             with self.file.open() as stream:
                 reader = pq.ParquetFile(
@@ -65,7 +65,7 @@ class RowGroups:
         for name, dtype in zip(names, dtypes, strict=True):
             column = table[name] if name in stored else self._unstored(name, footer, length)
             if name in coded:
-                column = pa.chunked_array(map(decode_text, column.chunks), pa.large_string())
+                column = pa.chunked_array(map(decode_dictionary, column.chunks), pa.large_string())
             try:
                 columns.append(conform(column, dtype))
             except ValueError as error:
@@ -86,7 +86,7 @@ class RowGroups:
 
 
 class ParquetSource(Source):
-    pieces: Sequence[RowGroups]
+    fragments: Sequence[RowGroups]
 
     def __init__(self, files: Sequence[File], columns: Sequence[Any] | None = None) -> None:
         self._footers = dict(zip(files, in_parallel(footer_of, files), strict=True))
@@ -97,19 +97,21 @@ class ParquetSource(Source):
         constants = [{field.name: values[field.name] for field in extra} for values in constants]
         with_nulls = {name for values in constants for name in values if values[name] is None}
         with_nulls |= {f.name for f in stored if _needs_nullable(f, footers)}
-        meta, self.names = meta_of(pa.schema([*stored, *extra], stored.metadata), with_nulls)
+        meta, self.names = meta_from_schema(
+            pa.schema([*stored, *extra], stored.metadata), with_nulls
+        )
         if columns is not None:
             require_columns(columns, list(meta.columns), files[0].path)
             meta = meta[list(columns)]
         self._rows = sum(footer.metadata.num_rows for footer in footers)
         self._widths = {field.name: row_bytes(footers, field) for field in stored}
         most_rows = size_setting("partition-size") / max(1.0, sum(self._widths.values()))
-        pieces = [
+        fragments = [
             RowGroups(file, groups, self.names, values)
             for file, values in zip(files, constants, strict=True)
             for groups in _runs(self._footers[file], most_rows)
         ]
-        super().__init__(meta, pieces)
+        super().__init__(meta, fragments)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_footers": {}}  # Large, and the scheduler plans nothing.
@@ -118,7 +120,7 @@ class ParquetSource(Source):
         return int(self._rows * sum(self._widths.get(self.names.get(f, ""), 8) for f in fields))
 
     def by_file(self) -> Source:
-        runs = [list(run) for _, run in groupby(self.pieces, lambda piece: piece.file)]
+        runs = [list(run) for _, run in groupby(self.fragments, lambda fragment: fragment.file)]
         whole: Source = self._with([replace(r[0], groups=range(r[-1].groups.stop)) for r in runs])
         return whole
 
@@ -126,41 +128,43 @@ class ParquetSource(Source):
         retyped: Source = self._with(meta=meta)
         return retyped
 
-    def by_span(self, keys: Sequence[Field], nbytes: int) -> tuple[Source, list[Span]] | None:
+    def by_key_range(
+        self, keys: Sequence[Field], nbytes: int
+    ) -> tuple[Source, list[KeyRange]] | None:
         name = self.names.get(keys[0])
         if name is None:
             return None
-        pieces: list[RowGroups] = []
-        spans = []
-        in_order = self.pieces
-        if name in self.pieces[0].constants:  # Folders list by name, which isn't by value.
-            in_order = sorted(self.pieces, key=lambda piece: plain(piece.constants[name]))
-        for piece in in_order:
-            footer = self._footers.get(piece.file) or footer_of(piece.file)
-            filled = [i for i in piece.groups if footer.groups[i].num_rows]
+        fragments: list[RowGroups] = []
+        key_ranges = []
+        in_order = self.fragments
+        if name in self.fragments[0].constants:  # Folders list by name, which isn't by value.
+            in_order = sorted(self.fragments, key=lambda fragment: plain(fragment.constants[name]))
+        for fragment in in_order:
+            footer = self._footers.get(fragment.file) or footer_of(fragment.file)
+            filled = [i for i in fragment.groups if footer.groups[i].num_rows]
             for i in filled:
-                constant = plain(piece.constants.get(name))
+                constant = plain(fragment.constants.get(name))
                 bounds = (
                     (constant, constant, False)
-                    if name in piece.constants
+                    if name in fragment.constants
                     else footer.bounds(i, name)
                 )
                 if bounds is None:
                     return None
-                spans.append(
-                    Span(
+                key_ranges.append(
+                    KeyRange(
                         low=(bounds[0],),
                         high=open_ended((bounds[1],), len(keys)),
-                        number=len(pieces),
-                        label=f"row group {i} of {piece.file.path}",
+                        number=len(fragments),
+                        label=f"row group {i} of {fragment.file.path}",
                         nbytes=nbytes * footer.groups[i].num_rows // self._rows,
                         stray_nulls=bounds[2],
                         continues=i != filled[0],
-                        file=piece.file.path,
+                        file=fragment.file.path,
                     )
                 )
-                pieces.append(replace(piece, groups=range(i, i + 1)))
-        return self._with(pieces or None), spans
+                fragments.append(replace(fragment, groups=range(i, i + 1)))
+        return self._with(fragments or None), key_ranges
 
 
 def _shared_schema(footers: Mapping[File, Footer], columns: Sequence[Any] | None) -> pa.Schema:
@@ -198,7 +202,7 @@ def _shared_schema(footers: Mapping[File, Footer], columns: Sequence[Any] | None
 
 
 def _unify_text(type_: pa.DataType) -> pa.DataType:
-    return travel_type(type_) if travel_type(type_) == pa.large_string() else type_
+    return physical_type(type_) if physical_type(type_) == pa.large_string() else type_
 
 
 def _without_dtype_notes(schema: pa.Schema) -> pa.Schema:

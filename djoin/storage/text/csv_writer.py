@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from djoin.errors import InputError
-from djoin.kernels.columns.arrays import Column, contiguous, travel_type
+from djoin.kernels.columns.arrays import Column, contiguous, physical_type
 from djoin.kernels.compiled import text_buffers
 
 _FORMULA = r"^([\t\r]|\s*[-+=@])"
@@ -13,7 +13,7 @@ _NEEDS_QUOTES = r'[",\r\n]|^[ \t]|[ \t]$|^$'
 
 def require_writable(schema: pa.Schema) -> None:
     for field in schema:
-        if pa.types.is_nested(field.type) or travel_type(field.type) == pa.large_binary():
+        if pa.types.is_nested(field.type) or physical_type(field.type) == pa.large_binary():
             raise InputError(
                 f"CSV can't hold the column {field.name!r} ({field.type}). "
                 "Write Parquet instead, or leave the column out."
@@ -37,7 +37,7 @@ def _cells(column: Column, spreadsheet: bool) -> Column:
     if pa.types.is_duration(column.type) or isinstance(column.type, pa.BaseExtensionType):
         column = pa.array(column.to_pandas().astype("str"))  # Arrow would drop the unit.
     cells = column.cast(pa.large_string())
-    if travel_type(column.type) != pa.large_string():
+    if physical_type(column.type) != pa.large_string():
         return cells
     if spreadsheet:
         cells = pc.replace_substring_regex(cells, _FORMULA, r"'\1")

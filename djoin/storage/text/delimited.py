@@ -16,8 +16,8 @@ from djoin.storage.files import File
 from djoin.storage.text import types as text_types
 from djoin.storage.text.dialect import Dialect, dialect_of
 from djoin.storage.text.file import TextFile, lost_rows
-from djoin.storage.text.options import TextOptions, spelling
-from djoin.storage.text.source import Sample, TextBlock, TextSource, first_blocks, require_spelt
+from djoin.storage.text.options import TextOptions, match_case
+from djoin.storage.text.source import Sample, TextBlock, TextSource, first_blocks, require_any_case
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _Block(TextBlock):
     def parse(self, rows: Any, labels: Sequence[Any]) -> tuple[dict[Any, Column], int]:
         """The wanted columns of tidied rows, as text, and how many rows there are."""
         names = {label: str(i) for i, label in enumerate(self.dialect.names)}
-        wanted = {label: names[spelling(label, names)] for label in labels}
+        wanted = {label: names[match_case(label, names)] for label in labels}
         included = list(dict.fromkeys(wanted.values())) or ["0"]
         try:
             table = pyarrow.csv.read_csv(
@@ -83,8 +83,8 @@ def open_delimited(
     labels = list(samples[0].columns) if columns is None else columns
     for sample in samples:
         path, present = sample.block.text.file.path, list(sample.columns)
-        require_spelt([*(columns or ()), *options.declared_labels()], present, path)
-        odd = set(present) ^ {spelling(label, present) for label in labels}
+        require_any_case([*(columns or ()), *options.declared_labels()], present, path)
+        odd = set(present) ^ {match_case(label, present) for label in labels}
         if odd and columns is None:
             raise InputError(
                 f"Only one of {files[0].path} and {path} has the column {odd.pop()!r}. "

@@ -15,8 +15,8 @@ from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, conform, nul
 from djoin.storage.files import File
 from djoin.storage.text import types as text_types
 from djoin.storage.text.file import TextFile
-from djoin.storage.text.options import TextOptions, spelling
-from djoin.storage.text.source import Sample, TextBlock, TextSource, first_blocks, require_spelt
+from djoin.storage.text.options import TextOptions, match_case
+from djoin.storage.text.source import Sample, TextBlock, TextSource, first_blocks, require_any_case
 from djoin.storage.text.types import TEXT, MisfitError
 
 _UNTYPABLE = (pa.ArrowException, OverflowError, ValueError)
@@ -34,7 +34,7 @@ class _Block(TextBlock):
                 f"{self.text.file.path} has a field {min(new)!r} that its first block lacks. "
                 "Name it in dtype=, or pass columns= with the fields to keep."
             )
-        names = {label: spelling(label, self.known or present) for label in labels}
+        names = {label: match_case(label, self.known or present) for label in labels}
         return {label: [row.get(name) for row in rows] for label, name in names.items()}, len(rows)
 
     def rows(self, data: bytes) -> list[dict[str, Any]]:
@@ -121,9 +121,9 @@ def open_json_lines(
     samples = first_blocks(files, options, partial(_sample, options))
     seen = [label for sample in samples for label in sample.columns]
     labels = list(
-        dict.fromkeys([*seen, *(spelling(x, set(seen)) for x in options.declared_labels())])
+        dict.fromkeys([*seen, *(match_case(x, set(seen)) for x in options.declared_labels())])
     )
-    require_spelt(columns or (), labels, files[0].path)
+    require_any_case(columns or (), labels, files[0].path)
     if not labels:
         raise InputError(f"{files[0].path} is empty.")
     known = labels if columns is None else None

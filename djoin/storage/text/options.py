@@ -37,13 +37,13 @@ class TextOptions:
 
     def declared(self, name: Any) -> Any:
         return (
-            self.dtype.get(spelling(name, self.dtype))
+            self.dtype.get(match_case(name, self.dtype))
             if isinstance(self.dtype, Mapping)
             else self.dtype
         )
 
 
-def spelling(label: Any, present: Collection[Any]) -> Any:
+def match_case(label: Any, present: Collection[Any]) -> Any:
     """The label as ``present`` spells it, if just one there differs from it in case alone."""
     if not isinstance(label, str) or label in present:
         return label

@@ -18,7 +18,7 @@ from djoin.settings import size_setting
 from djoin.storage.files import File, in_parallel
 from djoin.storage.source import Source, require_columns
 from djoin.storage.text.file import TextFile
-from djoin.storage.text.options import TextOptions, spelling
+from djoin.storage.text.options import TextOptions, match_case
 from djoin.storage.text.types import TEXT, MisfitError, first_values, infer_time
 
 _FIRST_BLOCK = 2**20
@@ -99,7 +99,7 @@ class TextSource(Source):
         self.options, self._files = options, [sample.block for sample in samples]
         dtypes, self._sizes, self._examples = {}, {}, {}
         for label in labels:
-            found = [(s, x) for s in samples if (x := spelling(label, s.columns)) in s.columns]
+            found = [(s, x) for s in samples if (x := match_case(label, s.columns)) in s.columns]
             dtypes[label] = _declared(options, label)
             if dtypes[label] is None:
                 dtypes[label] = self._files[0].infer([s.columns[x] for s, x in found])
@@ -107,11 +107,13 @@ class TextSource(Source):
                 self._examples[label] = [first_values(s.columns[x]) for s, x in found[:10]]
             self._sizes[label] = sum(s.nbytes[x] * s.scale for s, x in found)
         block_bytes = max(1, size_setting("partition-size") // 2)
-        pieces = [replace(b, span=span) for b in self._files for span in b.text.spans(block_bytes)]
-        super().__init__(pd.DataFrame({x: pd.Series(dtype=dtypes[x]) for x in labels}), pieces)
+        fragments = [
+            replace(b, span=span) for b in self._files for span in b.text.spans(block_bytes)
+        ]
+        super().__init__(pd.DataFrame({x: pd.Series(dtype=dtypes[x]) for x in labels}), fragments)
 
     def nbytes(self, fields: Sequence[Field]) -> int:
-        return int(sum(self._sizes.get(spelling(field, self._sizes), 0) for field in fields))
+        return int(sum(self._sizes.get(match_case(field, self._sizes), 0) for field in fields))
 
     def by_file(self) -> Source:
         whole: Source = self._with(self._files)
@@ -123,7 +125,7 @@ class TextSource(Source):
 
     def time_dtype(self, field: Field) -> Dtype | None:
         """The type of time that a text column's first values spell, if they do."""
-        examples = self._examples.get(spelling(field, self._examples), ())
+        examples = self._examples.get(match_case(field, self._examples), ())
         return infer_time([value for values in examples for value in values])
 
     def retyped(self, field: Field, dtype: Dtype) -> Source:
@@ -132,14 +134,14 @@ class TextSource(Source):
         retyped: Source = self._with(meta=meta)
         return retyped
 
-    def respelt(self, labels: Mapping[Any, Any]) -> Source:
+    def renamed(self, labels: Mapping[Any, Any]) -> Source:
         """With some labels in another letter case, which blocks find all the same."""
-        respelt: Source = self._with(meta=self.meta.rename(columns=labels))
-        return respelt
+        renamed: Source = self._with(meta=self.meta.rename(columns=labels))
+        return renamed
 
 
-def require_spelt(wanted: Sequence[Any], present: Sequence[Any], where: str) -> None:
-    require_columns([spelling(label, present) for label in wanted], present, where)
+def require_any_case(wanted: Sequence[Any], present: Sequence[Any], where: str) -> None:
+    require_columns([match_case(label, present) for label in wanted], present, where)
 
 
 def _declared(options: TextOptions, label: Any) -> Dtype | None:

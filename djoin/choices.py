@@ -1,0 +1,17 @@
+"""The closed sets of words that djoin's arguments take.
+
+The type hints, the argument checks and the command line's flags all read them from here. This
+module imports nothing slow, so that ``djoin --help`` stays quick.
+"""
+
+from typing import Literal, TypeAlias
+
+How: TypeAlias = Literal["inner", "left", "right", "outer", "semi", "anti", "cross"]
+HowAlias: TypeAlias = Literal["full", "leftsemi"]
+Strategy: TypeAlias = Literal["auto", "shuffle", "broadcast", "aligned", "merge"]
+Validate: TypeAlias = Literal[
+    "1:1", "1:m", "m:1", "m:m", "one_to_one", "one_to_many", "many_to_one", "many_to_many"
+]
+Direction: TypeAlias = Literal["backward", "forward", "nearest"]
+Closed: TypeAlias = Literal["left", "right", "both", "neither"]
+Format: TypeAlias = Literal["parquet", "csv", "tsv", "jsonl"]
