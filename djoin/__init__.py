@@ -1,4 +1,11 @@
-"""Join large datasets on Dask. Only the names exported here are public."""
+"""Join large datasets on Dask. Only the names exported here are public.
+
+- ``join``, ``join_asof`` and ``join_between`` join by equal keys, nearest time and interval.
+- ``explain`` gives a join's plan, and ``diagnose`` says why rows don't match.
+- ``read`` and ``write`` open files and store datasets.
+- ``partition``, ``sort``, ``group`` and ``cogroup`` arrange rows by key.
+- ``track`` and ``increment`` count what a computation does.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -57,7 +64,8 @@ __all__ = [
     "write",
 ]
 
-# Dask, pandas and Numba take seconds to import, so each name loads on first use.
+# Dask, pandas and Numba take seconds to import, so each name is imported from its module on first
+# use. dask_setup isn't in __all__: only Dask looks it up, for `dask scheduler --preload djoin`.
 _HOMES = {
     "api.diagnosing": ("diagnose",),
     "observe.diagnosis": ("Diagnosis",),
@@ -74,6 +82,7 @@ _HOMES = {
     "plan.partitioners": ("CustomPartitioner", "HashPartitioner", "RangePartitioner"),
 }
 
+# A type checker that saw __getattr__ would accept any misspelt name.
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:

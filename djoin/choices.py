@@ -15,3 +15,9 @@ Validate: TypeAlias = Literal[
 Direction: TypeAlias = Literal["backward", "forward", "nearest"]
 Closed: TypeAlias = Literal["left", "right", "both", "neither"]
 Format: TypeAlias = Literal["parquet", "csv", "tsv", "jsonl"]
+BroadcastSide: TypeAlias = Literal["left", "right"]
+
+# The joins by time take only some of join's words.
+AsOfStrategy: TypeAlias = Literal["auto", "shuffle", "broadcast", "merge"]
+BetweenStrategy: TypeAlias = Literal["auto", "shuffle", "broadcast"]
+BetweenHow: TypeAlias = Literal["inner", "left", "semi", "anti"]

@@ -1,10 +1,14 @@
-"""The errors that djoin raises. Each is also the built-in or pandas error a user would catch."""
+"""The errors that djoin raises.
+
+Each also inherits from the built-in or pandas error that code written for pandas would catch. An
+error's only argument is its text, which is a ``djoin.messages.Message`` where it gives advice.
+"""
 
 from pandas.errors import MergeError
 
 
 class DJoinError(Exception):
-    """The base of every djoin error. An error holds only its message.
+    """The base class of every error that djoin raises. An error holds only its message.
 
     >>> import djoin
     >>> try:
@@ -27,7 +31,9 @@ class PlanError(DJoinError, ValueError):
 
 
 class KeyTypeError(DJoinError, TypeError, ValueError):
-    """Keys can't be compared, ordered or placed. pandas raises ValueError for the same clash.
+    """Keys have types that can't be compared, sorted or hashed.
+
+    It is a ValueError too, because pandas raises that when it can't compare two key columns.
 
     >>> import djoin, pandas as pd
     >>> djoin.join(pd.DataFrame({"k": [1]}), pd.DataFrame({"k": ["1"]}))
@@ -37,7 +43,7 @@ class KeyTypeError(DJoinError, TypeError, ValueError):
 
 
 class LayoutError(DJoinError, ValueError):
-    """A row is in the wrong partition or out of order.
+    """An input isn't partitioned or sorted as claimed: a row is misplaced or out of order.
 
     >>> import djoin, pandas as pd
     >>> twice = pd.DataFrame({"k": [2, 2, 1]})
@@ -69,9 +75,10 @@ class InputError(DJoinError, ValueError):
     """
 
 
-# The built-in comes first where it allocates the instance, or it can't be unpickled from a worker.
+# MemoryError and FileNotFoundError allocate their own instances. Such a base must come first, or
+# an error that a worker sends back can't be unpickled.
 class LimitError(MemoryError, DJoinError):
-    """The work would not fit within a configured limit.
+    """The work would need more memory than a limit allows.
 
     >>> import djoin, pandas as pd
     >>> ones = pd.DataFrame({"k": [1] * 1_000_000})
@@ -82,11 +89,11 @@ class LimitError(MemoryError, DJoinError):
 
 
 class MissingFileError(FileNotFoundError, InputError):
-    """An InputError that is also what ``open`` raises."""
+    """A path has no file to read. It is a FileNotFoundError too, as ``open`` would raise."""
 
 
 class MissingColumnError(InputError, KeyError):
-    """An InputError that is also what pandas raises for an unknown label."""
+    """A frame has no column with some label. It is a KeyError too, as pandas would raise."""
 
     def __str__(self) -> str:
         # KeyError would put the whole message in quotes.

@@ -1,4 +1,4 @@
-"""Defaults for the ``djoin.*`` keys of ``dask.config``."""
+"""The ``djoin.*`` keys of ``dask.config`` and their defaults. docs/settings.md explains each."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from dask.utils import parse_bytes
 DEFAULTS = {
     "partition-size": "128 MiB",
     "broadcast-fraction": 0.15,
-    "output-limit": None,
+    "output-limit": None,  # None derives the limit from the workers' memory.
     "exchange": "auto",
     "max-fan": 32,
     "local-cluster-above": "2 GiB",
@@ -18,8 +18,10 @@ dask.config.update_defaults({"djoin": DEFAULTS})
 
 
 def setting(name: str) -> Any:
+    """Return the current value of a setting, which is named without its ``djoin.`` prefix."""
     return dask.config.get(f"djoin.{name}", DEFAULTS[name])
 
 
 def size_setting(name: str) -> int:
+    """Return a setting such as ``"128 MiB"`` as a number of bytes."""
     return int(parse_bytes(setting(name)))

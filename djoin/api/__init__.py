@@ -1,1 +1,13 @@
-"""The public functions: they check and document, and leave the work to frame/ and bag/."""
+"""The public functions. They check their arguments, and leave the work to ``frame`` and ``bag``.
+
+Their docstrings are the reference that users read.
+
+- ``joining``: ``join`` and ``explain``
+- ``temporal``: ``join_asof`` and ``join_between``
+- ``layout``: ``partition`` and ``sort``
+- ``grouping``: ``group`` and ``cogroup``
+- ``reading``, ``writing``, ``diagnosing``: ``read``, ``write`` and ``diagnose``
+- ``observing``: ``track`` and ``increment``
+- ``arguments``: the checks that several functions share
+- ``hints``: the type hints that several functions share
+"""

@@ -1,35 +1,27 @@
-"""Check a join's arguments once, into a spec."""
+"""The argument checks that several public functions share.
 
-from collections.abc import Mapping
+A type checker may never have seen the call, so each check takes a value of any type.
+"""
+
 from typing import Any, TypeVar, get_args
 
-from djoin.choices import How, Strategy
+from djoin.choices import BroadcastSide, How, HowAlias, Strategy, Validate
 from djoin.errors import InputError, PlanError
+from djoin.messages import Message, Option, Phrase
 from djoin.plan.partitioners import Partitioner, check_count
 from djoin.plan.spec import LEFT, RIGHT, JoinSpec
 
-T = TypeVar("T")
+Word = TypeVar("Word", bound=str)
 
-_HOWS: dict[str, How] = {how: how for how in get_args(How)} | {"full": "outer", "leftsemi": "semi"}
-_STRATEGIES: dict[str, Strategy] = {strategy: strategy for strategy in get_args(Strategy)}
-_UNIQUE = {
-    "1:1": (True, True),
-    "1:m": (True, False),
-    "m:1": (False, True),
-    "m:m": (False, False),
-    "one_to_one": (True, True),
-    "one_to_many": (True, False),
-    "many_to_one": (False, True),
-    "many_to_many": (False, False),
-}
+_HOW_ALIASES: dict[HowAlias, How] = {"full": "outer", "leftsemi": "semi"}
 
 
-def one_of(
-    argument: str, value: Any, choices: Mapping[str, T], error: type[Exception] = InputError
-) -> T:
-    if not isinstance(value, str) or value not in choices:
-        raise error(f"{argument} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-    return choices[value]
+def one_of(argument: str, value: Word, *choices: object) -> Word:
+    """Return ``value`` if it is a word of these ``Literal`` types, or raise ``InputError``."""
+    words: list[Word] = [word for literal in choices for word in get_args(literal)]
+    if not isinstance(value, str) or value not in words:
+        raise InputError(f"{argument} must be one of {', '.join(map(repr, words))}, not {value!r}.")
+    return words[words.index(value)]  # A plain str, also for a member of a StrEnum.
 
 
 def check_partitioner(partitioner: Any) -> Partitioner:
@@ -49,11 +41,15 @@ def check_suffixes(suffixes: Any) -> tuple[str | None, ...]:
 
 
 def per_side(argument: str, shared: Any, left: Any, right: Any) -> tuple[Any, Any]:
-    """An argument that is given once for both sides, once for each, or not at all."""
+    """Return the left and right values of an argument such as ``on``, ``left_on``, ``right_on``.
+
+    It is given once for both sides, once for each, or not at all, which gives two Nones.
+    """
     if left is None and right is None:
         return shared, shared
     if shared is not None or left is None or right is None:
-        raise InputError(f"Pass {argument}=, or both left_{argument}= and right_{argument}=.")
+        options = (Option(prefix + argument) for prefix in ("", "left_", "right_"))
+        raise InputError(Message(Phrase("Pass {}, or both {} and {}.", *options)))
     return left, right
 
 
@@ -67,19 +63,24 @@ def join_spec(
     npartitions: Any,
     name: Any,
 ) -> JoinSpec:
-    strategy = one_of("strategy", strategy, _STRATEGIES)
+    """Check the arguments that every kind of join has, each alone and then together."""
+    strategy = one_of("strategy", strategy, Strategy)
     if broadcast is not None:
-        broadcast = one_of("broadcast", broadcast, {"left": LEFT, "right": RIGHT})
+        broadcast = LEFT if one_of("broadcast", broadcast, BroadcastSide) == "left" else RIGHT
         if strategy not in ("auto", "broadcast"):
-            raise PlanError(
-                f"broadcast= forces a broadcast, but strategy is {strategy!r}. Drop one."
+            cause = Phrase(
+                "{} forces a broadcast, which contradicts {}.",
+                Option("broadcast"),
+                Option("strategy", strategy),
             )
+            raise PlanError(Message(cause, "drop one"))
         strategy = "broadcast"
     if name is not None and not (isinstance(name, str) and name):
         raise InputError(f"name must be some text, not {name!r}.")
+    how = one_of("how", how, How, HowAlias)
     spec = JoinSpec(
-        how=one_of("how", how, _HOWS),
-        unique=(False, False) if validate is None else one_of("validate", validate, _UNIQUE),
+        how=_HOW_ALIASES.get(how, how),
+        unique=(False, False) if validate is None else _unique_sides(validate),
         nulls_equal=bool(nulls_equal),
         strategy=strategy,
         partitioner=None if partitioner is None else check_partitioner(partitioner),
@@ -91,22 +92,43 @@ def join_spec(
     return spec
 
 
+def _unique_sides(validate: Validate) -> tuple[bool, bool]:
+    """Return whether ``validate`` says that the left keys are unique, and the right keys."""
+    word = one_of("validate", validate, Validate)
+    return word.startswith(("1", "one")), word.endswith(("1", "one"))
+
+
 def _require_consistent(spec: JoinSpec) -> None:
+    """Raise if arguments that are each valid contradict one another."""
     if spec.how == "cross":
-        if spec.strategy not in ("auto", "broadcast") or spec.partitioner:
-            raise PlanError(
-                "A cross join has no key to partition or sort by. "
-                "Use strategy='auto' or 'broadcast', with no partitioner=."
-            )
-        if any(spec.unique):
-            raise InputError("A cross join has no key to validate. Drop validate=.")
+        _require_no_use_of_key(spec)
     if spec.partitioner and spec.strategy == "broadcast":
         raise PlanError(
-            "A broadcast leaves rows where they are, so it can't follow partitioner=. "
-            "Drop it, or use strategy='shuffle'."
+            Message(
+                Phrase(
+                    "A broadcast leaves rows where they are, so it can't follow {}.",
+                    Option("partitioner"),
+                ),
+                "drop it",
+                Phrase("use {}", Option("strategy", "shuffle")),
+            )
         )
     if spec.partitioner and spec.npartitions not in (None, spec.partitioner.n):
-        raise PlanError(
-            f"npartitions is {spec.npartitions}, but the partitioner has {spec.partitioner.n}. "
-            "Drop npartitions=."
-        )
+        cause = f"npartitions is {spec.npartitions}, but the partitioner has {spec.partitioner.n}."
+        raise PlanError(Message(cause, _drop("npartitions")))
+
+
+def _require_no_use_of_key(spec: JoinSpec) -> None:
+    """Raise if a cross join, which has no key, is asked to do something that needs one."""
+    cause = "A cross join has no key to partition or sort by."
+    if spec.strategy not in ("auto", "broadcast"):
+        remedy = Phrase("use {} or {}", Option("strategy", "auto"), Option("strategy", "broadcast"))
+        raise PlanError(Message(cause, remedy))
+    if spec.partitioner:
+        raise PlanError(Message(cause, _drop("partitioner")))
+    if any(spec.unique):
+        raise InputError(Message("A cross join has no key to validate.", _drop("validate")))
+
+
+def _drop(option: str) -> Phrase:
+    return Phrase("drop {}", Option(option))

@@ -1,18 +1,25 @@
-"""``diagnose``."""
+"""The public ``diagnose``, which explains why the rows of two frames do or don't match."""
 
-from typing import Any
-
+from djoin.api.hints import FrameKey, FrameLike
 from djoin.frame.diagnose import graph as build
 from djoin.observe.diagnosis import Diagnosis
 
 
 def diagnose(
-    left: Any, right: Any, on: Any = None, *, left_on: Any = None, right_on: Any = None
+    left: FrameLike,
+    right: FrameLike,
+    on: FrameKey | None = None,
+    *,
+    left_on: FrameKey | None = None,
+    right_on: FrameKey | None = None,
 ) -> Diagnosis:
-    """Say what a join of two frames or files would give, and why rows don't match. Runs at once.
+    """Count the rows that a join of two frames or files would give, and say why some don't match.
 
-    It reads the keys alone and builds no join. A task holds one partition's keys, or one share
-    of the distinct keys. Keys whose types clash are no error here: the hints say so.
+    The inputs and keys are as in ``join``. Keys whose types can't be compared raise no error
+    here: they match nothing, and the result's hints say why.
+
+    The call computes at once. It reads only the keys and never builds the joined rows. A task
+    holds the keys of one partition, or one share of the distinct keys.
 
     Examples
     --------

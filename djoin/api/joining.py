@@ -1,75 +1,149 @@
-"""``join`` and ``explain``."""
+"""The public ``join``, which joins frames or bags by equal keys, and ``explain``."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Any, overload
 
 import dask.dataframe as dd
 from dask.bag import Bag
 
 from djoin.api.arguments import check_suffixes, join_spec
+from djoin.api.hints import BagKey, BagT, FrameKey, FrameLike, FrameT, OtherFrameT, RecordsT
 from djoin.bag import join as bags
 from djoin.bag.inputs import plan_behind
-from djoin.choices import How, Strategy
+from djoin.choices import BroadcastSide, How, HowAlias, Strategy, Validate
 from djoin.errors import InputError
 from djoin.frame import equi_join as frames
 from djoin.frame.expr.lineage import nearest_plan
+from djoin.messages import Message, Option, Phrase
 from djoin.plan.explain import Plan
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import JoinSpec
 
 
+@overload
 def join(
-    left: Any,
-    right: Any,
-    on: Any = None,
+    left: FrameT,
+    right: OtherFrameT,
+    on: FrameKey | None = None,
     *,
-    how: How | Literal["full", "leftsemi"] = "inner",
-    left_on: Any = None,
-    right_on: Any = None,
+    how: How | HowAlias = "inner",
+    left_on: FrameKey | None = None,
+    right_on: FrameKey | None = None,
     left_index: bool = False,
     right_index: bool = False,
     suffixes: Sequence[str | None] = ("_x", "_y"),
     indicator: bool | str = False,
-    validate: str | None = None,
+    validate: Validate | None = None,
     nulls_equal: bool = False,
     strategy: Strategy = "auto",
     partitioner: Partitioner | None = None,
-    broadcast: Literal["left", "right"] | None = None,
+    broadcast: BroadcastSide | None = None,
     npartitions: int | None = None,
     name: str | None = None,
-) -> Any:
-    """Join two inputs by key, lazily. The call reads only metadata.
+) -> dd.DataFrame: ...
 
-    A task holds one partition of each side, or for a broadcast one partition and the whole
-    broadcast side.
+
+@overload
+def join(
+    left: BagT,
+    right: RecordsT,
+    on: BagKey | None = None,
+    *,
+    how: How | HowAlias = "inner",
+    left_on: BagKey | None = None,
+    right_on: BagKey | None = None,
+    validate: Validate | None = None,
+    nulls_equal: bool = False,
+    strategy: Strategy = "auto",
+    partitioner: Partitioner | None = None,
+    broadcast: BroadcastSide | None = None,
+    npartitions: int | None = None,
+    name: str | None = None,
+) -> Bag: ...
+
+
+@overload
+def join(
+    left: RecordsT,
+    right: BagT,
+    on: BagKey | None = None,
+    *,
+    how: How | HowAlias = "inner",
+    left_on: BagKey | None = None,
+    right_on: BagKey | None = None,
+    validate: Validate | None = None,
+    nulls_equal: bool = False,
+    strategy: Strategy = "auto",
+    partitioner: Partitioner | None = None,
+    broadcast: BroadcastSide | None = None,
+    npartitions: int | None = None,
+    name: str | None = None,
+) -> Bag: ...
+
+
+def join(
+    left: FrameLike | Iterable[Any],
+    right: FrameLike | Iterable[Any],
+    on: FrameKey | BagKey | None = None,
+    *,
+    how: How | HowAlias = "inner",
+    left_on: FrameKey | BagKey | None = None,
+    right_on: FrameKey | BagKey | None = None,
+    left_index: bool = False,
+    right_index: bool = False,
+    suffixes: Sequence[str | None] = ("_x", "_y"),
+    indicator: bool | str = False,
+    validate: Validate | None = None,
+    nulls_equal: bool = False,
+    strategy: Strategy = "auto",
+    partitioner: Partitioner | None = None,
+    broadcast: BroadcastSide | None = None,
+    npartitions: int | None = None,
+    name: str | None = None,
+) -> dd.DataFrame | Bag:
+    """Join two frames, files or bags on equal keys, and return a lazy Dask collection.
+
+    The call reads only metadata, from which it chooses a strategy that ``explain`` shows. When
+    the result is computed, a task holds one partition of each side. In a broadcast it holds one
+    partition of one side, and the whole of the other.
 
     Parameters
     ----------
     left, right
         Dask or pandas DataFrames, Arrow tables, paths or URLs, which give a Dask DataFrame.
-        Or a bag and another bag or iterable, which give a bag of ``(left, right)`` records,
-        with ``None`` for a missing side.
-    on, left_on, right_on, left_index, right_index, suffixes, indicator
-        As in ``pandas.merge``. With no key given, the shared columns are the key. A bag's key
-        is a function, an item such as ``"id"`` or ``0``, or a list of items.
+        Or a bag and another bag or iterable, which give a bag of ``(left, right)`` pairs of
+        records, with ``None`` for a missing side.
+    on, left_on, right_on
+        The key. For frames it is as in ``pandas.merge``, and by default the columns that both
+        sides have. A bag's key is a function of the record, an item such as ``"id"`` or ``0``,
+        or a list of items.
     how
-        ``semi`` and ``anti`` give the left rows that have a partner, or have none.
+        ``inner``, ``left``, ``right``, ``outer`` (or ``full``) and ``cross`` are as in SQL.
+        ``semi`` (or ``leftsemi``) gives the left rows that have a match, and ``anti`` those that
+        have none.
+    left_index, right_index, suffixes, indicator
+        As in ``pandas.merge``. Only frames take them.
     validate
-        ``"1:1"``, ``"1:m"``, ``"m:1"`` or ``"m:m"``, checked over the whole input.
+        Which sides' keys are unique: ``"1:1"``, ``"1:m"``, ``"m:1"`` or ``"m:m"``, or pandas'
+        long forms such as ``"many_to_one"``. Computing the result checks the whole input, and
+        raises ``ValidationError`` if such a key repeats.
     nulls_equal
         Whether null keys match each other, as in pandas. By default they don't, as in SQL.
     strategy
-        A forced strategy is used, or raises ``PlanError``. A forced ``merge`` on input
-        whose bounds nothing records reads the keys once, at the call.
+        ``shuffle`` moves the rows of each key to one task. ``broadcast`` sends one whole side to
+        every worker. ``aligned`` joins inputs that are already partitioned alike, and ``merge``
+        inputs that are sorted by the key. ``auto`` chooses. Any other is used as given, or raises
+        ``PlanError``. If nothing records the key range of each partition, ``merge`` reads the
+        keys once, during the call.
     partitioner
-        With ``aligned`` or ``merge``, how both inputs lie, which is checked. With ``shuffle``
-        or ``auto``, how the result shall lie.
+        With ``aligned`` or ``merge``, a claim that both inputs are already partitioned this way,
+        which the tasks check. With ``shuffle`` or ``auto``, how to partition the result.
     broadcast
-        Broadcast this side, and keep the other side's row order.
+        The side to broadcast. The result keeps the row order of the other side.
     npartitions
         How many partitions the result has.
     name
-        What the join's counters are called.
+        The name of this join's group of counters in ``track``.
 
     Examples
     --------
@@ -85,9 +159,15 @@ def join(
     spec = join_spec(
         how, validate, nulls_equal, strategy, partitioner, broadcast, npartitions, name
     )
-    keyed = any(key is not None for key in (on, left_on, right_on)) or left_index or right_index
-    if spec.how == "cross" and keyed:
-        raise InputError("A cross join takes no key. Drop the key, or choose another how=.")
+    has_key = any(key is not None for key in (on, left_on, right_on)) or left_index or right_index
+    if spec.how == "cross" and has_key:
+        raise InputError(
+            Message(
+                "A cross join takes no key.",
+                "drop the key",
+                Phrase("choose another {}", Option("how")),
+            )
+        )
     options = _frame_options(spec, (bool(left_index), bool(right_index)), suffixes, indicator)
     if isinstance(left, Bag) or isinstance(right, Bag):
         if options != frames.FrameOptions((False, False), ("_x", "_y"), None):
@@ -99,19 +179,21 @@ def join(
 def _frame_options(
     spec: JoinSpec, by_index: tuple[bool, bool], suffixes: Any, indicator: Any
 ) -> frames.FrameOptions:
+    """Check the arguments of ``join`` that only frames take."""
     if not isinstance(indicator, bool | str):
         raise InputError(f"indicator must be True, False or a column name, not {indicator!r}.")
     if indicator and spec.is_semi_or_anti:
-        raise InputError(f"how={spec.how!r} gives left rows alone, so it has no indicator.")
+        cause = Phrase("{} gives only left rows, so it has no indicator.", Option("how", spec.how))
+        raise InputError(Message(cause, Phrase("drop {}", Option("indicator"))))
     label = "_merge" if indicator is True else indicator or None
     return frames.FrameOptions(by_index, check_suffixes(suffixes), label)
 
 
-def explain(result: Any) -> Plan:
-    """The plan of the last join that leads to ``result``. Computes nothing.
+def explain(result: dd.DataFrame | dd.Series | Bag) -> Plan:
+    """Return the plan of the last join that leads to a lazy ``result``, without computing it.
 
-    It says which strategy runs, what moves, why each other strategy lost, and what would
-    remove a shuffle.
+    The plan says which strategy will run, what data it moves, why each other strategy wasn't
+    chosen, and what would avoid a shuffle.
 
     Examples
     --------

@@ -1,22 +1,46 @@
-"""``partition`` and ``sort``, for frames and bags."""
+"""The public ``partition`` and ``sort``, which arrange the rows of a frame or bag by key."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import overload
 
+import dask.dataframe as dd
 from dask.bag import Bag
 
 from djoin.api.arguments import check_partitioner
+from djoin.api.hints import BagKey, BagT, Compare, FrameKey, FrameLike, FrameT
 from djoin.bag import repartition as bags
 from djoin.errors import InputError
 from djoin.frame import equi_join as frames
+from djoin.messages import Message, Option, Phrase
 from djoin.plan.partitioners import Partitioner, check_count
 
 
-def partition(data: Any, on: Any, partitioner: Partitioner, *, sort: bool = False) -> Any:
-    """Move each row to its key's partition, lazily, so that later joins on the key needn't.
+@overload
+def partition(
+    data: FrameT, on: FrameKey, partitioner: Partitioner, *, sort: bool = False
+) -> dd.DataFrame: ...
 
-    A task holds one partition. With ``sort``, each partition is in key order, and two inputs
-    laid out alike are joined by a merge. Persist the result to move the rows only once.
+
+@overload
+def partition(data: BagT, on: BagKey, partitioner: Partitioner, *, sort: bool = False) -> Bag: ...
+
+
+def partition(
+    data: FrameLike | Bag, on: FrameKey | BagKey, partitioner: Partitioner, *, sort: bool = False
+) -> dd.DataFrame | Bag:
+    """Shuffle a frame or bag by key, lazily, so that later joins on that key need no shuffle.
+
+    A task holds one partition. Persist the result, or each compute moves the rows again.
+
+    Parameters
+    ----------
+    data, on
+        A frame, path or bag, and its key, as in ``join``.
+    partitioner
+        The rule that gives each key its partition. Two inputs with equal partitioners are
+        joined partition by partition.
+    sort
+        Also sort each partition by the key. Two such inputs are joined by a merge.
 
     Examples
     --------
@@ -30,22 +54,55 @@ def partition(data: Any, on: Any, partitioner: Partitioner, *, sort: bool = Fals
     return build.partition(data, on, check_partitioner(partitioner), bool(sort))
 
 
+@overload
 def sort(
-    data: Any,
-    by: Any,
+    data: FrameT,
+    by: FrameKey,
     *,
     ascending: bool | Sequence[bool] = True,
-    compare: Callable[[Any, Any], int] | None = None,
     npartitions: int | None = None,
-) -> Any:
-    """Sort across all partitions: stable, by value, text by code point, nulls last.
+) -> dd.DataFrame: ...
 
-    The call reads the keys once to sample the boundaries, and the rest is lazy. A task holds
-    one partition. Equal keys share a partition, so few distinct keys give fewer than
-    ``npartitions``, which defaults to the input's number.
 
-    A bag's partition is sorted in runs that spill to the worker's folder. ``compare`` orders
-    its keys, as ``functools.cmp_to_key`` would, and never sees a null.
+@overload
+def sort(
+    data: BagT,
+    by: BagKey,
+    *,
+    ascending: bool | Sequence[bool] = True,
+    compare: Compare | None = None,
+    npartitions: int | None = None,
+) -> Bag: ...
+
+
+def sort(
+    data: FrameLike | Bag,
+    by: FrameKey | BagKey,
+    *,
+    ascending: bool | Sequence[bool] = True,
+    compare: Compare | None = None,
+    npartitions: int | None = None,
+) -> dd.DataFrame | Bag:
+    """Sort a frame or bag by key, across all of its partitions.
+
+    The sort is stable. It orders keys by value and text by code point, and puts nulls last.
+
+    The call reads the keys once, to choose the boundaries between partitions from a sample. The
+    rest is lazy. A task holds one partition of a frame. It sorts a bag's partition in runs, which
+    it spills to the worker's folder.
+
+    Parameters
+    ----------
+    data, by
+        A frame, path or bag, and its key, as in ``join``.
+    ascending
+        One direction for the whole key, or a list with one for each of its columns or items.
+    compare
+        For bags, a function that orders two keys, as for ``functools.cmp_to_key``. It is never
+        given a null.
+    npartitions
+        How many partitions to make, by default as many as the input has. Equal keys share a
+        partition, so there are fewer if there are few distinct keys.
 
     Examples
     --------
@@ -57,5 +114,6 @@ def sort(
     if isinstance(data, Bag):
         return bags.sort(data, by, ascending, compare, count)
     if compare is not None:
-        raise InputError("compare= orders bag keys. For a frame, assign a column to sort by.")
+        cause = Phrase("{} orders bag keys.", Option("compare"))
+        raise InputError(Message(cause, "for a frame, assign a column to sort by"))
     return frames.sort(data, by, ascending, count)

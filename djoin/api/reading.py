@@ -1,11 +1,13 @@
-"""``read``."""
+"""The public ``read``, which opens files as a Dask DataFrame."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
+import dask.dataframe as dd
 from dask.dataframe.api import new_collection
 
+from djoin.choices import Format
 from djoin.errors import InputError
 from djoin.frame.expr.scan import Scan
 from djoin.storage.files import Path
@@ -16,8 +18,8 @@ from djoin.storage.text.options import TextOptions
 def read(
     path: Path | Sequence[Path],
     *,
-    format: Literal["parquet", "csv", "tsv", "jsonl"] | None = None,
-    columns: Sequence[Any] | None = None,
+    format: Format | None = None,
+    columns: Sequence[Hashable] | None = None,
     sep: str | None = None,
     encoding: str | None = None,
     header: int | Literal["infer"] | None = "infer",
@@ -25,23 +27,26 @@ def read(
     decimal: str | None = None,
     dtype: Any = None,
     storage_options: Mapping[str, Any] | None = None,
-) -> Any:
-    """Open a file, folder, glob or URL as a lazy Dask DataFrame, changing no value.
+) -> dd.DataFrame:
+    """Open a file, folder, glob or URL, or a list of them, as a lazy Dask DataFrame.
 
-    The call reads footers, or each text file's first block. A task holds one partition.
-    A folder that ``write`` made comes with its layout.
+    No value is changed on the way in: ``007`` and ``NA`` in a text file stay text. The call reads
+    only Parquet footers, or the first block of each text file. A task holds one partition.
+
+    A folder that ``write`` made is known to be partitioned and sorted as it was written, so a
+    join on its key needn't shuffle it.
 
     Parameters
     ----------
     format
-        By default, what the file names say.
+        ``parquet``, ``csv``, ``tsv`` or ``jsonl``. By default it is taken from the file names.
     columns
         The columns to keep.
     sep, encoding, header, names, decimal, dtype
-        For text files, as in ``pandas.read_csv``. Types that ``dtype`` doesn't give come from
-        the first block, where a zero-padded number is text. A later misfit raises ``InputError``.
+        For text files, as in ``pandas.read_csv``. A column that ``dtype`` doesn't name gets its
+        type from the first block. A later value that doesn't fit that type raises ``InputError``.
     storage_options
-        Passed to fsspec.
+        Options for fsspec's file system, such as credentials.
 
     Examples
     --------
@@ -61,4 +66,5 @@ def read(
 
 
 def _listed(labels: Any) -> list[Any] | None:
+    """Return the labels as a list, taking a string for one label."""
     return None if labels is None else [labels] if isinstance(labels, str) else list(labels)

@@ -1,57 +1,67 @@
-"""``join_asof`` and ``join_between``."""
+"""The public joins by time: ``join_asof`` and ``join_between``."""
 
+import datetime as dt
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import Any, SupportsFloat, TypeAlias, get_args
 
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
 from dask.bag import Bag
 
 from djoin.api.arguments import check_suffixes, join_spec, one_of, per_side
-from djoin.choices import Closed, Direction
+from djoin.api.hints import FrameKey, FrameLike
+from djoin.choices import AsOfStrategy, BetweenHow, BetweenStrategy, Closed, Direction
 from djoin.errors import InputError, PlanError
 from djoin.frame.temporal import join as build
+from djoin.messages import Message, Option, Phrase
 from djoin.plan.spec import JoinSpec
 from djoin.plan.temporal import AsOf, Between
 
+Tolerance: TypeAlias = SupportsFloat | dt.timedelta | np.timedelta64 | pd.offsets.BaseOffset | str
+
 
 def join_asof(
-    left: Any,
-    right: Any,
-    on: Any = None,
+    left: FrameLike,
+    right: FrameLike,
+    on: FrameKey | None = None,
     *,
-    left_on: Any = None,
-    right_on: Any = None,
-    by: Any = None,
-    left_by: Any = None,
-    right_by: Any = None,
+    left_on: FrameKey | None = None,
+    right_on: FrameKey | None = None,
+    by: FrameKey | None = None,
+    left_by: FrameKey | None = None,
+    right_by: FrameKey | None = None,
     direction: Direction = "backward",
-    tolerance: Any = None,
+    tolerance: Tolerance | None = None,
     allow_exact_matches: bool = True,
     suffixes: Sequence[str | None] = ("_x", "_y"),
-    strategy: Literal["auto", "shuffle", "broadcast", "merge"] = "auto",
+    strategy: AsOfStrategy = "auto",
     name: str | None = None,
-) -> Any:
-    """Give each left row the right row that is nearest in time, lazily.
+) -> dd.DataFrame:
+    """Join each left row to the right row that is nearest in time, and return a lazy frame.
 
-    It picks what ``pandas.merge_asof`` picks on the stably sorted inputs, and needs no sorted
-    input. A task holds one range of each side, or one left partition and the whole right side.
+    The inputs needn't be sorted. The match is the one that ``pandas.merge_asof`` would pick after
+    a stable sort of both, and a left row with no match is kept. A task holds one key range of each
+    side. In a broadcast it holds one left partition and the whole right side.
 
     Parameters
     ----------
     left, right
         Dask or pandas DataFrames, Arrow tables, paths or URLs.
     on, left_on, right_on
-        One column or index of numbers or times. A left row with a null time stays unmatched.
+        The time: one column or index of numbers or times. A null time matches nothing.
     by, left_by, right_by
-        Columns that must be equal, as ``join``'s keys are.
+        Columns that must also be equal. They compare as the keys of ``join`` do.
     direction
-        The last row at or before the time, the first at or after it, or the nearer of the two.
+        ``backward`` takes the last right row at or before the left row's time, ``forward`` the
+        first at or after it, and ``nearest`` the nearer of those two.
     tolerance
-        The furthest that a match may lie: a number, a timedelta, or text such as ``"5min"``.
+        How far apart the two times may be: a number, a timedelta, or text such as ``"5min"``.
     allow_exact_matches
-        Whether a row of the very same time counts.
+        Whether a right row with exactly the same time may match.
     suffixes, strategy, name
-        As in ``join``. ``merge`` needs both sides sorted by the time.
+        As in ``join``. There is no ``aligned``, and ``merge`` needs both sides sorted by the time.
 
     Examples
     --------
@@ -65,52 +75,59 @@ def join_asof(
     """
     times = per_side("on", on, left_on, right_on)
     if times[0] is None:
-        raise InputError("Pass on= with the column that holds the time.")
-    directions: dict[str, Direction] = {word: word for word in get_args(Direction)}
-    rule = AsOf(one_of("direction", direction, directions), tolerance, bool(allow_exact_matches))
+        raise InputError(
+            Message(Phrase("Pass {} with the column that holds the time.", Option("on")))
+        )
+    rule = AsOf(one_of("direction", direction, Direction), tolerance, bool(allow_exact_matches))
     return build.join(
         _frames(left, right),
         [[_one_label(label)] for label in times],
         per_side("by", by, left_by, right_by),
-        _spec("as-of", "left", strategy, ("aligned",), name),
+        _spec("as-of", "left", strategy, AsOfStrategy, name),
         rule,
         check_suffixes(suffixes),
     )
 
 
 def join_between(
-    left: Any,
-    right: Any,
-    on: Any,
-    start: Any,
-    end: Any,
+    left: FrameLike,
+    right: FrameLike,
+    on: FrameKey,
+    start: FrameKey,
+    end: FrameKey,
     *,
-    by: Any = None,
-    left_by: Any = None,
-    right_by: Any = None,
+    by: FrameKey | None = None,
+    left_by: FrameKey | None = None,
+    right_by: FrameKey | None = None,
     closed: Closed = "left",
-    how: Literal["inner", "left", "semi", "anti"] = "inner",
+    how: BetweenHow = "inner",
     suffixes: Sequence[str | None] = ("_x", "_y"),
-    strategy: Literal["auto", "shuffle", "broadcast"] = "auto",
+    strategy: BetweenStrategy = "auto",
     name: str | None = None,
-) -> Any:
-    """Pair each left row with every right row whose ``start`` to ``end`` holds its ``on``, lazily.
+) -> dd.DataFrame:
+    """Join each left row to every right row whose interval contains it, and return a lazy frame.
 
-    A task holds one range of each side, or one left partition and the whole right side.
+    The inputs needn't be sorted. A task holds one key range of each side. In a broadcast it holds
+    one left partition and the whole right side.
 
     Parameters
     ----------
     left, right
         Dask or pandas DataFrames, Arrow tables, paths or URLs.
-    on, start, end
-        A left column and two right ones. Intervals may overlap, and a null bound is open. A start
-        after its end wraps midnight for times of day, and otherwise raises ``InputError``.
+    on
+        The left column that holds the time, which may also be a number or text.
+    start, end
+        The right columns that bound each interval. Intervals may overlap, and a null means no
+        bound at that end. For times of day, an interval whose start is after its end runs past
+        midnight. For other types it raises ``InputError``.
     by, left_by, right_by
-        Columns that must be equal, as ``join``'s keys are.
+        Columns that must also be equal. They compare as the keys of ``join`` do.
     closed
-        Which ends belong to an interval.
-    how, suffixes, strategy, name
-        As in ``join``.
+        Which ends belong to an interval: ``left`` (its start), ``right``, ``both`` or ``neither``.
+    how
+        ``inner``, ``left``, ``semi`` or ``anti``, as in ``join``.
+    suffixes, strategy, name
+        As in ``join``. There is no ``aligned`` or ``merge``.
 
     Examples
     --------
@@ -120,34 +137,38 @@ def join_between(
     >>> join_between(calls, shifts, "hour", "first", "last").compute()["shift"].tolist()
     ['day', 'late']
     """
-    ends: dict[str, Closed] = {word: word for word in get_args(Closed)}
-    how_word = one_of("how", how, {word: word for word in ("inner", "left", "semi", "anti")})
+    how_word = one_of("how", how, BetweenHow)
     return build.join(
         _frames(left, right),
         [[_one_label(on)] * 2, [_one_label(start), _one_label(end)]],
         per_side("by", by, left_by, right_by),
-        _spec("interval", how_word, strategy, ("aligned", "merge"), name),
-        Between(one_of("closed", closed, ends)),
+        _spec("interval", how_word, strategy, BetweenStrategy, name),
+        Between(one_of("closed", closed, Closed)),
         check_suffixes(suffixes),
     )
 
 
 def _frames(*inputs: Any) -> Sequence[Any]:
+    """Return the inputs, or raise if one is a bag."""
     if any(isinstance(data, Bag) for data in inputs):
         raise InputError("A time join takes frames. Turn the bag into one with .to_dataframe().")
     return inputs
 
 
 def _one_label(label: Any) -> Any:
+    """Return the label of a time column, which may come alone or as a list of one."""
     if not isinstance(label, list):
         return label
     if len(label) != 1:
-        raise InputError(f"A time is one column, not {label!r}. Pass the others as by=.")
+        remedy = Phrase("pass the others as {}", Option("by"))
+        raise InputError(Message(f"A time is one column, not {label!r}.", remedy))
     return label[0]
 
 
-def _spec(kind: str, how: str, strategy: str, lacking: Sequence[str], name: Any) -> JoinSpec:
+def _spec(kind: str, how: str, strategy: str, offered: object, name: Any) -> JoinSpec:
+    """Check the arguments of a join by time. ``offered`` is the ``Literal`` of its strategies."""
     spec = join_spec(how, None, False, strategy, None, None, None, name)
-    if spec.strategy in lacking:
-        raise PlanError(f"An {kind} join has no strategy={strategy!r}. Use strategy='auto'.")
+    if spec.strategy not in get_args(offered):
+        cause = Phrase("An {} join has no {}.", kind, Option("strategy", spec.strategy))
+        raise PlanError(Message(cause, Phrase("use {}", Option("strategy", "auto"))))
     return replace(spec, by_time=kind)

@@ -1,9 +1,10 @@
-"""``write``."""
+"""The public ``write``, which stores a frame as a dataset that is partitioned by key."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from djoin.api.arguments import check_partitioner
+from djoin.api.hints import FrameKey, FrameLike
 from djoin.frame import write as store
 from djoin.plan.partitioners import Partitioner
 from djoin.storage.dataset.writer import Destination
@@ -11,29 +12,33 @@ from djoin.storage.files import Path
 
 
 def write(
-    frame: Any,
+    frame: FrameLike,
     path: Path,
     *,
-    on: Any = None,
+    on: FrameKey | None = None,
     partitioner: Partitioner | None = None,
     sort: bool = False,
     overwrite: bool = False,
     append: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Store a frame now as a folder of Parquet files, laid out so that joins needn't shuffle it.
+    """Store a frame as a folder of Parquet files, partitioned so that joins needn't shuffle it.
 
-    A task holds one bucket. A write that fails leaves the old dataset whole, and ``path`` may
-    be one of the frame's inputs.
+    The call computes at once. A task holds one partition, which is called a bucket once it is
+    stored. A write that fails leaves the old dataset whole, and ``path`` may be a dataset that
+    the frame itself reads.
 
     Parameters
     ----------
     on, partitioner, sort
-        As in ``partition``. Given only ``on``, a ``HashPartitioner`` is sized to the data.
+        As in ``partition``. Given only ``on``, the partitioner is a ``HashPartitioner`` with a
+        number of buckets that suits the data's size.
     overwrite
-        Replace the dataset. Files that djoin didn't write are never deleted.
+        Replace the dataset at ``path``. Files that djoin didn't write are never deleted.
     append
-        Add the rows in the dataset's own layout.
+        Add the rows to the dataset at ``path``, partitioned and sorted as it already is.
+    storage_options
+        Options for fsspec's file system, such as credentials.
 
     Examples
     --------
