@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import re
 import sys
 
 import click
@@ -21,7 +20,7 @@ def commands() -> None:
 
 
 def main() -> None:
-    """A user's mistake gives one message and no traceback."""
+    """Run the command in ``sys.argv``, and exit with its status."""
     # The imports make many lasting objects, and collecting among them takes a fifth of a start.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -33,24 +32,4 @@ def main() -> None:
     except click.Abort:
         click.echo("Cancelled.", err=True)
         sys.exit(130)
-    except (djoin.DJoinError, OSError) as error:
-        click.ClickException(_for_terminal(str(error))).show()
-        sys.exit(1)
     sys.exit(status)
-
-
-# Messages name Python's keywords, which a command's user knows as flags.
-_KEYWORDS = "sep|encoding|header|names|columns|format|decimal|dtype|validate|strategy|how|sort"
-_AS_FLAGS = (
-    (r"dtype=\{'?(.*?)'?: 'str'\}", r"--dtype '\1=str'"),
-    (r"(?<= )(overwrite|append)=True", r"--\1"),
-    (r"(?<= )(left|right)_(on|by)=", r"--\1-\2"),
-    (rf"(?<![^ ])({_KEYWORDS})='([\w-]+)'", r"--\1 \2"),
-    (rf"(?<![^ ])({_KEYWORDS}|on|by)=(?=[ ,.])", r"--\1"),
-)
-
-
-def _for_terminal(message: str) -> str:
-    for pattern, flag in _AS_FLAGS:
-        message = re.sub(pattern, flag, message)
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)

@@ -7,9 +7,10 @@ import click
 
 import djoin
 from djoin.cli import options
+from djoin.cli.wording import Command
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("left")
 @click.argument("right")
 @options.keys

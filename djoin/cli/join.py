@@ -9,6 +9,7 @@ import click
 
 import djoin
 from djoin.cli import options
+from djoin.cli.wording import Command
 
 _HOWS = ("inner", "left", "right", "outer", "full", "semi", "leftsemi", "anti", "cross")
 _STRATEGIES = ("auto", "shuffle", "broadcast", "aligned", "merge")
@@ -21,7 +22,7 @@ _TAKES = {
 }
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("left")
 @click.argument("right")
 @options.keys

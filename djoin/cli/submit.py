@@ -10,19 +10,26 @@ import click
 
 import djoin
 from djoin.cli import options
+from djoin.cli.wording import Command
+from djoin.messages import Term, in_python
 
 
-class _WithJobArguments(click.Command):
-    """Keeps what follows ``--`` apart, so that ``--py-files a.py b.py`` can't swallow it."""
+class _JobCommand(Command):
+    """A command that runs a Python job, which has its own arguments and its own errors."""
+
+    def word(self, term: Term) -> str | None:
+        """Keep Python's words, since the job's author mends an error in the job's code."""
+        return in_python(term)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Set aside what follows ``--``, so that ``--py-files a.py b.py`` can't swallow it."""
         at = args.index("--") if "--" in args else len(args)
         rest = super().parse_args(ctx, args[:at])
         ctx.params["job_arguments"] = args[at + 1 :]
         return rest
 
 
-@click.command(cls=_WithJobArguments)
+@click.command(cls=_JobCommand)
 @click.argument("job", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("more_files", nargs=-1, metavar="[-- ARGS]")
 @click.option(

@@ -14,6 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from djoin.errors import InputError, MissingFileError
+from djoin.messages import Message, Option, Phrase
 
 Path: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
@@ -64,8 +65,10 @@ def find_files(
     paths: Path | Sequence[Path], format: str | None, options: Mapping[str, Any] | None
 ) -> tuple[list[File], str]:
     """The data files in name order, with numbers by value, and their format."""
+    known = ", ".join(FORMATS)
     if format is not None and format not in FORMATS:
-        raise InputError(f"format must be one of {', '.join(FORMATS)}, not {format!r}.")
+        cause = Phrase("{} must be one of {}, not {}.", Option("format"), known, repr(format))
+        raise InputError(Message(cause))
     given = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     files = [file for path in given for file in _expand(path, options or {})]
     if not files:
@@ -76,8 +79,11 @@ def find_files(
     formats = {file.format: file for file in files}
     if None in formats:
         raise InputError(
-            f"Can't tell the format of {formats[None].path} from its name. "
-            f"Pass format= ({', '.join(FORMATS)}), or a glob that leaves it out."
+            Message(
+                f"Can't tell the format of {formats[None].path} from its name.",
+                Phrase("pass {} ({})", Option("format"), known),
+                "pass a glob that leaves it out",
+            )
         )
     if len(formats) > 1:
         names = " and ".join(file.path for file in formats.values())

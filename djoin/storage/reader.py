@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from djoin.errors import InputError, MissingFileError
+from djoin.messages import Message, Option, Phrase
 from djoin.storage.dataset.manifest import read_manifest
 from djoin.storage.dataset.reader import open_dataset, without_leftovers
 from djoin.storage.files import Path, find_files, locate
@@ -23,7 +24,7 @@ def open_source(
     storage_options: Mapping[str, Any] | None = None,
 ) -> Source:
     options = options or TextOptions()
-    require_distinct(columns or (), "columns=")
+    require_distinct(columns or (), Option("columns"))
     if format in (None, "parquet") and (stored := _stored_at(path, storage_options)):
         _require_no_text_options(stored[1], options)
         return open_dataset(*stored, columns)
@@ -52,7 +53,10 @@ def _stored_at(path: Path | Sequence[Path], storage_options: Any) -> tuple[Any, 
 
 def _require_no_text_options(path: str, options: TextOptions) -> None:
     if options != TextOptions():
-        raise InputError(
-            f"{path} is Parquet, which carries its own names and types. "
-            "sep, encoding, header, names, decimal and dtype are for text files."
+        cause = Phrase(
+            "{} is Parquet, which carries its own names and types. "
+            "{}, {}, {}, {}, {} and {} are for text files.",
+            path,
+            *map(Option, ("sep", "encoding", "header", "names", "decimal", "dtype")),
         )
+        raise InputError(Message(cause))

@@ -12,10 +12,15 @@ import pandas as pd
 from djoin.errors import InputError, MissingColumnError
 from djoin.kernels.columns.arrays import Dtype, conform, from_pandas
 from djoin.kernels.columns.batch import Batch
+from djoin.messages import Message, Option, Phrase, Python
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field, Level
 from djoin.plan.statistics import KeyRange
+
+# Not an Option: a command applies --columns after it has opened the files, so the flag can't help
+# with a column that stops them from being read.
+COLUMNS_TO_READ = Python("columns=")
 
 
 class Fragment(Protocol):
@@ -81,8 +86,20 @@ def require_columns(wanted: Sequence[Any], present: Sequence[Any], where: str) -
             raise MissingColumnError(f"{where} has no column {label!r}. It has: {listed}.")
 
 
-def require_distinct(labels: Sequence[Any], where: str) -> None:
+def require_distinct(labels: Sequence[Any], where: str | Option) -> None:
     index = pd.Index(labels, dtype=object, tupleize_cols=False)
     if index.has_duplicates:
         repeated = index[index.duplicated()][0]
-        raise InputError(f"{where} has more than one column {repeated!r}. Rename one of them.")
+        cause = Phrase("{} has more than one column {}.", where, repr(repeated))
+        raise InputError(Message(cause, "rename one of them"))
+
+
+def columns_differ(first: str, other: str, label: Any) -> InputError:
+    """Return the error for two files of one input, of which only one has a column."""
+    return InputError(
+        Message(
+            f"Only one of {first} and {other} has the column {label!r}.",
+            Phrase("pass {} with the columns that all files have", COLUMNS_TO_READ),
+            "read the files separately",
+        )
+    )

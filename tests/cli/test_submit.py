@@ -62,6 +62,21 @@ def test_with_no_scheduler_a_job_runs_here_and_shows_its_own_faults():
     assert "runpy" not in done.stderr
 
 
+def test_advice_from_a_worker_is_worded_for_the_command(cluster, tmp_path):
+    (tmp_path / "b.csv").write_text("k,zip code\n1,x\n")
+    options = "--dtype", "zip code=int64", "--scheduler-file", cluster.file
+    done = djoin_command("join", "a.csv", "b.csv", *options)
+    assert done.returncode == 1
+    assert done.stderr.endswith("such as --dtype 'zip code=str'.\n"), done.stderr
+
+
+def test_a_jobs_errors_keep_pythons_words(cluster, tmp_path):
+    (tmp_path / "job.py").write_text("import djoin\ndjoin.read('a.csv', dtype='M8[s]').compute()")
+    done = djoin_command("submit", "job.py", "--scheduler-file", cluster.file)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+    assert done.stderr.endswith("such as dtype={'k': 'str'}.\n"), done.stderr
+
+
 def test_ctrl_c_cancels_the_work(cluster, tmp_path):
     job = "import dask, time\ndask.compute(*[dask.delayed(time.sleep)(0.2) for _ in range(999)])"
     (tmp_path / "slow.py").write_text(job)

@@ -11,6 +11,7 @@ from djoin.errors import InputError, MissingFileError
 from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.sort.ranges import sort_batch
+from djoin.messages import Message, Phrase, Python, Shell
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import CustomPartitioner, Partitioner
 from djoin.plan.spec import Field
@@ -110,8 +111,15 @@ def require_no_foreign_parquet(
             is_hidden(name) or is_leftover(name, names, None)
         ):
             raise InputError(
-                f"{folder}/{name} isn't part of a dataset that djoin wrote in that folder. "
-                "Move it away, or choose another folder. djoin.write(..., append=True) adds rows."
+                Message(
+                    f"{folder}/{name} isn't part of a dataset that djoin wrote in that folder.",
+                    "move it away",
+                    "choose another folder",
+                    Phrase(
+                        "move it and add its rows with {}", Python("djoin.write(..., append=True)")
+                    ),
+                    Phrase("move it and add its rows with {}", Shell("djoin write --append")),
+                )
             )
 
 

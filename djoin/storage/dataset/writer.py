@@ -14,11 +14,14 @@ import dask
 import pyarrow as pa
 
 from djoin.errors import InputError
+from djoin.messages import Message, Option, Phrase
 from djoin.storage.dataset.manifest import NAME, PART, SCRATCH, Manifest, marker_name, read_manifest
 from djoin.storage.dataset.reader import names_in, require_no_foreign_parquet, verified_files
 from djoin.storage.dataset.staging import Staged, Stager, table_of
 from djoin.storage.files import Path, in_parallel, is_hidden, locate
 from djoin.storage.parquet.footers import footer_of
+
+_OVERWRITE, _APPEND = Option("overwrite", True), Option("append", True)
 
 
 class Destination:
@@ -26,7 +29,7 @@ class Destination:
 
     def __init__(self, path: Path, storage_options: Any, overwrite: bool, append: bool) -> None:
         if overwrite and append:
-            raise InputError("Pass overwrite=True or append=True, not both.")
+            raise InputError(Message(Phrase("Pass {} or {}, not both.", _OVERWRITE, _APPEND)))
         self.fs, self.folder = locate(path, storage_options)
         if self.fs.isfile(self.folder):
             raise InputError(
@@ -37,8 +40,11 @@ class Destination:
         others = [name for name in self._names if not (is_hidden(name) or self._is_pending(name))]
         if (self._before or others) and not (overwrite or append):
             raise InputError(
-                f"{self.folder} already exists. Pass overwrite=True to replace its dataset, "
-                "or append=True to add to it."
+                Message(
+                    f"{self.folder} already exists.",
+                    Phrase("pass {} to replace its dataset", _OVERWRITE),
+                    Phrase("pass {} to add to it", _APPEND),
+                )
             )
         require_no_foreign_parquet(self.folder, self._names, self._before)
         self.appends_to = self._before if append else None

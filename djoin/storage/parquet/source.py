@@ -18,6 +18,7 @@ from djoin.kernels.columns.arrays import Column, Dtype, conform, physical_type
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import decode_dictionary
 from djoin.kernels.columns.values import plain
+from djoin.messages import Message, Phrase
 from djoin.plan.spec import Field
 from djoin.plan.statistics import KeyRange, open_ended
 from djoin.settings import size_setting
@@ -25,7 +26,13 @@ from djoin.storage.arrow_schema import meta_from_schema
 from djoin.storage.files import File, in_parallel
 from djoin.storage.hive import folder_columns
 from djoin.storage.parquet.footers import Footer, footer_of, row_bytes
-from djoin.storage.source import Source, require_columns, require_distinct
+from djoin.storage.source import (
+    COLUMNS_TO_READ,
+    Source,
+    columns_differ,
+    require_columns,
+    require_distinct,
+)
 
 # Reading through a small buffer spares the page faults of one allocation per column chunk.
 _READ_BUFFER = 2**20
@@ -184,16 +191,16 @@ def _shared_schema(footers: Mapping[File, Footer], columns: Sequence[Any] | None
             continue
         schema = fields_of(footer)
         if odd := set(schema.names) ^ set(shared.names):
-            raise InputError(
-                f"Only one of {first.path} and {file.path} has the column {min(odd)!r}. "
-                "Pass columns= with the columns that all files have."
-            )
+            raise columns_differ(first.path, file.path, min(odd))
         try:
             shared = pa.unify_schemas([shared, schema], promote_options="permissive")
         except pa.ArrowException as error:
             raise InputError(
-                f"{first.path} and {file.path} disagree on a column's type: {error}. "
-                "Rewrite one of them, or leave the column out with columns=."
+                Message(
+                    f"{first.path} and {file.path} disagree on a column's type: {error}.",
+                    "rewrite one of them",
+                    Phrase("leave the column out with {}", COLUMNS_TO_READ),
+                )
             ) from error
     if shared.types != fields_of(first_footer).types:
         # pandas' notes on the first file's dtypes would narrow the wider types again.

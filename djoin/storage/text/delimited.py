@@ -12,7 +12,9 @@ import pyarrow.csv
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, Dtype
 from djoin.kernels.delimited import first_row_start, tidy
+from djoin.messages import Message, Option, Phrase
 from djoin.storage.files import File
+from djoin.storage.source import columns_differ
 from djoin.storage.text import types as text_types
 from djoin.storage.text.dialect import Dialect, dialect_of
 from djoin.storage.text.file import TextFile, lost_rows
@@ -34,8 +36,12 @@ class _Block(TextBlock):
         columns, length = self.parse(rows, [*labels, *self.padding])
         if any(columns[label].null_count < length for label in self.padding):
             raise InputError(
-                f"{self.text.file.path} has values in a column with no name, which is empty in "
-                "its first block. Name the column in the header, or pass names= and header=."
+                Message(
+                    f"{self.text.file.path} has values in a column with no name, which is empty "
+                    "in its first block.",
+                    "name the column in the header",
+                    Phrase("pass {} and {}", Option("names"), Option("header")),
+                )
             )
         return columns, length
 
@@ -70,8 +76,11 @@ class _Block(TextBlock):
             # Arrow's row number counts from the block's start, which would mislead.
             detail = re.sub(r"^CSV parse error: (Row #\d+: )?", "", str(error))
             raise InputError(
-                f"{self.text.file.path} has a row that doesn't fit its header "
-                f"({detail!r}). Mend the row, or check sep= and header=."
+                Message(
+                    f"{self.text.file.path} has a row that doesn't fit its header ({detail!r}).",
+                    "mend the row",
+                    Phrase("check {} and {}", Option("sep"), Option("header")),
+                )
             ) from error
         return {label: table[name] for label, name in wanted.items()}, table.num_rows
 
@@ -86,10 +95,7 @@ def open_delimited(
         require_any_case([*(columns or ()), *options.declared_labels()], present, path)
         odd = set(present) ^ {match_case(label, present) for label in labels}
         if odd and columns is None:
-            raise InputError(
-                f"Only one of {files[0].path} and {path} has the column {odd.pop()!r}. "
-                "Pass columns= with the columns that all files have."
-            )
+            raise columns_differ(files[0].path, path, odd.pop())
     return TextSource(samples, labels, options)
 
 
@@ -108,8 +114,11 @@ def _sample(format: str, options: TextOptions, text: TextFile, head: bytes, whol
         mark = text_types.decimal_mark(c for x, c in columns.items() if options.declared(x) is None)
         if mark is None:
             raise InputError(
-                f"{text.file.path} has numbers like 1,234, where the comma may mark decimals or "
-                "thousands. Pass decimal= with the file's decimal mark."
+                Message(
+                    f"{text.file.path} has numbers like 1,234, where the comma may mark decimals "
+                    "or thousands.",
+                    Phrase("pass {} with the file's decimal mark", Option("decimal")),
+                )
             )
         block = replace(block, options=replace(options, decimal=mark))
     nbytes = {label: column.nbytes for label, column in columns.items()}

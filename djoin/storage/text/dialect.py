@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from djoin.errors import InputError
+from djoin.messages import Message, Option, Phrase
 from djoin.storage.source import require_distinct
 from djoin.storage.text.options import TextOptions
 
@@ -51,11 +52,22 @@ def dialect_of(path: str, head: bytes, format: str, options: TextOptions) -> Dia
     cells = rows[at].cells
     if header == "infer" and at and not _could_be_names(cells):
         raise InputError(
-            f"{path} starts with {rows[0].cells}, which is too short for a header, and no clear "
-            "header follows. Pass header= with its row number from 0, or sep=."
+            Message(
+                f"{path} starts with {rows[0].cells}, which is too short for a header, and no "
+                "clear header follows.",
+                Phrase("pass {} with its row number from 0", Option("header")),
+                Phrase("pass {}", Option("sep")),
+            )
         )
     if options.names is not None and len(options.names) != len(cells):
-        raise InputError(f"{path} has {len(cells)} columns, but names= has {len(options.names)}.")
+        cause = Phrase(
+            "{} has {} columns, but {} has {}.",
+            path,
+            len(cells),
+            Option("names"),
+            len(options.names),
+        )
+        raise InputError(Message(cause))
     names = options.names or [cell or f"Unnamed: {i}" for i, cell in enumerate(cells)]
     require_distinct(names, path)
     unnamed = (
@@ -81,7 +93,8 @@ def _separator(path: str, text: str, usual: str, header: Any) -> str:
     if not best or "\t" in best:  # A tab is rarely a part of the text.
         return "\t" if best else usual
     if len(best) > 1:
-        raise InputError(f"Both {best[0]!r} and {best[1]!r} could separate {path}. Pass sep=.")
+        cause = f"Both {best[0]!r} and {best[1]!r} could separate {path}."
+        raise InputError(Message(cause, Phrase("pass {}", Option("sep"))))
     return best[0]
 
 

@@ -8,6 +8,7 @@ from zipfile import ZipFile
 import fsspec.compression
 
 from djoin.errors import InputError
+from djoin.messages import Message, Option, Phrase, Setting
 from djoin.storage.files import File
 
 # How far past a block's nominal edge the search for a row's start looks at a time.
@@ -55,8 +56,14 @@ class TextFile:
 
     def undecodable(self, detail: str) -> InputError:
         return InputError(
-            f"{self.file.path} isn't {self.encoding} text ({detail}). Pass its encoding, "
-            "such as encoding='cp1252' or encoding='utf-16'."
+            Message(
+                f"{self.file.path} isn't {self.encoding} text ({detail}).",
+                Phrase(
+                    "pass its encoding, such as {} or {}",
+                    Option("encoding", "cp1252"),
+                    Option("encoding", "utf-16"),
+                ),
+            )
         )
 
     def block(
@@ -90,6 +97,10 @@ class TextFile:
 
 def lost_rows(file: File) -> InputError:
     return InputError(
-        f"{file.path} has a quote that never closes, or quoted text that hides where its rows "
-        "start. Mend the quote, or set djoin.partition-size to over twice the file's size."
+        Message(
+            f"{file.path} has a quote that never closes, or quoted text that hides where its rows "
+            "start.",
+            "mend the quote",
+            Phrase("raise {} to over twice the file's size", Setting("partition-size")),
+        )
     )

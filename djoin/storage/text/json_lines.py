@@ -12,7 +12,9 @@ import pyarrow as pa
 
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, conform, nullable, objects
+from djoin.messages import Message, Option, Phrase, Python
 from djoin.storage.files import File
+from djoin.storage.source import COLUMNS_TO_READ
 from djoin.storage.text import types as text_types
 from djoin.storage.text.file import TextFile
 from djoin.storage.text.options import TextOptions, match_case
@@ -31,8 +33,13 @@ class _Block(TextBlock):
         present = {name for row in rows for name in row}
         if self.known is not None and (new := present.difference(self.known)):
             raise InputError(
-                f"{self.text.file.path} has a field {min(new)!r} that its first block lacks. "
-                "Name it in dtype=, or pass columns= with the fields to keep."
+                Message(
+                    f"{self.text.file.path} has a field {min(new)!r} that its first block lacks.",
+                    # A command's --dtype takes only the columns that a first block has.
+                    Phrase("name it in {}", Python("dtype=")),
+                    Phrase("pass {} with the fields to keep", COLUMNS_TO_READ),
+                    "add the field to the file's first line",
+                )
             )
         names = {label: match_case(label, self.known or present) for label in labels}
         return {label: [row.get(name) for row in rows] for label, name in names.items()}, len(rows)
@@ -115,9 +122,12 @@ def open_json_lines(
     files: Sequence[File], columns: Sequence[Any] | None, options: TextOptions
 ) -> TextSource:
     if options != TextOptions(encoding=options.encoding, dtype=options.dtype):
-        raise InputError(
-            f"{files[0].path} is JSON Lines. sep, header, names and decimal are for CSV."
+        cause = Phrase(
+            "{} is JSON Lines. {}, {}, {} and {} are for CSV.",
+            files[0].path,
+            *map(Option, ("sep", "header", "names", "decimal")),
         )
+        raise InputError(Message(cause))
     samples = first_blocks(files, options, partial(_sample, options))
     seen = [label for sample in samples for label in sample.columns]
     labels = list(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from djoin.errors import InputError
+from djoin.messages import Message, Option, Phrase
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,20 @@ class TextOptions:
         for option, value in (("sep", self.sep), ("decimal", self.decimal)):
             usable = isinstance(value, str) and len(value.encode()) == 1 and value not in '"\r\n'
             if value is not None and not usable:
-                raise InputError(f"{option} must be one ASCII character, not {value!r}.")
+                cause = Phrase(
+                    "{} must be one ASCII character, not {}.", Option(option), repr(value)
+                )
+                raise InputError(Message(cause))
         row_number = type(self.header) is int and self.header >= 0
         if not (row_number or self.header is None or self.header == "infer"):
-            raise InputError(f"header must be 'infer', None or a row number, not {self.header!r}.")
+            raise InputError(
+                Message(
+                    Phrase("{} can't be {}.", Option("header"), repr(self.header)),
+                    "pass the header's row number from 0",
+                    Phrase("pass {} if there is no header", Option("header", None)),
+                    Phrase("pass {} to have it found", Option("header", "infer")),
+                )
+            )
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import UNKNOWN_CATEGORIES, Column, Dtype, has_unknown_categories
 from djoin.kernels.columns.batch import Batch
+from djoin.messages import Message, Option, Phrase
 from djoin.plan.spec import Field, Level
 from djoin.settings import size_setting
 from djoin.storage.files import File, in_parallel
@@ -57,9 +58,11 @@ class TextBlock:
             return self.convert(raw, dtype, self.options.declared(label) is not None)
         except MisfitError as error:
             raise InputError(
-                f"Column {label!r} of {self.text.file.path} is read as {dtype}, but holds "
-                f"{error.args[0]!r:.200}. Give it a type that fits, such as "
-                f"dtype={{{label!r}: 'str'}}."
+                Message(
+                    f"Column {label!r} of {self.text.file.path} is read as {dtype}, but holds "
+                    f"{error.args[0]!r:.200}.",
+                    Phrase("give it a type that fits, such as {}", Option("dtype", {label: "str"})),
+                )
             ) from None
 
 
