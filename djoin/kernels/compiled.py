@@ -1,4 +1,10 @@
-"""What the Numba kernels share: the decorator, a few machine operations, and buffers."""
+"""What the Numba kernels share: two decorators, a few intrinsics, and access to buffers.
+
+An intrinsic is a machine operation that Numba doesn't offer, written in LLVM's IR. It can be called
+only from compiled code, and without its first parameter. Neither the intrinsics nor the kernels
+check bounds. Kernels often cast an index to ``np.uint64``, which spares Numba's test for a negative
+index.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
@@ -14,14 +20,15 @@ from numpy.typing import DTypeLike, NDArray
 Array: TypeAlias = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
-# How many rows ahead a kernel asks for memory, so that cache misses overlap.
+# How many rows ahead a kernel prefetches, so that cache misses overlap.
 LOOKAHEAD = 16
-# Text up to this long is copied as one fixed block, which needs no call to memcpy.
+# Text of up to this many bytes is copied as one block of this size, which needs no call to memcpy.
+# The block overruns shorter text, so the target buffer needs this much room to spare.
 BLOCK = 32
 
 
 def kernel(func: F, **options: Any) -> F:
-    """Compile on first call, without the GIL, and keep the machine code on disk."""
+    """Compile a function on its first call, to run without the GIL, and cache it on disk."""
     options |= {"nogil": True, "error_model": "numpy"}
     try:
         return cast(F, numba.njit(cache=True, **options)(func))
@@ -30,35 +37,42 @@ def kernel(func: F, **options: Any) -> F:
 
 
 def loop(func: F) -> F:
-    """A kernel that makes no array, and so needn't count references, which takes atomic steps."""
+    """Compile a function that allocates no array, and inline it into compiled callers.
+
+    Such a function needs no reference counting, whose atomic steps cost more than comparing a key.
+    Its caller passes in the arrays that it fills.
+    """
     return kernel(func, _nrt=False, forceinline=True)
 
 
-def _operation(define: Callable[..., Any]) -> Any:
+def _intrinsic(define: Callable[..., Any]) -> Any:
+    """Apply Numba's ``intrinsic``, typed as ``Any`` since calls omit the first parameter."""
     return intrinsic(define)
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    """Emit the code that computes a pointer to ``array[index]``."""
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
-@_operation
+@_intrinsic
 def prefetch(_typer: Any, array: Any, index: Any) -> Any:
-    """Start loading ``array[index]``. Any index is safe."""
+    """Start loading ``array[index]`` into the CPU's cache. Even an index out of range is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature.args[0], *args)
         flag = ir.IntType(32)
-        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-        call = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        call = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        # The flags say: for reading, keep in every cache level, data rather than code.
         builder.call(call, [builder.bitcast(address, cgutils.voidptr_t), flag(0), flag(3), flag(1)])
 
     return types.void(array, types.int64), emit
 
 
-@_operation
+@_intrinsic
 def load_word(_typer: Any, data: Any, start: Any) -> Any:
-    """The eight bytes at ``data[start]``, at any alignment."""
+    """Return the eight bytes at ``data[start]`` as an unsigned word, at any alignment."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature.args[0], *args)
@@ -67,8 +81,10 @@ def load_word(_typer: Any, data: Any, start: Any) -> Any:
     return types.uint64(data, types.int64), emit
 
 
-@_operation
+@_intrinsic
 def copy_bytes(_typer: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
+    """Copy ``count`` bytes from ``source[start]`` to ``target[at]``."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         into = _address(context, builder, signature.args[0], args[0], args[1])
         origin = _address(context, builder, signature.args[2], args[2], args[3])
@@ -77,9 +93,13 @@ def copy_bytes(_typer: Any, target: Any, at: Any, source: Any, start: Any, count
     return types.void(target, types.int64, source, types.int64, types.int64), emit
 
 
-@_operation
+@_intrinsic
 def opaque(_typer: Any, word: Any) -> Any:
-    """The word itself. The compiler can't see that, nor turn a mask of it back into a branch."""
+    """Return the word unchanged, in a way that the optimiser can't see through.
+
+    This keeps branch-free code as it is. The compiler would otherwise turn a mask that comes from a
+    comparison back into a branch, which the CPU mispredicts.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.asm(ir.FunctionType(args[0].type, [args[0].type]), "", "=r,0", args, False)
@@ -87,24 +107,30 @@ def opaque(_typer: Any, word: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-@_operation
+@_intrinsic
 def swap_bytes(_typer: Any, word: Any) -> Any:
+    """Return the word with its bytes in reverse order."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bswap(args[0])
 
     return types.int64(types.int64), emit
 
 
-@_operation
+@_intrinsic
 def store_at(_typer: Any, address: Any, value: Any) -> Any:
+    """Write a number to a raw memory address, at any alignment."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), align=1)
 
     return types.void(types.int64, value), emit
 
 
-@_operation
+@_intrinsic
 def store_bytes_at(_typer: Any, address: Any, source: Any, start: Any, count: Any) -> Any:
+    """Copy ``count`` bytes from ``source[start]`` to a raw memory address."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         origin = _address(context, builder, signature.args[1], args[1], args[2])
         cgutils.raw_memcpy(builder, builder.inttoptr(args[0], origin.type), origin, args[3], 1)
@@ -113,19 +139,26 @@ def store_bytes_at(_typer: Any, address: Any, source: Any, start: Any, count: An
 
 
 def empty(length: int, dtype: DTypeLike = np.int64) -> Array:
-    """An unfilled array from Arrow's pool, which reuses pages where malloc would fault them in."""
+    """Return an uninitialised array from Arrow's memory pool.
+
+    The pool reuses its pages, whereas ``np.empty`` would pay a page fault for each new one.
+    """
     return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
 
 
 def frozen(array: Array) -> Array:
-    """A read-only view. Numba would compile a kernel again for each mix of writable arguments."""
+    """Return a read-only, contiguous view of an array, to pass to a kernel.
+
+    Numba treats read-only and writable arrays as different types, and would compile the kernel
+    again for each mix of the two.
+    """
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
 
 
 def fixed_values(array: pa.Array, dtype: DTypeLike) -> Array:
-    """The values of a fixed-width Arrow array, in place. Those under nulls are arbitrary."""
+    """View a fixed-width Arrow array's values in NumPy. A null's value is arbitrary."""
     if not len(array):
         return np.empty(0, dtype)
     width = array.type.byte_width
@@ -134,7 +167,10 @@ def fixed_values(array: pa.Array, dtype: DTypeLike) -> Array:
 
 
 def text_buffers(array: pa.Array) -> tuple[Array, Array]:
-    """The offsets and bytes of a large string or binary Arrow array, in place."""
+    """View a large string or large binary Arrow array in NumPy, as offsets and bytes.
+
+    Row ``i`` is ``data[offsets[i] : offsets[i + 1]]``.
+    """
     if not len(array):
         return frozen(np.zeros(1, np.int64)), frozen(np.empty(0, np.uint8))
     _, offsets, data = array.buffers()

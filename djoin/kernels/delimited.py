@@ -1,6 +1,7 @@
-"""Two passes over CSV bytes that Arrow's parser doesn't offer: trimming, and finding rows.
+"""Two scans of CSV bytes that Arrow's parser doesn't offer: trimming, and finding a row's start.
 
-A quote opens a field only at the field's start, after any blanks. Elsewhere it is text.
+In both, a quote opens a quoted field only at the field's start, after any blanks (spaces and tabs).
+Anywhere else it is ordinary text.
 """
 
 import numpy as np
@@ -11,22 +12,26 @@ _QUOTE, _LF, _CR, _SPACE, _TAB = b'"\n\r \t'
 
 
 def tidy(data: bytes, separator: int) -> Array | None:
-    """The rows without blanks around fields and without empty rows. None if a quote stays open."""
+    """Return CSV bytes without the blanks around fields, and without rows that have no value.
+
+    Every row of the result ends in a line feed. The result is None if a quote is never closed.
+    """
     out = empty(len(data) + 1, np.uint8)
     size = _tidy(np.frombuffer(data, np.uint8), separator, out)
     return None if size < 0 else out[:size]
 
 
 def first_row_start(data: bytes, separator: int, width: int) -> int | None:
-    """Where a row seems to start in bytes from the middle of a file.
+    """Guess where the first whole row starts, in bytes from the middle of a file.
 
-    This is a guess, since a line break may be inside quotes. The reader of the block before
-    proves it, by ending outside quotes.
+    A line break may be inside quotes, so this picks the first one after which every row has
+    ``width`` fields, preferring one that leaves no stray quote. It returns None if there is none.
+    The task that reads the previous block proves the guess right by ending outside quotes.
     """
     view = np.frombuffer(data, np.uint8)
-    breaks = np.flatnonzero(view == _LF) + 1
-    for wary in (True, False):
-        start = _first_fitting(view, breaks, separator, width, wary)
+    line_starts = np.flatnonzero(view == _LF) + 1
+    for strict in (True, False):
+        start = _first_consistent_start(view, line_starts, separator, width, strict)
         if start >= 0:
             return start
     return None
@@ -34,7 +39,7 @@ def first_row_start(data: bytes, separator: int, width: int) -> int | None:
 
 @kernel
 def _closing_quote(data: Array, at: int) -> int:
-    """The position of the quote that closes the one at ``at``, or the end of the data."""
+    """Return the position of the quote that closes the one at ``at``, or ``len(data)``."""
     at += 1
     while at < len(data):
         if data[at] == _QUOTE:
@@ -47,31 +52,33 @@ def _closing_quote(data: Array, at: int) -> int:
 
 @kernel
 def _tidy(data: Array, separator: int, out: Array) -> int:
-    at = size = row = field = kept = 0  # ``kept`` is where the field ends once trimmed.
-    filled = False
+    # ``at`` is a position in ``data``, and the rest in ``out``. ``field_end`` omits final blanks.
+    """Write the trimmed rows to ``out``. Return their size, or -1 if a quote is never closed."""
+    at = size = row_start = field_start = field_end = 0
+    has_value = False  # Whether any field of this row is not empty.
     while at <= len(data):
         byte = data[at] if at < len(data) else _LF
         if byte == separator or byte == _LF or byte == _CR:  # noqa: SIM109
-            out[kept] = separator if byte == separator else _LF
-            size = kept + 1
+            out[field_end] = separator if byte == separator else _LF
+            size = field_end + 1
             if byte != separator:
-                size = row = size if filled else row
-                filled = False
-            field = kept = size
-        elif byte == _QUOTE and size == field:
+                size = row_start = size if has_value else row_start
+                has_value = False
+            field_start = field_end = size
+        elif byte == _QUOTE and size == field_start:
             close = _closing_quote(data, at)
             if close == len(data):
                 return -1
-            filled |= close > at + 1
+            has_value |= close > at + 1
             for source in range(at, close + 1):
                 out[size] = data[source]
                 size += 1
-            kept, at = size, close
+            field_end, at = size, close
         elif byte != _SPACE and byte != _TAB:
             out[size] = byte
             size += 1
-            kept, filled = size, True
-        elif size > field:
+            field_end, has_value = size, True
+        elif size > field_start:
             out[size] = byte
             size += 1
         at += 1
@@ -79,30 +86,37 @@ def _tidy(data: Array, separator: int, out: Array) -> int:
 
 
 @kernel
-def _first_fitting(data: Array, starts: Array, separator: int, width: int, wary: bool) -> int:
+def _first_consistent_start(
+    data: Array, starts: Array, separator: int, width: int, strict: bool
+) -> int:
+    """Return the first of ``starts`` from which the rows are consistent, or -1."""
     for start in starts:
-        if _rows_fit(data, start, separator, width, wary):
+        if _rows_are_consistent(data, start, separator, width, strict):
             return int(start)
     return -1
 
 
 @kernel
-def _rows_fit(data: Array, at: int, separator: int, width: int, wary: bool) -> bool:
-    """Whether each whole row from ``at`` on has ``width`` fields and, if wary, no stray quote."""
-    fields, opening, filled = 1, True, False
+def _rows_are_consistent(data: Array, at: int, separator: int, width: int, strict: bool) -> bool:
+    """Return whether every whole, non-empty row from ``at`` on has ``width`` fields.
+
+    If ``strict``, a stray quote, which is one that doesn't open a field, also makes the answer
+    False.
+    """
+    fields, at_field_start, has_value = 1, True, False
     while at < len(data):
         byte = data[at]
         if byte == separator:
-            fields, opening = fields + 1, True
+            fields, at_field_start = fields + 1, True
         elif byte == _LF or byte == _CR:  # noqa: SIM109
-            if filled and fields != width:
+            if has_value and fields != width:
                 return False
-            fields, opening, filled = 1, True, False
+            fields, at_field_start, has_value = 1, True, False
         elif byte != _SPACE and byte != _TAB:
-            if byte == _QUOTE and opening:
+            if byte == _QUOTE and at_field_start:
                 at = _closing_quote(data, at)
-            elif byte == _QUOTE and wary:
+            elif byte == _QUOTE and strict:
                 return False
-            opening, filled = False, True
+            at_field_start, has_value = False, True
         at += 1
     return True

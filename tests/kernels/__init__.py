@@ -1,0 +1,1 @@
+"""Tests that call the kernels directly, with no Dask graph."""

@@ -1,4 +1,4 @@
-"""The placing hash. The expected values are from the Apache Iceberg table spec, appendix B."""
+"""The partitioning hash. The expected values are from Apache Iceberg's table spec, appendix B."""
 
 import datetime as dt
 import uuid
@@ -56,14 +56,14 @@ def test_equal_values_hash_alike(equal):
 
 
 def test_buckets():
-    places = buckets([pa.array([34, None])], 16)
-    assert places.tolist() == [(2017239379 & 0x7FFFFFFF) % 16, 0]
+    ids = buckets([pa.array([34, None])], 16)
+    assert ids.tolist() == [(2017239379 & 0x7FFFFFFF) % 16, 0]
 
 
-def test_a_place_is_the_exact_remainder():
+def test_a_partition_id_is_the_exact_remainder():
     rng = np.random.default_rng(0)
     for count in (1, 2, 3, 7, 64, 2**31 - 1, *rng.integers(1, 2 ** rng.integers(2, 32, 200))):
         edges = [0, count - 1, count, (2**31 - 1) // count * count, 2**31 - 1, 2**31, 2**32 - 1]
         hashes = np.append(rng.integers(0, 2**32, 1000), edges)
-        places = partition_ids(hashes.astype(np.uint32), int(count))
-        assert places.tolist() == (hashes % 2**31 % count).tolist()
+        ids = partition_ids(hashes.astype(np.uint32), int(count))
+        assert ids.tolist() == (hashes % 2**31 % count).tolist()

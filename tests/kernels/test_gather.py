@@ -1,3 +1,5 @@
+"""Gathering rows by number, from whole, sliced and empty columns."""
+
 import numpy as np
 import pyarrow as pa
 import pytest

@@ -1,3 +1,5 @@
+"""The hash table, the dense index and the merge find the same pairs as a reference join."""
+
 import random
 from collections import Counter
 
@@ -18,10 +20,10 @@ def test_text_with_equal_hashes_is_told_apart(monkeypatch):
     monkeypatch.setattr(table, "_tags", lambda keys: frozen(np.zeros(len(keys), np.int64)))
     text = pa.large_string()
     batches = [Batch([pa.array(list(x), text)], len(x)) for x in ("abcb", "cxba")]
-    held, probing = Encoder([domain_of(text, text, ("a", "b"))]).learn(*batches)
-    probe_rows, held_rows = table.HashTable(held).probe(probing).pairs(keep_unmatched=True)
+    build, probe = Encoder([domain_of(text, text, ("a", "b"))]).learn(*batches)
+    probe_rows, build_rows = table.HashTable(build).probe(probe).pairs(keep_unmatched=True)
     assert probe_rows.numbers.tolist() == [0, 1, 2, 2, 3]
-    assert held_rows.numbers.tolist() == [2, -1, 1, 3, 0]
+    assert build_rows.numbers.tolist() == [2, -1, 1, 3, 0]
 
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -35,11 +37,11 @@ def encoded(*sides):
     return Encoder([domain_of(pa.int64(), pa.int64(), ("a", "b"))]).learn(*map(words, sides))
 
 
-def assert_pairs(matches, probing, held):
-    ours, theirs = matches.pairs(keep_unmatched=True)
-    numbers = range(len(probing)) if ours is None else ours.numbers.tolist()
-    found = [(i, None if j < 0 else j) for i, j in zip(numbers, theirs.numbers, strict=True)]
-    keys = ([(key,) for key in side] for side in (probing, held))
+def assert_pairs(matches, probe, build):
+    probe_rows, build_rows = matches.pairs(keep_unmatched=True)
+    numbers = range(len(probe)) if probe_rows is None else probe_rows.numbers.tolist()
+    found = [(i, None if j < 0 else j) for i, j in zip(numbers, build_rows.numbers, strict=True)]
+    keys = ([(key,) for key in side] for side in (probe, build))
     assert Counter(found) == expected_pairs(*keys, "left")
 
 
@@ -51,13 +53,13 @@ def test_words_match_whether_they_lie_close_or_far_apart(low, stride, repeats):
     pool = [key for key in range(low, low + 40 * stride, stride) if key <= HIGHEST]
     draw = rng.choices if repeats else rng.sample
     for nulls in ([], [None]):
-        held = [*draw(pool, k=len(pool) // 2), *nulls]
-        probing = [*rng.choices(pool, k=60), LOWEST, HIGHEST, 0, *nulls]
-        held_keys, keys = encoded(held, probing)
-        assert_pairs(table.HashTable(held_keys).probe(keys), probing, held)
+        build = [*draw(pool, k=len(pool) // 2), *nulls]
+        probe = [*rng.choices(pool, k=60), LOWEST, HIGHEST, 0, *nulls]
+        build_keys, probe_keys = encoded(build, probe)
+        assert_pairs(table.HashTable(build_keys).probe(probe_keys), probe, build)
 
-        held, probing = (sorted(x, key=lambda key: nulls_last([key])) for x in (held, probing))
-        matches, before = merge(*encoded(probing, held))
-        assert_pairs(matches, probing, held)
-        valued = [key for key in held if key is not None]
-        assert before.tolist() == [sum(k is None or x < k for x in valued) for k in probing]
+        build, probe = (sorted(x, key=lambda key: nulls_last([key])) for x in (build, probe))
+        matches, before = merge(*encoded(probe, build))
+        assert_pairs(matches, probe, build)
+        non_null = [key for key in build if key is not None]
+        assert before.tolist() == [sum(k is None or x < k for x in non_null) for k in probe]

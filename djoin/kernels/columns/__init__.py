@@ -1,0 +1,8 @@
+"""Columns and batches of rows as tasks hold them, and the kernels that copy their rows.
+
+- ``arrays``: what a column is, and its exact conversion from and to pandas.
+- ``batch``: ``Batch``, a group of columns of one length.
+- ``gather``: picks rows by number, to build a join's output.
+- ``scatter``: splits a column among partitions, for a shuffle.
+- ``values``: single key values as Python objects.
+"""

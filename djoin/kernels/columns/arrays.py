@@ -1,7 +1,8 @@
-"""Columns between pandas and the form in which they travel, with no value changed.
+"""Converts columns between pandas and their physical type, with no value changed.
 
-A column is Arrow wherever its dtype survives the round trip. Objects, categoricals and other
-extension types stay the pandas array that they were.
+A column's *physical type* is how djoin holds it inside tasks and sends it between them. That is an
+Arrow type wherever the pandas dtype survives the round trip. Objects, categoricals and other
+extension types stay the NumPy or pandas arrays that they were.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from djoin.kernels.compiled import fixed_values
 Column: TypeAlias = Any  # pa.Array, pa.ChunkedArray, np.ndarray or a pandas ExtensionArray
 Dtype: TypeAlias = Any  # A NumPy or pandas dtype
 
-# What Dask puts in the categories of a meta when it doesn't know them.
+# The placeholder that Dask lists among a column's categories when it doesn't know the real ones.
 UNKNOWN_CATEGORIES = "__UNKNOWN_CATEGORIES__"
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
@@ -35,7 +36,11 @@ def has_unknown_categories(dtype: Dtype) -> bool:
 
 
 def physical_type(declared: pa.DataType) -> pa.DataType:
-    """One Arrow type for all text and one for all bytes, so that kernels see one layout."""
+    """Return the Arrow type in which djoin holds values of a declared Arrow type.
+
+    All text becomes ``large_string`` and all bytes ``large_binary``, so that kernels see one
+    layout.
+    """
     if pa.types.is_string(declared) or pa.types.is_string_view(declared):
         return pa.large_string()
     if pa.types.is_binary(declared) or pa.types.is_binary_view(declared):
@@ -44,7 +49,7 @@ def physical_type(declared: pa.DataType) -> pa.DataType:
 
 
 def arrow_type(dtype: Dtype) -> pa.DataType | None:
-    """The Arrow type in which a dtype travels, or None if it stays a pandas array."""
+    """Return the physical Arrow type of a dtype, or None if its columns stay pandas arrays."""
     if isinstance(dtype, np.dtype):
         ordinary = dtype.kind in "biumM" or dtype in (np.float32, np.float64)
         return pa.from_numpy_dtype(dtype) if ordinary else None
@@ -60,7 +65,7 @@ def arrow_type(dtype: Dtype) -> pa.DataType | None:
 
 
 def nullable(dtype: Dtype) -> Dtype:
-    """The dtype that holds the same values and also a missing one."""
+    """Return a dtype that holds the same values as this one, and also a missing value."""
     if isinstance(dtype, np.dtype) and dtype.kind in "biu":
         return pd.array(np.empty(0, dtype)).dtype
     if isinstance(dtype, pd.IntervalDtype | pd.SparseDtype) and dtype.subtype.kind in "biu":
@@ -69,15 +74,16 @@ def nullable(dtype: Dtype) -> Dtype:
 
 
 def from_pandas(values: pd.Series | pd.Index) -> Column:
+    """Return the values of a Series or an Index as a column of their physical type."""
     target = arrow_type(values.dtype)
-    held = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    array = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     if target is None:
-        return held
-    return pa.array(held).cast(target)
+        return array
+    return pa.array(array).cast(target)
 
 
 def conform(column: Column, dtype: Dtype) -> Column:
-    """The same values in the travelling form of ``dtype``. ValueError if one would change."""
+    """Convert a column to the physical type of ``dtype``. Raise ValueError if a value changes."""
     target = arrow_type(dtype)
     if target is None:
         return _as_pandas(column, dtype)
@@ -90,7 +96,10 @@ def conform(column: Column, dtype: Dtype) -> Column:
 
 
 def cast_exactly(column: Column, target: pa.DataType) -> Column:
-    """Raises ValueError, or Arrow's own error, where a value would change."""
+    """Cast an Arrow column. Raise ValueError, or Arrow's own error, if a value would change.
+
+    NaN becomes null if the target isn't a float.
+    """
     if pa.types.is_dictionary(column.type) and not pa.types.is_dictionary(target):
         column = column.cast(column.type.value_type)
     source = column.type
@@ -98,7 +107,7 @@ def cast_exactly(column: Column, target: pa.DataType) -> Column:
         column = pc.if_else(pc.is_nan(column), None, column)
     if column.null_count == len(column):
         return pa.nulls(len(column), target)
-    if _family(source) != _family(target):
+    if _cast_class(source) != _cast_class(target):
         raise ValueError(f"it holds {source} values")
     if pa.types.is_boolean(target) or pa.types.is_floating(target):
         # Arrow's own check refuses every integer above 2**53 and lets narrowing round.
@@ -111,14 +120,18 @@ def cast_exactly(column: Column, target: pa.DataType) -> Column:
     return column.cast(target)
 
 
-def _family(type_: pa.DataType) -> tuple[bool, ...]:
-    """Arrow casts between text, numbers, naive and zoned times, but that changes the values."""
+def _cast_class(type_: pa.DataType) -> tuple[bool, ...]:
+    """Return a label that two types must share for a cast between them to be allowed.
+
+    Arrow casts between text, numbers, naive times and zoned times, but that changes the values.
+    """
     type_ = physical_type(type_.value_type if pa.types.is_dictionary(type_) else type_)
     zoned = getattr(type_, "tz", None) is not None
     return pa.types.is_large_string(type_), pa.types.is_temporal(type_), zoned
 
 
 def _as_pandas(column: Column, dtype: Dtype) -> Column:
+    """Convert a column to a dtype that has no physical Arrow type."""
     if isinstance(dtype, pd.CategoricalDtype):
         return _as_categorical(column, dtype)
     if is_arrow(column):
@@ -131,6 +144,7 @@ def _as_pandas(column: Column, dtype: Dtype) -> Column:
 
 
 def _as_categorical(column: Column, dtype: pd.CategoricalDtype) -> pd.Categorical:
+    """Convert a column to ``dtype``'s categories, or to its own if those are unknown."""
     if is_arrow(column):
         column = column.to_pandas(integer_object_nulls=True).array
     column = pd.Categorical(column)
@@ -146,10 +160,10 @@ def _as_categorical(column: Column, dtype: pd.CategoricalDtype) -> pd.Categorica
 
 
 def to_pandas(column: Column, dtype: Dtype) -> Any:
-    """A writable array of ``dtype``. ValueError if a value would change."""
+    """Return a column as a writable array of ``dtype``. Raise ValueError if a value changes."""
     column = conform(column, dtype)
     if not is_arrow(column):
-        return column.copy() if _is_borrowed(column) else column
+        return column.copy() if _is_read_only(column) else column
     if isinstance(dtype, pd.ArrowDtype):
         return pd.arrays.ArrowExtensionArray(column.cast(dtype.pyarrow_dtype))
     if not isinstance(dtype, np.dtype):
@@ -160,21 +174,22 @@ def to_pandas(column: Column, dtype: Dtype) -> Any:
     if column.null_count or dtype.kind == "b":
         return column.to_numpy(zero_copy_only=False, writable=True)
     values = fixed_values(column, dtype)
-    return values.copy() if _is_borrowed(values) else values
+    return values.copy() if _is_read_only(values) else values
 
 
-def _is_borrowed(values: Any) -> bool:
+def _is_read_only(values: Any) -> bool:
     return isinstance(values, np.ndarray) and not values.flags.writeable
 
 
 def contiguous(column: Column) -> Column:
+    """Return a chunked Arrow column as one array, and any other column as it is."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def concat(columns: Sequence[Column]) -> Column:
-    """Columns of one dtype, end to end. Text and nested columns are chained, not copied."""
+    """Concatenate columns of one dtype. Text and nested columns become chunks, with no copy."""
     first = columns[0]
     if len(columns) == 1:
         return first
@@ -190,6 +205,7 @@ def concat(columns: Sequence[Column]) -> Column:
 
 
 def _with_shared_categories(columns: Sequence[pd.Categorical]) -> Sequence[pd.Categorical]:
+    """Recode categoricals to the union of their categories."""
     first, *rest = [c.categories for c in columns if len(c.categories)] or [columns[0].categories]
     if any(other.dtype != first.dtype for other in rest):
         first = first.astype(object)  # Appending would pass large integers through floats.
@@ -198,12 +214,12 @@ def _with_shared_categories(columns: Sequence[pd.Categorical]) -> Sequence[pd.Ca
 
 
 def objects(values: Sequence[Any]) -> Column:
-    """An object array of exactly these values. ``np.array`` would unpack nested lists."""
+    """Return an object array of exactly these values. ``np.array`` would unpack nested lists."""
     return np.fromiter(values, object, len(values))
 
 
 def plain_values(column: Column) -> list[Any]:
-    """Each value as ``values.plain`` gives it."""
+    """Return a column's values as Python objects that compare exactly. See ``values.plain``."""
     if isinstance(column, pd.Categorical):
         categories = [*plain_values(from_pandas(column.categories)), NULL]
         return [categories[code] for code in column.codes.tolist()]

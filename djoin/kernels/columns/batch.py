@@ -1,4 +1,4 @@
-"""Rows as they move between tasks: unnamed columns, with the key columns first."""
+"""The batch of rows that tasks work on and send to each other, and grouping its rows."""
 
 from __future__ import annotations
 
@@ -17,12 +17,18 @@ from djoin.kernels.columns.scatter import scatter
 from djoin.kernels.columns.values import Key
 from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, kernel, prefetch
 
-# A Python object's pointer and a typical small object behind it.
+# The assumed size of a value in an object column: a pointer, and a typical small object behind it.
 _OBJECT_BYTES = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """Some rows of a table, as unnamed columns of one length with the key columns first.
+
+    The columns have their physical types. Their names and pandas dtypes are kept apart, in a
+    schema. ``length`` is stored because a batch may have rows but no columns.
+    """
+
     columns: Sequence[Column]
     length: int
 
@@ -43,9 +49,11 @@ class Batch:
         return Batch([concat(parts) for parts in columns], sum(map(len, batches)))
 
     def contiguous(self) -> Batch:
+        """Return the same rows with no chunked column."""
         return Batch([contiguous(column) for column in self.columns], self.length)
 
     def take(self, numbers: Array) -> Batch:
+        """Return the rows with these numbers, where -1 gives a row of missing values."""
         rows = Rows(numbers)
         return Batch([gather(column, rows) for column in self.columns], len(rows))
 
@@ -53,36 +61,42 @@ class Batch:
         return Batch([column[start:stop] for column in self.columns], stop - start)
 
     def leading(self, width: int) -> Batch:
+        """Return a batch of the first ``width`` columns, which are usually the keys."""
         return Batch(self.columns[:width], self.length)
 
     def key(self, row: int, width: int) -> Key:
-        """One row's first ``width`` values."""
+        """Return one row's first ``width`` values, as plain Python values."""
         return tuple(plain_values(column[row : row + 1])[0] for column in self.columns[:width])
 
-    def split(self, destinations: Array, count: int) -> dict[int, Batch]:
-        """The rows of each destination that has any, in their present order."""
-        sizes, destinations = np.bincount(destinations, minlength=count), frozen(destinations)
-        used = np.flatnonzero(sizes).tolist()
-        if len(used) <= 1:
-            return dict.fromkeys(used, self)
+    def split(self, partition_ids: Array, count: int) -> dict[int, Batch]:
+        """Split the rows among ``count`` partitions, given each row's partition id.
 
-        @cache
-        def picks() -> list[Rows]:
+        Return a batch for each partition that gets any rows. The rows keep their order.
+        """
+        sizes, partition_ids = np.bincount(partition_ids, minlength=count), frozen(partition_ids)
+        non_empty = np.flatnonzero(sizes).tolist()
+        if len(non_empty) <= 1:
+            return dict.fromkeys(non_empty, self)
+
+        @cache  # Made at most once, and only if some column can't be scattered.
+        def rows_by_partition() -> list[Rows]:
             order = empty(self.length)
-            edges = group_rows(destinations, count, order)
-            return [Rows(order[edges[i] : edges[i + 1]]) for i in used]
+            edges = group_rows(partition_ids, count, order)
+            return [Rows(order[edges[i] : edges[i + 1]]) for i in non_empty]
 
         columns = [
-            scatter(column, destinations, sizes) or [gather(column, rows) for rows in picks()]
+            scatter(column, partition_ids, sizes)
+            or [gather(column, rows) for rows in rows_by_partition()]
             for column in map(contiguous, self.columns)
         ]
-        return {i: Batch([c[n] for c in columns], int(sizes[i])) for n, i in enumerate(used)}
+        return {i: Batch([c[n] for c in columns], int(sizes[i])) for n, i in enumerate(non_empty)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, ([_compact(column) for column in self.columns], self.length)
 
 
 def column_bytes(column: Column) -> int:
+    """Estimate a column's size in memory. A categorical counts only its codes."""
     if isinstance(column, pd.Categorical):
         return int(column.codes.nbytes)
     if not is_arrow(column) and column.dtype == object:
@@ -91,7 +105,7 @@ def column_bytes(column: Column) -> int:
 
 
 def _compact(column: Column) -> Column:
-    """Pickling an Arrow slice would send the whole buffer behind it."""
+    """Copy an Arrow slice out of a larger buffer, all of which pickling would otherwise send."""
     if is_arrow(column) and column.get_total_buffer_size() > 1.25 * column.nbytes + 64:
         return pa.concat_arrays(getattr(column, "chunks", [column]))
     return column
@@ -99,9 +113,10 @@ def _compact(column: Column) -> Column:
 
 @kernel
 def group_rows(groups: Array, count: int, order: Array) -> Array:
-    """Counting sort: fill ``order`` with row numbers by group, and return each group's edges.
+    """Sort row numbers by group into ``order``, with a stable counting sort.
 
-    Rows of a negative group are left out.
+    ``groups`` gives each row a group below ``count``, or a negative one to leave the row out.
+    Return ``edges``, such that the rows of group ``g`` are ``order[edges[g] : edges[g + 1]]``.
     """
     edges = np.zeros(count + 1, np.int64)
     for group in groups:

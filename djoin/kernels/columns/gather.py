@@ -1,4 +1,8 @@
-"""Pick rows of a column by number. This is the one place where payload is copied."""
+"""Gathers: builds a new column from the rows of another, picked by number.
+
+This is where a join copies its input's values into its output. Text and 32- or 64-bit values with
+no nulls take compiled loops that prefetch. Other columns take Arrow's or pandas' own ``take``.
+"""
 
 from functools import cached_property
 
@@ -23,7 +27,11 @@ from djoin.kernels.compiled import (
 
 
 class Rows:
-    """Row numbers to pick, where -1 makes a missing value. They are trusted to be in range."""
+    """The row numbers to gather, where -1 gives a missing value.
+
+    The numbers are trusted to be in range. One instance serves every column of a batch, so that
+    what is derived from them is computed once.
+    """
 
     def __init__(self, numbers: Array) -> None:
         self.numbers = frozen(numbers)
@@ -37,18 +45,19 @@ class Rows:
 
     @cached_property
     def validity(self) -> pa.Buffer | None:
-        """The picked values' bitmap, if their column has no nulls of its own."""
+        """The Arrow validity bitmap of the result, for a column that has no nulls of its own."""
         if not self.has_missing:
             return None
         return pa.py_buffer(np.packbits(self.numbers >= 0, bitorder="little"))
 
     @cached_property
     def arrow(self) -> pa.Array:
+        """The row numbers as Arrow's ``take`` wants them, with a null for each -1."""
         return pa.array(self.numbers, mask=self.numbers < 0 if self.has_missing else None)
 
 
 def gather(column: Column, rows: Rows | None) -> Column:
-    """The picked rows. None picks all of them, in place."""
+    """Return these rows of a column. None means all rows, and returns the column uncopied."""
     if rows is None:
         return column
     if not is_arrow(column):
@@ -74,9 +83,9 @@ def _gather_pandas(column: Column, rows: Rows) -> Column:
 
 
 def _gather_fixed(column: pa.Array, rows: Rows) -> pa.Array:
-    word = np.dtype(f"i{column.type.byte_width}")
-    picked = empty(len(rows), word)
-    _pick(frozen(fixed_values(column, word)), rows.numbers, picked)
+    raw_type = np.dtype(f"i{column.type.byte_width}")
+    picked = empty(len(rows), raw_type)
+    _gather_values(frozen(fixed_values(column, raw_type)), rows.numbers, picked)
     return pa.Array.from_buffers(column.type, len(rows), [rows.validity, pa.py_buffer(picked)])
 
 
@@ -91,23 +100,30 @@ def _gather_text(column: pa.Array, rows: Rows) -> pa.Array:
 
 
 def decode_dictionary(column: pa.DictionaryArray) -> pa.Array:
-    """Spell out dictionary-encoded text, in one pass if its words are short and about as long."""
-    words = column.dictionary.cast(pa.large_string())
-    offsets, data = text_buffers(words)
+    """Convert dictionary-encoded text to a plain ``large_string`` array.
+
+    If the dictionary's entries are short and of similar length, little is wasted by allocating for
+    the longest in every row. That saves the pass in which a gather measures its result.
+    """
+    dictionary = column.dictionary.cast(pa.large_string())
+    offsets, data = text_buffers(dictionary)
     lengths = np.diff(offsets)
-    if column.null_count or not len(words) or lengths.max() > min(BLOCK, 4 * lengths.min()):
-        return gather(words, Rows(column.indices.cast(pa.int64()).fill_null(-1).to_numpy()))
+    if column.null_count or not len(dictionary) or lengths.max() > min(BLOCK, 4 * lengths.min()):
+        return gather(dictionary, Rows(column.indices.cast(pa.int64()).fill_null(-1).to_numpy()))
     new_offsets = empty(len(column) + 1)
     new_data = empty(len(column) * int(lengths.max()) + BLOCK, np.uint8)
     padded = np.concatenate([data, np.zeros(BLOCK, np.uint8)])
     codes = frozen(fixed_values(column.indices.cast(pa.int32()), np.int32))
-    size = _spell(offsets, padded, codes, new_offsets, new_data)
+    size = _decode_short_text(offsets, padded, codes, new_offsets, new_data)
     buffers = [None, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
-    return pa.Array.from_buffers(words.type, len(column), buffers)
+    return pa.Array.from_buffers(dictionary.type, len(column), buffers)
 
 
 @loop
-def _spell(offsets: Array, data: Array, codes: Array, new_offsets: Array, new_data: Array) -> int:
+def _decode_short_text(
+    offsets: Array, data: Array, codes: Array, new_offsets: Array, new_data: Array
+) -> int:
+    """Copy each code's text, of at most ``BLOCK`` bytes. Return the total size."""
     size = 0
     new_offsets[0] = 0
     for i in range(len(codes)):
@@ -119,7 +135,8 @@ def _spell(offsets: Array, data: Array, codes: Array, new_offsets: Array, new_da
 
 
 @loop
-def _pick(values: Array, rows: Array, picked: Array) -> None:
+def _gather_values(values: Array, rows: Array, picked: Array) -> None:
+    """Fill ``picked`` with the rows' values. Row -1 gets a value that the bitmap will hide."""
     last = len(rows) - 1
     for i in range(len(rows)):
         prefetch(values, rows[min(i + 2 * LOOKAHEAD, last)])
@@ -128,6 +145,7 @@ def _pick(values: Array, rows: Array, picked: Array) -> None:
 
 @loop
 def _measure_text(offsets: Array, rows: Array, starts: Array, new_offsets: Array) -> int:
+    """Fill in where each row's text starts in the source and the result. Return the total size."""
     last = len(rows) - 1
     size = 0
     new_offsets[0] = 0
@@ -142,6 +160,7 @@ def _measure_text(offsets: Array, rows: Array, starts: Array, new_offsets: Array
 
 @loop
 def _copy_text(data: Array, starts: Array, new_offsets: Array, new_data: Array) -> None:
+    """Copy each row's text to the position that ``_measure_text`` gave it."""
     last = len(starts) - 1
     for i in range(len(starts)):
         ahead = starts[min(i + LOOKAHEAD, last)]

@@ -1,4 +1,7 @@
-"""Deal a column's values into pieces, reading it once from start to end."""
+"""Scatters: splits a column among partitions, reading it from start to end.
+
+A gather for each partition would give the same columns, but would jump about in the source.
+"""
 
 from collections.abc import Sequence
 
@@ -19,68 +22,86 @@ from djoin.kernels.compiled import (
 )
 
 
-def scatter(column: Column, places: Array, sizes: Array) -> list[Column] | None:
-    """One piece for each place whose size isn't 0. None if the column needs a ``gather``."""
+def scatter(column: Column, partition_ids: Array, sizes: Array) -> list[Column] | None:
+    """Split a column by each row's partition id, keeping the order of the rows.
+
+    ``sizes`` is the number of rows in each partition. Return a column for each partition that has
+    any. Only Arrow text and 32- or 64-bit values with no nulls can be scattered. For any other
+    column return None, and the caller gathers instead.
+    """
     if not is_arrow(column) or column.null_count:
         return None
     if pa.types.is_large_string(column.type) or pa.types.is_large_binary(column.type):
-        return _scatter_text(column, places, sizes)
+        return _scatter_text(column, partition_ids, sizes)
     if not (pa.types.is_primitive(column.type) and column.type.bit_width in (32, 64)):
         return None
-    width, used = column.type.byte_width, np.flatnonzero(sizes)
-    buffers, cursors = _allocate(sizes * width, used)
-    _deal_values(frozen(fixed_values(column, f"i{width}")), places, cursors)
+    width, non_empty = column.type.byte_width, np.flatnonzero(sizes)
+    buffers, cursors = _allocate(sizes * width, non_empty)
+    _scatter_values(frozen(fixed_values(column, f"i{width}")), partition_ids, cursors)
     return [
         pa.Array.from_buffers(column.type, rows, [None, buffer])
-        for rows, buffer in zip(sizes[used].tolist(), buffers, strict=True)
+        for rows, buffer in zip(sizes[non_empty].tolist(), buffers, strict=True)
     ]
 
 
-def _allocate(nbytes: Array, used: Array) -> tuple[Sequence[pa.Buffer], Array]:
-    """A buffer of its own for each piece, so that each can be freed alone, and their addresses."""
-    buffers = [pa.allocate_buffer(size) for size in nbytes[used].tolist()]
+def _allocate(nbytes: Array, non_empty: Array) -> tuple[Sequence[pa.Buffer], Array]:
+    """Return a buffer for each non-empty partition, and their addresses by partition id.
+
+    The buffers are separate so that each can be freed on its own.
+    """
+    buffers = [pa.allocate_buffer(size) for size in nbytes[non_empty].tolist()]
     addresses = np.zeros(len(nbytes), np.int64)
-    addresses[used] = [buffer.address for buffer in buffers]
+    addresses[non_empty] = [buffer.address for buffer in buffers]
     return buffers, addresses
 
 
-def _scatter_text(column: pa.Array, places: Array, sizes: Array) -> list[Column]:
-    (offsets, data), used = text_buffers(column), np.flatnonzero(sizes)
+def _scatter_text(column: pa.Array, partition_ids: Array, sizes: Array) -> list[Column]:
+    (offsets, data), non_empty = text_buffers(column), np.flatnonzero(sizes)
     starts, nbytes = empty(len(column)), np.zeros(len(sizes), np.int64)
-    _place_text(offsets, places, nbytes, starts)
-    texts, addresses = _allocate(nbytes + BLOCK, used)
-    _deal_text(offsets, data, places, addresses, starts)
-    edges, cursors = _allocate(8 * (sizes + 1), used)
-    _deal_values(frozen(starts), places, cursors)
-    _deal_values(frozen(nbytes[used]), frozen(used), cursors)
+    _measure_text(offsets, partition_ids, nbytes, starts)
+    text_data, addresses = _allocate(nbytes + BLOCK, non_empty)
+    _copy_text(offsets, data, partition_ids, addresses, starts)
+    offset_buffers, cursors = _allocate(8 * (sizes + 1), non_empty)
+    _scatter_values(frozen(starts), partition_ids, cursors)
+    # Arrow's offsets have one more entry than there are rows: the total size.
+    _scatter_values(frozen(nbytes[non_empty]), frozen(non_empty), cursors)
     return [
-        pa.Array.from_buffers(column.type, rows, [None, edge, text[:size]])
-        for rows, size, edge, text in zip(
-            sizes[used].tolist(), nbytes[used].tolist(), edges, texts, strict=True
+        pa.Array.from_buffers(column.type, rows, [None, offset_buffer, text[:size]])
+        for rows, size, offset_buffer, text in zip(
+            sizes[non_empty].tolist(),
+            nbytes[non_empty].tolist(),
+            offset_buffers,
+            text_data,
+            strict=True,
         )
     ]
 
 
 @loop
-def _deal_values(values: Array, places: Array, cursors: Array) -> None:
+def _scatter_values(values: Array, partition_ids: Array, cursors: Array) -> None:
+    """Write each value at its partition's cursor, a memory address, and advance that cursor."""
     for i in range(len(values)):
-        place = np.uint64(places[i])
-        store_at(cursors[place], values[i])
-        cursors[place] += values.itemsize
+        partition = np.uint64(partition_ids[i])
+        store_at(cursors[partition], values[i])
+        cursors[partition] += values.itemsize
 
 
 @loop
-def _place_text(offsets: Array, places: Array, nbytes: Array, starts: Array) -> None:
-    for i in range(len(places)):
-        place = np.uint64(places[i])
-        starts[i] = nbytes[place]
-        nbytes[place] += offsets[i + 1] - offsets[i]
+def _measure_text(offsets: Array, partition_ids: Array, nbytes: Array, starts: Array) -> None:
+    """Add up each partition's bytes, and fill in where each row's text starts within them."""
+    for i in range(len(partition_ids)):
+        partition = np.uint64(partition_ids[i])
+        starts[i] = nbytes[partition]
+        nbytes[partition] += offsets[i + 1] - offsets[i]
 
 
 @loop
-def _deal_text(offsets: Array, data: Array, places: Array, addresses: Array, starts: Array) -> None:
-    for i in range(len(places)):
-        at, length = addresses[np.uint64(places[i])] + starts[i], offsets[i + 1] - offsets[i]
+def _copy_text(
+    offsets: Array, data: Array, partition_ids: Array, addresses: Array, starts: Array
+) -> None:
+    """Copy each row's text to its start in its partition's buffer."""
+    for i in range(len(partition_ids)):
+        at, length = addresses[np.uint64(partition_ids[i])] + starts[i], offsets[i + 1] - offsets[i]
         if length <= BLOCK and offsets[i] + BLOCK <= len(data):
             store_bytes_at(at, data, offsets[i], BLOCK)
         else:

@@ -1,4 +1,8 @@
-"""Single key values as Python objects: the slow path's view of nulls, equality and order."""
+"""Single key values as Python objects, with djoin's rules for nulls, equality and order.
+
+A *plain value* is one that Python compares exactly, with ``NULL`` for every sort of null. Plain
+values serve where compiled code can't: object columns, bags, range boundaries and error messages.
+"""
 
 import datetime as dt
 import functools
@@ -12,7 +16,7 @@ import pandas as pd
 
 @functools.total_ordering
 class _Null:
-    """Stands for every kind of null, and sorts after all values."""
+    """The type of ``NULL``, which stands for None, NaN, NaT and NA, and sorts after all values."""
 
     def __lt__(self, other: object) -> bool:
         return False
@@ -26,7 +30,7 @@ class _Null:
 
 NULL = _Null()
 
-# One row's key: a plain value per key column. Tuples of these sort as djoin sorts rows.
+# One row's key, with a plain value for each key column. Such tuples sort as djoin sorts rows.
 Key: TypeAlias = tuple[Any, ...]
 
 _KINDS: tuple[tuple[Any, str], ...] = (
@@ -50,10 +54,11 @@ def is_null(value: object) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """The value in a form that Python compares exactly.
+    """Return the plain value that equals this one.
 
-    NumPy compares a large integer with a float through float64, and ``datetime`` compares
-    two times of one zone by wall clock, which is ambiguous when the clocks go back.
+    Two cases would otherwise compare wrongly. NumPy compares a large integer with a float through
+    float64. ``datetime`` compares two times of one zone by wall clock, which is ambiguous when the
+    clocks go back.
     """
     if type(value) is str or type(value) is int:
         return value
@@ -71,16 +76,17 @@ def plain(value: Any) -> Any:
 
 
 def as_key(value: Any) -> Key:
+    """Return a single value as a key of one column, and a tuple as it is."""
     return value if isinstance(value, tuple) else (value,)
 
 
 def holds_null(key: Any) -> bool:
-    """Whether a key is null, or is a composite one with a null part."""
+    """Return whether a plain key is null, or is a composite key with a null part."""
     return any(map(holds_null, key)) if isinstance(key, tuple) else key is NULL
 
 
 def kind_of(value: object) -> str:
-    """The family of a plain value. Values of different families are never equal."""
+    """Return the kind of a plain value. Values of different kinds are never equal."""
     if isinstance(value, dt.datetime):
         return "naive time" if value.tzinfo is None else "zoned time"
     for base, kind in _KINDS:
@@ -90,5 +96,5 @@ def kind_of(value: object) -> str:
 
 
 def show(key: Key) -> str:
-    """A key as an error message prints it."""
+    """Format a key for a message, with no parentheses if it has one column."""
     return repr(key[0] if len(key) == 1 else key)

@@ -1,7 +1,14 @@
-"""The hash table: open addressing over (word, first row) slots, at most half full.
+"""The hash table of a hash join, which finds the build rows that have each probe row's key.
 
-A word key is its own tag. A byte key is tagged by a 64-bit hash and compared in full. Word keys
-that lie close together need no hash, and take a ``DenseIndex`` in place of the slots.
+It needs both sides' normalized keys from one ``Encoder``, in any order. It holds the build side's
+keys in memory and spills nothing. Matches come in probe order, and those of one probe row in build
+order.
+
+The table uses open addressing with linear probing, and is at most half full. A slot is two words: a
+key's *tag*, and the first build row with that key, or -1 if the slot is empty. A one-word key is
+its own tag. A byte string's tag is a 64-bit hash, so its bytes are compared as well. One-word keys
+that lie close together need no hash, and get a ``DenseIndex`` in place of the slots. If any key
+repeats, a separate array lists the build rows grouped by key.
 """
 
 import numpy as np
@@ -12,46 +19,47 @@ from djoin.kernels.hash.dense import DenseIndex
 from djoin.kernels.keys.encoding import Keys
 from djoin.kernels.matches import Matches
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-_HALF = np.uint64(32)
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_HALF_WORD = np.uint64(32)
 _SPARE_SLOTS = 2**19  # A small table is kept emptier, which spares mispredicted branches.
 
 
 class HashTable:
-    """Finds the rows of the held keys. Safe to probe from many threads."""
+    """An index of the build side's keys. It is safe to probe from many threads at once."""
 
-    BYTES_PER_ROW = 32
+    BYTES_PER_ROW = 32  # For estimates of memory: two slots of two words each.
 
     def __init__(self, keys: Keys) -> None:
         self.keys, self.tags = keys, _tags(keys)
-        self._dense = DenseIndex.suiting(keys.values) if keys.data is None else None
-        first, skip = empty(len(keys)), keys.unmatchable
+        self._dense = DenseIndex.if_dense(keys.values) if keys.data is None else None
+        first_rows, skip = empty(len(keys)), keys.unmatchable
         if self._dense:
-            repeats = self._dense.build(keys.values, skip, first)
+            repeats = self._dense.build(keys.values, skip, first_rows)
         else:
             self._slots = empty(2 * (2 * len(keys) + min(6 * len(keys), _SPARE_SLOTS) + 16))
             self._slots.fill(-1)
-            repeats = _build(self.tags, skip, keys.values, keys.data, self._slots, first)
+            repeats = _build(self.tags, skip, keys.values, keys.data, self._slots, first_rows)
+        # The edges and order of ``group_rows``, where a key's group is its first row's number.
         self._groups: tuple[Array, Array] | None = None
         if repeats:
             order = empty(len(keys))
-            self._groups = group_rows(frozen(first), len(keys), order), order
+            self._groups = group_rows(frozen(first_rows), len(keys), order), order
 
     def repeated_rows(self) -> Array:
-        """The first row of each key that occurs more than once."""
+        """Return the first row of each key that occurs more than once."""
         if self._groups is None:
             return np.empty(0, np.int64)
         return np.flatnonzero(np.diff(self._groups[0]) > 1)
 
     def by_group(self) -> Array:
-        """The rows in the order in which a probe's ranges count them."""
+        """Return the build rows grouped by key: the array that ``Matches.start`` points into."""
         if self._groups is None:
             return np.arange(len(self.keys))
         edges, order = self._groups
         return order[: edges[-1]]
 
     def distinct(self) -> tuple[Array, Array]:
-        """The first row of each key that can match, and how many rows have that key."""
+        """Return the first row of each key that can match, and how many rows have that key."""
         if self._groups is not None:
             counts = np.diff(self._groups[0])
         else:
@@ -61,6 +69,7 @@ class HashTable:
         return firsts, counts[firsts]
 
     def probe(self, keys: Keys) -> Matches:
+        """Find the build rows that match each of the probe side's keys."""
         tags, found = _tags(keys), empty(len(keys))
         if self._dense:
             self._dense.find(tags, found)
@@ -69,8 +78,10 @@ class HashTable:
         if keys.unmatchable is not None:
             found[keys.unmatchable] = -1
         if keys.data is not None and self.keys.data is not None:
-            held = self.keys
-            _confirm(tags, keys.values, keys.data, self._slots, held.values, self.keys.data, found)
+            build = self.keys
+            _confirm_bytes(
+                tags, keys.values, keys.data, self._slots, build.values, self.keys.data, found
+            )
         if self._groups is None:
             return Matches(found, None, None, len(self.keys))
         edges, order = self._groups
@@ -80,6 +91,7 @@ class HashTable:
 
 
 def _tags(keys: Keys) -> Array:
+    """Return each key's tag: the word itself, or a hash of the byte string."""
     if keys.data is None:
         return keys.values
     tags = empty(len(keys))
@@ -89,25 +101,25 @@ def _tags(keys: Keys) -> Array:
 
 @loop
 def _mix(word: np.uint64) -> np.uint64:
-    word = (word ^ (word >> _HALF)) * _ODD
-    return (word ^ (word >> _HALF)) * _ODD
+    word = (word ^ (word >> _HALF_WORD)) * _MULTIPLIER
+    return (word ^ (word >> _HALF_WORD)) * _MULTIPLIER
 
 
 @loop
-def _home(tag: int, slots: Array) -> int:
-    """Where the search for a tag starts."""
-    spread = _mix(np.uint64(tag)) >> _HALF
-    return 2 * int(np.int64((spread * np.uint64(len(slots) >> 1)) >> _HALF))
+def _home_slot(tag: int, slots: Array) -> int:
+    """Return the position in ``slots`` at which the search for a tag starts."""
+    spread = _mix(np.uint64(tag)) >> _HALF_WORD
+    return 2 * int(np.int64((spread * np.uint64(len(slots) >> 1)) >> _HALF_WORD))
 
 
 @loop
-def _next(slot: int, slots: Array) -> int:
+def _next_slot(slot: int, slots: Array) -> int:
     return slot + 2 if slot + 2 < len(slots) else 0
 
 
 @loop
-def _tail(data: Array, start: int, stop: int) -> np.uint64:
-    """Fewer than eight bytes as a word."""
+def _load_tail(data: Array, start: int, stop: int) -> np.uint64:
+    """Read the last bytes of a key, fewer than eight, as a word padded with zeros."""
     if start + 8 <= len(data):
         mask = (np.uint64(1) << np.uint64(8 * (stop - start))) - np.uint64(1)
         return np.uint64(load_word(data, start) & mask)
@@ -121,94 +133,117 @@ def _tail(data: Array, start: int, stop: int) -> np.uint64:
 def _hash_bytes(offsets: Array, data: Array, tags: Array) -> None:
     for row in range(len(tags)):
         at, stop = offsets[row], offsets[row + 1]
-        state = np.uint64(stop - at) * _ODD
+        state = np.uint64(stop - at) * _MULTIPLIER
         while at + 8 <= stop:
             state = _mix(state ^ load_word(data, at))
             at += 8
-        tags[row] = state ^ _tail(data, at, stop)
+        tags[row] = state ^ _load_tail(data, at, stop)
 
 
 @loop
-def _same(offsets: Array, data: Array, row: int, others: Array, text: Array, other: int) -> bool:
-    at, stop, there = offsets[row], offsets[row + 1], others[other]
-    if stop - at != others[other + 1] - there:
+def _bytes_equal(
+    offsets: Array, data: Array, row: int, other_offsets: Array, other_data: Array, other_row: int
+) -> bool:
+    at, stop, other_at = offsets[row], offsets[row + 1], other_offsets[other_row]
+    if stop - at != other_offsets[other_row + 1] - other_at:
         return False
     while at + 8 <= stop:
-        if load_word(data, at) != load_word(text, there):
+        if load_word(data, at) != load_word(other_data, other_at):
             return False
         at += 8
-        there += 8
-    return bool(_tail(data, at, stop) == _tail(text, there, there + stop - at))
+        other_at += 8
+    return bool(
+        _load_tail(data, at, stop) == _load_tail(other_data, other_at, other_at + stop - at)
+    )
 
 
 @loop
 def _build(
-    tags: Array, skip: Array | None, offsets: Array, data: Array | None, slots: Array, first: Array
+    tags: Array,
+    skip: Array | None,
+    offsets: Array,
+    data: Array | None,
+    slots: Array,
+    first_rows: Array,
 ) -> int:
-    """Fill the slots and each row's first equal row. Returns how many rows are repeats."""
+    """Insert the keys into ``slots``, and return how many rows repeat an earlier row's key.
+
+    Fill ``first_rows`` with the first row that has each row's key, or -1 for a row that ``skip``
+    masks. ``data`` is None for one-word keys.
+    """
     repeats = 0
     last = len(tags) - 1
     for row in range(len(tags)):
-        prefetch(slots, _home(tags[min(row + LOOKAHEAD, last)], slots))
+        prefetch(slots, _home_slot(tags[min(row + LOOKAHEAD, last)], slots))
         if skip is not None and skip[row]:
-            first[row] = -1
+            first_rows[row] = -1
             continue
-        slot = _home(tags[row], slots)
+        slot = _home_slot(tags[row], slots)
         while slots[slot + 1] >= 0:
             if slots[slot] == tags[row]:
                 if data is None:
                     break
-                if _same(offsets, data, row, offsets, data, slots[slot + 1]):
+                if _bytes_equal(offsets, data, row, offsets, data, slots[slot + 1]):
                     break
-            slot = _next(slot, slots)
+            slot = _next_slot(slot, slots)
         if slots[slot + 1] < 0:
             slots[slot] = tags[row]
             slots[slot + 1] = row
         else:
             repeats += 1
-        first[row] = slots[slot + 1]
+        first_rows[row] = slots[slot + 1]
     return repeats
 
 
 @loop
 def _find(tags: Array, slots: Array, found: Array) -> None:
-    """The first held row with each tag, or -1."""
+    """Fill ``found`` with the first build row that has each tag, or -1."""
     for row in range(len(tags)):
-        found[row] = _home(tags[row], slots)
+        found[row] = _home_slot(tags[row], slots)
     last = len(tags) - 1
     for row in range(len(tags)):
         prefetch(slots, found[min(row + 2 * LOOKAHEAD, last)])
         slot = found[row]
         while slots[np.uint64(slot)] != tags[row] and slots[np.uint64(slot + 1)] >= 0:
-            slot = _next(slot, slots)
+            slot = _next_slot(slot, slots)
         found[row] = slots[np.uint64(slot + 1)]
 
 
 @loop
-def _confirm(
-    tags: Array, offsets: Array, data: Array, slots: Array, others: Array, text: Array, found: Array
+def _confirm_bytes(
+    tags: Array,
+    offsets: Array,
+    data: Array,
+    slots: Array,
+    build_offsets: Array,
+    build_data: Array,
+    found: Array,
 ) -> None:
-    """Compare the bytes behind equal tags, and search on where only the hashes were equal."""
+    """Check each row in ``found`` by its bytes, and search on where only the tags were equal."""
     last = len(tags) - 1
     for row in range(len(tags)):
-        prefetch(others, found[min(row + 2 * LOOKAHEAD, last)])
-        prefetch(text, others[found[min(row + LOOKAHEAD, last)]])
-        if found[row] < 0 or _same(offsets, data, row, others, text, found[row]):
+        prefetch(build_offsets, found[min(row + 2 * LOOKAHEAD, last)])
+        prefetch(build_data, build_offsets[found[min(row + LOOKAHEAD, last)]])
+        if found[row] < 0 or _bytes_equal(
+            offsets, data, row, build_offsets, build_data, found[row]
+        ):
             continue
-        slot = _home(tags[row], slots)
-        while slots[slot + 1] >= 0 and not _same(offsets, data, row, others, text, slots[slot + 1]):
-            slot = _next(slot, slots)
+        slot = _home_slot(tags[row], slots)
+        while slots[slot + 1] >= 0 and not _bytes_equal(
+            offsets, data, row, build_offsets, build_data, slots[slot + 1]
+        ):
+            slot = _next_slot(slot, slots)
         found[row] = slots[slot + 1]
 
 
 @loop
 def _to_ranges(edges: Array, found: Array, count: Array) -> None:
-    """Turn each first row into where its group starts, and fill in the group's size."""
+    """Replace each first row in ``found`` with its group's start, and fill in the group's size."""
     last = len(found) - 1
     for row in range(len(found)):
         prefetch(edges, found[min(row + LOOKAHEAD, last)])
-        first = found[row]
+        first_row = found[row]
         count[row] = 0
-        if first >= 0:
-            found[row] = edges[first]
-            count[row] = edges[first + 1] - edges[first]
+        if first_row >= 0:
+            found[row] = edges[first_row]
+            count[row] = edges[first_row + 1] - edges[first_row]

@@ -1,4 +1,4 @@
-"""Decide, from two types alone, how a pair of key columns is compared by value."""
+"""Decides from their types alone whether two key columns can be compared by value, and how."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,6 +9,15 @@ import pyarrow as pa
 from djoin.errors import KeyTypeError
 from djoin.kernels.columns.arrays import Dtype, arrow_type, has_unknown_categories, physical_type
 
+# How both columns of a domain are encoded:
+#   integer      one word, for integers and booleans; a uint64 only against another uint64
+#   float        one word from a float64's bits, where float64 holds both types exactly
+#   mixed        two words, for numbers that no 64-bit type holds together, as int64 and float64
+#   decimal      one or two words, after a cast to a decimal type that holds both
+#   ticks        one word, for temporal types with the same unit
+#   mixed ticks  two words, for temporal types with different units
+#   text         the bytes themselves, for text or binary
+#   object       one word, a code that the ``Encoder`` gives to each distinct Python value
 Form = Literal["integer", "float", "mixed", "decimal", "ticks", "mixed ticks", "text", "object"]
 
 _KINDS = (
@@ -35,7 +44,12 @@ _FIXES = {
 
 @dataclass(frozen=True)
 class Domain:
-    """``form`` picks the encoding, and ``kind`` is what object values must be, if known."""
+    """The rule for comparing one left key column with one right key column.
+
+    ``form`` picks the encoding of both. ``kind`` is the kind that every value must have, which
+    tasks check in an object column, or None if neither type tells. ``names`` describe the two
+    columns in errors. ``decimal`` is the type that both are cast to in the "decimal" form.
+    """
 
     form: Form
     kind: str | None
@@ -44,7 +58,7 @@ class Domain:
 
 
 def key_type(dtype: Dtype) -> pa.DataType | None:
-    """The Arrow type of a dtype's values, or None if only the values can tell."""
+    """Return the Arrow type of a dtype's values, or None if only the values can tell."""
     if isinstance(dtype, pd.CategoricalDtype):
         return None if has_unknown_categories(dtype) else key_type(dtype.categories.dtype)
     found = arrow_type(dtype)
@@ -54,6 +68,7 @@ def key_type(dtype: Dtype) -> pa.DataType | None:
 
 
 def kind_of_type(type_: pa.DataType | None) -> str | None:
+    """Return the kind of a physical type's values, or None if the type doesn't tell."""
     if type_ is None:
         return None
     if pa.types.is_timestamp(type_):
@@ -62,6 +77,7 @@ def kind_of_type(type_: pa.DataType | None) -> str | None:
 
 
 def clash(names: tuple[str, str], left_kind: str, right_kind: str) -> KeyTypeError:
+    """Return the error for two key columns whose values are of different kinds."""
     fix = _FIXES.get(frozenset({left_kind, right_kind}), "Convert one to the other's type")
     return KeyTypeError(
         f"Can't compare {names[0]} with {names[1]}: {left_kind} never equals {right_kind}. {fix}."
@@ -71,7 +87,11 @@ def clash(names: tuple[str, str], left_kind: str, right_kind: str) -> KeyTypeErr
 def domain_of(
     left: pa.DataType | None, right: pa.DataType | None, names: tuple[str, str]
 ) -> Domain:
-    """``names`` describe the two columns, for errors."""
+    """Return the domain of two key types. Raise KeyTypeError if they can't be compared.
+
+    A type is None if only the column's values can tell it. ``names`` describe the columns in
+    errors.
+    """
     for type_, name in zip((left, right), names, strict=True):
         if type_ is not None and pa.types.is_nested(type_):
             raise KeyTypeError(f"Can't use {name} as a key: it is nested. Use its fields instead.")
@@ -93,6 +113,7 @@ def domain_of(
 
 
 def _number_form(*types: pa.DataType) -> Form:
+    """Return the cheapest form that holds every value of these numeric types exactly."""
     if any(map(pa.types.is_floating, types)):
         exact = all(pa.types.is_floating(t) or t.bit_width <= 32 for t in types)
         return "float" if exact else "mixed"
@@ -101,17 +122,17 @@ def _number_form(*types: pa.DataType) -> Form:
 
 
 def common_decimal(*types: pa.DataType) -> pa.DataType | None:
-    """A 128-bit decimal type that holds every value of these integers and decimals, if any."""
+    """Return a 128-bit decimal type that holds all these integer and decimal types, or None."""
     if not all(pa.types.is_decimal(t) or pa.types.is_integer(t) for t in types):
         return None
-    shapes = [(t.precision, t.scale) if pa.types.is_decimal(t) else (20, 0) for t in types]
-    scale = max(0, *(scale for _, scale in shapes))
-    precision = scale + max(precision - scale for precision, scale in shapes)
+    digits = [(t.precision, t.scale) if pa.types.is_decimal(t) else (20, 0) for t in types]
+    scale = max(0, *(scale for _, scale in digits))
+    precision = scale + max(precision - scale for precision, scale in digits)
     return pa.decimal128(precision, scale) if precision <= 38 else None
 
 
 def ticks_per_second(type_: pa.DataType) -> int:
-    """For dates, which count days or milliseconds, ticks per day."""
+    """Return a temporal type's ticks per second, or for a date type its ticks per day."""
     if pa.types.is_date(type_):
         return 1 if pa.types.is_date32(type_) else 86_400_000
     return {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[type_.unit]

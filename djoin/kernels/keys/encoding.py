@@ -1,4 +1,8 @@
-"""Encode key columns as one word or one byte string per row, the two forms kernels match on."""
+"""Encodes the key columns of a batch as normalized keys: one word or one byte string per row.
+
+A single key column that fits one word, or is text, is used as it is. Everything else is packed by
+``row_format``: several columns, two-word forms, descending order, and nulls that equal each other.
+"""
 
 import zlib
 from collections.abc import Sequence
@@ -22,13 +26,18 @@ from djoin.kernels.keys.stable_bytes import stable_bytes
 
 @dataclass(frozen=True)
 class Keys:
-    """``values`` are the words, or the offsets into ``data``. A mask is None if all False."""
+    """The normalized keys of a batch.
+
+    If ``data`` is None, ``values`` holds one word per row. Otherwise row ``i``'s key is the byte
+    string ``data[values[i] : values[i + 1]]``. The other fields are masks of rows, and None if no
+    row is set.
+    """
 
     values: Array
     data: Array | None
-    nulls: Array | None  # The key is or holds a null.
-    unmatchable: Array | None  # The row matches nothing.
-    valueless: Array | None  # The row has no encoding, and sorts last.
+    nulls: Array | None  # The key is null, or has a null in some column.
+    unmatchable: Array | None  # The row matches nothing: ``nulls``, unless nulls are equal.
+    valueless: Array | None  # The key is a null with no encoding: ignore its value, sort it last.
 
     def __len__(self) -> int:
         return len(self.values) - (self.data is not None)
@@ -39,9 +48,15 @@ class Keys:
 
 
 class Encoder:
-    """Encodes batches so that their keys compare with each other's.
+    """Turns batches into normalized keys that can be compared with one another.
 
-    Python objects become numbers from a code book, and so reach the same kernels as the rest.
+    It takes one domain for each key column, and ignores a batch's later columns. Call ``learn`` on
+    the build side, or on all the batches that are to be ordered together, and then ``encode`` on
+    any others.
+
+    Python objects are dictionary-encoded: ``learn`` gives each distinct value an integer code, so
+    that objects reach the same kernels as other keys. A value of the wrong kind, or one that can't
+    be hashed or ordered as needed, raises KeyTypeError.
     """
 
     def __init__(
@@ -50,27 +65,39 @@ class Encoder:
         self._domains = domains
         self._nulls_equal = nulls_equal
         self._descending = descending or [False] * len(domains)
-        self._books: dict[int, dict[Any, int]] = {}
+        self._dictionaries: dict[int, dict[Any, int]] = {}
 
     def blank(self) -> "Encoder":
+        """Return an encoder with the same settings that has learnt no objects."""
         return Encoder(self._domains, self._nulls_equal, self._descending)
 
     def fingerprint(self) -> int:
-        """A checksum of the learnt objects in their codes' order, as far as they have one."""
+        """Return a checksum of the learnt objects, in the order of their codes.
+
+        An object that has no stable bytes counts by its position only.
+        """
         return zlib.crc32(
-            b"".join(_bytes_or_none(v) for book in self._books.values() for v in book)
+            b"".join(
+                _checksum_bytes(v) for dictionary in self._dictionaries.values() for v in dictionary
+            )
         )
 
     def learn(self, *batches: Batch, ordered: bool = False) -> list[Keys]:
-        """Encode batches and keep their objects' codes, which sort like them if ``ordered``."""
+        """Encode batches, and keep a new dictionary of their objects for ``encode``.
+
+        The codes sort as the objects do only if ``ordered``. Otherwise they are good for equality
+        alone.
+        """
         prepared = [self._prepare(batch) for batch in batches]
         for i, domain in enumerate(self._domains):
             if domain.form == "object":
-                self._books[i] = _code_book([columns[i] for columns in prepared], domain, ordered)
+                self._dictionaries[i] = _build_dictionary(
+                    [columns[i] for columns in prepared], domain, ordered
+                )
         return [self._encode(c, len(batch)) for c, batch in zip(prepared, batches, strict=True)]
 
     def encode(self, batch: Batch) -> Keys:
-        """Encode a batch for lookups among the learnt ones."""
+        """Encode a batch to compare with the learnt ones. An unseen object matches none of them."""
         return self._encode(self._prepare(batch), len(batch))
 
     def _prepare(self, batch: Batch) -> list[Any]:
@@ -80,7 +107,9 @@ class Encoder:
 
     def _encode(self, columns: list[Any], length: int) -> Keys:
         parts = [
-            _coded(column, self._books[i], domain) if i in self._books else _typed(column, domain)
+            _encode_objects(column, self._dictionaries[i], domain)
+            if i in self._dictionaries
+            else _encode_typed(column, domain)
             for i, (column, domain) in enumerate(zip(columns, self._domains, strict=True))
         ]
         if not parts:  # A cross join: every row has the same key.
@@ -97,10 +126,10 @@ class Encoder:
 
 
 def domains_for(left: Batch, right: Batch, names: Sequence[tuple[str, str]]) -> list[Domain]:
-    """Domains from the types that two batches' keys turn out to have."""
+    """Return the domains of two batches' first ``len(names)`` columns, from their actual types."""
     return [
-        domain_of(_type_of(ours), _type_of(theirs), pair)
-        for ours, theirs, pair in zip(left.columns, right.columns, names, strict=False)
+        domain_of(_type_of(left_column), _type_of(right_column), pair)
+        for left_column, right_column, pair in zip(left.columns, right.columns, names, strict=False)
     ]
 
 
@@ -109,7 +138,7 @@ def _type_of(column: Column) -> pa.DataType | None:
     return column.type if is_arrow(column) else None
 
 
-def _bytes_or_none(value: Any) -> bytes:
+def _checksum_bytes(value: Any) -> bytes:
     try:
         return stable_bytes(value) + b","
     except KeyTypeError:
@@ -117,7 +146,7 @@ def _bytes_or_none(value: Any) -> bytes:
 
 
 def count_null_keys(keys: Batch) -> int:
-    """Without encoding them."""
+    """Count the rows that have a null in any column, without encoding them."""
     masks = [
         null_mask(column)
         if is_arrow(column)
@@ -132,12 +161,15 @@ def count_null_keys(keys: Batch) -> int:
 
 
 def kinds_in(column: Column) -> set[str]:
-    """The families of the values in a column."""
+    """Return the kinds of the values in a column, apart from nulls."""
     return {kind_of(value) for value in plain_values(column) if value is not NULL}
 
 
 def _prepare(column: Column, domain: Domain) -> Any:
-    """Plain objects for the object form, else an Arrow array. Checks what types left open."""
+    """Return a key column as a list of plain values for the "object" form, or else as Arrow.
+
+    If the column's type doesn't prove that its values are of the domain's kind, check each of them.
+    """
     if domain.form != "object":
         column = decoded(column)
         if is_arrow(column) and kind_of_type(column.type) == domain.kind:
@@ -156,7 +188,8 @@ def _prepare(column: Column, domain: Domain) -> Any:
     return pa.nulls(len(values))  # An all-null side, which has no type of its own.
 
 
-def _typed(column: pa.Array, domain: Domain) -> Part:
+def _encode_typed(column: pa.Array, domain: Domain) -> Part:
+    """Encode an Arrow column in its domain's form."""
     if domain.form == "text":
         return Part(null_mask(column), text=text_buffers(column))
     if pa.types.is_null(column.type):
@@ -164,24 +197,27 @@ def _typed(column: pa.Array, domain: Domain) -> Part:
     return Part(null_mask(column), words_of(column, domain))
 
 
-def _code_book(columns: list[list[Any]], domain: Domain, ordered: bool) -> dict[Any, int]:
+def _build_dictionary(columns: list[list[Any]], domain: Domain, ordered: bool) -> dict[Any, int]:
+    """Give each distinct value a code: by rank if ``ordered``, else by first appearance."""
     try:
         distinct = dict.fromkeys(value for column in columns for value in column)
         return {value: code for code, value in enumerate(sorted(distinct) if ordered else distinct)}
     except TypeError as error:
-        raise _unusable(domain, error) from error
+        raise _unusable_objects(domain, error) from error
 
 
-def _coded(values: list[Any], book: dict[Any, int], domain: Domain) -> Part:
+def _encode_objects(values: list[Any], dictionary: dict[Any, int], domain: Domain) -> Part:
+    """Encode plain values as their codes, with -1 for one that isn't in the dictionary."""
     try:
-        codes = np.fromiter((book.get(value, -1) for value in values), np.int64, len(values))
+        codes = np.fromiter((dictionary.get(value, -1) for value in values), np.int64, len(values))
     except TypeError as error:
-        raise _unusable(domain, error) from error
+        raise _unusable_objects(domain, error) from error
     nulls = np.fromiter((value is NULL for value in values), bool, len(values))
     return Part(nulls if nulls.any() else None, [codes])
 
 
-def _unusable(domain: Domain, error: TypeError) -> KeyTypeError:
+def _unusable_objects(domain: Domain, error: TypeError) -> KeyTypeError:
+    """Return the error for key objects that Python can't hash or can't order."""
     columns = " and ".join(dict.fromkeys(domain.names))
     return KeyTypeError(
         f"The values of {columns} can't serve as keys: {error}. "

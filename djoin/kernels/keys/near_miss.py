@@ -1,4 +1,9 @@
-"""Keys as text, with the differences ironed out that most often keep them from matching."""
+"""Loose comparisons of keys, with which ``diagnose`` finds near misses.
+
+A *near miss* is a pair of keys that differ only in a way that is often an accident, such as case or
+leading zeros. A *relaxation* is a function on keys as text that removes one such difference. Joins
+never use them.
+"""
 
 import math
 import numbers
@@ -15,59 +20,63 @@ from djoin.kernels.keys.stable_bytes import stable_bytes
 
 Relax = Callable[[pa.Array], pa.Array]
 
-# Marks a value that isn't text, so that it equals no text. No relaxation but one removes it.
-_NUMBER, _OTHER = "\0#", "\0?"
+# These start the text of a value that isn't text, so that the number 1 doesn't equal "1".
+# Only ``_as_numbers`` removes a prefix, and only that of a number.
+_NUMBER_PREFIX, _OTHER_PREFIX = "\0#", "\0?"
 
 
 def as_text(column: Column) -> pa.Array:
-    """Equal values give equal text. The column has no nulls."""
+    """Convert a column that has no nulls to text, such that equal values give equal text."""
     column = decoded(column)
     if is_arrow(column) and pa.types.is_large_string(column.type):
         return column
     if is_arrow(column) and pa.types.is_integer(column.type):
         digits = column.cast(pa.large_string())
-        return pc.utf8_replace_slice(digits, 0, 0, _NUMBER)
-    return pa.array(map(_spelt, plain_values(column)), pa.large_string(), size=len(column))
+        return pc.utf8_replace_slice(digits, 0, 0, _NUMBER_PREFIX)
+    return pa.array(map(_value_as_text, plain_values(column)), pa.large_string(), size=len(column))
 
 
-def _spelt(value: Any) -> str:
+def _value_as_text(value: Any) -> str:
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
     if not isinstance(value, numbers.Number) or isinstance(value, complex):
-        return f"{_OTHER}{kind_of(value)}{stable_bytes(value).hex()}"
+        return f"{_OTHER_PREFIX}{kind_of(value)}{stable_bytes(value).hex()}"
     number: Any = value
     whole = math.isfinite(number) and number == int(number)
-    return f"{_NUMBER}{int(number) if whole else float(number)}"
+    return f"{_NUMBER_PREFIX}{int(number) if whole else float(number)}"
 
 
 def _without_case(text: pa.Array) -> pa.Array:
     return pc.utf8_lower(pc.utf8_upper(text))
 
 
-def _without_zeros(text: pa.Array) -> pa.Array:
+def _without_leading_zeros(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, r"^(-?)0+([^.])", r"\1\2")
 
 
-def _in_one_form(text: pa.Array) -> pa.Array:
+def _unicode_normalized(text: pa.Array) -> pa.Array:
     return pc.utf8_normalize(text, "NFKC")
 
 
 def _as_numbers(text: pa.Array) -> pa.Array:
+    """Write numbers, and text that reads as one, alike: 7 and " +07.0" both become "7"."""
     number = r"^(?:\x00#)?\s*\+?(-?)0*(\d+?)(?:(\.\d*[1-9])0*|\.0*)?\s*$"
     return pc.replace_substring_regex(text, number, r"\1\2\3")
 
 
 def loosest(text: pa.Array) -> pa.Array:
-    """Texts that are equal under any relaxation are equal under this one."""
-    return _as_numbers(_without_zeros(pc.utf8_trim_whitespace(_without_case(_in_one_form(text)))))
+    """Apply every relaxation, so that texts which are equal under any one become equal."""
+    return _as_numbers(
+        _without_leading_zeros(pc.utf8_trim_whitespace(_without_case(_unicode_normalized(text))))
+    )
 
 
-# Each by the words that end "... more rows would match if".
+# Each relaxation's name completes the hint "... more rows would match if".
 AS_NUMBERS = "numbers and text were compared alike"
 RELAXATIONS: dict[str, Relax] = {
     "case were ignored": _without_case,
     "surrounding spaces were ignored": pc.utf8_trim_whitespace,
-    "leading zeros were ignored": _without_zeros,
-    "both sides had one Unicode form": _in_one_form,
+    "leading zeros were ignored": _without_leading_zeros,
+    "both sides had one Unicode form": _unicode_normalized,
     AS_NUMBERS: _as_numbers,
 }

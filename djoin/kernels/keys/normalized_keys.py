@@ -1,4 +1,8 @@
-"""A typed key column as 64-bit words that are equal and ordered exactly as its values are."""
+"""Encodes a key column of numbers or times as words that compare exactly as its values do.
+
+The domain's form decides whether a value takes one word or two. Words compare as signed integers,
+so an unsigned value has its top bit flipped. A null's words are arbitrary: see ``null_mask``.
+"""
 
 import numpy as np
 import pandas as pd
@@ -9,11 +13,15 @@ from djoin.kernels.columns.gather import Rows, gather
 from djoin.kernels.compiled import Array, fixed_values, frozen, kernel
 from djoin.kernels.keys.domains import Domain, ticks_per_second
 
-_SIGN = np.int64(-(2**63))
+_SIGN_BIT = np.int64(-(2**63))
 
 
 def decoded(column: Column) -> Column:
-    """A key column as one Arrow array of its values, or as it is if it holds other objects."""
+    """Return a key column as one Arrow array, with no chunks, dictionary or categories.
+
+    An object column that holds only strings becomes Arrow text. A column of other objects, or a
+    categorical of them, is returned as it is.
+    """
     if isinstance(column, pd.Categorical):
         categories = decoded(from_pandas(column.categories))
         if not is_arrow(categories):
@@ -32,7 +40,7 @@ def decoded(column: Column) -> Column:
 
 
 def null_mask(column: pa.Array) -> Array | None:
-    """Which values are null or NaN, or None if none is."""
+    """Return a mask of the values that are null or NaN, or None if there are none."""
     if not (column.null_count or pa.types.is_floating(column.type)):
         return None
     mask: Array = column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
@@ -40,56 +48,65 @@ def null_mask(column: pa.Array) -> Array | None:
 
 
 def integers(column: pa.Array) -> Array:
-    """Integers, booleans or ticks as int64. uint64 keeps its bits."""
+    """Return integers, booleans or a temporal type's ticks as int64. A uint64 keeps its bits."""
     if pa.types.is_temporal(column.type):
         column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
     return fixed_values(column.cast(pa.int64(), safe=False), np.int64)
 
 
 def floats(column: pa.Array) -> Array:
+    """Return numbers as the nearest float64 values."""
     return fixed_values(column.cast(pa.float64(), safe=False), np.float64)
 
 
 def word_count(domain: Domain) -> int:
+    """Return how many words a value takes in this domain."""
     if domain.decimal is not None:
         return 1 if domain.decimal.precision <= 18 else 2
     return 2 if domain.form in ("mixed", "mixed ticks") else 1
 
 
 def words_of(column: pa.Array, domain: Domain) -> list[Array]:
-    """``word_count(domain)`` arrays, the most significant first."""
+    """Encode a column as ``word_count(domain)`` arrays of words, the most significant first."""
     if domain.form == "float":
         return [ordered_bits(frozen(floats(column)))]
     if domain.form == "mixed":
-        return _nearest_float_and_rest(column)
+        return _nearest_float_and_remainder(column)
     if domain.form == "decimal":
         halves = fixed_values(column.cast(domain.decimal), np.int64)
         low, high = halves[::2], halves[1::2]
-        return [low] if word_count(domain) == 1 else [high, low ^ _SIGN]
+        return [low] if word_count(domain) == 1 else [high, low ^ _SIGN_BIT]
     values = integers(column)
     if domain.form == "mixed ticks":
         per_second = ticks_per_second(column.type)
-        whole, rest = np.divmod(values, per_second)
-        return [whole, rest * (10**9 // per_second)]
-    return [values ^ _SIGN if column.type == pa.uint64() else values]
+        whole, remainder = np.divmod(values, per_second)
+        return [whole, remainder * (10**9 // per_second)]
+    return [values ^ _SIGN_BIT if column.type == pa.uint64() else values]
 
 
-def _nearest_float_and_rest(column: pa.Array) -> list[Array]:
-    """No 64-bit type holds every int64, uint64 and float64, but this pair does."""
+def _nearest_float_and_remainder(column: pa.Array) -> list[Array]:
+    """Encode each number as its nearest float64, and the integer by which it differs from that.
+
+    No 64-bit type holds every int64, uint64 and float64, but this pair does.
+    """
     nearest = frozen(floats(column))
     if pa.types.is_floating(column.type):
         return [ordered_bits(nearest), np.zeros(len(column), np.int64)]
     # Halved, because the nearest float may be one past the integer type's range.
     half = (nearest / 2).astype(np.uint64 if column.type == pa.uint64() else np.int64)
-    rest = integers(column) - 2 * half.view(np.int64)
-    return [ordered_bits(nearest), np.where(np.abs(nearest) < 2.0**53, 0, rest)]
+    remainder = integers(column) - 2 * half.view(np.int64)
+    return [ordered_bits(nearest), np.where(np.abs(nearest) < 2.0**53, 0, remainder)]
 
 
 @kernel
 def ordered_bits(values: Array) -> Array:
-    """Sign and magnitude to two's complement, which also makes -0.0 equal 0.0."""
+    """Return words that are ordered as these float64 values are.
+
+    A float is stored as sign and magnitude. Converting that to two's complement gives the order,
+    and also makes -0.0 equal 0.0.
+    """
     bits = values.view(np.int64)
     ordered = np.empty(len(bits), np.int64)
     for i in range(len(bits)):
-        ordered[i] = bits[i] if bits[i] >= 0 else _SIGN - bits[i]
+        ordered[i] = bits[i] if bits[i] >= 0 else _SIGN_BIT - bits[i]
     return ordered

@@ -1,8 +1,12 @@
-"""Pack a composite key into one byte string per row that compares as the key does.
+"""Packs a row's key columns into one byte string, whose byte order is the order of the keys.
 
-Each part opens with a byte that puts nulls last. A word follows as eight big-endian bytes.
-Text follows with its zero bytes escaped and two zero bytes at its end, so that no text is a
-prefix of another. A descending part has its bits flipped.
+The columns follow one another, each written like this:
+
+- Each word or text opens with a byte that is 1 for a null and otherwise 0, which puts nulls last.
+- A word follows as eight big-endian bytes, with its sign bit flipped so that negatives come first.
+- Text follows with 0xFF after each of its zero bytes, and two zero bytes at its end, so that no
+  encoded text is a prefix of another.
+- A descending column has every bit flipped, except in the opening byte.
 """
 
 from collections.abc import Sequence
@@ -15,7 +19,11 @@ from djoin.kernels.compiled import Array, empty, frozen, loop, store_at, swap_by
 
 @dataclass(frozen=True)
 class Part:
-    """One key column: either ``words``, or ``text`` as offsets and bytes."""
+    """One encoded key column, ready to pack.
+
+    It has either ``words``, with an array for each word of a value, or ``text``, as offsets and
+    bytes. ``nulls`` masks the null rows, and is None if there are none.
+    """
 
     nulls: Array | None
     words: Sequence[Array] = ()
@@ -23,14 +31,15 @@ class Part:
 
 
 def pack(parts: Sequence[Part], descending: Sequence[bool], length: int) -> tuple[Array, Array]:
-    """The offsets and bytes of the packed rows."""
+    """Pack ``length`` rows of these columns. Return the byte strings' offsets and bytes."""
     masks = [frozen(np.zeros(length, bool) if p.nulls is None else p.nulls) for p in parts]
     offsets, cursor = empty(length + 1), empty(length)
-    cursor.fill(sum(9 * len(part.words) for part in parts))  # For now, each row's size.
+    # ``cursor`` first adds up each row's size, and then tracks where its next column goes.
+    cursor.fill(sum(9 * len(part.words) for part in parts))
     for part, nulls in zip(parts, masks, strict=True):
         if part.text is not None:
             _add_text_sizes(*part.text, nulls, cursor)
-    _to_offsets(cursor, offsets)
+    _sizes_to_offsets(cursor, offsets)
     data = empty(int(offsets[-1]), np.uint8)
     for part, nulls, reverse in zip(parts, masks, descending, strict=True):
         flip = 0xFF if reverse else 0
@@ -42,7 +51,8 @@ def pack(parts: Sequence[Part], descending: Sequence[bool], length: int) -> tupl
 
 
 @loop
-def _to_offsets(sizes: Array, offsets: Array) -> None:
+def _sizes_to_offsets(sizes: Array, offsets: Array) -> None:
+    """Fill ``offsets`` from the rows' sizes, and replace each size with that row's start."""
     at = offsets[0] = 0
     for row in range(len(sizes)):
         sizes[row], at = at, at + sizes[row]
@@ -51,6 +61,7 @@ def _to_offsets(sizes: Array, offsets: Array) -> None:
 
 @loop
 def _add_text_sizes(offsets: Array, text: Array, nulls: Array, sizes: Array) -> None:
+    """Add the packed size of each row's text to ``sizes``."""
     for row in range(len(sizes)):
         size = 1
         if not nulls[row]:
@@ -62,6 +73,7 @@ def _add_text_sizes(offsets: Array, text: Array, nulls: Array, sizes: Array) -> 
 
 @loop
 def _write_words(words: Array, nulls: Array, flip: int, cursor: Array, data: Array) -> None:
+    """Append a word to each row at its cursor. ``flip`` is 0xFF if descending, else 0."""
     for row in range(len(words)):
         at = cursor[row]
         word = 0 if nulls[row] else words[row] ^ (1 << 63)
@@ -74,6 +86,7 @@ def _write_words(words: Array, nulls: Array, flip: int, cursor: Array, data: Arr
 def _write_text(
     offsets: Array, text: Array, nulls: Array, flip: int, cursor: Array, data: Array
 ) -> None:
+    """Append text to each row at its cursor. ``flip`` is 0xFF if descending, else 0."""
     for row in range(len(cursor)):
         at = cursor[row]
         data[at] = nulls[row]

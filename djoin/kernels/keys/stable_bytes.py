@@ -1,6 +1,7 @@
-"""Bytes for a Python key that are the same for all equal keys, in every process.
+"""Turns a Python key into bytes to hash, which are the same for equal keys in every process.
 
-Python's own ``hash`` differs between processes, and pickles differ between equal objects.
+Python offers nothing that would do: ``hash`` differs between processes, and equal objects can have
+different pickles.
 """
 
 import dataclasses
@@ -24,9 +25,13 @@ _MICROSECOND = dt.timedelta(microseconds=1)
 
 
 def stable_bytes(value: Any) -> bytes:
-    """Unequal keys may share their bytes. They then share a partition, and nothing more."""
+    """Return a key's bytes. Raise KeyTypeError if it isn't known how its class defines equality.
+
+    Unequal keys may get the same bytes. That only puts them in the same partition: they don't
+    match.
+    """
     if isinstance(value, _BUILT_INS) and hasattr(type(value).__eq__, "__code__"):
-        raise unplaceable(value)  # A subclass with its own idea of equality.
+        raise unplaceable(value)  # A subclass that defines its own __eq__.
     if isinstance(value, str):
         return value.encode("utf-8", "surrogatepass")
     if isinstance(value, bytes):
@@ -37,27 +42,28 @@ def stable_bytes(value: Any) -> bytes:
     if value is NULL:
         return b""
     if isinstance(value, numbers.Number):
-        return _number(value)
+        return _number_bytes(value)
     if isinstance(value, dt.date | dt.time | dt.timedelta):
-        return _word(_ticks(value))
+        return _word_bytes(_ticks(value))
     if isinstance(value, tuple):
         return b"\x1f".join(map(stable_bytes, value))
     if isinstance(value, frozenset):
         return b"\x1f".join(sorted(map(stable_bytes, value)))
     if isinstance(value, uuid.UUID):
         return value.bytes
-    return stable_bytes(_identity(value))
+    return stable_bytes(_compared_value(value))
 
 
-def _word(integer: int) -> bytes:
+def _word_bytes(integer: int) -> bytes:
     return (integer % 2**64).to_bytes(8, "little")
 
 
-def _number(value: Any) -> bytes:
+def _number_bytes(value: Any) -> bytes:
+    """Return a whole number that fits 64 bits as a word, and any other as the nearest float64."""
     if isinstance(value, complex):
-        return _number(value.real)
+        return _number_bytes(value.real)
     if -(2**63) <= value < 2**64 and value == int(value):
-        return _word(int(value))
+        return _word_bytes(int(value))
     try:
         return struct.pack("<d", float(value))
     except OverflowError:
@@ -65,7 +71,7 @@ def _number(value: Any) -> bytes:
 
 
 def _ticks(value: dt.date | dt.time | dt.timedelta) -> int:
-    """Days for a date, else microseconds, rounded down."""
+    """Return a date in days since 1970, and any other time in microseconds, rounded down."""
     if isinstance(value, pd.Timestamp):
         value = value.to_pydatetime(warn=False)
     if isinstance(value, dt.datetime):
@@ -78,8 +84,8 @@ def _ticks(value: dt.date | dt.time | dt.timedelta) -> int:
     return (value.days * 86_400 + value.seconds) * 10**6 + value.microseconds
 
 
-def _identity(value: Any) -> Any:
-    """What decides equality, for the other classes where that is known."""
+def _compared_value(value: Any) -> Any:
+    """Return the simpler value that decides an object's equality, if its class is a known one."""
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, PurePath):
@@ -94,6 +100,7 @@ def _identity(value: Any) -> Any:
 
 
 def unplaceable(value: Any) -> KeyTypeError:
+    """Return the error for a key that has no stable hash, and so can't be given a partition."""
     return KeyTypeError(
         f"Can't place the key {value!r}: a {type(value).__name__} has no hash that is the same "
         "in every process. Use numbers, text, times, tuples or frozen dataclasses of those."
@@ -102,5 +109,6 @@ def unplaceable(value: Any) -> KeyTypeError:
 
 def _compares_by_fields(cls: Any) -> bool:
     # A generated __eq__ is compiled from a string. One written by hand may ignore fields.
+    """Return whether a dataclass is hashable and has the ``__eq__`` that was generated for it."""
     code = getattr(cls.__eq__, "__code__", None)
     return cls.__hash__ is not None and code is not None and code.co_filename == "<string>"

@@ -1,4 +1,9 @@
-"""Kernels on key order: checking it, sorting, placing among boundaries, the two-cursor merge."""
+"""Kernels on the order of normalized keys: checking it, sorting, searching, and the merge join.
+
+Keys that are compared must come from one ``Encoder``, which learnt them with ``ordered=True``. The
+merge needs both sides sorted, with nulls last. It builds no table, holds only a few numbers per
+probe row, spills nothing, and keeps the order of both sides.
+"""
 
 from typing import Any, TypeAlias
 
@@ -11,24 +16,24 @@ from djoin.kernels.compiled import Array, empty, loop, opaque
 from djoin.kernels.keys.encoding import Keys
 from djoin.kernels.matches import Matches
 
-# Words, or offsets and bytes.
-_Encoded: TypeAlias = Array | tuple[Array, Array]
+# Normalized keys as compiled code takes them: an array of words, or offsets and bytes.
+_Buffers: TypeAlias = Array | tuple[Array, Array]
 
 
 def first_disorder(keys: Keys) -> int | None:
-    """The first row that sorts before the row above it."""
-    valued = _valued_prefix(keys)
-    ascending = keys.data is None and _least_step(keys.values[:valued]) >= 0
-    row = 0 if ascending else _first_descent(_encoded(keys), valued)
+    """Return the first row that sorts before the previous row, or None if the keys are sorted."""
+    length = _encoded_length(keys)
+    ascending = keys.data is None and _smallest_step_sign(keys.values[:length]) >= 0
+    row = 0 if ascending else _first_descent(_buffers(keys), length)
     if row > 0:
         return row
-    if keys.valueless is not None and not keys.valueless[valued:].all():
-        return valued + int(np.argmin(keys.valueless[valued:]))
+    if keys.valueless is not None and not keys.valueless[length:].all():
+        return length + int(np.argmin(keys.valueless[length:]))
     return None
 
 
 def sort_order(keys: Keys) -> Array:
-    """Row numbers in stable key order, nulls last."""
+    """Return the row numbers that sort the keys, stably and with nulls last."""
     valid = None if keys.valueless is None else pa.array(~keys.valueless).buffers()[1]
     buffers = [valid, *(pa.py_buffer(b) for b in (keys.values, keys.data) if b is not None)]
     type_ = pa.int64() if keys.data is None else pa.large_binary()
@@ -37,69 +42,82 @@ def sort_order(keys: Keys) -> Array:
 
 
 def count_not_above(keys: Keys, boundaries: Keys) -> Array:
-    """For each key, how many of the sorted boundaries are at or below it."""
+    """Return, for each key, how many of the sorted boundaries are at or below it."""
     counts = empty(len(keys))
-    _search(_encoded(keys), _encoded(boundaries), _valued_prefix(boundaries), counts)
+    _binary_search(_buffers(keys), _buffers(boundaries), _encoded_length(boundaries), counts)
     if keys.valueless is not None:
         counts[keys.valueless] = len(boundaries)
     return counts
 
 
-def merge(probing: Keys, held: Keys) -> tuple[Matches, Array]:
-    """Match two sorted sides. Also gives, per probing row, how many held rows sort before it."""
-    before = empty(len(probing))
-    valued, held_valued = _valued_prefix(probing), _valued_prefix(held)
-    if probing.data is None and _least_step(held.values[:held_valued]) > 0:
-        start = empty(len(probing))
-        done = _merge_distinct(probing.values[:valued], held.values[:held_valued], before, start)
-        before[done:], start[done:] = held_valued, -1
-        return Matches(start, None, None, len(held)), before
-    count = empty(len(probing))
-    longest = _merge(_encoded(probing), valued, _encoded(held), held_valued, before, count)
-    before[valued:] = held_valued
-    count[valued:] = 0
-    if probing.unmatchable is not None:
-        count[probing.unmatchable] = 0
+def merge(probe: Keys, build: Keys) -> tuple[Matches, Array]:
+    """Match two sorted sides by advancing a cursor along each.
+
+    Also return how many build rows sort before each probe row. With that, an outer join can put the
+    unmatched build rows where they belong in key order.
+    """
+    before = empty(len(probe))
+    probe_end, build_end = _encoded_length(probe), _encoded_length(build)
+    if probe.data is None and _smallest_step_sign(build.values[:build_end]) > 0:
+        start = empty(len(probe))
+        done = _merge_distinct(probe.values[:probe_end], build.values[:build_end], before, start)
+        before[done:], start[done:] = build_end, -1
+        return Matches(start, None, None, len(build)), before
+    count = empty(len(probe))
+    longest = _merge(_buffers(probe), probe_end, _buffers(build), build_end, before, count)
+    before[probe_end:] = build_end
+    count[probe_end:] = 0
+    if probe.unmatchable is not None:
+        count[probe.unmatchable] = 0
     start = before if count.all() else np.where(count > 0, before, -1)
-    return Matches(start, count if longest > 1 else None, None, len(held)), before
+    return Matches(start, count if longest > 1 else None, None, len(build)), before
 
 
-def _valued_prefix(keys: Keys) -> int:
+def _encoded_length(keys: Keys) -> int:
+    """Return how many rows come before the first null that has no encoding."""
     return len(keys) if keys.valueless is None else int(np.argmax(keys.valueless))
 
 
-def _encoded(keys: Keys) -> _Encoded:
+def _buffers(keys: Keys) -> _Buffers:
     return keys.values if keys.data is None else (keys.values, keys.data)
 
 
-def _compare_words(ours: Any, row: int, theirs: Any, other: int) -> int:
-    word, other_word = ours[np.uint64(row)], theirs[np.uint64(other)]
+def _compare_words(keys: Any, row: int, others: Any, other_row: int) -> int:
+    word, other_word = keys[np.uint64(row)], others[np.uint64(other_row)]
     return int(word > other_word) - int(word < other_word)
 
 
-def _compare(ours: Any, row: int, theirs: Any, other: int) -> int:
-    """Negative, zero or positive, as our key sorts before, with or after theirs."""
-    offsets, data = ours
-    others, text = theirs
-    at, there = offsets[row], others[other]
-    length, other_length = offsets[row + 1] - at, others[other + 1] - there
+def _compare(keys: Any, row: int, others: Any, other_row: int) -> int:
+    """Compare two keys. The result is negative, zero or positive, as in C's ``memcmp``.
+
+    This body is for byte strings. Compiled code gets ``_compare_words`` instead for arrays of
+    words.
+    """
+    offsets, data = keys
+    other_offsets, other_data = others
+    at, there = offsets[row], other_offsets[other_row]
+    length, other_length = offsets[row + 1] - at, other_offsets[other_row + 1] - there
     for i in range(min(length, other_length)):
-        difference = np.int64(data[np.uint64(at + i)]) - np.int64(text[np.uint64(there + i)])
+        difference = np.int64(data[np.uint64(at + i)]) - np.int64(other_data[np.uint64(there + i)])
         if difference:
             return int(difference)
     return int(length - other_length)
 
 
-def _choose_compare(ours: Any, row: int, theirs: Any, other: int) -> Any:
-    return _compare_words if hasattr(ours, "ndim") else _compare
+def _choose_compare(keys: Any, row: int, others: Any, other_row: int) -> Any:
+    """Pick the body of ``_compare`` from its arguments' types, as Numba compiles a caller."""
+    return _compare_words if hasattr(keys, "ndim") else _compare
 
 
 overload(_compare, strict=False)(_choose_compare)
 
 
 @loop
-def _least_step(words: Array) -> int:
-    """-1 if the words ever fall, else 0 if one repeats, else 1. With no exit, it vectorises."""
+def _smallest_step_sign(words: Array) -> int:
+    """Return -1 if the words ever fall, else 0 if one repeats, else 1.
+
+    The loop has no early exit, so that it vectorises.
+    """
     falls = repeats = 0
     for row in range(len(words) - 1):
         falls += words[row] > words[row + 1]
@@ -108,7 +126,8 @@ def _least_step(words: Array) -> int:
 
 
 @loop
-def _first_descent(keys: _Encoded, length: int) -> int:
+def _first_descent(keys: _Buffers, length: int) -> int:
+    """Return the first row whose key is below the previous row's, or 0 if there is none."""
     for row in range(1, length):
         if _compare(keys, row - 1, keys, row) > 0:
             return row
@@ -116,7 +135,8 @@ def _first_descent(keys: _Encoded, length: int) -> int:
 
 
 @loop
-def _search(keys: _Encoded, boundaries: _Encoded, length: int, counts: Array) -> None:
+def _binary_search(keys: _Buffers, boundaries: _Buffers, length: int, counts: Array) -> None:
+    """Fill ``counts`` with how many of the first ``length`` boundaries are at or below each key."""
     for row in range(len(counts)):
         low, high = 0, length
         while low < high:
@@ -129,32 +149,39 @@ def _search(keys: _Encoded, boundaries: _Encoded, length: int, counts: Array) ->
 
 
 @loop
-def _merge_distinct(probing: Array, held: Array, before: Array, start: Array) -> int:
-    """For held words that don't repeat, with no branch to mispredict. Returns the rows done."""
+def _merge_distinct(probe: Array, build: Array, before: Array, start: Array) -> int:
+    """Merge one-word keys, of which the build side repeats none, with no branch to mispredict.
+
+    Fill ``before`` and ``start`` until either side runs out, and return how many probe rows are
+    done.
+    """
     row = at = 0
-    while row < len(probing) and at < len(held):
-        word, other = probing[np.uint64(row)], held[np.uint64(at)]
+    while row < len(probe) and at < len(build):
+        probe_word, build_word = probe[np.uint64(row)], build[np.uint64(at)]
         before[np.uint64(row)] = at
-        start[np.uint64(row)] = at | -opaque(np.int64(word != other))
-        behind = opaque(np.int64(word > other))
-        at += behind
-        row += 1 - behind
+        start[np.uint64(row)] = at | -opaque(np.int64(probe_word != build_word))  # -1 if unequal.
+        build_is_behind = opaque(np.int64(probe_word > build_word))
+        at += build_is_behind
+        row += 1 - build_is_behind
     return row
 
 
 @loop
 def _merge(
-    probing: _Encoded, length: int, held: _Encoded, build_length: int, before: Array, count: Array
+    probe: _Buffers, probe_end: int, build: _Buffers, build_end: int, before: Array, count: Array
 ) -> int:
-    """Advance a cursor on each side. Returns the longest run of equal held keys that was met."""
+    """Merge any keys. Return the most matches that one probe row has.
+
+    Fill ``before`` and ``count`` with how many build rows are below, and equal to, each probe row.
+    """
     start = stop = longest = 0
-    for row in range(length):
-        if row == 0 or _compare(probing, row - 1, probing, row) != 0:
+    for row in range(probe_end):
+        if row == 0 or _compare(probe, row - 1, probe, row) != 0:
             start = stop
-            while start < build_length and _compare(probing, row, held, start) > 0:
+            while start < build_end and _compare(probe, row, build, start) > 0:
                 start += 1
             stop = start
-            while stop < build_length and _compare(probing, row, held, stop) == 0:
+            while stop < build_end and _compare(probe, row, build, stop) == 0:
                 stop += 1
             longest = max(longest, stop - start)
         before[row] = start

@@ -1,4 +1,7 @@
-"""Order a batch by its leading columns, and place its rows among boundaries."""
+"""Sorts a batch by its key columns, and partitions its rows by key range.
+
+A *boundary* is the key at which one range ends and the next starts. It belongs to the later range.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -17,7 +20,10 @@ from djoin.kernels.sort.order import count_not_above, sort_order
 
 
 def sort_batch(batch: Batch, names: Sequence[str], descending: Sequence[bool] = ()) -> Batch:
-    """Stable, with nulls last. ``names`` describe the key columns, for errors."""
+    """Sort a batch by its first ``len(names)`` columns, stably and with nulls last.
+
+    ``names`` describe those columns in errors.
+    """
     domains = domains_for(batch, batch, [(name, name) for name in names])
     (keys,) = Encoder(domains, descending=descending).learn(batch, ordered=True)
     return batch.take(sort_order(keys))
@@ -26,7 +32,11 @@ def sort_batch(batch: Batch, names: Sequence[str], descending: Sequence[bool] = 
 def quantile_cuts(
     sample: Batch, names: Sequence[str], descending: Sequence[bool], count: int
 ) -> list[Key]:
-    """Distinct keys that cut a sample, whose last column is a weight, into ``count`` parts."""
+    """Return boundaries that divide a sample into ``count`` key ranges of about equal weight.
+
+    The sample's last column is each row's weight. The boundaries are distinct and none starts with
+    a null, so there may be fewer ranges than were asked for.
+    """
     if not len(sample):
         return []
     sample = sort_batch(sample, names, descending)
@@ -37,22 +47,27 @@ def quantile_cuts(
     return [key for before, key in pairwise(keys) if key != before and key[0] is not NULL]
 
 
-def range_partition_ids(keys: Batch, cuts: Sequence[Key], descending: Sequence[bool] = ()) -> Array:
-    """For each row, how many of the sorted cuts are at or before its key."""
-    if not cuts:
+def range_partition_ids(
+    keys: Batch, boundaries: Sequence[Key], descending: Sequence[bool] = ()
+) -> Array:
+    """Return each row's partition id: how many sorted boundaries are at or before its key."""
+    if not boundaries:
         return np.zeros(len(keys), np.int64)
-    boundaries = Batch([_column_of(values) for values in zip(*cuts, strict=True)], len(cuts))
-    domains = domains_for(keys, boundaries, [("the key", "the boundaries")] * len(keys.columns))
-    encoded = Encoder(domains, descending=descending).learn(keys, boundaries, ordered=True)
+    batch = Batch([_column_of(values) for values in zip(*boundaries, strict=True)], len(boundaries))
+    domains = domains_for(keys, batch, [("the key", "the boundaries")] * len(keys.columns))
+    encoded = Encoder(domains, descending=descending).learn(keys, batch, ordered=True)
     return count_not_above(*encoded)
 
 
 def _column_of(values: Sequence[Any]) -> Column:
-    """Arrow if one type holds the values exactly, which keeps the placing compiled."""
-    held = [None if value is NULL else value for value in values]
+    """Return plain values as a column, which is Arrow if one type holds them all exactly.
+
+    The boundaries can then be compared with typed keys without going through Python objects.
+    """
+    with_none = [None if value is NULL else value for value in values]
     try:
-        column = pa.array(pd.Series(held))
+        column = pa.array(pd.Series(with_none))
     except (pa.ArrowException, OverflowError):
-        return objects(held)
+        return objects(with_none)
     exact = not pa.types.is_nested(column.type) and plain_values(column) == list(values)
-    return column.cast(physical_type(column.type)) if exact else objects(held)
+    return column.cast(physical_type(column.type)) if exact else objects(with_none)

@@ -1,8 +1,11 @@
-"""Find the intervals that hold each point, without looking at those that don't.
+"""Finds the intervals that contain each point, without visiting those that don't.
 
-Two searches count a point's intervals: those that have started, less those that have ended.
-A walk back from the last started one then collects them, and a tree of the latest ends carries
-it over any that ended early.
+It holds all of the build side's intervals in memory, sorted by group and start, and spills nothing.
+Points may come in any order, and their results keep that order.
+
+Two searches count a point's intervals: those that have started, less those that have ended. So the
+size of the output is known before it is made. A walk back from the last interval to have started
+then collects them, and a tree of the latest ends lets it skip those that ended before the point.
 """
 
 from collections.abc import Sequence
@@ -17,7 +20,11 @@ from djoin.kernels.temporal.times import LOWEST
 
 
 class Intervals:
-    """Closed intervals of words, each with a group and a row number. None may be empty."""
+    """An index of the build side's intervals, each with a group and a row number.
+
+    ``starts`` and ``ends`` are times as words, and an interval includes both. No interval may end
+    before it starts. ``domains`` are those of the group columns.
+    """
 
     def __init__(
         self, groups: Batch, starts: Array, ends: Array, rows: Array, domains: Sequence[Domain]
@@ -27,27 +34,36 @@ class Intervals:
         self._rows, ends = frozen(rows[order]), ends[order]
         group_of = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
         ascending = ((ends[1:] >= ends[:-1]) | (np.diff(group_of) > 0)).all()
+        # The ends sorted within each group, for counting. The tree has them in order of start.
         self._ends = ends if ascending else ends[np.lexsort((ends, group_of))]
-        self._tree = _latest_ends(frozen(ends))
+        self._tree = _max_end_tree(frozen(ends))
 
     def count(self, groups: Batch, points: Array) -> tuple[Array, Array]:
-        """For each point: the position after its last started interval, and how many hold it."""
+        """Return the ``stops`` and ``counts`` that ``collect`` takes.
+
+        A point's stop is the position just after the last interval of its group to start at or
+        before it. Its count is how many intervals of that group contain it.
+        """
         starts, sizes = self._timeline.ranges(groups)
         started = search(self._timeline.words, starts, sizes, points, True)
         stops = empty(len(points))
-        _count_open(frozen(self._ends), starts, points, stops, started)
+        _count_containing(frozen(self._ends), starts, points, stops, started)
         return stops, started
 
     def collect(self, points: Array, stops: Array, counts: Array) -> Array:
-        """The row numbers of each point's intervals, point after point."""
+        """Return the row numbers of each point's intervals, point by point, latest start first."""
         found = empty(int(counts.sum()))
         _collect(self._tree, self._rows, points, frozen(stops), frozen(counts), found)
         return found
 
 
 @kernel
-def _latest_ends(ends: Array) -> Array:
-    """A binary tree in one array: the ends are its second half, and a node is their maximum."""
+def _max_end_tree(ends: Array) -> Array:
+    """Build a binary tree whose leaves are the ends, and whose other nodes are their maximums.
+
+    The tree is one array. Node ``n`` has children ``2n`` and ``2n + 1``, so the leaves are its
+    second half.
+    """
     size = 1
     while size < len(ends):
         size *= 2
@@ -60,8 +76,14 @@ def _latest_ends(ends: Array) -> Array:
 
 
 @loop
-def _count_open(ends: Array, starts: Array, points: Array, stops: Array, counts: Array) -> None:
-    """From how many have started to how many haven't ended, galloping back over the sorted ends."""
+def _count_containing(
+    ends: Array, starts: Array, points: Array, stops: Array, counts: Array
+) -> None:
+    """Turn ``counts`` of the intervals that have started into counts of those not yet ended.
+
+    Also fill ``stops``. ``starts`` is where each point's group begins. The search gallops back over
+    the sorted ends in doubling steps, so it is short when few intervals contain the point.
+    """
     last = len(points) - 1
     for i in range(len(points)):
         ahead = min(i + LOOKAHEAD, last)
@@ -81,6 +103,7 @@ def _count_open(ends: Array, starts: Array, points: Array, stops: Array, counts:
 def _collect(
     tree: Array, rows: Array, points: Array, stops: Array, counts: Array, found: Array
 ) -> None:
+    """Fill ``found`` by walking back from each point's stop until its count is reached."""
     size, out, last = len(tree) >> 1, 0, len(points) - 1
     for i in range(len(points)):
         ahead = stops[min(i + LOOKAHEAD, last)] - 1
@@ -89,9 +112,9 @@ def _collect(
         node = size + stops[i]
         for _ in range(counts[i]):
             node -= 1
-            while tree[node] < points[i]:  # Up and to the left, to a subtree that has one,
+            while tree[node] < points[i]:  # Go up and left, to a subtree with a match,
                 node = node - 1 if node & 1 else (node >> 1) - 1
-            while node < size:  # and down to its last.
+            while node < size:  # and then down to its last match.
                 node = 2 * node + (tree[2 * node + 1] >= points[i])
             found[out] = rows[node - size]
             out += 1

@@ -1,4 +1,9 @@
-"""Held rows by group and in time order, and the searches among them."""
+"""Sorts the build side of a temporal join by group and time, and searches it.
+
+Neither side needs to be sorted. A hash table finds a probe row's group, and a binary search finds
+its time within the group. The build side's times and groups are held in memory, nothing spills, and
+results come in probe order.
+"""
 
 from collections.abc import Sequence
 
@@ -10,14 +15,18 @@ from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.domains import Domain
 from djoin.kernels.keys.encoding import Encoder
 
-# Searches that advance in step, so that their cache misses overlap.
-_SEARCHES = 64
+# How many binary searches advance together, so that their cache misses overlap.
+_INTERLEAVED_SEARCHES = 64
 
 
 class Timeline:
-    """``order`` lists the given rows by group, then by word, then as they came.
+    """The build side's rows, grouped, and sorted by time within each group.
 
-    Rows with a null group are left out. ``edges`` are where the groups start and end.
+    It takes the group columns, their domains, and each row's time as a word. Rows with equal times
+    keep their order, and rows with a null in a group column are left out.
+
+    ``order`` is the sorted row numbers, and ``words`` their times. Group ``g`` takes up the
+    positions from ``edges[g]`` to ``edges[g + 1]`` in both.
     """
 
     def __init__(self, groups: Batch, words: Array, domains: Sequence[Domain]) -> None:
@@ -33,52 +42,63 @@ class Timeline:
         self.edges = np.concatenate([[0], np.cumsum(sizes)])
 
     def ranges(self, groups: Batch) -> tuple[Array, Array]:
-        """Where each row's group starts, and how many rows it has."""
+        """Return the start and size of each probe row's group, or -1 and 0 if it has none."""
         found = self._table.probe(self._encoder.encode(groups))
         sizes = found.probe_matched().astype(np.int64) if found.count is None else found.count
         return frozen(found.start), frozen(sizes)
 
 
-def search(held: Array, starts: Array, sizes: Array, words: Array, inclusive: bool) -> Array:
-    """How many words of each row's range are below its word, or if ``inclusive`` not above it."""
-    counts = empty(len(words))
-    if len(held):
-        _search(frozen(held), starts, sizes, words, inclusive, counts, empty(_SEARCHES))
+def search(build: Array, starts: Array, sizes: Array, probe: Array, inclusive: bool) -> Array:
+    """Count, for each probe word, the build words of its group that are below it.
+
+    If ``inclusive``, equal words count too. ``starts`` and ``sizes`` come from ``Timeline.ranges``.
+    """
+    counts = empty(len(probe))
+    if len(build):
+        _interleaved_search(
+            frozen(build), starts, sizes, probe, inclusive, counts, empty(_INTERLEAVED_SEARCHES)
+        )
     else:
         counts.fill(0)
     return counts
 
 
 @loop
-def _search(
-    held: Array,
+def _interleaved_search(
+    build: Array,
     starts: Array,
     sizes: Array,
-    words: Array,
+    probe: Array,
     inclusive: bool,
     counts: Array,
-    left: Array,
+    remaining: Array,
 ) -> None:
-    for first in range(0, len(words), len(left)):
-        width, longest = min(len(left), len(words) - first), 0
+    """Fill ``counts`` by branch-free binary searches, ``len(remaining)`` of them at a time.
+
+    While a search runs, its entry in ``counts`` is the start of the range that is left to search,
+    and its entry in ``remaining`` is that range's size.
+    """
+    for first in range(0, len(probe), len(remaining)):
+        width, longest = min(len(remaining), len(probe) - first), 0
         for i in range(width):
-            counts[first + i], left[i] = max(starts[first + i], 0), sizes[first + i]
-            prefetch(held, counts[first + i] + (left[i] >> 1))
-            longest = max(longest, left[i])
+            counts[first + i], remaining[i] = max(starts[first + i], 0), sizes[first + i]
+            prefetch(build, counts[first + i] + (remaining[i] >> 1))
+            longest = max(longest, remaining[i])
         while longest > 1:
             for i in range(width):
-                row, half = np.uint64(first + i), left[i] >> 1
-                passed = _passes(held[np.uint64(counts[row] + half)], words[row], inclusive)
-                counts[row] += half & -passed
-                left[i] -= half
-                prefetch(held, counts[row] + (left[i] >> 1))
+                row, half = np.uint64(first + i), remaining[i] >> 1
+                is_before = _is_before(build[np.uint64(counts[row] + half)], probe[row], inclusive)
+                counts[row] += half & -is_before
+                remaining[i] -= half
+                prefetch(build, counts[row] + (remaining[i] >> 1))
             longest -= longest >> 1
         for i in range(width):
             row = np.uint64(first + i)
-            passed = _passes(held[np.uint64(counts[row])], words[row], inclusive)
-            counts[row] = (counts[row] - starts[row] + passed) * (left[i] > 0)
+            is_before = _is_before(build[np.uint64(counts[row])], probe[row], inclusive)
+            counts[row] = (counts[row] - starts[row] + is_before) * (remaining[i] > 0)
 
 
 @loop
-def _passes(held: int, word: int, inclusive: bool) -> int:
-    return int(opaque(np.int64((held < word) | (inclusive & (held == word)))))
+def _is_before(build: int, probe: int, inclusive: bool) -> int:
+    """Return 1 if the build word counts as before the probe word, else 0, without a branch."""
+    return int(opaque(np.int64((build < probe) | (inclusive & (build == probe)))))
