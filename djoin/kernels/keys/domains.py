@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from djoin.errors import KeyTypeError
 from djoin.kernels.columns.arrays import Dtype, arrow_type, has_unknown_categories, physical_type
+from djoin.messages import Message, Phrase, Python
 
 # How both columns of a domain are encoded:
 #   integer      one word, for integers and booleans; a uint64 only against another uint64
@@ -32,14 +33,22 @@ _KINDS = (
     (pa.types.is_duration, "duration"),
 )
 
-_FIXES = {
+# What to advise for a pair of kinds. The last remedy of each needs no Python.
+_REMEDIES: dict[frozenset[str], tuple[str | Phrase, ...]] = {
     frozenset({"number", "text"}): (
-        "Convert one of them, with .astype('str') or dask.dataframe.to_numeric"
+        Phrase(
+            "convert one of them, with {} or {}",
+            Python(".astype('str')"),
+            Python("dask.dataframe.to_numeric"),
+        ),
+        "store both keys with the same type",
     ),
     frozenset({"naive time", "zoned time"}): (
-        "Give the naive one its zone with .dt.tz_localize(zone)"
+        Phrase("give the naive one its zone with {}", Python(".dt.tz_localize(zone)")),
+        "store both keys with a time zone",
     ),
 }
+_DEFAULT_REMEDIES = ("convert one to the other's type",)
 
 
 @dataclass(frozen=True)
@@ -76,12 +85,18 @@ def kind_of_type(type_: pa.DataType | None) -> str | None:
     return next((kind for test, kind in _KINDS if test(type_)), None)
 
 
-def clash(names: tuple[str, str], left_kind: str, right_kind: str) -> KeyTypeError:
-    """Return the error for two key columns whose values are of different kinds."""
-    fix = _FIXES.get(frozenset({left_kind, right_kind}), "Convert one to the other's type")
-    return KeyTypeError(
-        f"Can't compare {names[0]} with {names[1]}: {left_kind} never equals {right_kind}. {fix}."
-    )
+def clash(
+    names: tuple[str, str], left_kind: str, right_kind: str, example: object = None
+) -> KeyTypeError:
+    """Return the error for two key columns whose values are of different kinds.
+
+    ``example`` is a value of the wrong kind, if it was a value rather than a type that showed it.
+    """
+    cause = f"Can't compare {names[0]} with {names[1]}: {left_kind} never equals {right_kind}."
+    if example is not None:
+        cause += f" One such value is {example!r}."
+    remedies = _REMEDIES.get(frozenset({left_kind, right_kind}), _DEFAULT_REMEDIES)
+    return KeyTypeError(Message(cause, *remedies))
 
 
 def domain_of(

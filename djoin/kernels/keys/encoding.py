@@ -22,6 +22,7 @@ from djoin.kernels.keys.domains import Domain, clash, domain_of, kind_of_type
 from djoin.kernels.keys.normalized_keys import decoded, null_mask, word_count, words_of
 from djoin.kernels.keys.row_format import Part, pack
 from djoin.kernels.keys.stable_bytes import stable_bytes
+from djoin.messages import Message
 
 
 @dataclass(frozen=True)
@@ -178,8 +179,7 @@ def _prepare(column: Column, domain: Domain) -> Any:
     if domain.kind is not None:
         for value in values:
             if value is not NULL and kind_of(value) != domain.kind:
-                error = clash(domain.names, kind_of(value), domain.kind)
-                raise KeyTypeError(f"{error} One such value is {value!r}.")
+                raise clash(domain.names, kind_of(value), domain.kind, example=value)
     if domain.form == "object":
         return values
     if domain.form == "text":
@@ -220,6 +220,8 @@ def _unusable_objects(domain: Domain, error: TypeError) -> KeyTypeError:
     """Return the error for key objects that Python can't hash or can't order."""
     columns = " and ".join(dict.fromkeys(domain.names))
     return KeyTypeError(
-        f"The values of {columns} can't serve as keys: {error}. "
-        "Convert them to one type that can be hashed and ordered, such as text."
+        Message(
+            f"The values of {columns} can't serve as keys: {error}.",
+            "convert them to one type that can be hashed and ordered, such as text",
+        )
     )
