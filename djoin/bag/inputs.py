@@ -1,9 +1,8 @@
-"""Bags going in and coming out, and what is known about them."""
+"""Turn a caller's data into the input of a bag operation, and its tasks into a new bag."""
 
-import itertools
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,19 +10,26 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 from dask.bag import Bag
-from dask.highlevelgraph import HighLevelGraph
 from distributed.protocol.pickle import dumps
 
 from djoin.bag.exec.keys import KeyOf
 from djoin.bag.exec.spill_buffer import MEMORY_PER_PICKLED_BYTE
-from djoin.compat.bag import reify
-from djoin.compat.tasks import DataNode, GraphNode, Task, TaskRef
+from djoin.bag.lineage import layouts_of, plan_behind, with_lineage
+from djoin.compat.bag import (
+    bag_from_records,
+    bag_from_tasks,
+    names_through_filters,
+    partition_ref,
+    partitions_in_memory,
+)
+from djoin.compat.tasks import GraphNode, Task, TaskRef
 from djoin.errors import InputError
 from djoin.graph import Graph, task_name
-from djoin.plan.explain import Plan
-from djoin.plan.layout import Layout, Lineage, recall, remember, with_layout
+from djoin.plan.layout import Lineage, with_layout
 from djoin.plan.partitioners import RangePartitioner
 from djoin.plan.statistics import InputStats
+
+__all__ = ["KeyedBag", "as_bag", "estimate_bytes", "new_bag", "plan_behind"]
 
 _NOT_RECORDS = (
     str,
@@ -38,50 +44,65 @@ _NOT_RECORDS = (
 _SAMPLED_RECORDS = 100
 
 
-class _Chunks(list[Any]):
-    """Dask sends a plain list record by record, which is many times slower than one pickle."""
+class _ChunkList(list[Any]):
+    """A list of chunks that Dask sends as one pickle.
+
+    Dask sends a plain list record by record, which is many times slower.
+    """
 
 
 @dataclass(frozen=True)
 class KeyedBag:
-    bag: Any
+    """One input of a join, sort or grouping: a bag, and the way to take each record's key.
+
+    Its length is its number of partitions.
+    """
+
+    bag: Bag
     key: KeyOf
 
     def __len__(self) -> int:
         return int(self.bag.npartitions)
 
     def chunks(self, index: int) -> Task:
-        """A task to nest in its consumer, which gives the partition's chunks lazily."""
-        return Task(None, self.key.chunks, TaskRef((self.bag.name, index)))
+        """Return a task that gives one partition's chunks lazily, to nest in its consumer."""
+        return Task(None, self.key.chunks, partition_ref(self.bag, index))
 
     def streams(self) -> list[Task]:
+        """Return the ``chunks`` task of every partition."""
         return [self.chunks(i) for i in range(len(self))]
 
     def kept(self, graph: Graph, index: int) -> TaskRef:
-        """The chunks as a task of their own, for a consumer that may run on another worker."""
-        return graph.add(graph.task("keys", index, _Chunks, self.chunks(index)))
+        """Add a task that lists one partition's chunks, for a consumer on any worker."""
+        return graph.add(graph.task("keys", index, _ChunkList, self.chunks(index)))
 
-    def facts(self) -> InputStats:
-        layouts = _layouts_of(self.bag)
+    def stats(self) -> InputStats:
+        """Return what the planner can know about this input without computing it."""
+        layouts = layouts_of(self.bag)
         ranges = [x.partitioner for x in layouts if isinstance(x.partitioner, RangePartitioner)]
-        width = max((len(cut) for r in ranges for cut in r._cuts()), default=1)
-        filtered = len(list(_under_filters(self.bag))) > 1
-        facts = InputStats(len(self), _estimate_bytes(self.bag), filtered=filtered)
-        return with_layout(facts, layouts, (self.key,), width)
+        # A key function doesn't say how many parts its keys have, but the cuts show it.
+        key_width = max((len(cut) for r in ranges for cut in r._cuts()), default=1)
+        *filters, unfiltered = names_through_filters(self.bag)
+        partitions = partitions_in_memory(self.bag, unfiltered)
+        nbytes = None if partitions is None else estimate_bytes(partitions)
+        stats = InputStats(len(self), nbytes, filtered=bool(filters))
+        return with_layout(stats, layouts, (self.key,), key_width)
 
 
-def as_bag(data: Any, owner: str) -> Any:
+def as_bag(data: Any, label: str) -> Bag:
+    """Return a bag as it is, and other records as a bag of one partition.
+
+    A mapping gives its items. ``label`` names the input in an error.
+    """
     if isinstance(data, Bag):
         return data
     if isinstance(data, _NOT_RECORDS) or not isinstance(data, Iterable):
         raise InputError(
-            f"{owner} is a {type(data).__name__}, but the other input is a bag. Pass records: "
+            f"{label} is a {type(data).__name__}, but the other input is a bag. Pass records: "
             "dask.bag.read_text reads a file, and a Dask frame has .to_bag()."
         )
     records = list(data.items() if isinstance(data, Mapping) else data)
-    name = task_name("records", uuid.uuid4().hex)
-    # A node, since Dask would take a tuple in a plain list for a task or a key.
-    return Bag({(name, 0): DataNode((name, 0), records)}, name, 1)
+    return bag_from_records(task_name("records", uuid.uuid4().hex), records)
 
 
 def new_bag(
@@ -89,60 +110,20 @@ def new_bag(
     stage: str,
     outputs: Sequence[GraphNode],
     inputs: Sequence[KeyedBag],
-    known: Lineage,
-) -> Any:
-    """Each output gives an iterator. Dask drops ``reify`` where the next step can stream."""
+    lineage: Lineage,
+) -> Bag:
+    """Return an operation's lazy result. Each output gives the iterator of one partition."""
     name = task_name(stage, graph.token)
-    for i, output in enumerate(outputs):
-        graph.add(Task((name, i), reify, output))
-    remember(name, known)
-    layers = HighLevelGraph.from_collections(name, graph.tasks, [feed.bag for feed in inputs])
-    return Bag(layers, name, len(outputs))
+    bag = bag_from_tasks(name, outputs, graph.tasks, [keyed.bag for keyed in inputs])
+    return with_lineage(bag, lineage)
 
 
-def _under_filters(bag: Any) -> Iterator[str]:
-    """The bag's name, then that of each bag of which it is a filtered copy."""
-    name = bag.name
-    while True:
-        yield name
-        match bag.dask.layers.get(name, {}).get((name, 0)):
-            case (outer, (inner, _, (str(source), 0))) if outer is reify and inner in (
-                filter,
-                itertools.filterfalse,
-            ):
-                name = source
-            case _:
-                return
-
-
-def _layouts_of(bag: Any) -> Sequence[Layout]:
-    return next((found for name in _under_filters(bag) if (found := recall(name).layouts)), ())
-
-
-def _estimate_bytes(bag: Any) -> int | None:
-    """Known only for records that are in this process's memory."""
-    *_, name = _under_filters(bag)
-    layer = bag.dask.layers.get(name, {})
-    parts = [layer.get((name, i)) for i in range(bag.npartitions)]
-    parts = [part.value if isinstance(part, DataNode) else part for part in parts]
-    return estimate_records(parts) if all(isinstance(part, list) for part in parts) else None
-
-
-def estimate_records(parts: Sequence[list[Any]]) -> int | None:
-    total = sum(map(len, parts))
-    sample = [record for part in parts for record in part[:: max(1, total // _SAMPLED_RECORDS)]]
+def estimate_bytes(partitions: Sequence[list[Any]]) -> int | None:
+    """Estimate the memory that records take, from a pickled sample. None if that won't pickle."""
+    total = sum(map(len, partitions))
+    step = max(1, total // _SAMPLED_RECORDS)
+    sample = [record for partition in partitions for record in partition[::step]]
     try:
         return MEMORY_PER_PICKLED_BYTE * len(dumps(sample)) * total // max(1, len(sample))
-    except Exception:  # The task that has to move such a record says so.
+    except Exception:  # The task that has to move such a record reports it.
         return None
-
-
-def plan_behind(bag: Any) -> Plan | None:
-    """The plan of the last join that leads to the bag."""
-    level = {bag.name}
-    while level:
-        for name in sorted(level):
-            if plan := recall(name).plan:
-                return plan
-        level = {below for name in level for below in bag.dask.dependencies.get(name, ())}
-    return None

@@ -7,9 +7,10 @@ from typing import Any
 
 from djoin.bag.exec.joiner import Joiner
 from djoin.bag.exec.keys import Chunk, KeyOf
-from djoin.bag.inputs import KeyedBag, as_bag, estimate_records, new_bag
+from djoin.bag.inputs import KeyedBag, as_bag, estimate_bytes, new_bag
+from djoin.bag.lineage import with_lineage
 from djoin.bag.strategies import aligned, broadcast, merge, shuffle
-from djoin.bag.streaming import streamed
+from djoin.bag.streaming import fused_streams
 from djoin.compat.tasks import Task
 from djoin.errors import InputError
 from djoin.graph import Graph
@@ -35,7 +36,7 @@ from djoin.runtime.resources import current_resources
 def join(inputs: Sequence[Any], on: Any, own_keys: Sequence[Any], spec: JoinSpec) -> Any:
     keys = _keys(on, own_keys, spec)
     feeds = [KeyedBag(as_bag(inputs[s], f"The {s} side"), keys[s]) for s in SIDES]
-    facts, resources = [feed.facts() for feed in feeds], current_resources()
+    facts, resources = [feed.stats() for feed in feeds], current_resources()
     for side in Planner(spec, facts, resources).needs_key_pass():
         facts[side] = replace(facts[side], key_ranges=_measured_spans(feeds[side], side))
     planner = Planner(spec, facts, resources)
@@ -57,7 +58,7 @@ def join(inputs: Sequence[Any], on: Any, own_keys: Sequence[Any], spec: JoinSpec
     known = Lineage(_layouts(spec, choice, keys[LEFT]), plan)
     result = new_bag(graph, f"{plan.strategy}-join", outputs, feeds, known)
     if spec.npartitions not in (None, result.npartitions):
-        return result.repartition(npartitions=spec.npartitions)
+        return with_lineage(result.repartition(npartitions=spec.npartitions), Lineage(plan=plan))
     return result
 
 
@@ -91,7 +92,7 @@ def _layouts(spec: JoinSpec, choice: JoinStrategy, left_key: KeyOf) -> list[Layo
 
 def _measured_spans(feed: KeyedBag, side: Side) -> list[KeyRange]:
     """Stream the keys once, now, to find each partition's bounds and check its order."""
-    streams = streamed([feed], [(0, i) for i in range(len(feed))])
+    streams = fused_streams([feed], [(0, i) for i in range(len(feed))])
     outputs = [Task(None, _measure, side, i, stream) for (_, i), stream in streams.items()]
     key_ranges: list[KeyRange] = new_bag(
         Graph(uuid.uuid4().hex), "keys", outputs, [feed], Lineage()
@@ -104,5 +105,5 @@ def _measure(side: Side, index: int, chunks: Iterable[Chunk]) -> list[KeyRange]:
     ends: list[Any] = []
     for keys, records in merge.in_order(side, [(label, chunks)]):
         ends = [ends[0] if ends else keys[0], keys[-1]]
-        nbytes += estimate_records([records]) or 0
+        nbytes += estimate_bytes([records]) or 0
     return [KeyRange(as_key(ends[0]), as_key(ends[1]), index, label, nbytes)] if ends else []

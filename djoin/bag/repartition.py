@@ -35,7 +35,7 @@ Compare = Callable[[Any, Any], int] | None
 
 def partition(bag: Any, on: Any, partitioner: Partitioner, sort: bool) -> Any:
     feed = KeyedBag(bag, KeyOf.parse(on, "on"))
-    facts = feed.facts()
+    facts = feed.stats()
     if facts.partitioner == partitioner and (facts.sorted_within or not sort):
         return bag
     known = Lineage([Layout((feed.key,), partitioner, sort)])
@@ -74,7 +74,7 @@ def group(
     ]
     second = None if sort_by is None else KeyOf.parse(sort_by, "sort_by")
     grouping = Grouping(_order([False], compare), second, single)
-    placed = [feed.facts().partitioner for feed in feeds]
+    placed = [feed.stats().partitioner for feed in feeds]
     partitioner = partitioner or next(filter(None, placed), HashPartitioner(max(map(len, feeds))))
     graph, resources = Graph(uuid.uuid4().hex), current_resources()
     sides = []

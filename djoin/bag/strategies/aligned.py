@@ -13,7 +13,7 @@ from djoin.bag.exec.keys import Chunk
 from djoin.bag.exec.partitioning import checked_in_place
 from djoin.bag.inputs import KeyedBag
 from djoin.bag.strategies.merge import merge_partitions
-from djoin.bag.streaming import Place, streamed
+from djoin.bag.streaming import InputPartition, fused_streams
 from djoin.compat.tasks import GraphNode, Task
 from djoin.graph import Graph
 from djoin.observe.metrics import stage
@@ -27,8 +27,8 @@ def build(
 ) -> list[GraphNode]:
     count, merging = range(choice.partitioner.n), isinstance(choice, AlignedMerge)
     # A merge holds next to nothing, so don't let Dask hold its inputs, unless djoin made them.
-    unheld = [side for side in SIDES if merging and not feeds[side].facts().partitioner]
-    nested = streamed(feeds, [(side, i) for side in unheld for i in count])
+    unheld = [side for side in SIDES if merging and not feeds[side].stats().partitioner]
+    nested = fused_streams(feeds, [(side, i) for side in unheld for i in count])
     left, right = (
         in_place(graph, joiner, side, feeds[side], choice.partitioner, nested) for side in SIDES
     )
@@ -51,7 +51,7 @@ def in_place(
     side: Side,
     feed: KeyedBag,
     partitioner: Partitioner,
-    nested: Mapping[Place, Task] | None = None,
+    nested: Mapping[InputPartition, Task] | None = None,
 ) -> list[GraphNode]:
     own, nested = graph.within(str(side)), nested or {}
     streams = [nested.get((side, i)) or feed.kept(own, i) for i in range(len(feed))]

@@ -17,7 +17,7 @@ from djoin.bag.exec.keys import CHUNK_RECORDS, Chunk, null_flags, unorderable
 from djoin.bag.exec.partitioning import shard_limit
 from djoin.bag.exec.spill_buffer import SpillBuffer
 from djoin.bag.inputs import KeyedBag
-from djoin.bag.streaming import streamed
+from djoin.bag.streaming import fused_streams
 from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LayoutError
 from djoin.graph import Graph
@@ -46,7 +46,7 @@ def build(
     ]
     # Those too large to hold are made inside their join task. Others stay Dask's to share.
     limit = shard_limit(joiner.resources)
-    nested = streamed(
+    nested = fused_streams(
         feeds,
         [
             (s, x.number)
