@@ -10,7 +10,6 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 from dask.bag import Bag
-from distributed.protocol.pickle import dumps
 
 from djoin.bag.exec.keys import KeyOf
 from djoin.bag.exec.spill_buffer import MEMORY_PER_PICKLED_BYTE
@@ -23,6 +22,7 @@ from djoin.compat.bag import (
     partitions_in_memory,
 )
 from djoin.compat.tasks import GraphNode, Task, TaskRef
+from djoin.compat.worker import dumps
 from djoin.errors import InputError
 from djoin.graph import Graph, task_name
 from djoin.plan.layout import Lineage, with_layout

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from io import BytesIO
 from typing import Any
 
-from distributed.protocol.pickle import dumps
-
+from djoin.compat.worker import dumps
 from djoin.errors import InputError
 from djoin.shuffle.exchange.spill import SpillFile
 
