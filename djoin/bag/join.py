@@ -1,4 +1,4 @@
-"""From a join's checked arguments to a lazy bag."""
+"""Plan a join of two bags, and build its lazy result with the chosen strategy."""
 
 import uuid
 from collections.abc import Iterable, Sequence
@@ -33,43 +33,49 @@ from djoin.plan.strategies import (
 from djoin.runtime.resources import current_resources
 
 
-def join(inputs: Sequence[Any], on: Any, own_keys: Sequence[Any], spec: JoinSpec) -> Any:
-    keys = _keys(on, own_keys, spec)
-    feeds = [KeyedBag(as_bag(inputs[s], f"The {s} side"), keys[s]) for s in SIDES]
-    facts, resources = [feed.stats() for feed in feeds], current_resources()
-    for side in Planner(spec, facts, resources).needs_key_pass():
-        facts[side] = replace(facts[side], key_ranges=_measured_spans(feeds[side], side))
-    planner = Planner(spec, facts, resources)
-    choice = planner.choose()
-    text = "" if spec.how == "cross" else " = ".join(dict.fromkeys(map(str, keys)))
-    plan = describe(planner, choice, Transport(False, resources.max_fan), text)
+def join(inputs: Sequence[Any], on: Any, side_keys: Sequence[Any], spec: JoinSpec) -> Any:
+    """Return the lazy join of two inputs, each a bag or an iterable of records.
+
+    ``side_keys`` holds ``left_on`` and ``right_on``. Nothing is computed, except that a forced
+    merge reads the keys of a side whose key ranges aren't known.
+    """
+    keys = _keys(on, side_keys, spec)
+    sides = [KeyedBag(as_bag(inputs[s], f"The {s} side"), keys[s]) for s in SIDES]
+    stats, resources = [keyed.stats() for keyed in sides], current_resources()
+    for side in Planner(spec, stats, resources).needs_key_pass():
+        stats[side] = replace(stats[side], key_ranges=_measure_key_ranges(sides[side], side))
+    planner = Planner(spec, stats, resources)
+    strategy = planner.choose()
+    keys_text = "" if spec.how == "cross" else " = ".join(dict.fromkeys(map(str, keys)))
+    plan = describe(planner, strategy, Transport(False, resources.max_fan), keys_text)
 
     graph = Graph(uuid.uuid4().hex)
     joiner = Joiner(replace(JoinTag.new(spec.name, plan), variant=graph.token), spec, resources)
-    match choice:
+    match strategy:
         case Shuffle():
-            outputs = shuffle.build(graph, joiner, feeds, choice)
+            outputs = shuffle.build(graph, joiner, sides, strategy)
         case Broadcast():
-            outputs = broadcast.build(graph, joiner, feeds, choice)
+            outputs = broadcast.build(graph, joiner, sides, strategy)
         case Aligned() | AlignedMerge():
-            outputs = aligned.build(graph, joiner, feeds, choice)
+            outputs = aligned.build(graph, joiner, sides, strategy)
         case Merge():
-            outputs = merge.build(graph, joiner, feeds, choice)
-    known = Lineage(_layouts(spec, choice, keys[LEFT]), plan)
-    result = new_bag(graph, f"{plan.strategy}-join", outputs, feeds, known)
+            outputs = merge.build(graph, joiner, sides, strategy)
+    lineage = Lineage(_output_layouts(spec, strategy, keys[LEFT]), plan)
+    result = new_bag(graph, f"{plan.strategy}-join", outputs, sides, lineage)
     if spec.npartitions not in (None, result.npartitions):
         return with_lineage(result.repartition(npartitions=spec.npartitions), Lineage(plan=plan))
     return result
 
 
-def _keys(on: Any, own_keys: Sequence[Any], spec: JoinSpec) -> list[KeyOf]:
+def _keys(on: Any, side_keys: Sequence[Any], spec: JoinSpec) -> list[KeyOf]:
+    """Return each side's key. A cross join gives every record the same one."""
     if spec.how == "cross":
-        return [KeyOf(_same_for_all)] * 2
-    if all(key is None for key in own_keys):
+        return [KeyOf(_constant_key)] * 2
+    if all(key is None for key in side_keys):
         return [KeyOf.parse(on, "on")] * 2
     if on is not None:
         raise InputError("Pass on=, or left_on= and right_on=, but not both.")
-    left, right = (KeyOf.parse(own_keys[side], f"{side}_on") for side in SIDES)
+    left, right = (KeyOf.parse(side_keys[side], f"{side}_on") for side in SIDES)
     if left.items and right.items and len(left.items) != len(right.items):
         raise InputError(
             f"The left key has {len(left.items)} item(s), but the right has {len(right.items)}."
@@ -77,33 +83,40 @@ def _keys(on: Any, own_keys: Sequence[Any], spec: JoinSpec) -> list[KeyOf]:
     return [left, right]
 
 
-def _same_for_all(record: Any) -> int:
+def _constant_key(record: Any) -> int:
     return 0
 
 
-def _layouts(spec: JoinSpec, choice: JoinStrategy, left_key: KeyOf) -> list[Layout]:
-    """Only left records alone still have the key. A pair's key is another function."""
-    if not spec.is_semi_or_anti or isinstance(choice, Broadcast | Merge):
+def _output_layouts(spec: JoinSpec, strategy: JoinStrategy, left_key: KeyOf) -> list[Layout]:
+    """Return the result's layouts.
+
+    Only a semi or anti join can have one. The others give pairs, to which the key doesn't apply.
+    """
+    if not spec.is_semi_or_anti or isinstance(strategy, Broadcast | Merge):
         return []
-    if isinstance(choice, Shuffle) and choice.spreads:
+    if isinstance(strategy, Shuffle) and strategy.spreads:
         return []
-    return [Layout((left_key,), choice.partitioner, isinstance(choice, AlignedMerge))]
+    return [Layout((left_key,), strategy.partitioner, isinstance(strategy, AlignedMerge))]
 
 
-def _measured_spans(feed: KeyedBag, side: Side) -> list[KeyRange]:
-    """Stream the keys once, now, to find each partition's bounds and check its order."""
-    streams = fused_streams([feed], [(0, i) for i in range(len(feed))])
-    outputs = [Task(None, _measure, side, i, stream) for (_, i), stream in streams.items()]
+def _measure_key_ranges(keyed: KeyedBag, side: Side) -> list[KeyRange]:
+    """Compute one pass over the keys, to find each partition's key range and check its order."""
+    streams = fused_streams([keyed], [(0, i) for i in range(len(keyed))])
+    outputs = [Task(None, _key_range, side, i, stream) for (_, i), stream in streams.items()]
     key_ranges: list[KeyRange] = new_bag(
-        Graph(uuid.uuid4().hex), "keys", outputs, [feed], Lineage()
+        Graph(uuid.uuid4().hex), "keys", outputs, [keyed], Lineage()
     ).compute()
     return key_ranges
 
 
-def _measure(side: Side, index: int, chunks: Iterable[Chunk]) -> list[KeyRange]:
+def _key_range(side: Side, index: int, chunks: Iterable[Chunk]) -> list[KeyRange]:
+    """Return a list of the partition's key range, which is empty if the partition is."""
     label, nbytes = f"partition {index}", 0
-    ends: list[Any] = []
+    first_and_last: list[Any] = []
     for keys, records in merge.in_order(side, [(label, chunks)]):
-        ends = [ends[0] if ends else keys[0], keys[-1]]
+        first_and_last = [first_and_last[0] if first_and_last else keys[0], keys[-1]]
         nbytes += estimate_bytes([records]) or 0
-    return [KeyRange(as_key(ends[0]), as_key(ends[1]), index, label, nbytes)] if ends else []
+    if not first_and_last:
+        return []
+    low, high = map(as_key, first_and_last)
+    return [KeyRange(low, high, index, label, nbytes)]

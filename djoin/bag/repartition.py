@@ -1,4 +1,9 @@
-"""Lay bags out by key: ``partition``, ``sort``, ``group`` and ``cogroup``."""
+"""Shuffle bags by key, for ``partition``, ``sort``, ``group`` and ``cogroup``.
+
+Each input partition is split into a shard for every output partition, and large shards spill.
+Where an order is wanted, the output task sorts its shards in runs and holds one run at a time.
+Records with equal keys keep the input's order, unless ``sort_by`` orders them.
+"""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +16,7 @@ from djoin.bag.exec.group import Grouping, with_one_null
 from djoin.bag.exec.keys import Chunk, KeyOf
 from djoin.bag.exec.partitioning import (
     BufferedChunks,
-    Place,
+    PartitionIdsOf,
     exchange,
     run_bytes,
     shard_limit,
@@ -34,30 +39,39 @@ Compare = Callable[[Any, Any], int] | None
 
 
 def partition(bag: Any, on: Any, partitioner: Partitioner, sort: bool) -> Any:
-    feed = KeyedBag(bag, KeyOf.parse(on, "on"))
-    facts = feed.stats()
-    if facts.partitioner == partitioner and (facts.sorted_within or not sort):
+    """Return the bag laid out by the partitioner, which is the bag itself if it already is."""
+    keyed = KeyedBag(bag, KeyOf.parse(on, "on"))
+    stats = keyed.stats()
+    if stats.partitioner == partitioner and (stats.sorted_within or not sort):
         return bag
-    known = Lineage([Layout((feed.key,), partitioner, sort)])
-    return _arranged(
-        feed, partitioner._partition_ids_of_values, partitioner.n, Order() if sort else None, known
-    )
+    lineage = Lineage([Layout((keyed.key,), partitioner, sort)])
+    ids_of = partitioner._partition_ids_of_values
+    return _repartitioned(keyed, ids_of, partitioner.n, Order() if sort else None, lineage)
 
 
 def sort(bag: Any, by: Any, ascending: Any, compare: Compare, npartitions: int | None) -> Any:
-    feed = KeyedBag(bag, KeyOf.parse(by, "by"))
+    """Return the bag in total order.
+
+    Unless the result has one partition, the call computes a sample of the keys to choose the cuts.
+    """
+    keyed = KeyedBag(bag, KeyOf.parse(by, "by"))
     per_item = isinstance(ascending, list | tuple) and compare is None
-    order = _order(directions(ascending, max(1, len(feed.key.items)) if per_item else 1), compare)
-    count = npartitions or len(feed)
-    sample = bag.map_partitions(partial(sample_keys, key=feed.key)).compute() if count > 1 else []
+    order = _order(directions(ascending, max(1, len(keyed.key.items)) if per_item else 1), compare)
+    count = npartitions or len(keyed)
+    sample = bag.map_partitions(partial(sample_keys, key=keyed.key)).compute() if count > 1 else []
     cuts = quantile_keys(sample, order, count)
+    # A RangePartitioner can describe only the ascending order of ``<``.
     layouts = (
-        [Layout((feed.key,), RangePartitioner(map(as_key, cuts)), True)] if order.is_natural else []
+        [Layout((keyed.key,), RangePartitioner(map(as_key, cuts)), sorted=True)]
+        if order.is_natural
+        else []
     )
-    place = (
-        layouts[0].partitioner._partition_ids_of_values if layouts else partial(order.place, cuts)
+    ids_of = (
+        layouts[0].partitioner._partition_ids_of_values
+        if layouts
+        else partial(order.partition_ids, cuts)
     )
-    return _arranged(feed, place, len(cuts) + 1, order, Lineage(layouts))
+    return _repartitioned(keyed, ids_of, len(cuts) + 1, order, Lineage(layouts))
 
 
 def group(
@@ -68,32 +82,40 @@ def group(
     partitioner: Partitioner | None,
     single: bool,
 ) -> Any:
-    feeds = [
+    """Return a bag of ``(key, values)`` for a ``single`` input, or else ``(key, (values, ...))``.
+
+    Without a ``partitioner`` it uses one that an input already has, to spare that input's shuffle.
+    """
+    keyed_bags = [
         KeyedBag(as_bag(data, f"Input {i}"), KeyOf.parse(keys[i], "on"))
         for i, data in enumerate(inputs)
     ]
-    second = None if sort_by is None else KeyOf.parse(sort_by, "sort_by")
-    grouping = Grouping(_order([False], compare), second, single)
-    placed = [feed.stats().partitioner for feed in feeds]
-    partitioner = partitioner or next(filter(None, placed), HashPartitioner(max(map(len, feeds))))
+    secondary_key = None if sort_by is None else KeyOf.parse(sort_by, "sort_by")
+    grouping = Grouping(_order(descending=[False], compare=compare), secondary_key, single)
+    existing = [keyed.stats().partitioner for keyed in keyed_bags]
+    partitioner = partitioner or next(
+        filter(None, existing), HashPartitioner(max(map(len, keyed_bags)))
+    )
     graph, resources = Graph(uuid.uuid4().hex), current_resources()
-    sides = []
-    for number, feed in enumerate(feeds):
-        streams = [Task(None, with_one_null, stream) for stream in feed.streams()]
-        # Ranges part composite null keys, which must meet.
-        if placed[number] == partitioner and not isinstance(partitioner, RangePartitioner):
-            sides.append([Task(None, _kept, stream, shard_limit(resources)) for stream in streams])
-        else:
-            own = graph.within(f"bag{number + 1}")
-            sides.append(
-                _moved(own, streams, partitioner._partition_ids_of_values, partitioner.n, resources)
+    received = []
+    for position, keyed in enumerate(keyed_bags):
+        streams = [Task(None, with_one_null, stream) for stream in keyed.streams()]
+        # A range partitioner separates composite keys that hold a null, but they are one group.
+        if existing[position] == partitioner and not isinstance(partitioner, RangePartitioner):
+            received.append(
+                [Task(None, _buffered, stream, shard_limit(resources)) for stream in streams]
             )
+        else:
+            subgraph = graph.within(f"bag{position + 1}")
+            ids_of = partitioner._partition_ids_of_values
+            received.append(_shuffle(subgraph, streams, ids_of, partitioner.n, resources))
     outputs = [
         Task(None, _groups, grouping, run_bytes(resources), *parts)
-        for parts in zip(*sides, strict=True)
+        for parts in zip(*received, strict=True)
     ]
-    known = Lineage([Layout((KeyOf(None, (0,)),), partitioner, compare is None)])
-    return new_bag(graph, "group", outputs, feeds, known)
+    group_key = KeyOf(func=None, items=(0,))
+    lineage = Lineage([Layout((group_key,), partitioner, sorted=compare is None)])
+    return new_bag(graph, "group", outputs, keyed_bags, lineage)
 
 
 def _order(descending: Sequence[bool], compare: Compare) -> Order:
@@ -102,36 +124,43 @@ def _order(descending: Sequence[bool], compare: Compare) -> Order:
     return Order(descending, compare)
 
 
-def _moved(
-    graph: Graph, streams: Sequence[Task], place: Place, count: int, resources: Resources
+def _shuffle(
+    graph: Graph, streams: Sequence[Task], ids_of: PartitionIdsOf, count: int, resources: Resources
 ) -> list[GraphNode]:
+    """Return, for each of ``count`` output partitions, a nested task that gives its chunks."""
     limit = shard_limit(resources)
-    sources = [graph.task("split", i, split, s, place, count, limit) for i, s in enumerate(streams)]
+    sources = [
+        graph.task("split", i, split, s, ids_of, count, limit) for i, s in enumerate(streams)
+    ]
     return exchange(graph, sources, count, resources)
 
 
-def _arranged(feed: KeyedBag, place: Place, count: int, order: Order | None, known: Lineage) -> Any:
+def _repartitioned(
+    keyed: KeyedBag, ids_of: PartitionIdsOf, count: int, order: Order | None, lineage: Lineage
+) -> Any:
+    """Return the shuffled bag, with each partition sorted if there is an ``order``."""
     graph, resources = Graph(uuid.uuid4().hex), current_resources()
-    parts = _moved(graph, feed.streams(), place, count, resources)
+    parts = _shuffle(graph, keyed.streams(), ids_of, count, resources)
     outputs = [Task(None, _records, order, run_bytes(resources), part) for part in parts]
-    return new_bag(graph, "sort" if order else "partition", outputs, [feed], known)
+    return new_bag(graph, "sort" if order else "partition", outputs, [keyed], lineage)
 
 
-def _kept(chunks: Iterable[Chunk], limit: int) -> BufferedChunks:
+def _buffered(chunks: Iterable[Chunk], limit: int) -> BufferedChunks:
     return BufferedChunks([SpillBuffer.of(chunks, limit)])
 
 
 def _run_length(budget: int, parts: Sequence[BufferedChunks]) -> int:
-    """How many of these records make one run."""
+    """Return how many of these records make a sorted run of ``budget`` pickled bytes."""
     return max(2, budget * sum(p.records for p in parts) // max(1, sum(p.nbytes for p in parts)))
 
 
 def _records(order: Order | None, budget: int, part: BufferedChunks) -> Iterator[Any]:
+    """Return one output partition's records, sorted if there is an ``order``."""
     if order is None:
         return chain.from_iterable(records for _, records in part)
     rank = order.row_rank()
-    runs = ties(sorted_rows(part, rank, _run_length(budget, [part])), rank)
-    return map(itemgetter(1), chain.from_iterable(runs))
+    tied = ties(sorted_rows(part, rank, _run_length(budget, [part])), rank)
+    return map(itemgetter(1), chain.from_iterable(tied))
 
 
 def _groups(grouping: Grouping, budget: int, *parts: BufferedChunks) -> Iterator[Any]:

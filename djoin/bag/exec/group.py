@@ -1,4 +1,8 @@
-"""Gather a sorted stream into groups, each of which may be larger than memory."""
+"""Gather records into groups by key, each of which may be larger than memory.
+
+It needs every record of its keys, and keys that have an order. It sorts them with the external
+sort, and spills a group that is longer than one sorted run. Groups come out in key order.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,20 +16,20 @@ from djoin.kernels.columns.values import NULL
 
 
 class Values:
-    """A large group's records, on disk. They can be read many times, and pickle as a list."""
+    """The records of a group that spilled. They can be iterated again, and pickle as a list."""
 
     def __init__(self) -> None:
-        self._spool = SpillBuffer(limit=0)
+        self._buffer = SpillBuffer(limit=0)
 
     def spill(self, records: list[Any]) -> None:
         for start in range(0, len(records), CHUNK_RECORDS):
-            self._spool.add((records[start : start + CHUNK_RECORDS],))
+            self._buffer.add((records[start : start + CHUNK_RECORDS],))
 
     def __iter__(self) -> Iterator[Any]:
-        return chain.from_iterable(batch for (batch,) in self._spool)
+        return chain.from_iterable(batch for (batch,) in self._buffer)
 
     def __len__(self) -> int:
-        return self._spool.records
+        return self._buffer.records
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, list | Values) and list(self) == list(other)
@@ -35,6 +39,8 @@ class Values:
 
 
 class _Collector:
+    """Collects one input's records of one key, and spills them once they exceed ``limit``."""
+
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.records: list[Any] = []
@@ -55,7 +61,7 @@ class _Collector:
 
 
 def with_one_null(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """All null keys form one group, also composite ones."""
+    """Yield the chunks with NULL for each key that is or holds a null, so they form one group."""
     for keys, records in chunks:
         nulls = null_flags(keys)
         yield (
@@ -66,28 +72,32 @@ def with_one_null(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 @dataclass(frozen=True)
 class Grouping:
-    order: Order
-    sort_by: KeyOf | None
-    single: bool  # One input, whose values stand in no tuple.
+    """How ``group`` or ``cogroup`` orders its groups and their records."""
+
+    order: Order  # Of the groups' keys.
+    sort_by: KeyOf | None  # Orders the records within a group.
+    single: bool  # There is one input, so a group has its values and not a tuple of them.
 
     def groups(self, run_length: int, *inputs: Iterable[Chunk]) -> Iterator[tuple[Any, Any]]:
+        """Yield each key with its records from each input. The null key comes out as None."""
         rows = sorted_rows(self._tagged(inputs), self._rank, run_length)
-        # ``compare`` may tie keys that aren't equal. They lie together, and a dict parts them.
+        # ``compare`` may tie keys that aren't equal. They are adjacent, and a dict separates them.
         for tied in ties(rows, self.order.row_rank()):
-            found: dict[Any, list[_Collector]] = {}
-            for key, (number, _, record) in tied:
-                if key not in found:
-                    found[key] = [_Collector(run_length) for _ in inputs]
-                found[key][number].add(record)
-            for key, collectors in found.items():
+            by_key: dict[Any, list[_Collector]] = {}
+            for key, (position, _, record) in tied:
+                if key not in by_key:
+                    by_key[key] = [_Collector(run_length) for _ in inputs]
+                by_key[key][position].add(record)
+            for key, collectors in by_key.items():
                 values = tuple(collector.values() for collector in collectors)
                 yield None if key is NULL else key, values[0] if self.single else values
 
     def _tagged(self, inputs: Sequence[Iterable[Chunk]]) -> Iterator[Chunk]:
-        for number, chunks in enumerate(inputs):
+        """Yield all inputs' chunks, with each record as ``(input position, sort key, record)``."""
+        for position, chunks in enumerate(inputs):
             for keys, records in chunks:
-                seconds = self.sort_by.keys(records) if self.sort_by else [None] * len(records)
-                yield keys, [(number, *pair) for pair in zip(seconds, records, strict=True)]
+                sort_keys = self.sort_by.keys(records) if self.sort_by else [None] * len(records)
+                yield keys, [(position, *pair) for pair in zip(sort_keys, records, strict=True)]
 
     def _rank(self, row: Row) -> Any:
         rank = self.order.rank(row[0])

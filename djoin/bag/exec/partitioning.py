@@ -1,4 +1,7 @@
-"""Send records to their partitions, or check that they lie there."""
+"""Split records into shards by partition id, exchange the shards, and check a claimed layout.
+
+A *shard* is the records that one task sends to another in a shuffle, kept in a ``SpillBuffer``.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -21,58 +24,67 @@ from djoin.runtime.validation import first_stray, misplaced
 from djoin.shuffle.exchange import staged
 from djoin.shuffle.exchange.shards import ReceivedShards
 
-Place = Callable[[Sequence[Any]], Array]  # Keys to partitions
+PartitionIdsOf = Callable[[Sequence[Any]], Array]  # Gives each key's partition id.
 
 
 def run_bytes(resources: Resources) -> int:
-    """How many pickled bytes a task unpacks at once. As objects they take several times that."""
+    """Return how many pickled bytes a task may unpickle at once, as for one sorted run.
+
+    It is a part of the target size, since the objects take several times as much as their pickles.
+    """
     return max(1, resources.target_bytes // 4)
 
 
 def shard_limit(resources: Resources) -> int:
-    """A task receives many pieces, so one above this waits on disk."""
+    """Return the size above which a shard spills. It is small, as a task gets many shards."""
     return run_bytes(resources) // 16
 
 
-def pieces_of(chunk: Chunk, places: Array, count: int) -> Iterator[tuple[int, Chunk]]:
-    """The records of each place that has any, in their present order."""
-    order = empty(len(places))
-    edges = group_rows(frozen(places), count, order)
+def pieces_of(chunk: Chunk, ids: Array, count: int) -> Iterator[tuple[int, Chunk]]:
+    """Yield each partition id that occurs in ``ids``, with its records in their original order."""
+    order = empty(len(ids))
+    edges = group_rows(frozen(ids), count, order)
     rows = order.tolist()
     keys, records = ([column[row] for row in rows] for column in chunk)
     for i in np.flatnonzero(np.diff(edges)).tolist():
         yield i, (keys[edges[i] : edges[i + 1]], records[edges[i] : edges[i + 1]])
 
 
-def split(chunks: Iterable[Chunk], place: Place, count: int, limit: int) -> dict[int, SpillBuffer]:
-    spools: dict[int, SpillBuffer] = {}
+def split(
+    chunks: Iterable[Chunk], ids_of: PartitionIdsOf, count: int, limit: int
+) -> dict[int, SpillBuffer]:
+    """Return a shard for each partition id that has records. One above ``limit`` bytes spills."""
+    shards: dict[int, SpillBuffer] = {}
     for chunk in chunks:
-        for i, piece in pieces_of(chunk, place(chunk[0]), count):
-            if i not in spools:
-                spools[i] = SpillBuffer(limit)
-            spools[i].add(piece)
-    return spools
+        for i, selected in pieces_of(chunk, ids_of(chunk[0]), count):
+            if i not in shards:
+                shards[i] = SpillBuffer(limit)
+            shards[i].add(selected)
+    return shards
 
 
 def exchange(
     graph: Graph, sources: Sequence[Task], count: int, resources: Resources
 ) -> list[GraphNode]:
-    """Always through tasks, since the bag optimiser breaks Dask's peer-to-peer barrier."""
-    deliveries = staged.exchange(graph, sources, count, resources.max_fan)
-    return [Task(None, _spools, delivery) for delivery in deliveries]
+    """Return, for each output partition, a nested task that gives its shards as BufferedChunks.
+
+    Shards always move through tasks, since the bag optimiser breaks Dask's peer-to-peer barrier.
+    """
+    received = staged.exchange(graph, sources, count, resources.max_fan)
+    return [Task(None, _as_chunks, shards) for shards in received]
 
 
-def _spools(delivery: ReceivedShards) -> "BufferedChunks":
-    return BufferedChunks([spool for _, spool in delivery])
+def _as_chunks(shards: ReceivedShards) -> "BufferedChunks":
+    return BufferedChunks([buffer for _, buffer in shards])
 
 
 class BufferedChunks:
-    """One input's spools at a destination, which read as one stream of chunks."""
+    """Several spill buffers read as one stream of chunks, such as the shards that a task got."""
 
-    def __init__(self, spools: Sequence[SpillBuffer]) -> None:
-        self.spools = spools
-        self.records = sum(spool.records for spool in spools)
-        self.nbytes = sum(spool.nbytes for spool in spools)
+    def __init__(self, buffers: Sequence[SpillBuffer]) -> None:
+        self.spools = buffers
+        self.records = sum(buffer.records for buffer in buffers)
+        self.nbytes = sum(buffer.nbytes for buffer in buffers)
 
     def __iter__(self) -> Iterator[Chunk]:
         return chain.from_iterable(self.spools)
@@ -81,9 +93,10 @@ class BufferedChunks:
 def checked_in_place(
     chunks: Iterable[Chunk], side: Side, partitioner: Partitioner, partition: int, nulls_equal: bool
 ) -> Iterator[Chunk]:
+    """Yield the chunks, and raise if the partitioner assigns a key to another partition."""
     for keys, records in chunks:
-        places, key_at = partitioner._partition_ids_of_values(keys), partial(_key_at, keys)
-        if found := first_stray(places, partition, key_at, nulls_equal):
+        ids, key_at = partitioner._partition_ids_of_values(keys), partial(_key_at, keys)
+        if found := first_stray(ids, partition, key_at, nulls_equal):
             raise misplaced(side, partition, *found, partitioner)
         yield keys, records
 

@@ -1,4 +1,8 @@
-"""Sort a stream of chunks that may not fit in memory: sorted runs spill, then merge."""
+"""The external merge sort of records, and the sampling that cuts a total sort into partitions.
+
+It needs keys that have an order. It holds one *run*, which is as many records as it sorts in memory
+at once. If there are more it spills each sorted run, and then merges the runs. It is stable.
+"""
 
 import heapq
 from bisect import bisect_right
@@ -17,12 +21,14 @@ from djoin.errors import DJoinError
 from djoin.kernels.columns.values import NULL, as_key, holds_null
 from djoin.kernels.compiled import Array
 
-Row = tuple[Any, Any]  # A key and its record
-_MERGE_FAN = 64
-_SAMPLES = 500
+Row = tuple[Any, Any]  # A key and its record.
+_MERGE_FAN = 64  # The most runs that are merged at once.
+_SAMPLES = 500  # A large partition's sample has between this many keys and twice as many.
 
 
 class _Reversed:
+    """A wrapper that sorts in the opposite order to its value, but still before a null."""
+
     __slots__ = ("value",)
 
     def __init__(self, value: Any) -> None:
@@ -37,17 +43,18 @@ class _Reversed:
 
 @dataclass(frozen=True)
 class Order:
-    """How keys sort. Nulls come last in every direction."""
+    """The order that a sort puts keys in. Nulls come last in every direction."""
 
-    descending: Sequence[bool] = (False,)  # For the whole key, or for each part.
+    descending: Sequence[bool] = (False,)  # One flag for the whole key, or one for each part.
     compare: Callable[[Any, Any], int] | None = None
 
     @property
     def is_natural(self) -> bool:
+        """Whether this is the ascending order that ``<`` gives the keys themselves."""
         return self.compare is None and not any(self.descending)
 
     def rank(self, key: Any) -> Any:
-        """A value that ``<`` puts in this order."""
+        """Return a stand-in for the key, such that ``<`` puts the stand-ins in this order."""
         if self.compare is not None:
             if holds_null(key):
                 return (1,)
@@ -63,9 +70,11 @@ class Order:
         )
 
     def row_rank(self) -> Callable[[Row], Any]:
+        """Return a function that gives the rank of a row's key."""
         return itemgetter(0) if self.is_natural else lambda row: self.rank(row[0])
 
-    def place(self, cuts: Sequence[Any], keys: Sequence[Any]) -> Array:
+    def partition_ids(self, cuts: Sequence[Any], keys: Sequence[Any]) -> Array:
+        """Return each key's partition id, where each of the sorted ``cuts`` starts a partition."""
         ranks = list(map(self.rank, cuts))
         try:
             return np.fromiter(
@@ -78,9 +87,10 @@ class Order:
 def sorted_rows(
     chunks: Iterable[Chunk], rank: Callable[[Row], Any], run_length: int
 ) -> Iterator[Row]:
-    """Stable. Holds about ``run_length`` rows at a time."""
+    """Yield the rows in a stable order by ``rank``, holding about ``run_length`` at a time."""
     rows = chain.from_iterable(zip(*chunk, strict=True) for chunk in chunks)
-    step = max(1, min(CHUNK_RECORDS, run_length // _MERGE_FAN))
+    # A merge holds one batch of each run, and those together must not exceed a run.
+    batch_rows = max(1, min(CHUNK_RECORDS, run_length // _MERGE_FAN))
     runs: list[SpillBuffer] = []
     try:
         while run := list(islice(rows, run_length)):
@@ -88,30 +98,34 @@ def sorted_rows(
             if not runs and len(run) < run_length:
                 yield from run
                 return
-            runs.append(_spilled(run, step))
+            runs.append(_spilled(run, batch_rows))
             del run
         while len(runs) > _MERGE_FAN:
             groups = [runs[i : i + _MERGE_FAN] for i in range(0, len(runs), _MERGE_FAN)]
-            runs = [_spilled(_merged(group, rank), step) for group in groups]
+            runs = [_spilled(_merged(group, rank), batch_rows) for group in groups]
         yield from _merged(runs, rank)
     except TypeError as error:
         raise error if isinstance(error, DJoinError) else unorderable(error) from error
 
 
 def ties(rows: Iterable[Row], rank: Callable[[Row], Any]) -> Iterator[Iterator[Row]]:
-    """Sorted rows in runs of equal rank. Sets, say, sort with no error but into no order."""
-    before: list[Any] = []
+    """Yield sorted rows in groups of equal rank, and raise unless the ranks ascend.
+
+    Keys with only a partial order, such as sets, sort with no error but into no order.
+    """
+    previous: list[Any] = []
     for current, tied in groupby(rows, rank):
-        if before and not before[0] < current:
+        if previous and not previous[0] < current:
             raise unorderable("some are neither equal to, less nor greater than each other")
-        before = [current]
+        previous = [current]
         yield tied
 
 
-def _spilled(rows: Iterable[Row], step: int) -> SpillBuffer:
+def _spilled(rows: Iterable[Row], batch_rows: int) -> SpillBuffer:
+    """Write a sorted run to disk, in batches that can be read back one at a time."""
     rest = iter(rows)
     return SpillBuffer.of(
-        ((batch,) for batch in iter(lambda: list(islice(rest, step)), [])), limit=0
+        ((batch,) for batch in iter(lambda: list(islice(rest, batch_rows)), [])), limit=0
     )
 
 
@@ -121,7 +135,7 @@ def _merged(runs: Sequence[SpillBuffer], rank: Callable[[Row], Any]) -> Iterator
 
 
 def sample_keys(partition: Iterable[Any], key: KeyOf) -> list[tuple[Any, int]]:
-    """Evenly spaced keys, each with how many records it stands for."""
+    """Return evenly spaced keys of a partition, each with how many records it stands for."""
     sample: list[Any] = []
     stride, seen = 1, 0
     for keys, _ in key.chunks(partition):
@@ -133,12 +147,13 @@ def sample_keys(partition: Iterable[Any], key: KeyOf) -> list[tuple[Any, int]]:
 
 
 def quantile_keys(sample: list[tuple[Any, int]], order: Order, count: int) -> list[Any]:
-    """Distinct keys that cut the sample into up to ``count`` parts of about equal weight."""
+    """Return distinct keys that cut the sample into up to ``count`` parts of about equal weight."""
     try:
         sample = sorted(sample, key=order.row_rank())
     except TypeError as error:
         raise unorderable(error) from error
     totals = list(accumulate(weight for _, weight in sample))
+    # The lowest key is here only to be compared with: a cut at it would leave a partition empty.
     cuts = [key for key, _ in sample[:1]]
     for part in range(1, count if sample else 0):
         key = sample[bisect_right(totals, totals[-1] * part / count)][0]

@@ -1,4 +1,4 @@
-"""Chunks kept as pickles: in memory while they are few, then in the worker's own folder."""
+"""Store chunks as pickles: in memory while they are small, then in the worker's own folder."""
 
 import pickle
 from collections.abc import Iterable, Iterator
@@ -9,31 +9,37 @@ from djoin.compat.worker import dumps
 from djoin.errors import InputError
 from djoin.shuffle.exchange.spill import SpillFile
 
-MEMORY_PER_PICKLED_BYTE = 8  # As Python objects, in a dict.
+# About how many times their pickled size records take as Python objects in a dict.
+MEMORY_PER_PICKLED_BYTE = 8
 
 
 class SpillBuffer:
-    """Can be read many times. Its file goes when it does, and never leaves its process."""
+    """A sequence of pickled chunks that moves to a file once it exceeds ``limit`` bytes.
+
+    It can be iterated many times. The file is deleted with the buffer and never leaves its
+    process: a pickle of the buffer holds the bytes themselves.
+    """
 
     def __init__(self, limit: int, data: bytes = b"", records: int = 0) -> None:
         self.limit, self.records, self.nbytes = limit, records, 0
-        self._held: list[bytes] = []
+        self._in_memory: list[bytes] = []
         self._file: SpillFile | None = None
         self._write(data)
 
     @staticmethod
     def of(chunks: Iterable[Any], limit: int) -> "SpillBuffer":
-        spool = SpillBuffer(limit)
+        """Return a buffer that holds all of the chunks."""
+        buffer = SpillBuffer(limit)
         for chunk in chunks:
-            spool.add(chunk)
-        return spool
+            buffer.add(chunk)
+        return buffer
 
     @property
     def spilled_bytes(self) -> int:
         return 0 if self._file is None else self.nbytes
 
     def add(self, chunk: tuple[list[Any], ...]) -> None:
-        """A chunk is some lists of one length."""
+        """Append a chunk, which here is any tuple of lists. The first has an entry per record."""
         try:
             data = dumps(chunk)
         except Exception as error:  # Whatever a record's own __reduce__ raises.
@@ -50,16 +56,16 @@ class SpillBuffer:
         return SpillBuffer, (self.limit, self._data(), self.records)
 
     def __sizeof__(self) -> int:
-        return self.nbytes  # Also when on disk: it is what sending it costs.
+        return self.nbytes  # Even when spilled, since this is what it costs to send.
 
     def _data(self) -> bytes:
-        return b"".join(self._held) if self._file is None else self._file.path.read_bytes()
+        return b"".join(self._in_memory) if self._file is None else self._file.path.read_bytes()
 
     def _write(self, data: bytes) -> None:
-        self._held.append(data)
+        self._in_memory.append(data)
         self.nbytes += len(data)
         if self.nbytes <= self.limit:
             return
         self._file = self._file or SpillFile()
-        self._file.append(self._held)
-        self._held.clear()
+        self._file.append(self._in_memory)
+        self._in_memory.clear()

@@ -1,7 +1,8 @@
-"""The partition join.
+"""The aligned join of bags, which joins each partition with the one of the same id.
 
-Needs both sides placed by one partitioner, which each task checks. Nothing moves. A task holds
-its right partition by key, and the left one streams past and keeps its order.
+It needs both sides laid out by one partitioner, which each task checks, and it moves nothing. A
+task holds its right partition as the build side and spills nothing. The left partition streams past
+and keeps its order. If the partitions are sorted too, the task merges them instead: see ``merge``.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,21 +24,23 @@ from djoin.plan.strategies import Aligned, AlignedMerge
 
 
 def build(
-    graph: Graph, joiner: Joiner, feeds: Sequence[KeyedBag], choice: Aligned | AlignedMerge
+    graph: Graph, joiner: Joiner, sides: Sequence[KeyedBag], strategy: Aligned | AlignedMerge
 ) -> list[GraphNode]:
-    count, merging = range(choice.partitioner.n), isinstance(choice, AlignedMerge)
-    # A merge holds next to nothing, so don't let Dask hold its inputs, unless djoin made them.
-    unheld = [side for side in SIDES if merging and not feeds[side].stats().partitioner]
-    nested = fused_streams(feeds, [(side, i) for side in unheld for i in count])
+    """Return a nested task for each partition of the result."""
+    ids, merging = range(strategy.partitioner.n), isinstance(strategy, AlignedMerge)
+    # A merge holds next to nothing, so Dask shouldn't hold its inputs as lists either. A side that
+    # djoin laid out stays a task of its own.
+    streamed_sides = [side for side in SIDES if merging and not sides[side].stats().partitioner]
+    fused = fused_streams(sides, [(side, i) for side in streamed_sides for i in ids])
     left, right = (
-        in_place(graph, joiner, side, feeds[side], choice.partitioner, nested) for side in SIDES
+        in_place(graph, joiner, side, sides[side], strategy.partitioner, fused) for side in SIDES
     )
     if merging:
-        return [Task(None, merge_partitions, joiner, i, left[i], right[i]) for i in count]
-    return [Task(None, _join, joiner, i, left[i], right[i]) for i in count]
+        return [Task(None, merge_partitions, joiner, i, left[i], right[i]) for i in ids]
+    return [Task(None, _hash_join, joiner, i, left[i], right[i]) for i in ids]
 
 
-def _join(joiner: Joiner, index: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
+def _hash_join(joiner: Joiner, index: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
     def outputs() -> Iterator[Iterable[Any]]:
         with stage(joiner.tag, "join", index) as metrics:
             yield from joiner.hash_join(RIGHT, sides, metrics)
@@ -49,12 +52,17 @@ def in_place(
     graph: Graph,
     joiner: Joiner,
     side: Side,
-    feed: KeyedBag,
+    keyed: KeyedBag,
     partitioner: Partitioner,
-    nested: Mapping[InputPartition, Task] | None = None,
+    fused: Mapping[InputPartition, Task] | None = None,
 ) -> list[GraphNode]:
-    own, nested = graph.within(str(side)), nested or {}
-    streams = [nested.get((side, i)) or feed.kept(own, i) for i in range(len(feed))]
+    """Return a nested task for each partition of a side that isn't shuffled, to give its chunks.
+
+    The tasks raise ``LayoutError`` for a key that the partitioner assigns to another partition.
+    A partition that has a task in ``fused`` is read through that task.
+    """
+    subgraph, fused = graph.within(str(side)), fused or {}
+    streams = [fused.get((side, i)) or keyed.kept(subgraph, i) for i in range(len(keyed))]
     return [
         Task(None, checked_in_place, stream, side, partitioner, i, joiner.spec.nulls_equal)
         for i, stream in enumerate(streams)

@@ -1,8 +1,10 @@
-"""The sorted merge join.
+"""The sorted merge join of bags.
 
-Needs both sides sorted by the key, which is checked as they stream. The key line is cut into
-windows; a partition that overlaps several is sliced, and nothing else moves. Two cursors walk
-a window, holding only the right side's records of the current key. The output is in key order.
+It needs both sides sorted by the key, which it checks as they stream. The planner cuts the keys
+into ranges, one for each *merge partition* of the result. An input partition that overlaps several
+of them is sliced into shards, which spill if they are large. Nothing else moves. A task walks both
+sides with a cursor each. It holds a chunk of each side, and the right side's records of the current
+key. The output is in key order.
 """
 
 from bisect import bisect_left
@@ -31,23 +33,26 @@ from djoin.runtime.validation import out_of_order, repeated
 from djoin.shuffle.exchange import sparse
 from djoin.shuffle.exchange.shards import ReceivedShards
 
-_Pieces = Sequence[tuple[str, Iterable[Chunk]]]  # Where records came from, and their chunks
-_END: Any = object()
+# Streams of chunks, each with the words by which an error names the partition it came from.
+_LabelledStreams = Sequence[tuple[str, Iterable[Chunk]]]
+_END: Any = object()  # The key of a cursor that has no more records.
 
 
 def build(
-    graph: Graph, joiner: Joiner, feeds: Sequence[KeyedBag], choice: Merge
+    graph: Graph, joiner: Joiner, sides: Sequence[KeyedBag], strategy: Merge
 ) -> list[GraphNode]:
-    windows = choice.windows
+    """Return a nested task for each merge partition."""
+    partitions = strategy.windows
     key_ranges = [
-        (side, key_range, windows.reach(key_range))
+        (side, key_range, partitions.reach(key_range))
         for side in SIDES
-        for key_range in windows.key_ranges[side]
+        for key_range in partitions.key_ranges[side]
     ]
-    # Those too large to hold are made inside their join task. Others stay Dask's to share.
+    # An input partition that is too large to hold is made inside its join task, so that it streams.
+    # The others stay tasks of their own, which Dask can share with other consumers.
     limit = shard_limit(joiner.resources)
-    nested = fused_streams(
-        feeds,
+    fused = fused_streams(
+        sides,
         [
             (s, x.number)
             for s, x, reach in key_ranges
@@ -56,90 +61,105 @@ def build(
     )
     sources = []
     for side, key_range, reach in key_ranges:
-        cutter = _Cutter(side, key_range, reach, windows.cuts[reach.start : reach.stop - 1], limit)
-        own, feed, i = graph.within(str(side)), feeds[side], key_range.number
-        stream = feed.chunks(i) if len(reach) > 1 else nested.get((side, i)) or feed.kept(own, i)
-        sources.append(own.task("cut", i, cutter.cut, stream))
-    deliveries = sparse.exchange(
-        graph, sources, [reach for _, _, reach in key_ranges], len(windows)
+        cuts = partitions.cuts[reach.start : reach.stop - 1]
+        slicer = _Slicer(side, key_range, reach, cuts, limit)
+        subgraph, keyed, i = graph.within(str(side)), sides[side], key_range.number
+        stream = (
+            keyed.chunks(i) if len(reach) > 1 else fused.get((side, i)) or keyed.kept(subgraph, i)
+        )
+        sources.append(subgraph.task("cut", i, slicer.shards, stream))
+    received = sparse.exchange(
+        graph, sources, [reach for _, _, reach in key_ranges], len(partitions)
     )
-    edges = pairwise([None, *windows.cuts, None])
+    edges = pairwise([None, *partitions.cuts, None])
     return [
-        Task(None, _join, joiner, i, _Bounds(*bounds), delivery)
-        for i, (bounds, delivery) in enumerate(zip(edges, deliveries, strict=True))
+        Task(None, _join, joiner, i, _Bounds(*bounds), shards)
+        for i, (bounds, shards) in enumerate(zip(edges, received, strict=True))
     ]
 
 
 @dataclass(frozen=True)
-class _Cutter:
+class _Slicer:
+    """Slices one sorted input partition into a shard for each merge partition that it overlaps."""
+
     side: Side
     key_range: KeyRange
-    reach: range
-    cuts: Sequence[Key]
-    limit: int
+    reach: range  # The ids of those merge partitions.
+    cuts: Sequence[Key]  # The keys that divide them.
+    limit: int  # A shard of more bytes than this spills.
 
-    def cut(self, chunks: Iterable[Chunk]) -> dict[int, tuple[int, str, Iterable[Chunk]]]:
+    def shards(self, chunks: Iterable[Chunk]) -> dict[int, tuple[int, str, Iterable[Chunk]]]:
+        """Return each shard's side, label and chunks, by the id of its merge partition."""
         if len(self.reach) == 1:  # This runs inside the join's task, and so can stay lazy.
             return {self.reach[0]: (self.side, self.key_range.label, chunks)}
-        spools = [SpillBuffer(self.limit) for _ in self.reach]
+        buffers = [SpillBuffer(self.limit) for _ in self.reach]
         for keys, records in in_order(self.side, [(self.key_range.label, chunks)]):
             edges = [0, *(bisect_left(keys, cut, key=as_key) for cut in self.cuts), len(keys)]
-            for spool, (start, stop) in zip(spools, pairwise(edges), strict=True):
+            for buffer, (start, stop) in zip(buffers, pairwise(edges), strict=True):
                 if start < stop:
-                    spool.add((keys[start:stop], records[start:stop]))
+                    buffer.add((keys[start:stop], records[start:stop]))
         return {
-            w: (self.side, self.key_range.label, s) for w, s in zip(self.reach, spools, strict=True)
+            partition_id: (self.side, self.key_range.label, buffer)
+            for partition_id, buffer in zip(self.reach, buffers, strict=True)
         }
 
 
 @dataclass(frozen=True)
 class _Bounds:
+    """A merge partition's keys: from ``low`` up to but not including ``high``. None is no limit."""
+
     low: Key | None = None
     high: Key | None = None
 
-    def hold(self, key: Any) -> bool:
+    def contain(self, key: Any) -> bool:
         return (self.low is None or not as_key(key) < self.low) and (
             self.high is None or as_key(key) < self.high
         )
 
 
-def in_order(side: Side, pieces: _Pieces, bounds: _Bounds | None = None) -> Iterator[Chunk]:
+def in_order(
+    side: Side, streams: _LabelledStreams, bounds: _Bounds | None = None
+) -> Iterator[Chunk]:
+    """Yield the streams' chunks in turn, and raise if a key is out of order or out of bounds."""
     last: list[Any] = []
-    for label, chunks in pieces:
+    for label, chunks in streams:
         for chunk in chunks:
             keys = last + chunk[0]
             try:
                 ascends = list(map(or_, map(lt, keys, keys[1:]), map(eq, keys, keys[1:])))
-                stray = [k for k in (keys[0], keys[-1]) if bounds and not bounds.hold(k)]
+                strays = [k for k in (keys[0], keys[-1]) if bounds and not bounds.contain(k)]
             except TypeError as error:
                 raise unorderable(error) from error
             if not all(ascends):
-                at = ascends.index(False)
-                raise out_of_order(side, label, as_key(keys[at]), as_key(keys[at + 1]))
-            if stray:
+                row = ascends.index(False)
+                raise out_of_order(side, label, as_key(keys[row]), as_key(keys[row + 1]))
+            if strays:
                 raise LayoutError(
-                    f"The key {show(as_key(stray[0]))} lies outside the bounds that {label} of the "
-                    f"{side} side had when the join was planned. Join it again."
+                    f"The key {show(as_key(strays[0]))} lies outside the bounds that {label} of "
+                    f"the {side} side had when the join was planned. Join it again."
                 )
             last = keys[-1:]
             yield chunk
 
 
-def _join(joiner: Joiner, index: int, bounds: _Bounds, delivery: ReceivedShards) -> Iterator[Any]:
-    pieces = [
-        [(label, chunks) for _, (s, label, chunks) in delivery if s == side] for side in SIDES
-    ]
-    return _merge(joiner, index, [in_order(side, pieces[side], bounds) for side in SIDES])
+def _join(joiner: Joiner, index: int, bounds: _Bounds, shards: ReceivedShards) -> Iterator[Any]:
+    """Join the shards of one merge partition."""
+    streams = [[(label, chunks) for _, (s, label, chunks) in shards if s == side] for side in SIDES]
+    return _merge(joiner, index, [in_order(side, streams[side], bounds) for side in SIDES])
 
 
 def merge_partitions(joiner: Joiner, index: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
+    """Join a sorted partition of each side, for an aligned join."""
     return _merge(joiner, index, [in_order(s, [(f"partition {index}", sides[s])]) for s in SIDES])
 
 
-def _groups(
+def _cursor(
     joiner: Joiner, side: Side, chunks: Iterable[Chunk], metrics: StageMetrics
 ) -> Iterator[tuple[Any, Iterator[Any]]]:
-    """Each run of equal keys, as the key and its (key, record) pairs."""
+    """Return a cursor, which gives each distinct key with its run of ``(key, record)`` pairs.
+
+    It counts the rows, and validates that the keys are unique if the join asks for that.
+    """
 
     def rows() -> Iterator[Iterable[tuple[Any, Any]]]:
         last: list[Any] = []
@@ -157,53 +177,61 @@ def _groups(
 
 
 def _merge(joiner: Joiner, index: int, sides: Sequence[Iterable[Chunk]]) -> Iterator[Any]:
-    spec, matched, made = joiner.spec, [0, 0], 0
+    """Yield the join of two sorted streams, by advancing the cursor that has the lower key."""
+    spec, matched, output_rows = joiner.spec, [0, 0], 0
     with stage(joiner.tag, "join", index) as metrics:
-        cursors = [_groups(joiner, side, sides[side], metrics) for side in SIDES]
-        at = [next(cursor, (_END, iter(()))) for cursor in cursors]
-        while at[LEFT][0] is not _END or at[RIGHT][0] is not _END:
-            side = _behind(at[LEFT][0], at[RIGHT][0], spec.nulls_equal)
+        cursors = [_cursor(joiner, side, sides[side], metrics) for side in SIDES]
+        heads = [next(cursor, (_END, iter(()))) for cursor in cursors]
+        while heads[LEFT][0] is not _END or heads[RIGHT][0] is not _END:
+            side = _behind(heads[LEFT][0], heads[RIGHT][0], spec.nulls_equal)
             if side is None:
-                partners = [record for _, record in at[RIGHT][1]]
+                partners = [record for _, record in heads[RIGHT][1]]
                 matched[RIGHT] += len(partners)
-                run = at[LEFT][1]
+                run = heads[LEFT][1]
                 if len(partners) > 2 and not spec.is_semi_or_anti:
-                    run = _guarded(joiner, run, len(partners), made, metrics)
+                    run = _explosion_checked(joiner, run, len(partners), output_rows, metrics)
                 for _, record in run:
                     matched[LEFT] += 1
                     if spec.how == "semi":
-                        made += 1
+                        output_rows += 1
                         yield record
                     elif not spec.is_semi_or_anti:
-                        made += len(partners)
+                        output_rows += len(partners)
                         for partner in partners:
                             yield record, partner
             elif spec.preserves(side):
-                for _, record in at[side][1]:
-                    made += 1
+                for _, record in heads[side][1]:
+                    output_rows += 1
                     yield record if spec.is_semi_or_anti else by_side(side, record, None)
             for moved in SIDES if side is None else (side,):
-                at[moved] = next(cursors[moved], (_END, iter(())))
+                heads[moved] = next(cursors[moved], (_END, iter(())))
         for side in SIDES:
             metrics.count_matched(side, metrics.counters[f"{side}_rows"], matched[side])
-        metrics.count_output(made)
+        metrics.count_output(output_rows)
 
 
-def _guarded(
-    joiner: Joiner, run: Iterator[tuple[Any, Any]], partners: int, made: int, metrics: StageMetrics
+def _explosion_checked(
+    joiner: Joiner,
+    run: Iterator[tuple[Any, Any]],
+    right_rows: int,
+    output_rows: int,
+    metrics: StageMetrics,
 ) -> Iterator[tuple[Any, Any]]:
-    """The left side's run of one key, whose pairs are counted a chunk ahead."""
+    """Yield the left side's run of one key, but raise before its pairs make the output explode.
+
+    It counts the pairs a chunk ahead of those that it yields.
+    """
     seen = 0
     while ahead := list(islice(run, CHUNK_RECORDS)):
         seen += len(ahead)
-        if explodes(metrics.rows_in, made + seen * partners, PAIR_BYTES, joiner.resources):
+        if explodes(metrics.rows_in, output_rows + seen * right_rows, PAIR_BYTES, joiner.resources):
             seen += sum(1 for _ in run)
-            raise joiner.explosion(made + seen * partners, ahead[0][0], (seen, partners))
+            raise joiner.explosion(output_rows + seen * right_rows, ahead[0][0], (seen, right_rows))
         yield from ahead
 
 
 def _behind(left: Any, right: Any, nulls_equal: bool) -> Side | None:
-    """The side whose key comes first and so has no partner, or None if the keys match."""
+    """Return the side whose key comes first and so has no match, or None if the keys match."""
     if left is _END or right is _END:
         return RIGHT if left is _END else LEFT
     if left == right:
