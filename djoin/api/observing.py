@@ -1,4 +1,4 @@
-"""``track``, ``increment`` and the scheduler's preload hook."""
+"""The public functions for counters, ``track`` and ``increment``, and Dask's preload hook."""
 
 import operator
 from contextlib import AbstractContextManager
@@ -7,7 +7,7 @@ from typing import Any
 
 from djoin.errors import InputError
 from djoin.observe import plugin
-from djoin.observe.metrics import count, current_record
+from djoin.observe.metrics import add_to_counter, current_record
 from djoin.observe.run import Run, tracked
 
 
@@ -51,17 +51,21 @@ def increment(group: Enum | str, name: str | int | None = None, amount: int = 1)
     given: Any = amount
     if isinstance(group, Enum):
         given = amount if name is None else name
-        name = group._name_
+        name = group._name_  # Quicker than ``.name``, and this may run for every row.
         group = type(group).__name__
     if not (isinstance(group, str) and isinstance(name, str) and hasattr(given, "__index__")):
         raise InputError(
             "increment takes an Enum member, or a group and a name as text, and then an integer. "
             f"It got {group!r}, {name!r} and {given!r}."
         )
-    count(record, group, name, operator.index(given))
+    add_to_counter(record, group, name, operator.index(given))
 
 
 def dask_setup(scheduler: Any) -> None:
-    """Dask calls this for ``dask scheduler --preload djoin``. Workers need no preload."""
+    """Install djoin's dashboard page when a scheduler starts, before any ``track`` block would.
+
+    Dask calls this for ``dask scheduler --preload djoin``. Workers need no preload, and on one it
+    does nothing.
+    """
     if hasattr(scheduler, "add_plugin"):
         plugin.install(scheduler)

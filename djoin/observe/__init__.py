@@ -1,1 +1,14 @@
-"""Counters and per-task statistics."""
+"""What a user sees of the work: counters, per-task metrics, progress and reports.
+
+A *run* is all that is computed inside one ``djoin.track()`` block. Each task of a run writes its
+counters and metrics into its own *task record*. When the task succeeds, its record is added to
+the run's ``MetricsStore``, exactly once. Outside a run, tasks record nothing.
+
+- ``metrics`` is what a task calls to write its record.
+- ``local`` collects the records on a local scheduler. On a cluster ``plugin`` does, in the
+  scheduler's process, and ``remote`` is the client's end of it.
+- ``store`` adds the records up, and ``run`` gives the totals to the user as a ``Run``.
+- ``views`` cuts a run down to what a page shows, and ``render`` makes HTML or text with
+  ``templates/``. ``dashboard`` serves the live page, and ``progress`` drives progress bars.
+- ``diagnosis`` is the result of ``djoin.diagnose``, which is displayed in the same ways.
+"""

@@ -1,4 +1,4 @@
-"""djoin's page and Prometheus series on the scheduler's own web server."""
+"""djoin's live page and Prometheus metrics, which the scheduler's own web server serves."""
 
 import weakref
 from collections.abc import Iterator
@@ -10,36 +10,42 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from tornado.web import RequestHandler
 
+from djoin.compat.scheduler import add_dashboard_page
 from djoin.observe.render import html
 from djoin.observe.views import RunView
 
 PAGE = "individual-djoin"
 
 
-class Runs(Protocol):
+class RunHistory(Protocol):
+    """The keeper of one scheduler's open and recent runs."""
+
     def views(self) -> list[RunView]: ...
 
 
 class _Page(RequestHandler):
-    def initialize(self, runs: Runs) -> None:
-        self.runs = runs
+    """The live page. Its script asks every second for ``?runs=1``, which is the runs alone."""
+
+    def initialize(self, history: RunHistory) -> None:
+        self.history = history
 
     def get(self) -> None:
-        """The page fetches its own runs again every second."""
         template = "runs.html" if self.get_argument("runs", None) else "dashboard.html"
         self.set_header("Cache-Control", "no-store")
-        self.write(html(template, runs=self.runs.views()))
+        self.write(html(template, runs=self.history.views()))
 
 
-class _Metrics(Collector):
+class _CounterCollector(Collector):
+    """The source of the ``djoin_counter`` series, for all the schedulers in this process."""
+
     def __init__(self) -> None:
-        self.sources: weakref.WeakSet[Runs] = weakref.WeakSet()
+        self.histories: weakref.WeakSet[RunHistory] = weakref.WeakSet()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        # Gauges, since a join that is computed again starts over.
+        # They are gauges, since a join that is computed again starts over.
         labels = ["run", "group", "name"]
         family = GaugeMetricFamily("djoin_counter", "Counters of recent djoin runs", labels=labels)
-        for run in (run for source in self.sources for run in source.views()):
+        for run in (run for history in self.histories for run in history.views()):
             groups = [
                 *((join.name, join.counters) for join in run.joins),
                 *run.user_counters.items(),
@@ -50,16 +56,13 @@ class _Metrics(Collector):
         yield family
 
 
-_METRICS = _Metrics()
+_COLLECTOR = _CounterCollector()
 
 
-def install(scheduler: Any, runs: Runs) -> None:
-    # Under any prefix, since the dashboard may have one.
-    scheduler.http_application.add_handlers(".*", [(rf".*/{PAGE}", _Page, {"runs": runs})])
-    if not _METRICS.sources:
+def install(scheduler: Any, history: RunHistory) -> None:
+    """Serve the runs in ``history`` as a page of the dashboard and as Prometheus metrics."""
+    if not _COLLECTOR.histories:
         with suppress(ValueError):  # An earlier scheduler in this process registered it.
-            prometheus_client.REGISTRY.register(_METRICS)
-    _METRICS.sources.add(runs)
-    from distributed.dashboard.scheduler import template_variables  # Slow: it imports Bokeh.
-
-    template_variables(scheduler)["plots"].append({"url": PAGE, "name": "djoin"})
+            prometheus_client.REGISTRY.register(_COLLECTOR)
+    _COLLECTOR.histories.add(history)
+    add_dashboard_page(scheduler, PAGE, "djoin", _Page, history=history)

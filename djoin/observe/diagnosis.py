@@ -1,4 +1,4 @@
-"""What ``diagnose`` gives."""
+"""The result of ``djoin.diagnose``, and how it is displayed as text and in a notebook."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,11 @@ from djoin.observe import render
 
 @dataclass(frozen=True)
 class KeySummary:
-    """One input's keys. A null key counts in ``null_keys`` and ``unmatched_rows`` alone."""
+    """The counts of one input's rows and keys, with samples of the keys that need attention.
+
+    A row with a null key counts in ``rows``, ``null_keys`` and ``unmatched_rows``, and in no other
+    field. Each sample maps a key to its number of rows, for the keys that have the most.
+    """
 
     rows: int
     null_keys: int
@@ -18,11 +22,13 @@ class KeySummary:
     repeated_keys: int
     unmatched_keys: int
     unmatched_rows: int
-    repeated_sample: dict[Any, int]  # Rows by key, for the keys with the most.
+    repeated_sample: dict[Any, int]
     unmatched_sample: dict[Any, int]
 
 
 class HeavyKey(NamedTuple):
+    """A key that makes many output rows: one for each pair of its left and right rows."""
+
     key: Any
     left_rows: int
     right_rows: int
@@ -30,9 +36,9 @@ class HeavyKey(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
-    """What a join of two inputs would give, and why. Print it, or read its attributes.
+    """A report on what a join of two inputs would give, and why.
 
-    It holds counts and a few keys.
+    Print it, or read its attributes. It holds only counts and a few keys.
 
     Attributes
     ----------
@@ -62,7 +68,7 @@ class Diagnosis:
     right: KeySummary
     heaviest: list[HeavyKey]
     hints: list[str]
-    _on: str
+    _on: str  # The key columns, as the title shows them.
 
     def __repr__(self) -> str:
         width = len(f"{max(self.left.rows, self.right.rows):,}") + 7
@@ -70,7 +76,7 @@ class Diagnosis:
         lines.append(f"  {'':<15}{'left':>{width}}{'right':>{width}}")
         lines += [f"  {label:<15}{a:>{width},}{b:>{width},}" for label, a, b in self._counts()]
         lines.append("")
-        notes = [*self._notes(), *(("hint", hint) for hint in self.hints)]
+        details = [*self._details(), *(("hint", hint) for hint in self.hints)]
         lines += [
             fill(
                 render.printable(text),
@@ -78,7 +84,7 @@ class Diagnosis:
                 initial_indent=f"  {label:<17}",
                 subsequent_indent=" " * 19,
             )
-            for label, text in notes
+            for label, text in details
         ]
         return "\n".join(lines)
 
@@ -91,18 +97,20 @@ class Diagnosis:
         return render.html(
             "diagnosis.html",
             title=self._on,
-            found=self,
+            diagnosis=self,
             overlap=overlap,
             counts=list(self._counts()),
-            notes=list(self._notes()),
+            details=list(self._details()),
         )
 
     def _counts(self) -> Iterator[tuple[str, int, int]]:
-        for name, ours in vars(self.left).items():
-            if isinstance(ours, int):
-                yield name.replace("_", " "), ours, getattr(self.right, name)
+        """Yield the rows of the table of counts: a label, the left count and the right count."""
+        for name, left in vars(self.left).items():
+            if isinstance(left, int):
+                yield name.replace("_", " "), left, getattr(self.right, name)
 
-    def _notes(self) -> Iterator[tuple[str, str]]:
+    def _details(self) -> Iterator[tuple[str, str]]:
+        """Yield a label and a text for the size of the output, and for each sample of keys."""
         yield "output rows", ", ".join(f"{how} {rows:,}" for how, rows in self.output_rows.items())
         for name, side in (("left", self.left), ("right", self.right)):
             for what, sample in (
@@ -112,5 +120,5 @@ class Diagnosis:
                 if sample:
                     keys = (f"{key!r:.60} ({rows:,})" for key, rows in sample.items())
                     yield f"{name} {what}", ", ".join(keys)
-        if heavy := [found for found in self.heaviest if found.left_rows * found.right_rows > 1]:
+        if heavy := [key for key in self.heaviest if key.left_rows * key.right_rows > 1]:
             yield "heaviest", ", ".join(f"{key!r:.60} ({a:,} x {b:,})" for key, a, b in heavy)

@@ -1,89 +1,101 @@
-"""Track computes on the synchronous, threaded and multiprocessing schedulers."""
+"""Collect task records on the local schedulers: synchronous, threaded and multiprocessing.
+
+Each task of a tracked compute runs inside a wrapper that gives it a fresh record. When the task
+succeeds, the record is added to the store of every ``track`` block that the calling thread is in.
+"""
 
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from dask.callbacks import Callback
-
-from djoin.observe.metrics import Record, local_record, new_record
+from djoin.compat.local import LocalHooks
+from djoin.observe.metrics import TaskRecord, local_record, new_record
 from djoin.observe.store import MetricsStore
 
-_open: ContextVar[tuple[MetricsStore, ...]] = ContextVar("djoin_ledgers", default=())
-lock = threading.Lock()  # A task may compute, and a progress bar reads, from another thread.
+_open_stores: ContextVar[tuple[MetricsStore, ...]] = ContextVar("djoin_stores", default=())
+# Guards every local store. A task may compute, and a progress bar reads, from another thread.
+store_lock = threading.Lock()
 
 
 @contextmanager
-def tracking_locally(ledger: MetricsStore) -> Iterator[None]:
-    _HOOKS.register()  # For good: it does nothing for a thread with no open block.
-    token = _open.set((*_open.get(), ledger))
+def tracking_locally(store: MetricsStore) -> Iterator[None]:
+    """Add to ``store`` the records of the local computes that this thread starts in the block."""
+    _HOOKS.register()  # They stay registered, and do nothing for a thread with no open block.
+    token = _open_stores.set((*_open_stores.get(), store))
     try:
         yield
     finally:
-        _open.reset(token)
+        _open_stores.reset(token)
 
 
 @dataclass
-class _Returned:
-    """A result from another process, with its record."""
+class _ResultWithRecord:
+    """A result that comes back from another process, together with its task's record."""
 
     value: Any
-    record: Record
+    record: TaskRecord
     worker: str
 
 
-class _Recorded:
-    """Stands in for a task while it runs, and gives it a record."""
+class _RecordingTask:
+    """A wrapper that runs a task with a fresh record.
 
-    def __init__(self, task: Any, remote: bool = False) -> None:
-        self.task, self.remote = task, remote
-        self.record: Record | None = None
+    In the scheduler's process, the record is read from the wrapper afterwards. A pickled copy runs
+    in another process, so it returns its record with the result, if there is anything in it.
+    """
+
+    def __init__(self, task: Callable[[Any], Any], is_copy: bool = False) -> None:
+        self.task, self.is_copy = task, is_copy
+        self.record: TaskRecord | None = None
         self.worker = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Recorded, (self.task, True)
+        is_copy = True
+        return _RecordingTask, (self.task, is_copy)
 
-    def __call__(self, values: Any) -> Any:
+    def __call__(self, dependencies: Any) -> Any:
         record = self.record = new_record(time.time())
         self.worker = threading.current_thread().name.replace("ThreadPoolExecutor", "thread")
         token = local_record.set(record)
         try:
-            value = self.task(values)
+            value = self.task(dependencies)
         finally:
             local_record.reset(token)
-        if self.remote and (record["counts"] or record["stages"]):
-            return _Returned(value, record, f"process-{os.getpid()}")
+        if self.is_copy and (record["counts"] or record["stages"]):
+            return _ResultWithRecord(value, record, f"process-{os.getpid()}")
         return value
 
 
-class _Hooks(Callback):  # type: ignore[misc]
-    def _start_state(self, graph: Any, state: dict[str, Any]) -> None:
-        # Dask hides all callbacks while one compute runs, also from other threads' computes.
-        self.register()
-        with lock:
-            state["djoin"] = [(ledger, ledger.new_compute()) for ledger in _open.get()]
-            for ledger, compute in state["djoin"]:
-                ledger.expect(compute, [*state["ready"], *state["waiting"]])
+class _TrackedCompute:
+    """One compute inside one or more ``track`` blocks. It is a ``compat.local.TaskWrapper``."""
 
-    def _pretask(self, key: Any, graph: Any, state: dict[str, Any]) -> None:
-        if state.get("djoin"):
-            graph[key] = _Recorded(graph[key])
+    def __init__(self, stores: Iterable[MetricsStore], keys: list[Any]) -> None:
+        with store_lock:
+            self._computes = [(store, store.new_compute()) for store in stores]
+            for store, compute in self._computes:
+                store.expect(compute, keys)
 
-    def _posttask(self, key: Any, result: Any, graph: Any, state: dict[str, Any], _: Any) -> None:
-        if not state.get("djoin"):
-            return
-        ran = graph[key]
-        graph[key] = ran.task
-        if isinstance(result, _Returned):
-            ran, state["cache"][key] = result, result.value
-        with lock:
-            for ledger, compute in state["djoin"]:
-                ledger.add(compute, key, ran.worker, ran.record)
+    def wrap(self, task: Callable[[Any], Any]) -> _RecordingTask:
+        return _RecordingTask(task)
+
+    def unwrap(self, key: Any, wrapped: _RecordingTask, result: Any) -> Any:
+        worker, record = wrapped.worker, wrapped.record
+        if isinstance(result, _ResultWithRecord):
+            worker, record, result = result.worker, result.record, result.value
+        with store_lock:
+            for store, compute in self._computes:
+                store.add(compute, key, worker, record)
+        return result
 
 
-_HOOKS = _Hooks()
+def _track_compute(keys: Iterable[Any]) -> _TrackedCompute | None:
+    stores = _open_stores.get()
+    return _TrackedCompute(stores, list(keys)) if stores else None
+
+
+_HOOKS = LocalHooks(_track_compute)

@@ -1,4 +1,12 @@
-"""What a running task writes down. Outside ``track`` it goes nowhere."""
+"""How a running task reports its counters and metrics.
+
+Each attempt at a tracked task writes into a fresh *task record*, which counts only if the attempt
+succeeds. A record holds the user's counters, from ``djoin.increment``, and the metrics of each
+*stage* that the task ran. A stage is one named step of a join, such as ``split-left`` or ``join``,
+for one partition. Dask may fuse several stages into a task.
+
+Outside ``djoin.track`` a task has no record, and what it reports is dropped.
+"""
 
 import itertools
 import threading
@@ -12,42 +20,49 @@ from dataclasses import astuple, dataclass, field
 from typing import Any, SupportsInt, TypeAlias
 
 import numpy as np
-from distributed.utils import thread_state
 
+from djoin.compat.worker import attempt_start, metadata_if_annotated
 from djoin.errors import InputError, LimitError
 from djoin.kernels.compiled import Array
+from djoin.messages import Message
 from djoin.plan.explain import Plan
 from djoin.plan.spec import Side
 
-_creations = itertools.count()
+_creation_order = itertools.count()
 
 
 @dataclass(frozen=True)
 class JoinTag:
-    """Says whose work a task is."""
+    """The identity of one join, which its tasks attach to their metrics."""
 
     id: str
-    created: int
-    name: str | None
+    created: int  # Orders the joins that one process has made.
+    name: str | None  # The user's ``name=``.
     plan: Plan
-    variant: str = ""  # One join has a graph for each set of columns and filters asked of it.
+    # The token of the join's graph. It has one for each set of columns and filters asked of it.
+    variant: str = ""
 
-    def flat(self) -> tuple[Any, ...]:
+    def to_plain(self) -> tuple[Any, ...]:
+        """Return the tag as plain data, which a task record can hold."""
         return self.id, self.created, self.name, astuple(self.plan), self.variant
 
     @staticmethod
-    def from_flat(flat: Sequence[Any]) -> "JoinTag":
-        id_, created, name, plan, variant = flat
+    def from_plain(plain: Sequence[Any]) -> "JoinTag":
+        id_, created, name, plan, variant = plain
         return JoinTag(id_, created, name, Plan(*plan), variant)
 
     @staticmethod
     def new(name: str | None, plan: Plan) -> "JoinTag":
-        return JoinTag(uuid.uuid4().hex, next(_creations), name, plan)
+        return JoinTag(uuid.uuid4().hex, next(_creation_order), name, plan)
 
 
 @dataclass
 class StageMetrics:
-    """One stage's numbers. Those that cost work are gathered only if ``tracked``."""
+    """The numbers of one stage, which its code fills in as it runs.
+
+    The rows and bytes become a row of ``Run.tasks``, and ``counters`` are added to the join's.
+    A stage should skip any number that takes work to find unless ``tracked`` is true.
+    """
 
     tracked: bool
     rows_in: int = 0
@@ -56,67 +71,81 @@ class StageMetrics:
     counters: Counter[str] = field(default_factory=Counter)
 
     def count_rows(self, side: Side, rows: int, null_keys: int) -> None:
+        """Count input rows of one side, of which ``null_keys`` have a null key."""
         self.rows_in += rows
         self.counters[f"{side}_rows"] += rows
         self.counters[f"{side}_null_keys"] += null_keys
 
     def count_matched(self, side: Side, rows: int, matched: SupportsInt) -> None:
+        """Count ``matched`` of a side's ``rows`` as matched, and the rest as unmatched."""
         self.counters[f"{side}_matched"] += int(matched)
         self.counters[f"{side}_unmatched"] += rows - int(matched)
 
     def count_output(self, rows: int, nbytes: int = 0) -> None:
+        """Count rows of the join's result."""
         self.rows_out += rows
         self.bytes_out += nbytes
         self.counters["output_rows"] += rows
 
     def count_passed(self, rows: int, nbytes: int) -> None:
+        """Set the totals of a stage that passes on every row that it takes in."""
         self.rows_in, self.rows_out, self.bytes_out = rows, rows, nbytes
 
     def count_shuffled(self, rows: int, nbytes: int) -> None:
+        """Set the totals of a stage that sends its rows into an exchange, and count them."""
         self.count_passed(rows, nbytes)
         self.counters.update(shuffled_rows=rows, shuffled_bytes=nbytes)
 
     def count_filtered(self, side: Side, kept: Array, nulls: Array | None) -> None:
-        """The rows that aren't kept were read, but no join task will see them."""
+        """Count the rows that the run-time filter dropped, given masks of kept and null-key rows.
+
+        No join task will see those rows, so here they also count as read and as unmatched.
+        """
         rows = len(kept) - int(np.count_nonzero(kept))
         self.count_rows(side, rows, 0 if nulls is None else int(np.count_nonzero(nulls & ~kept)))
         self.count_matched(side, rows, 0)
         self.counters["filtered_rows"] += rows
 
 
-# A task's record is plain data, since it reaches the scheduler as the task's metadata:
-# {"counts": {"group\0name": n}, "stages": [...], "clock": when its next stage starts}.
-Record: TypeAlias = dict[str, Any]
+# A task record is plain data, since it reaches a cluster's scheduler as the task's metadata:
+#   "counts": the user's counters, as {"group\0name": amount}
+#   "stages": a tuple for each stage that has ended, as ``stage`` writes it
+#   "clock": the time at which the task's next stage starts
+TaskRecord: TypeAlias = dict[str, Any]
 
-MARK = "djoin"  # The annotation of a tracked task, and the metadata key of its record.
+# On a cluster, the name of a tracked task's annotation, and of its record in its metadata.
+TRACKING_KEY = "djoin"
 MAX_COUNTERS = 10_000
 
-local_record: ContextVar[Record | None] = ContextVar("djoin_record", default=None)
+# The running task's record on a local scheduler.
+local_record: ContextVar[TaskRecord | None] = ContextVar("djoin_record", default=None)
+# On a worker, the ``start`` and the ``record`` of the last attempt at a task in each thread.
 _attempt = threading.local()
 
 
-def new_record(start: float) -> Record:
+def new_record(start: float) -> TaskRecord:
     return {"counts": {}, "stages": [], "clock": start}
 
 
-def current_record() -> Record | None:
-    """The record of the task that this thread runs, if it is tracked."""
+def current_record() -> TaskRecord | None:
+    """Return the record of the task that this thread runs, or None if that isn't tracked."""
     record = local_record.get()
     if record is not None:
         return record
-    start = getattr(thread_state, "start_time", None)
+    start = attempt_start()
     if start is None:
         return None
     if getattr(_attempt, "start", None) is not start:  # Each attempt starts from nothing.
-        task = thread_state.execution_state["worker"].state.tasks.get(thread_state.key)
+        metadata = metadata_if_annotated(TRACKING_KEY)
         _attempt.start, _attempt.record = start, None
-        if task is not None and MARK in (task.annotations or ()):
-            _attempt.record = task.metadata[MARK] = new_record(start)
-    found: Record | None = _attempt.record
-    return found
+        if metadata is not None:
+            _attempt.record = metadata[TRACKING_KEY] = new_record(start)
+    worker_record: TaskRecord | None = _attempt.record
+    return worker_record
 
 
-def count(record: Record, group: str, name: str, amount: int) -> None:
+def add_to_counter(record: TaskRecord, group: str, name: str, amount: int) -> None:
+    """Add to one of the user's counters, unless the record couldn't then be sent to a scheduler."""
     counts, key = record["counts"], f"{group}\0{name}"
     if key not in counts:
         if len(counts) >= MAX_COUNTERS:
@@ -132,24 +161,25 @@ def count(record: Record, group: str, name: str, amount: int) -> None:
 
 def too_many_counters() -> LimitError:
     return LimitError(
-        f"A run may have {MAX_COUNTERS:,} distinct counters, and this one has more. "
-        "Name counters by category, not by a value from the data."
+        Message(
+            f"A run may have {MAX_COUNTERS:,} distinct counters, and this one has more.",
+            "name counters by category, not by a value from the data",
+        )
     )
 
 
 @contextmanager
 def stage(tag: JoinTag, name: str, partition: int) -> Iterator[StageMetrics]:
-    """Its time counts from the task's start, so as to include reading the input."""
+    """Give a stage the metrics to fill in, and put them in the task's record if it succeeds.
+
+    The stage is timed from the end of the task's last stage, or else from the task's start, so
+    that its time includes reading its input.
+    """
     record = current_record()
     metrics = StageMetrics(tracked=record is not None)
     yield metrics
     if record is not None:
         start, record["clock"] = record["clock"], time.time()
-        numbers = (
-            start,
-            record["clock"] - start,
-            metrics.rows_in,
-            metrics.rows_out,
-            metrics.bytes_out,
-        )
-        record["stages"].append((tag.flat(), name, partition, numbers, dict(metrics.counters)))
+        seconds = record["clock"] - start
+        numbers = start, seconds, metrics.rows_in, metrics.rows_out, metrics.bytes_out
+        record["stages"].append((tag.to_plain(), name, partition, numbers, dict(metrics.counters)))

@@ -1,7 +1,9 @@
-"""The scheduler plugin that keeps each client's runs.
+"""The scheduler plugin that collects task records on a cluster, and keeps each client's runs.
 
-A task writes its record into its metadata. The scheduler passes that on only for an attempt
-that it accepts, and the plugin takes only the first, so retries, steals and reruns count once.
+While a client has a run open, the plugin annotates each task that the client submits. An annotated
+task writes its record into its metadata. The scheduler passes that on only for an attempt that it
+accepts, and the plugin takes only the first, so a task that is retried, stolen or rerun counts
+once.
 """
 
 import asyncio
@@ -11,112 +13,112 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from distributed import SchedulerPlugin
-
+from djoin.compat.scheduler import TaskPlugin, add_message_handler, find_plugin
 from djoin.observe import dashboard
-from djoin.observe.metrics import MARK
+from djoin.observe.metrics import TRACKING_KEY
 from djoin.observe.store import MetricsStore
 from djoin.observe.views import RunView, view_of
 
-KEPT_RUNS = 10
-_UNFINISHED = ("waiting", "queued", "processing", "no-worker")
+KEPT_RUNS = 10  # How many ended runs the dashboard shows.
+# The messages that a client sends at the start and at the end of a ``track`` block.
+BEGIN, SEAL = "djoin-begin", "djoin-seal"
 
 
 @dataclass
 class _OpenRun:
+    """A run whose records the scheduler is still collecting."""
+
     client: str
-    number: int
+    number: int  # Its number on the dashboard.
     started: float = field(default_factory=time.time)
-    ledger: MetricsStore = field(default_factory=MetricsStore)
-    pending: dict[Any, int] = field(default_factory=dict)  # Task key to its compute.
-    sealed: bool = False  # The block has ended, so later graphs are not its own.
+    store: MetricsStore = field(default_factory=MetricsStore)
+    # The key of each task that is yet to be counted, and the number of its compute.
+    pending: dict[Any, int] = field(default_factory=dict)
+    sealed: bool = False  # The block has ended, so the client's later graphs aren't part of it.
+
+    def view(self, *, live: bool) -> RunView:
+        return view_of(self.store.summary(), self.number, self.started, live=live)
 
 
-class Tracker(SchedulerPlugin):  # type: ignore[misc]
+class Tracker(TaskPlugin):
+    """The plugin. It holds the open runs by their ids, and views of the last few that ended."""
+
     name = "djoin"
 
     def __init__(self, scheduler: Any) -> None:
-        self.scheduler = scheduler
+        super().__init__(scheduler)
         self.open: dict[str, _OpenRun] = {}
         self.closed: deque[RunView] = deque(maxlen=KEPT_RUNS)
-        self._numbers = itertools.count(1)
+        self._run_numbers = itertools.count(1)
 
-    def begin(self, run: str, client: str, **_: Any) -> None:
-        self.open[run] = _OpenRun(client, next(self._numbers))
+    def begin(self, run_id: str, client: str, **_: Any) -> None:
+        """Open a run, which takes in the graphs that the client submits from here on."""
+        self.open[run_id] = _OpenRun(client, next(self._run_numbers))
 
-    def seal(self, run: str, **_: Any) -> None:
-        self.open[run].sealed = True
+    def seal(self, run_id: str, **_: Any) -> None:
+        """Admit no more graphs to a run. The tasks that it already has still count."""
+        self.open[run_id].sealed = True
 
-    def update_graph(self, scheduler: Any, *, client: str, tasks: list[Any], **_: Any) -> None:
+    async def finish(self, run_id: str, *, wait: bool) -> MetricsStore:
+        """Close a run and return its store. With ``wait``, first let its tasks end."""
+        # This call may overtake the client's messages.
+        while run_id not in self.open or not self.open[run_id].sealed:
+            await asyncio.sleep(0.001)
+        run, pause = self.open[run_id], 0.005
+        while wait and run_id in self.open and any(map(self.is_unfinished, run.pending)):
+            await asyncio.sleep(pause := min(2 * pause, 0.2))
+        if run_id in self.open:
+            self._close(run_id)
+        return run.store
+
+    def views(self) -> list[RunView]:
+        """Return the open and the recent runs, newest first."""
+        live = [run.view(live=True) for run in self.open.values()]
+        return sorted([*live, *self.closed], key=lambda view: -view.number)
+
+    def on_graph(self, client: str, keys: list[Any]) -> None:
         for run in self.open.values():
             if run.client != client or run.sealed:
                 continue
-            # A graph that joins work still under way is part of that compute.
-            under_way = (run.pending[k] for k in tasks if k in run.pending and self._unfinished(k))
-            compute = next(under_way, None) or run.ledger.new_compute()
-            new = [
-                k for k in tasks if scheduler.tasks[k].state in ("released", "waiting", "queued")
-            ]
-            new = [key for key in new if run.pending.get(key) != compute]
-            run.pending.update(dict.fromkeys(new, compute))
-            run.ledger.expect(compute, new)
-            for task in map(scheduler.tasks.get, new):
-                task.annotations = {**(task.annotations or {}), MARK: True}
+            # A graph that shares a task with a compute still under way is part of that compute.
+            under_way = (run.pending[k] for k in keys if k in run.pending and self.is_unfinished(k))
+            compute = next(under_way, None) or run.store.new_compute()
+            new_keys = [key for key in self.unstarted(keys) if run.pending.get(key) != compute]
+            run.pending.update(dict.fromkeys(new_keys, compute))
+            run.store.expect(compute, new_keys)
+            self.annotate(new_keys, TRACKING_KEY)
 
-    def transition(self, key: Any, start: str, finish: str, *args: Any, **details: Any) -> None:
-        if finish not in ("memory", "forgotten"):
-            return
-        record = (details.get("metadata") or {}).get(MARK)
+    def on_task_finished(self, key: Any, worker: str, metadata: dict[str, Any]) -> None:
+        record = metadata.get(TRACKING_KEY)
         for run in self.open.values():
             compute = run.pending.pop(key, None)
-            if compute is not None and finish == "memory":
-                run.ledger.add(compute, key, details.get("worker", ""), record)
-        self._unmark(key)
+            if compute is not None:
+                run.store.add(compute, key, worker, record)
+        self.erase(key, TRACKING_KEY)
 
-    def remove_client(self, scheduler: Any, client: str) -> None:
-        for run in [name for name, run in self.open.items() if run.client == client]:
-            self._close(run)
+    def on_task_forgotten(self, key: Any) -> None:
+        for run in self.open.values():
+            run.pending.pop(key, None)
+        self.erase(key, TRACKING_KEY)
 
-    async def finish(self, run: str, wait: bool) -> MetricsStore:
-        while run not in self.open or not self.open[run].sealed:  # Its messages are on their way.
-            await asyncio.sleep(0.001)
-        found, pause = self.open[run], 0.005
-        while wait and run in self.open and any(map(self._unfinished, found.pending)):
-            await asyncio.sleep(pause := min(2 * pause, 0.2))
-        if run in self.open:
-            self._close(run)
-        return found.ledger
+    def on_client_left(self, client: str) -> None:
+        for run_id in [run_id for run_id, run in self.open.items() if run.client == client]:
+            self._close(run_id)
 
-    def views(self) -> list[RunView]:
-        """Newest first."""
-        live = [view_of(r.ledger.summary(), r.number, r.started, True) for r in self.open.values()]
-        return sorted([*live, *self.closed], key=lambda view: -view.number)
-
-    def _close(self, name: str) -> None:
-        run = self.open.pop(name)
+    def _close(self, run_id: str) -> None:
+        run = self.open.pop(run_id)
         for key in run.pending:
             if not any(key in other.pending for other in self.open.values()):
-                self._unmark(key)
-        self.closed.append(view_of(run.ledger.summary(), run.number, run.started, False))
-
-    def _unfinished(self, key: Any) -> bool:
-        return key in self.scheduler.tasks and self.scheduler.tasks[key].state in _UNFINISHED
-
-    def _unmark(self, key: Any) -> None:
-        task = self.scheduler.tasks.get(key)
-        for held in (task.annotations, task.metadata) if task else ():
-            if held:
-                held.pop(MARK, None)
+                self.erase(key, TRACKING_KEY)
+        self.closed.append(run.view(live=False))
 
 
 def install(dask_scheduler: Any) -> None:
-    """Add the plugin, the page and the metrics, unless they are there."""
-    if Tracker.name in dask_scheduler.plugins:
+    """Give a scheduler the plugin, the live page and the Prometheus metrics, unless it has them."""
+    if find_plugin(dask_scheduler, Tracker.name) is not None:
         return
     tracker = Tracker(dask_scheduler)
+    add_message_handler(dask_scheduler, BEGIN, tracker.begin)
+    add_message_handler(dask_scheduler, SEAL, tracker.seal)
     dask_scheduler.add_plugin(tracker)
-    # These come in the client's own stream, and so in order with its graphs.
-    dask_scheduler.stream_handlers.update(
-        {"djoin-begin": tracker.begin, "djoin-seal": tracker.seal}
-    )
     dashboard.install(dask_scheduler, tracker)

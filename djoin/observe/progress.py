@@ -6,46 +6,49 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-Progress = Callable[[], tuple[int, int]]  # Gives the tasks done, and planned.
-_PAUSE, _QUIET_SECONDS = 0.2, 1
+Progress = Callable[[], tuple[int, int]]  # Returns how many tasks are done, and how many planned.
+_POLL_SECONDS = 0.2
+_STOP_TIMEOUT_SECONDS = 1
+_BAR_DELAY_SECONDS = 1
 
 
 @contextmanager
 def followed(progress: Progress, show: Callable[[int, int], object]) -> Iterator[None]:
+    """Pass the progress to ``show`` several times a second, from a thread, during the block."""
     stop = threading.Event()
 
-    def follow() -> None:
-        with suppress(Exception):  # A lost scheduler is the main thread's to report.
-            while not stop.wait(_PAUSE):
+    def poll() -> None:
+        with suppress(Exception):  # The main thread will report a lost scheduler.
+            while not stop.wait(_POLL_SECONDS):
                 show(*progress())
 
-    thread = threading.Thread(target=follow, daemon=True)
+    thread = threading.Thread(target=poll, daemon=True)
     thread.start()
     try:
         yield
     finally:
         stop.set()
-        thread.join(_QUIET_SECONDS)
+        thread.join(_STOP_TIMEOUT_SECONDS)
 
 
 @contextmanager
 def shown_in_notebook(progress: Progress) -> Iterator[None]:
-    """A bar that appears once the work has taken a second, and goes when it ends."""
+    """In a notebook, show a bar from the block's first second to its end. Elsewhere do nothing."""
     ipython = sys.modules.get("IPython")
     if ipython is None or not hasattr(ipython.get_ipython(), "kernel"):
         yield
         return
     blank, start = {"text/html": "", "text/plain": ""}, time.monotonic()
-    place = ipython.display.display(blank, raw=True, display_id=True)
+    display = ipython.display.display(blank, raw=True, display_id=True)
 
     def show(done: int, planned: int) -> None:
-        if planned and time.monotonic() - start > _QUIET_SECONDS:
-            words = f"{done:,} of {planned:,} tasks"
-            bar = f'<progress value="{done}" max="{planned}"></progress> {words}'
-            place.update({"text/html": bar, "text/plain": words}, raw=True)
+        if planned and time.monotonic() - start > _BAR_DELAY_SECONDS:
+            text = f"{done:,} of {planned:,} tasks"
+            bar = f'<progress value="{done}" max="{planned}"></progress> {text}'
+            display.update({"text/html": bar, "text/plain": text}, raw=True)
 
     try:
         with followed(progress, show):
             yield
     finally:
-        place.update(blank, raw=True)
+        display.update(blank, raw=True)

@@ -1,64 +1,92 @@
-"""A run on a cluster, from the client's side."""
+"""The client's end of a run on a cluster. The scheduler's end is in ``plugin``."""
 
 import uuid
 from typing import Any
 
 from djoin import __version__
+from djoin.compat.client import client_id, scheduler_address, send_in_order
+from djoin.compat.scheduler import find_plugin
 from djoin.errors import InputError
+from djoin.messages import Message
 from djoin.observe import plugin
 from djoin.observe.store import MetricsStore
 
 
 class RemoteRun:
+    """A handle on a run that the scheduler keeps. Creating it opens the run.
+
+    The run's start and end are sent in order with the client's graphs, so it covers exactly the
+    graphs that are submitted between them.
+    """
+
     def __init__(self, client: Any) -> None:
-        self.client, self.name = client, uuid.uuid4().hex
+        self.client, self.id = client, uuid.uuid4().hex
         try:
             client.run_on_scheduler(plugin.install)
         except Exception:
             require_same_version(client)
             raise
-        client._send_to_scheduler({"op": "djoin-begin", "run": self.name, "client": client.id})
+        send_in_order(client, plugin.BEGIN, run_id=self.id, client=client_id(client))
 
-    def ledger(self) -> MetricsStore:
-        found: MetricsStore = self.client.run_on_scheduler(_ledger, self.name)
-        return found
+    def snapshot(self) -> MetricsStore:
+        """Return a copy of what the scheduler has collected so far."""
+        store: MetricsStore = self.client.run_on_scheduler(_snapshot, self.id)
+        return store
 
     def progress(self) -> tuple[int, int]:
-        done, planned = self.client.run_on_scheduler(_progress, self.name)
+        """Return how many tasks are done, and how many are planned."""
+        done, planned = self.client.run_on_scheduler(_progress, self.id)
         return done, planned
 
-    def finish(self, wait: bool) -> MetricsStore:
-        self.client._send_to_scheduler({"op": "djoin-seal", "run": self.name})
-        found: MetricsStore = self.client.run_on_scheduler(_finish, self.name, wait)
-        return found
+    def finish(self, *, wait: bool) -> MetricsStore:
+        """Close the run and return its store. With ``wait``, first let its tasks end."""
+        send_in_order(self.client, plugin.SEAL, run_id=self.id)
+        store: MetricsStore = self.client.run_on_scheduler(_finish, self.id, wait)
+        return store
 
 
-def _ledger(name: str, dask_scheduler: Any) -> MetricsStore:
-    run = dask_scheduler.plugins[plugin.Tracker.name].open.get(name)
-    return run.ledger if run else MetricsStore()
+# The next four run on the scheduler, which Dask passes to a parameter named ``dask_scheduler``.
 
 
-def _progress(name: str, dask_scheduler: Any) -> tuple[int, int]:
-    run = dask_scheduler.plugins[plugin.Tracker.name].open.get(name)
-    return (run.ledger.done, run.ledger.done + len(run.pending)) if run else (0, 0)
+def _tracker(dask_scheduler: Any) -> plugin.Tracker:
+    tracker: plugin.Tracker = find_plugin(dask_scheduler, plugin.Tracker.name)
+    return tracker
 
 
-async def _finish(name: str, wait: bool, dask_scheduler: Any) -> Any:
-    return await dask_scheduler.plugins[plugin.Tracker.name].finish(name, wait)
+def _snapshot(run_id: str, dask_scheduler: Any) -> MetricsStore:
+    run = _tracker(dask_scheduler).open.get(run_id)
+    return run.store if run else MetricsStore()
+
+
+def _progress(run_id: str, dask_scheduler: Any) -> tuple[int, int]:
+    run = _tracker(dask_scheduler).open.get(run_id)
+    return (run.store.done, run.store.done + len(run.pending)) if run else (0, 0)
+
+
+async def _finish(run_id: str, wait: bool, dask_scheduler: Any) -> MetricsStore:
+    return await _tracker(dask_scheduler).finish(run_id, wait=wait)
 
 
 def require_same_version(client: Any) -> None:
-    """The scheduler builds djoin's graphs and the workers run them, so all need this djoin."""
+    """Raise unless the scheduler and every worker have this version of djoin.
 
-    def version_there() -> str | None:  # Nested, so that it travels without needing djoin.
+    All of them need it, since the scheduler builds djoin's graphs and the workers run them.
+    """
+
+    # A nested function is pickled by value, so it runs where djoin isn't installed.
+    def installed_version() -> str | None:
         try:
             return str(__import__("djoin").__version__)
         except (ImportError, AttributeError):
             return None
 
-    found = {f"The scheduler at {client.scheduler.address}": client.run_on_scheduler(version_there)}
-    found |= {f"The worker at {at}": version for at, version in client.run(version_there).items()}
-    for machine, version in found.items():
+    scheduler = f"The scheduler at {scheduler_address(client)}"
+    versions = {scheduler: client.run_on_scheduler(installed_version)}
+    for address, version in client.run(installed_version).items():
+        versions[f"The worker at {address}"] = version
+    for machine, version in versions.items():
         if version != __version__:
             has = "doesn't have djoin" if version is None else f"has djoin {version}"
-            raise InputError(f"{machine} {has}. Install djoin {__version__} there and restart it.")
+            raise InputError(
+                Message(f"{machine} {has}.", f"install djoin {__version__} there and restart it")
+            )

@@ -1,4 +1,4 @@
-"""Runs as HTML and as text. Every name in them is escaped."""
+"""Turn runs and diagnoses into HTML or text. Names may come from data, so all are escaped."""
 
 import time
 from collections.abc import Mapping
@@ -20,15 +20,19 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(load=load, commas="{:,}".format, amount=_amount, clock=_clock)
+    environment.filters.update(
+        load=load, commas="{:,}".format, amount=_amount, local_time=_local_time
+    )
     return environment
 
 
 def html(template: str, **values: Any) -> str:
+    """Fill in one of the files of ``templates/``."""
     return _templates().get_template(template).render(values)
 
 
 def text(counters: Mapping[str, Mapping[str, int]], strategies: Mapping[str, str]) -> str:
+    """Return a table of each group's counters. ``strategies`` has an entry for each join."""
     lines = []
     for group, counts in counters.items():
         lines.append(printable(group) + (f" ({strategies[group]})" if group in strategies else ""))
@@ -39,13 +43,14 @@ def text(counters: Mapping[str, Mapping[str, int]], strategies: Mapping[str, str
 
 
 def printable(name: str) -> str:
-    """A terminal would obey the control characters in a name that came from data."""
+    """Return a name with any control characters escaped, since a terminal would obey them."""
     return name if name.isprintable() else repr(name)
 
 
 def _amount(value: int, name: str) -> str:
+    """Format a counter's value, as a size if its name says that it counts bytes."""
     return str(format_bytes(value)) if name.endswith("_bytes") and value > 0 else f"{value:,}"
 
 
-def _clock(moment: float) -> str:
+def _local_time(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))

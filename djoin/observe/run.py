@@ -1,4 +1,4 @@
-"""What ``track`` gives."""
+"""The ``Run`` that ``djoin.track`` yields, and the block that fills it."""
 
 import os
 import warnings
@@ -8,19 +8,20 @@ from pathlib import Path
 
 import pandas as pd
 
+from djoin.compat.client import current_client, is_connected
 from djoin.observe import local, render
 from djoin.observe.metrics import too_many_counters
 from djoin.observe.progress import shown_in_notebook
 from djoin.observe.remote import RemoteRun
 from djoin.observe.store import MetricsStore, Summary, TaskRow
 from djoin.observe.views import timeline_of, view_of
-from djoin.runtime.resources import current_client
 
 
 class Run:
-    """The counters and tasks of one ``track`` block: so far while it is open, then for good.
+    """The counters and task metrics of all that was computed in one ``track`` block.
 
-    It holds one small row per join task.
+    Inside the block it shows the work so far, and after it the final totals. It holds one small
+    row per join task.
 
     Examples
     --------
@@ -32,13 +33,13 @@ class Run:
     """
 
     def __init__(self) -> None:
-        self._ledger = MetricsStore()
-        self._remote: RemoteRun | None = None
-        self._from_cluster = MetricsStore()
+        self._local_store = MetricsStore()
+        self._remote: RemoteRun | None = None  # Set while the run is open on a cluster.
+        self._cluster_store = MetricsStore()  # What the cluster collected, once the run has ended.
 
     @property
     def counters(self) -> dict[str, dict[str, int]]:
-        """Group to name to count. Each join is a group."""
+        """The counts, as ``counters[group][name]``. Each join is a group."""
         summary = self._summary()
         if summary.overflowed:
             raise too_many_counters()
@@ -46,7 +47,7 @@ class Run:
 
     @property
     def tasks(self) -> pd.DataFrame:
-        """A row per task of each join, by start time, which is in UTC."""
+        """A table with a row for each task of each join, in order of ``start``, which is UTC."""
         rows = [(join.name, *task) for join in self._summary().joins for task in join.tasks]
         types = {"join": str, **TaskRow.__annotations__}
         tasks = pd.DataFrame(rows, columns=list(types)).astype(types)
@@ -67,34 +68,37 @@ class Run:
         return render.html("notebook.html", run=view_of(self._summary()))
 
     def _summary(self) -> Summary:
-        from_cluster = self._remote.ledger() if self._remote else self._from_cluster
-        with local.lock:
-            return self._ledger.plus(from_cluster).summary()
+        cluster_store = self._remote.snapshot() if self._remote else self._cluster_store
+        with local.store_lock:
+            return self._local_store.plus(cluster_store).summary()
 
     def _progress(self) -> tuple[int, int]:
+        """Return how many tasks are done, and how many are planned."""
         remote = self._remote
         done, planned = remote.progress() if remote else (0, 0)
-        return done + self._ledger.done, planned + self._ledger.planned
+        return done + self._local_store.done, planned + self._local_store.planned
 
-    def _finish(self, wait: bool) -> None:
+    def _finish(self, *, wait: bool) -> None:
+        """Close the run on the cluster, if it is still open there, and keep its store."""
         if self._remote is not None:
-            self._from_cluster, self._remote = self._remote.finish(wait), None
+            self._cluster_store, self._remote = self._remote.finish(wait=wait), None
 
 
 @contextmanager
 def tracked() -> Iterator[Run]:
+    """Collect a run from this thread's local computes, and from the current client if any."""
     run, client = Run(), current_client()
     run._remote = RemoteRun(client) if client else None
     try:
-        with local.tracking_locally(run._ledger), shown_in_notebook(run._progress):
+        with local.tracking_locally(run._local_store), shown_in_notebook(run._progress):
             yield run
-        if current_client() is not client or (client and client.status != "running"):
+        if current_client() is not client or (client and not is_connected(client)):
             warnings.warn(
                 "The Dask client changed or closed inside a djoin.track() block, so its work "
                 "isn't counted. Open the client first, and close it after the block.",
                 stacklevel=3,
             )
-        if client and client.status == "running":
+        if client and is_connected(client):
             run._finish(wait=True)
     finally:
         with suppress(Exception):  # Keep what is known, and let the block's own error through.

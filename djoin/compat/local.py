@@ -1,0 +1,72 @@
+"""A way to wrap each task that a local scheduler runs: synchronous, threaded or multiprocessing.
+
+Dask's callbacks are meant only to watch. To wrap a task, these callbacks replace it in the
+scheduler's graph just before it runs, and then replace its result in the scheduler's state.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any, Protocol
+
+from djoin.compat import private_imports, require_attributes, unsupported
+from djoin.compat.signatures import require_parameters
+
+with private_imports():
+    from dask.callbacks import Callback
+
+require_parameters(Callback, "start_state", "pretask", "posttask")
+require_attributes(Callback, "register")
+
+_STATE_KEY = "djoin"  # Holds a compute's wrapper, and the originals of its running tasks.
+
+
+class TaskWrapper(Protocol):
+    """Wraps the tasks of one compute. Its methods run in the thread that called ``compute``."""
+
+    def wrap(self, task: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Return what to run in the task's stead. Both take the values of its dependencies."""
+
+    def unwrap(self, key: Any, wrapped: Any, result: Any) -> Any:
+        """Return the task's true result, given what ``wrap`` returned and what that gave."""
+
+
+class LocalHooks:
+    """Callbacks that offer each local compute to ``on_compute``, once they are registered.
+
+    ``on_compute`` receives the keys of the tasks that will run. It returns a wrapper for those
+    tasks, or None to leave the compute alone.
+    """
+
+    def __init__(self, on_compute: Callable[[Iterable[Any]], TaskWrapper | None]) -> None:
+        self._on_compute = on_compute
+        self._callback = Callback(start_state=self._start, pretask=_wrap, posttask=_unwrap)
+
+    def register(self) -> None:
+        """Apply the hooks to every later compute in this process. A second call adds nothing."""
+        self._callback.register()
+
+    def _start(self, graph: Any, state: dict[str, Any]) -> None:
+        # Dask hides all callbacks while one compute runs, also from other threads' computes.
+        self.register()
+        for name in ("ready", "waiting", "cache"):
+            if name not in state:
+                raise unsupported(f"the local scheduler's state[{name!r}]")
+        wrapper = self._on_compute(chain(state["ready"], state["waiting"]))
+        if wrapper is not None:
+            state[_STATE_KEY] = wrapper, {}
+
+
+def _wrap(key: Any, graph: Any, state: dict[str, Any]) -> None:
+    if _STATE_KEY in state:
+        wrapper, originals = state[_STATE_KEY]
+        originals[key] = graph[key]
+        graph[key] = wrapper.wrap(graph[key])
+
+
+def _unwrap(key: Any, result: Any, graph: Any, state: dict[str, Any], _worker: Any) -> None:
+    if _STATE_KEY in state:
+        wrapper, originals = state[_STATE_KEY]
+        wrapped, graph[key] = graph[key], originals.pop(key)
+        unwrapped = wrapper.unwrap(key, wrapped, result)
+        if unwrapped is not result:
+            state["cache"][key] = unwrapped
