@@ -1,4 +1,8 @@
-"""The tasks of one operation, under names that read well on the dashboard."""
+"""The builder of an operation's task graph, which gives tasks names that read well on a dashboard.
+
+A task's key is ``("djoin-<stage>-<token>", *index)``. The *stage* says what the task does, such
+as ``split-left`` or ``join``. The *token* is a hash that identifies the operation.
+"""
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
@@ -9,16 +13,21 @@ from typing import Any
 
 from djoin.compat.tasks import List, Task, TaskRef
 
-_FOLD_FAN = 16
+_FOLD_FAN_IN = 16
 
 
 class Graph:
+    """The tasks of one operation, such as a join. ``tasks`` is the mapping to hand to Dask."""
+
     def __init__(self, token: str) -> None:
         self.token, self._suffix = token, ""
         self.tasks: dict[Any, Task] = {}
 
     def within(self, part: str) -> "Graph":
-        """The same graph, with stage names that end in ``part``."""
+        """Return a view that adds to this graph, with stage names that end in ``-<part>``.
+
+        It lets the same code add its stages twice, as for each side, without a clash of keys.
+        """
         view = copy(self)
         view._suffix = f"-{part}"
         return view
@@ -27,21 +36,25 @@ class Graph:
         return (task_name(stage + self._suffix, self.token), *index)
 
     def task(self, stage: str, index: int, func: Callable[..., Any], *args: Any) -> Task:
-        """A named task that is not yet in the graph, and may instead be nested in another."""
+        """Return a named task that isn't in the graph. Add it, or nest it in another task."""
         return Task(self.key(stage, index), func, *args)
 
     def add(self, task: Task) -> TaskRef:
+        """Put a task in the graph, and return a reference that other tasks can take as input."""
         self.tasks[task.key] = task
         return task.ref()
 
     def fold(
         self, stage: str, func: Callable[[list[Any]], Any], parts: Sequence[TaskRef]
     ) -> TaskRef:
-        """Combine parts in a tree, so that no task holds many at once."""
+        """Reduce one or more results to one, in a tree, so that no task holds many at once.
+
+        ``func`` takes a list of neighbouring results, or of its own earlier results.
+        """
         for depth in count():
             parts = [
-                self.add(Task(self.key(stage, depth, i), func, List(*parts[i : i + _FOLD_FAN])))
-                for i in range(0, len(parts), _FOLD_FAN)
+                self.add(Task(self.key(stage, depth, i), func, List(*parts[i : i + _FOLD_FAN_IN])))
+                for i in range(0, len(parts), _FOLD_FAN_IN)
             ]
             if len(parts) == 1:
                 break
@@ -51,25 +64,26 @@ class Graph:
 @contextmanager
 def building() -> Iterator[None]:
     """Pause the cycle collector, which would walk a large graph again and again as it grows."""
-    was_on = gc.isenabled()
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
+        if was_enabled:
             gc.enable()
 
 
-def after(result: Any, *_gates: object) -> Any:
-    """The result, in a task that also waits for the gates."""
+def after(result: Any, *_prerequisites: object) -> Any:
+    """Return ``result``. As a task, it holds that back until other tasks have succeeded."""
     return result
 
 
 def task_name(stage: str, token: str) -> str:
+    """Return the first item of the keys of a stage's tasks."""
     return f"djoin-{stage}-{token}"
 
 
 def token_in(key: Any) -> str | None:
-    """The token of the operation that a task belongs to, if it is one of djoin's."""
+    """Return the token of the operation that a task belongs to, or None if it isn't djoin's."""
     name = key[0] if isinstance(key, tuple) and key else None
     return name.rpartition("-")[2] if isinstance(name, str) and name.startswith("djoin-") else None

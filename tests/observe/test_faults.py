@@ -158,7 +158,7 @@ def test_a_retired_worker(cluster, client, calm):
 
 
 def on_a_full_disk(path, *args, **options):
-    if path.suffix == ".spill" or path.name == "pieces":
+    if path.suffix == ".spill" or path.name == "shards":
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     return open(path, *args, **options)
 
@@ -192,7 +192,7 @@ def fail(record):
 
 @pytest.mark.parametrize("ending", ["failure", "cancellation"])
 def test_no_spill_outlives_its_job(cluster, client, calm, ending):
-    with dask.config.set({"djoin.partition-size": 10_000}):  # So that the bags' pieces spill.
+    with dask.config.set({"djoin.partition-size": 10_000}):  # So that the bags' shards spill.
         results = joins()
     if ending == "failure":
         futures = client.compute(

@@ -1,8 +1,22 @@
-"""Move pieces between tasks, blind to what they hold.
+"""Exchanges, which move data from one set of tasks to another without looking inside it.
 
-A source is a task that gives ``{destination: piece}``. Each function here adds tasks to a graph
-and returns one node per destination, which gives a ``ReceivedShards`` of its pieces in the
-sources' order. That order makes results repeatable and sorts stable.
+A *source* is a task that splits its data into *shards*, and returns ``{destination: shard}``. A
+*destination* is the number of a task on the receiving side, from 0. A shard is any object that
+can be pickled, and a source leaves out the destinations that it has nothing for.
+
+An *exchange* adds to a graph the tasks that move the shards, and returns one node for each
+destination, to be nested in that destination's task. The node gives a ``ReceivedShards``: the
+destination's shards in the order of their sources. That order makes results repeatable and sorts
+stable.
+
+There are three exchanges:
+
+- ``staged`` uses ordinary tasks, so it runs on any scheduler.
+- ``p2p`` sends shards straight from worker to worker, for large jobs on a cluster.
+- ``sparse`` is for sources that each reach a few destinations, known in advance.
+
+``shards`` has the containers that shards move in, ``serialization`` turns a shard into bytes, and
+``spill`` keeps those bytes on disk.
 """
 
 from collections.abc import Sequence
@@ -10,16 +24,19 @@ from collections.abc import Sequence
 from djoin.compat.tasks import GraphNode, Task
 from djoin.graph import Graph
 from djoin.plan.strategies import Transport
-from djoin.shuffle.exchange import p2p as peer
-from djoin.shuffle.exchange import staged
+from djoin.shuffle.exchange import p2p, staged
 from djoin.shuffle.exchange.spill import spill_all
 
 
 def all_to_all(
     graph: Graph, sources: Sequence[Task], count: int, transport: Transport
 ) -> list[GraphNode]:
+    """Add the exchange that the planner chose, in which any source may reach any destination.
+
+    ``sources`` must not be in the graph yet. Return a node for each of ``count`` destinations.
+    """
     if transport.on_disk:
         sources = [Task(source.key, spill_all, source) for source in sources]
     if transport.peer_to_peer:
-        return peer.exchange(graph, sources, count)
+        return p2p.exchange(graph, sources, count)
     return staged.exchange(graph, sources, count, transport.max_fan)

@@ -1,194 +1,123 @@
-"""The peer-to-peer exchange, for large jobs on a cluster, on Dask's own shuffle service.
+"""The peer-to-peer exchange, for large jobs on a cluster. It runs on Dask's shuffle service.
 
-Sources push their pieces to the workers that own the destinations, which keep them on disk
-until a barrier. The graph is linear. Dask restarts the exchange if it loses a worker.
+Each destination belongs to one worker. A source pushes its shards straight to those workers, and
+each worker appends all that it receives to one file. A barrier task waits for every source, and
+only then do the destinations read. So the graph has one task for each source, and one more.
+
+A worker holds in memory only a bounded send buffer, and where each shard lies in its file.
+Shards arrive in any order, and are put in their sources' order when they are read. Dask restarts
+the exchange if it loses a worker, and a full disk raises ``LimitError``.
+
+A graph that was planned for a cluster may still be computed on a local scheduler, which has no
+shuffle service. There the shards pass through the barrier task as ordinary results.
 """
 
-import os
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from distributed import Reschedule, get_worker
+from distributed import get_worker
 
-from djoin.compat.p2p import (
-    P2PBarrierTask,
-    ResourceLimiter,
-    ShuffleClosedError,
-    ShuffleRun,
-    ShuffleSpec,
-    barrier_key,
-    get_worker_plugin,
-    p2p_barrier,
-)
+from djoin.compat.p2p import await_barrier, barrier_task, collect_shards, send_shards
 from djoin.compat.tasks import GraphNode, Task
-from djoin.errors import LimitError
 from djoin.graph import Graph
 from djoin.kernels.compiled import Array
-from djoin.shuffle.exchange.serialization import SpilledShard, end_to_end, pack, read_from
-from djoin.shuffle.exchange.shards import ReceivedShards, ShardMap, combine, deliver, wrap
+from djoin.shuffle.exchange.serialization import SpilledShard, concat_bytes, pack, read_bytes
+from djoin.shuffle.exchange.shards import ReceivedShards, ShardMap, combine, label, receive
 from djoin.shuffle.exchange.spill import no_room
 
-_Shard = tuple[int, tuple[Array, Array]]  # A source, each destination and length, and the bytes
+# The shards from one source to one worker: a row of (destination, bytes) for each, and their bytes.
+_Bundle = tuple[Array, Array]
 
 
 def exchange(graph: Graph, sources: Sequence[Task], count: int) -> list[GraphNode]:
-    name = graph.token
-    sent = [graph.add(Task(s.key, _send, name, i, s)) for i, s in enumerate(sources)]
-    # In memory mode the buffers are unbounded, and a retried read finds nothing.
-    spec = _Spec(id=name, disk=True, count=count)
-    barrier = graph.add(P2PBarrierTask(barrier_key(name), _barrier, name, *sent, spec=spec))
-    return [Task(None, _receive, name, d, barrier) for d in range(count)]
+    """Add the exchange to the graph, and return a node for each of ``count`` destinations.
+
+    The graph's token identifies the exchange to Dask, so a graph can have only one.
+    """
+    shuffle_id = graph.token
+    senders = [
+        graph.add(Task(source.key, _send, shuffle_id, i, source))
+        for i, source in enumerate(sources)
+    ]
+    barrier = graph.add(barrier_task(shuffle_id, _barrier, senders, count, _ShardFile))
+    return [Task(None, _receive, shuffle_id, destination, barrier) for destination in range(count)]
 
 
-def _send(name: str, source: int, pieces: Mapping[int, Any]) -> int | ShardMap:
+# On a cluster, the next three pass on the id of Dask's attempt at the exchange. On a local
+# scheduler they pass on the shards themselves.
+
+
+def _send(shuffle_id: str, source: int, shards: Mapping[int, Any]) -> int | ShardMap:
     try:
         get_worker()
-    except ValueError:  # Planned beside a client, but computed on a local scheduler.
-        return wrap(source, pieces)
-    with _in_service():
-        return int(get_worker_plugin().add_partition(pieces, source, name))
+    except ValueError:
+        return label(source, shards)
+    return send_shards(shuffle_id, source, shards)
 
 
-def _barrier(name: str, *sent: Any) -> int | ShardMap:
+def _barrier(shuffle_id: str, *sent: Any) -> int | ShardMap:
     if isinstance(sent[0], ShardMap):
         return combine(sent)
-    with _in_service():
-        return int(p2p_barrier(name, *sent))
+    return await_barrier(shuffle_id, sent)
 
 
-def _receive(name: str, destination: int, run: int | ShardMap) -> ReceivedShards:
-    if isinstance(run, ShardMap):
-        return deliver([run], destination)
-    with _in_service():
-        delivery: ReceivedShards = get_worker_plugin().get_output_partition(name, run, destination)
-        return delivery
+def _receive(shuffle_id: str, destination: int, barrier: int | ShardMap) -> ReceivedShards:
+    if isinstance(barrier, ShardMap):
+        return receive([barrier], destination)
+    received: ReceivedShards = collect_shards(shuffle_id, barrier, destination)
+    return received
 
 
-@contextmanager
-def _in_service() -> Iterator[None]:
-    try:
-        yield
-    except ShuffleClosedError:
-        raise Reschedule from None
-    except RuntimeError as error:  # Dask's barrier would hide the cause.
-        raise (error.__cause__ if isinstance(error.__cause__, LimitError) else error) from None
+class _ShardFile:
+    """The file of all the shards that one worker receives. It is a ``compat.p2p.ShardStore``."""
 
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "shards"
+        # For each destination, the source, the offset and the length of each of its shards.
+        self._index: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
 
-@dataclass(frozen=True)
-class _Spec(ShuffleSpec):  # type: ignore[misc]
-    count: int
+    def bundle(self, shards: Mapping[int, Any]) -> _Bundle:
+        packed = {destination: pack(shard) for destination, shard in shards.items()}
+        lengths = [(destination, sum(map(len, blocks))) for destination, blocks in packed.items()]
+        data = concat_bytes([block for blocks in packed.values() for block in blocks])
+        return np.array(lengths), data
 
-    @property
-    def output_partitions(self) -> Iterator[int]:
-        yield from range(self.count)
-
-    def pick_worker(self, partition: int, workers: Sequence[str]) -> str:
-        return workers[partition % len(workers)]
-
-    def create_run_on_worker(
-        self, run_id: int, span_id: str | None, worker_for: dict[int, str], plugin: Any
-    ) -> "_Run":
-        worker = plugin.worker
-        # Dask's own send buffer takes 1 GiB, whatever the worker has.
-        buffer = min(2**28, (worker.memory_manager.memory_limit or 2**32) // 16)
-        return _Run(
-            worker_for,
-            id=self.id,
-            run_id=run_id,
-            span_id=span_id,
-            local_address=worker.address,
-            directory=os.path.join(worker.local_directory, f"shuffle-{self.id}-{run_id}"),
-            executor=plugin._executor,
-            rpc=worker.rpc,
-            digest_metric=worker.digest_metric,
-            scheduler=worker.scheduler,
-            memory_limiter_disk=plugin.memory_limiter_disk,
-            memory_limiter_comms=ResourceLimiter(buffer),
-            disk=self.disk,
-            loop=worker.loop,
-        )
-
-
-class _Run(ShuffleRun):  # type: ignore[misc]
-    """Keeps one file of all that it receives, in the folder that Dask makes and removes."""
-
-    def __init__(self, worker_for: dict[int, str], **options: Any) -> None:
-        super().__init__(**options)
-        self.worker_for, self._path = worker_for, Path(options["directory"], "pieces")
-        self._places: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
-
-    def _get_assigned_worker(self, destination: int) -> str:
-        return self.worker_for[destination]
-
-    def _shard_partition(self, pieces: Mapping[int, Any], source: int) -> dict[str, _Shard]:
-        by_worker: dict[str, dict[int, list[Any]]] = defaultdict(dict)
-        for destination, piece in pieces.items():
-            by_worker[self.worker_for[destination]][destination] = pack(piece)
-        return {
-            worker: (
-                source,
-                (
-                    np.array([(d, sum(map(len, blocks))) for d, blocks in packed.items()]),
-                    end_to_end([block for blocks in packed.values() for block in blocks]),
-                ),
-            )
-            for worker, packed in by_worker.items()
-        }
-
-    async def send(self, address: str, shards: list[_Shard]) -> Any:
-        if address == self.local_address:
-            return await self.receive(shards)
-        return await super().send(address, shards)
-
-    async def _receive(self, shards: list[_Shard]) -> None:
-        self.raise_if_closed()
-        for source, (lengths, data) in shards:
-            if source in self.received:  # A retried source sends its pieces again.
-                continue
-            try:
-                with self._path.open("ab") as file:
-                    at = file.tell()
-                    file.write(data.data)
-            except OSError as error:
-                self._exception = no_room(self._path.parent.parent, error.strerror)
-                raise self._exception from error
-            self.received.add(source)
-            self.total_recvd += data.nbytes
-            for destination, nbytes in lengths.tolist():
-                self._places[destination].append((source, at, nbytes))
-                at += nbytes
-
-    def _get_output_partition(self, destination: int, key: Any, **_: Any) -> ReceivedShards:
-        """Only find the pieces. Together they may be more than memory holds."""
-        if destination not in self._places:
-            return ReceivedShards([])
+    def store(self, source: int, bundle: _Bundle) -> int:
+        lengths, data = bundle
         try:
-            read = _OpenFile(self._path).read
-        except FileNotFoundError:
-            self.raise_if_closed()
-            raise
+            with self._path.open("ab") as file:
+                offset = file.tell()
+                file.write(data.data)
+        except OSError as error:
+            raise no_room(self._path.parent.parent, error.strerror) from error
+        for destination, nbytes in lengths.tolist():
+            self._index[destination].append((source, offset, nbytes))
+            offset += nbytes
+        return data.nbytes
+
+    def collect(self, destination: int) -> ReceivedShards:
+        """Return the shards unread, since together they may be more than memory holds."""
+        if destination not in self._index:
+            return ReceivedShards([])
+        read = _OpenFile(self._path).read
         return ReceivedShards(
-            [(i, SpilledShard(read, *at)) for i, *at in sorted(self._places[destination])]
+            [
+                (source, SpilledShard(read, offset, nbytes))
+                for source, offset, nbytes in sorted(self._index[destination])
+            ]
         )
-
-    def read(self, path: Path) -> Any:
-        raise NotImplementedError("Dask's own buffer is never written to.")
-
-    deserialize = read
 
 
 class _OpenFile:
-    """Stays readable if a restart removes it."""
+    """A file that is kept open, so that it stays readable if a restarted exchange removes it."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("rb")
         weakref.finalize(self, self._file.close)
 
     def read(self, start: int, nbytes: int) -> Array:
-        return read_from(self._file, start, nbytes)
+        return read_bytes(self._file, start, nbytes)

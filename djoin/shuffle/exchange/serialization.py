@@ -1,4 +1,10 @@
-"""Pieces as bytes. Their arrays are written and read as they lie, never through a pickle."""
+"""The bytes that a shard becomes, for a file or the network.
+
+A shard is pickled, but its arrays stay outside the pickle, so they are written and read without
+being copied into it. A *packed* shard is a header, the pickle, and then each array's buffer. The
+header is 64-bit integers: how many sections follow it, and the length of each. The header and
+every section are padded to a multiple of 16 bytes.
+"""
 
 import pickle
 import struct
@@ -7,48 +13,58 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
-from distributed.protocol.pickle import dumps
 
+from djoin.compat.worker import dumps
 from djoin.kernels.compiled import Array, empty
 
 _ALIGNMENT = 16  # Arrow's kernels expect aligned values.
 
 
-def pack(piece: Any) -> list[Any]:
-    """Blocks of bytes to write end to end: how many frames, their lengths, and each frame."""
+def pack(shard: Any) -> list[Any]:
+    """Return the blocks of bytes that make the packed shard when written one after another."""
     buffers: list[pickle.PickleBuffer] = []
-    frames = [dumps(piece, buffer_callback=buffers.append), *(b.raw() for b in buffers)]
-    header = struct.pack(f"{len(frames) + 1}q", len(frames), *map(len, frames))
-    return [x for block in (header, *frames) for x in (block, bytes(-len(block) % _ALIGNMENT))]
+    sections = [dumps(shard, buffer_callback=buffers.append), *(b.raw() for b in buffers)]
+    header = struct.pack(f"{len(sections) + 1}q", len(sections), *map(len, sections))
+    return [
+        block
+        for section in (header, *sections)
+        for block in (section, bytes(-len(section) % _ALIGNMENT))
+    ]
 
 
 def unpack(packed: Array) -> Any:
+    """Return the shard that was packed. Its arrays are views of ``packed``."""
     (count,) = struct.unpack_from("q", packed.data)
-    at, frames = 0, []
+    offset, sections = 0, []
     for length in (8 * (count + 1), *struct.unpack_from(f"{count}q", packed.data, 8)):
-        frames.append(packed[at : at + length].data)
-        at += length + -length % _ALIGNMENT
-    return pickle.loads(frames[1], buffers=frames[2:])
+        sections.append(packed[offset : offset + length].data)
+        offset += length + -length % _ALIGNMENT
+    _header, pickled, *buffers = sections
+    return pickle.loads(pickled, buffers=buffers)
 
 
-def end_to_end(blocks: list[Any]) -> Array:
+def concat_bytes(blocks: list[Any]) -> Array:
     parts = [np.frombuffer(block, np.uint8) for block in blocks]
     return np.concatenate(parts, out=empty(sum(map(len, parts)), np.uint8))
 
 
-def read_from(file: IO[bytes], start: int, nbytes: int) -> Array:
-    found = empty(nbytes, np.uint8)
+def read_bytes(file: IO[bytes], start: int, nbytes: int) -> Array:
+    """Return exactly ``nbytes`` bytes of a file, from the offset ``start``."""
+    data = empty(nbytes, np.uint8)
     file.seek(start)
-    if file.readinto(found.data) != nbytes:  # type: ignore[attr-defined]
+    if file.readinto(data.data) != nbytes:  # type: ignore[attr-defined]
         raise OSError(f"The spill file {file.name} has been cut short.")
-    return found
+    return data
 
 
 @dataclass(frozen=True)
 class SpilledShard:
-    """A packed piece in a file. Sent to another process, it arrives as the piece itself."""
+    """A reference to a packed shard in a file of this process.
 
-    read: Callable[[int, int], Array]
+    Pickling it reads the file, so another process receives the shard itself.
+    """
+
+    read: Callable[[int, int], Array]  # Takes an offset and a length.
     start: int
     nbytes: int
 

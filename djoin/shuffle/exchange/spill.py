@@ -1,4 +1,4 @@
-"""Pieces that wait in the worker's own folder."""
+"""Temporary files for data that is spilled, which means put on disk to save memory."""
 
 import asyncio
 import gc
@@ -11,21 +11,28 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
-from distributed import Worker
 
+from djoin.compat.worker import active_worker, is_active, is_idle, run_on_event_loop, task_counts
 from djoin.errors import LimitError
 from djoin.kernels.compiled import Array
-from djoin.shuffle.exchange.serialization import SpilledShard, pack, read_from
+from djoin.messages import Message
+from djoin.shuffle.exchange.serialization import SpilledShard, pack, read_bytes
 
-_live: "weakref.WeakSet[SpillFile]" = weakref.WeakSet()
-_watched: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_live_files: "weakref.WeakSet[SpillFile]" = weakref.WeakSet()
+_watched_workers: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class SpillFile:
-    """Goes when it is removed or no longer used. Its name never leaves its process."""
+    """A temporary file that is only appended to, and is read at any offset.
+
+    It lies in the worker's own folder, or with no worker in Dask's temporary directory. It is
+    deleted by ``remove()``, or once nothing refers to it. Its name never leaves its process. A
+    write that fails, as on a full disk, deletes it and raises ``LimitError``.
+    """
 
     def __init__(self) -> None:
-        worker, self.nbytes = _this_worker(), 0
+        # Not ``get_worker``: data also arrives on a worker's event loop, outside any task.
+        worker, self.nbytes = active_worker(), 0
         folder = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
         if worker is not None:
             folder = worker.local_directory
@@ -35,10 +42,10 @@ class SpillFile:
             raise no_room(folder, error.strerror) from error
         os.close(descriptor)
         self.path = Path(name)
-        _live.add(self)
+        _live_files.add(self)
         self.remove = weakref.finalize(self, _remove, self.path)
         if worker is not None:
-            worker.loop.add_callback(_collect_when_idle, worker)
+            run_on_event_loop(worker, _collect_garbage_when_idle, worker)
 
     def append(self, blocks: Iterable[bytes]) -> None:
         try:
@@ -51,45 +58,49 @@ class SpillFile:
 
     def read(self, start: int, nbytes: int) -> Array:
         with self.path.open("rb") as file:
-            return read_from(file, start, nbytes)
+            return read_bytes(file, start, nbytes)
 
-    def spill(self, piece: Any) -> SpilledShard:
+    def spill(self, shard: Any) -> SpilledShard:
+        """Append a shard, and return a reference to it, which keeps the file alive."""
         start = self.nbytes
-        self.append(pack(piece))
+        self.append(pack(shard))
         return SpilledShard(self.read, start, self.nbytes - start)
 
 
-def spill_all(pieces: Mapping[int, Any]) -> dict[int, SpilledShard]:
+def spill_all(shards: Mapping[int, Any]) -> dict[int, SpilledShard]:
+    """Spill all of one source's shards to a new file."""
     file = SpillFile()
-    return {destination: file.spill(piece) for destination, piece in pieces.items()}
+    return {destination: file.spill(shard) for destination, shard in shards.items()}
 
 
 def no_room(folder: object, reason: object) -> LimitError:
+    """Return the error for a folder that can't be written to."""
     return LimitError(
-        f"Can't spill to {folder}: {reason}. Free some space there, or point "
-        "Dask's temporary-directory setting at a larger disk."
+        Message(
+            f"Can't spill to {folder}: {reason}.",
+            "free some space there",
+            "point Dask's temporary-directory setting at a larger disk",
+        )
     )
 
 
-def _this_worker() -> Any:
-    # Not get_worker: pieces also arrive on a worker's event loop, outside any task.
-    alive = (w for w in list(Worker._instances) if w.status.name in ("running", "paused"))
-    return next(alive, None)
+async def _collect_garbage_when_idle(worker: Any) -> None:
+    """Run the cycle collector each time the worker falls idle, for as long as spill files exist.
 
-
-async def _collect_when_idle(worker: Any) -> None:
-    """A failed task's traceback holds its files in a cycle, which an idle worker never frees."""
-    if worker in _watched:
+    A failed task's traceback holds its files in a reference cycle. An idle worker allocates too
+    little to start the collector, so the files would stay on disk.
+    """
+    if worker in _watched_workers:
         return
-    _watched.add(worker)
-    collected_at = None
-    while _live and worker.status.name in ("running", "paused"):
+    _watched_workers.add(worker)
+    last_collected = None
+    while _live_files and is_active(worker):
         await asyncio.sleep(1)
-        state = worker.state.executed_count, len(worker.state.tasks)
-        if _live and not worker.state.executing and state != collected_at:
-            collected_at = state
+        counts = task_counts(worker)
+        if _live_files and is_idle(worker) and counts != last_collected:
+            last_collected = counts
             gc.collect()
-    _watched.discard(worker)
+    _watched_workers.discard(worker)
 
 
 def _remove(path: Path) -> None:
