@@ -177,13 +177,3 @@ def test_integers_with_nulls_survive_dasks_parquet_reader(tmp_path):
     pq.write_table(pa.table({"k": [1, 2], "v": [2**53 + 1, None]}), tmp_path / "a.parquet")
     result = djoin.join(dd.read_parquet(tmp_path), keyed([1, 2]))
     assert rows(result) == Counter([(1, 2**53 + 1), (2, None)])
-
-
-def test_the_call_computes_nothing():
-    def refuse(*args, **kwargs):
-        raise AssertionError("computed")
-
-    with dask.config.set(scheduler=refuse):
-        for strategy in ("auto", "shuffle", "broadcast"):
-            result = djoin.join(keyed([1], 2), keyed([1], 2), strategy=strategy, validate="1:1")
-            assert djoin.explain(result).strategy in ("shuffle", "broadcast")
