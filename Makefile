@@ -1,19 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := -m pytest -q -n 2 --dist worksteal
+OLDEST_DASK := $(shell sed -n 's/^ *"dask\[.*\]>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 
 # The tests start many processes, and each would compile Dask and pandas again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all test-oldest lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/flights.py
 
 test: .venv/installed
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python $(PYTEST)
 
 test-all: .venv/installed
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m ""
+	$(BIN)/python $(PYTEST) -m ""
+	$(MAKE) test-oldest
+
+# The default tests, or those in TESTS=..., on the oldest Dask that pyproject.toml admits.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python $(PYTEST) $(TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -23,9 +30,11 @@ lint: .venv/installed
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
 
-.venv/installed: pyproject.toml
+.venv-oldest/installed: PINS := dask==$(OLDEST_DASK) distributed==$(OLDEST_DASK)
+
+.venv/installed .venv-oldest/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "djoin needs Python 3.11 or later. Try: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet uv  # pip takes minutes to resolve the S3 test server.
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[dev]"
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet uv  # pip takes minutes to resolve the S3 test server.
+	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --editable ".[dev]" $(PINS)
 	touch $@
