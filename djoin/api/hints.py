@@ -34,7 +34,8 @@ Compare: TypeAlias = Callable[[Any, Any], int]
 # Overloads declare their inputs with these variables, not with the plain types. Without
 # pandas-stubs a pandas frame is Any, which fits every overload, and mypy then gives up and returns
 # Any unless the parameters come out as one type in all of them. Variables do, so it takes the first
-# overload, which is the frames'. The price is that a bag of type Any passes for a frame as well.
+# overload, which is the frames'. The price is that a bag of type Any, such as the result of Dask's
+# untyped from_sequence, passes for a frame too, until its variable is annotated as a Bag.
 FrameT = TypeVar("FrameT", bound=FrameLike)
 OtherFrameT = TypeVar("OtherFrameT", bound=FrameLike)
 BagT = TypeVar("BagT", bound=Bag)

@@ -19,6 +19,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import assert_type
 
+import dask.bag as db
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -54,6 +55,10 @@ def frames(frame: dd.DataFrame, column: dd.Series, keys: list[str]) -> None:
 
 
 def bags(bag: Bag) -> None:
+    untyped = db.from_sequence([("ann", 1)])  # Dask gives this no return type, so it is Any.
+    annotated: Bag = untyped
+    assert_type(djoin.join(annotated, untyped, 0), Bag)
+    assert_type(djoin.join(untyped, bag, 0), Bag)
     assert_type(djoin.join(bag, bag, 0), Bag)
     assert_type(djoin.join(bag, {"ann": 1}, lambda record: record[0], how="anti"), Bag)
     assert_type(djoin.join([("ann", 1)], bag, left_on=[0, 1], right_on=len), Bag)
@@ -87,6 +92,7 @@ def mistakes(frame: dd.DataFrame, bag: Bag) -> None:
 USERS_CONFIG = """
 [mypy]
 strict = True
+disallow_untyped_calls = False
 ignore_missing_imports = True
 follow_imports = silent
 
