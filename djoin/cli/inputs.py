@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import djoin
+from djoin.compat.expr import meta_of
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.settings import size_setting
 from djoin.storage.reader import format_of
@@ -38,7 +39,7 @@ def _read(path: str, dtype: dict[str, str], options: dict[str, Any]) -> Any:
     if format == "parquet":
         frame = djoin.read(path, format="parquet")
         # To a command, an index that pandas stored is one more column.
-        return frame.reset_index() if any(frame._meta.index.names) else frame
+        return frame.reset_index() if any(meta_of(frame).index.names) else frame
     if format == "jsonl":
         options = {"format": format, "encoding": options["encoding"]}
     frame = djoin.read(path, **options)

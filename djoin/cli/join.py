@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 import djoin
+from djoin.choices import Closed, Direction, How, HowAlias, Strategy, Validate
 from djoin.cli import options
 from djoin.cli.wording import Command
 
-_HOWS = ("inner", "left", "right", "outer", "full", "semi", "leftsemi", "anti", "cross")
-_STRATEGIES = ("auto", "shuffle", "broadcast", "aligned", "merge")
 _KEYS, _GROUPS = ("on", "left_on", "right_on"), ("by", "left_by", "right_by")
 # The flags that each kind of join takes, by the flag that asks for it.
 _TAKES = {
@@ -26,12 +25,18 @@ _TAKES = {
 @click.argument("left")
 @click.argument("right")
 @options.keys
-@click.option("--how", type=click.Choice(_HOWS), help="By default, inner.")
-@click.option("--strategy", type=click.Choice(_STRATEGIES), help="By default, auto.")
-@click.option("--validate", metavar="1:1|1:m|m:1|m:m", help="Fail if a unique side repeats a key.")
+@click.option(
+    "--how", type=click.Choice(get_args(How) + get_args(HowAlias)), help="By default, inner."
+)
+@click.option("--strategy", type=click.Choice(get_args(Strategy)), help="By default, auto.")
+@click.option(
+    "--validate",
+    metavar="|".join(choice for choice in get_args(Validate) if ":" in choice),
+    help="Fail if a unique side repeats a key.",
+)
 @click.option(
     "--asof",
-    type=click.Choice(("backward", "forward", "nearest")),
+    type=click.Choice(get_args(Direction)),
     help="Take the right row whose key is nearest in this direction.",
 )
 @click.option("--tolerance", help="The furthest that an --asof match may lie, such as 5min or 10.")
@@ -41,7 +46,7 @@ _TAKES = {
 )
 @click.option(
     "--closed",
-    type=click.Choice(("left", "right", "both", "neither")),
+    type=click.Choice(get_args(Closed)),
     help="The ends that belong to a --between interval. By default, left.",
 )
 @click.option("--by", **options.names, help="Columns that must be equal in a join by time.")
@@ -69,12 +74,11 @@ def join(
 ) -> None:
     """Join two files, folders or globs. Without -o, CSV goes to standard output."""
     from djoin.cli import inputs, session
-    from djoin.cli import output as writer
+    from djoin.cli.output import writer_for
 
     if spreadsheet and output and not output.lower().endswith(".csv"):
         raise click.UsageError("--spreadsheet is for CSV output.")
-    if output and not explain:
-        writer.check_destination(output, overwrite)
+    write = None if explain else writer_for(output, overwrite=overwrite, spreadsheet=spreadsheet)
     flags = {name: given.pop(name) for name in {x for names in _TAKES.values() for x in names}}
     flags = {name: value for name, value in flags.items() if value}
     keys = [
@@ -85,11 +89,11 @@ def join(
     frames = inputs.read_all((left, right), keys, **given)
     with session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client:
         result = joined(*frames)
-        if explain:
+        if write is None:
             click.echo(djoin.explain(result))
             return
         with session.observed(client, counters):
-            writer.write(result, output, client, overwrite, spreadsheet)
+            write(result, client)
 
 
 def _function(flags: dict[str, Any]) -> Callable[..., Any]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
+
+from djoin.choices import Format
 
 
 def _all_of(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -50,7 +52,11 @@ keys = _all_of(
 )
 
 reading = _all_of(
-    click.option("--format", help="parquet, csv, tsv or jsonl, if the file names don't say."),
+    click.option(
+        "--format",
+        metavar="|".join(get_args(Format)),
+        help="The inputs' format, if the file names don't say.",
+    ),
     click.option("--columns", **names, help="Read only these columns, and the key."),
     click.option("--sep", callback=_separator, help="A text file's separator."),
     click.option("--encoding", help="A text file's encoding, if not UTF-8."),

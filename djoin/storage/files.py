@@ -13,13 +13,14 @@ from dask.utils import natural_sort_key
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
+from djoin.choices import Format
 from djoin.errors import InputError, MissingFileError
 from djoin.messages import Message, Option, Phrase
 
 Path: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
-FORMATS = {
+FILE_ENDINGS: dict[Format, tuple[str, ...]] = {
     "parquet": (".parquet", ".parq", ".pq"),
     "csv": (".csv", ".txt"),
     "tsv": (".tsv", ".tab"),
@@ -44,7 +45,9 @@ class File:
     @property
     def format(self) -> str | None:
         name = (os.path.splitext(self.path)[0] if self.compression else self.path).lower()
-        return next((format for format, endings in FORMATS.items() if name.endswith(endings)), None)
+        return next(
+            (format for format, endings in FILE_ENDINGS.items() if name.endswith(endings)), None
+        )
 
     def open(self) -> Any:
         """The stored bytes. Pieces are cut by offset, so a changed file would lose rows."""
@@ -65,8 +68,8 @@ def find_files(
     paths: Path | Sequence[Path], format: str | None, options: Mapping[str, Any] | None
 ) -> tuple[list[File], str]:
     """The data files in name order, with numbers by value, and their format."""
-    known = ", ".join(FORMATS)
-    if format is not None and format not in FORMATS:
+    known = ", ".join(FILE_ENDINGS)
+    if format is not None and format not in FILE_ENDINGS:
         cause = Phrase("{} must be one of {}, not {}.", Option("format"), known, repr(format))
         raise InputError(Message(cause))
     given = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]

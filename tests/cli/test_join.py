@@ -3,10 +3,12 @@ import os
 import pty
 import subprocess
 import sys
+from typing import get_args
 
 import pandas as pd
 import pytest
 
+from djoin.choices import How, HowAlias, Validate
 from tests.cli.conftest import ORDERS
 from tests.processes import djoin_command
 
@@ -42,6 +44,15 @@ def test_a_failed_join_leaves_the_old_output(run, tmp_path):
         True,
         ORDERS,
     )
+
+
+@pytest.mark.parametrize(
+    ("flag", "choices"), [("--how", How), ("--how", HowAlias), ("--validate", Validate)]
+)
+def test_every_choice_of_the_api_is_accepted(run, flag, choices):
+    for choice in get_args(choices):
+        status, _, err = run(f"{flag} {choice} --explain")
+        assert status == 0, err
 
 
 def test_reading_options_and_explain(run, tmp_path):

@@ -16,13 +16,13 @@ from djoin.errors import InputError
 from djoin.kernels.columns.values import NULL
 from djoin.plan.partitioners import HashPartitioner, Partitioner, RangePartitioner
 
-NAME = "_djoin.json"
+MANIFEST_NAME = "_djoin.json"
 FORMAT_VERSION = 1
 PART_KEY = b"djoin.part"  # In each file's Parquet metadata: the name that it was written under.
 
 # Each holds the id of the write that made it.
-PART = re.compile(r"part-\d+-djoin-(?P<write>[0-9a-f]{12})\.parquet")
-SCRATCH = re.compile(r"_djoin-(?P<write>[0-9a-f]{12})(\.pending|-\w+\.staged)")
+DATA_FILE = re.compile(r"part-\d+-djoin-(?P<write_id>[0-9a-f]{12})\.parquet")
+TEMPORARY_FILE = re.compile(r"_djoin-(?P<write_id>[0-9a-f]{12})(\.pending|-\w+\.staged)")
 
 
 def marker_name(write: str) -> str:
@@ -31,7 +31,7 @@ def marker_name(write: str) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileEntry:
     name: str
     bucket: int
     rows: int
@@ -44,7 +44,7 @@ class Manifest:
     types: Sequence[str]
     partitioner: dict[str, Any] | None
     sorted: bool
-    files: Sequence[Entry]
+    files: Sequence[FileEntry]
 
     def to_json(self) -> bytes:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1).encode()
@@ -64,7 +64,7 @@ class Manifest:
 
 
 def read_manifest(fs: Any, folder: str) -> Manifest | None:
-    path = f"{folder}/{NAME}"
+    path = f"{folder}/{MANIFEST_NAME}"
     try:
         text = fs.cat_file(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -85,7 +85,7 @@ def read_manifest(fs: Any, folder: str) -> Manifest | None:
 
 
 def _checked(found: dict[str, Any]) -> Manifest:
-    files = [Entry(f["name"], f["bucket"], f["rows"], f["size"]) for f in found["files"]]
+    files = [FileEntry(f["name"], f["bucket"], f["rows"], f["size"]) for f in found["files"]]
     manifest = Manifest(found["keys"], found["types"], found["partitioner"], found["sorted"], files)
     known = manifest.known_partitioner()
     buckets = range(manifest.partitioner["n"] if manifest.partitioner else 2**31)
@@ -94,7 +94,7 @@ def _checked(found: dict[str, Any]) -> Manifest:
     if not files or len({entry.name for entry in files}) < len(files):
         raise ValueError("no file, or one listed twice")
     for entry in files:
-        if not PART.fullmatch(entry.name) or entry.bucket not in buckets:
+        if not DATA_FILE.fullmatch(entry.name) or entry.bucket not in buckets:
             raise ValueError(f"a bad entry for {entry.name}")
     return manifest
 

@@ -16,15 +16,15 @@ from djoin.plan.layout import Layout
 from djoin.plan.partitioners import CustomPartitioner, Partitioner
 from djoin.plan.spec import Field
 from djoin.storage.dataset.manifest import (
-    NAME,
-    PART,
+    DATA_FILE,
+    MANIFEST_NAME,
     PART_KEY,
-    Entry,
+    FileEntry,
     Manifest,
     marker_name,
     read_manifest,
 )
-from djoin.storage.files import FORMATS, File, files_at, in_parallel, is_hidden
+from djoin.storage.files import FILE_ENDINGS, File, files_at, in_parallel, is_hidden
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.source import Fragment, Source, dtype_of, empty_batch, require_columns
@@ -98,16 +98,16 @@ def names_in(fs: Any, folder: str) -> set[str]:
 
 def is_leftover(name: str, names: Collection[str], manifest: Manifest | None) -> bool:
     """Whether it is a data file of a write that never committed, or that was replaced."""
-    own = PART.fullmatch(name)
+    own = DATA_FILE.fullmatch(name)
     listed = manifest is not None and any(entry.name == name for entry in manifest.files)
-    return own is not None and marker_name(own["write"]) in names and not listed
+    return own is not None and marker_name(own["write_id"]) in names and not listed
 
 
 def require_no_foreign_parquet(
     folder: str, names: Collection[str], manifest: Manifest | None
 ) -> None:
     for name in sorted(set(names) - {entry.name for entry in (manifest.files if manifest else ())}):
-        if name.lower().endswith(FORMATS["parquet"]) and not (
+        if name.lower().endswith(FILE_ENDINGS["parquet"]) and not (
             is_hidden(name) or is_leftover(name, names, None)
         ):
             raise InputError(
@@ -128,8 +128,8 @@ def verified_files(fs: Any, folder: str, manifest: Manifest) -> list[File]:
     for entry in manifest.files:
         if entry.name not in names:
             raise MissingFileError(
-                f"{folder}/{entry.name} is in {NAME} but is missing. Restore it, or write the "
-                "dataset again."
+                f"{folder}/{entry.name} is in {MANIFEST_NAME} but is missing. Restore it, or "
+                "write the dataset again."
             )
     require_no_foreign_parquet(folder, names, manifest)
     files = files_at(fs, [f"{folder}/{entry.name}" for entry in manifest.files])
@@ -137,7 +137,7 @@ def verified_files(fs: Any, folder: str, manifest: Manifest) -> list[File]:
     return files
 
 
-def _verify(file: File, entry: Entry) -> None:
+def _verify(file: File, entry: FileEntry) -> None:
     if file.size != entry.size:
         found = f"has {file.size:,} bytes, not {entry.size:,}"
     else:
@@ -147,8 +147,8 @@ def _verify(file: File, entry: Entry) -> None:
             return
         found = f"was written as {written_as or 'another file'}"
     raise InputError(
-        f"{file.path} isn't the file that {NAME} lists: it {found}. Restore it, or write the "
-        "dataset again."
+        f"{file.path} isn't the file that {MANIFEST_NAME} lists: it {found}. Restore it, or "
+        "write the dataset again."
     )
 
 
@@ -157,7 +157,7 @@ def without_leftovers(files: Sequence[File]) -> list[File]:
     kept: list[File] = []
     for folder, group in groupby(files, lambda file: file.path.rpartition("/")[0]):
         named = {file: file.path.rpartition("/")[2] for file in group}
-        if any(map(PART.fullmatch, named.values())):
+        if any(map(DATA_FILE.fullmatch, named.values())):
             fs = next(iter(named)).fs
             names, manifest = names_in(fs, folder), read_manifest(fs, folder)
             named = {f: name for f, name in named.items() if not is_leftover(name, names, manifest)}

@@ -1,11 +1,18 @@
 """Write a dataset so that a reader sees all of the old one or all of the new.
 
-Files are staged, then renamed, and then the manifest is replaced, which is the commit. Only
-after that is anything deleted, so the destination may be one of the inputs.
+A write has a random id, which is in the name of each file that it makes. Its steps are:
+
+1. Create a marker file, which tells readers to ignore this write's files unless the manifest
+   lists them.
+2. Stage one file for each bucket, in tasks.
+3. Create markers for the writes that are being replaced, and rename the staged files.
+4. Replace the manifest. This is the commit.
+5. Delete the files that the manifest doesn't list, and then the markers.
+
+Nothing is deleted before the commit, so the destination may be one of the inputs.
 """
 
-import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,11 +20,25 @@ from typing import Any
 import dask
 import pyarrow as pa
 
+from djoin.compat.expr import meta_of
 from djoin.errors import InputError
 from djoin.messages import Message, Option, Phrase
-from djoin.storage.dataset.manifest import NAME, PART, SCRATCH, Manifest, marker_name, read_manifest
-from djoin.storage.dataset.reader import names_in, require_no_foreign_parquet, verified_files
-from djoin.storage.dataset.staging import Staged, Stager, table_of
+from djoin.storage.arrow_tables import table_of, unified_schema
+from djoin.storage.dataset.manifest import (
+    DATA_FILE,
+    MANIFEST_NAME,
+    TEMPORARY_FILE,
+    Manifest,
+    marker_name,
+    read_manifest,
+)
+from djoin.storage.dataset.reader import (
+    is_leftover,
+    names_in,
+    require_no_foreign_parquet,
+    verified_files,
+)
+from djoin.storage.dataset.staging import BucketStager, StagedFile
 from djoin.storage.files import Path, in_parallel, is_hidden, locate
 from djoin.storage.parquet.footers import footer_of
 
@@ -25,7 +46,11 @@ _OVERWRITE, _APPEND = Option("overwrite", True), Option("append", True)
 
 
 class Destination:
-    """A folder that is checked to be free, or to hold a dataset that may be changed."""
+    """The folder that a dataset is written to.
+
+    Creating this object checks that the folder is free, or holds a dataset that may be changed.
+    ``appends_to`` is the manifest of the dataset that the write adds to, if there is one.
+    """
 
     def __init__(self, path: Path, storage_options: Any, overwrite: bool, append: bool) -> None:
         if overwrite and append:
@@ -35,10 +60,10 @@ class Destination:
             raise InputError(
                 f"{self.folder} is a file, but a dataset is a folder. Choose another name."
             )
-        self._before = read_manifest(self.fs, self.folder)
-        self._names = names_in(self.fs, self.folder)
-        others = [name for name in self._names if not (is_hidden(name) or self._is_pending(name))]
-        if (self._before or others) and not (overwrite or append):
+        self._old_manifest = read_manifest(self.fs, self.folder)
+        self._old_names = names = names_in(self.fs, self.folder)
+        has_data = any(not (is_hidden(name) or is_leftover(name, names, None)) for name in names)
+        if (self._old_manifest or has_data) and not (overwrite or append):
             raise InputError(
                 Message(
                     f"{self.folder} already exists.",
@@ -46,104 +71,103 @@ class Destination:
                     Phrase("pass {} to add to it", _APPEND),
                 )
             )
-        require_no_foreign_parquet(self.folder, self._names, self._before)
-        self.appends_to = self._before if append else None
+        require_no_foreign_parquet(self.folder, names, self._old_manifest)
+        self.appends_to = self._old_manifest if append else None
 
     def write(self, frame: Any, layout: Manifest) -> None:
-        """Each of the frame's partitions is a bucket. ``layout`` has no files yet."""
-        stager = Stager(self.fs, self.folder, uuid.uuid4().hex[:12])
+        """Compute the frame, and store each partition as the bucket of the same number.
+
+        ``layout`` is the new manifest without its files and key types, which are filled in here.
+        """
+        stager = BucketStager(self.fs, self.folder)
         schema = self._schema_to_keep(frame)
         self.fs.makedirs(self.folder, exist_ok=True)
         try:
-            self._mark(stager, [stager.write])
-            staged = _stage(stager, frame, schema)
-            if not staged and not self.appends_to:  # One file, to carry the columns.
-                staged = [stager.save(table_of(frame._meta), 0, None)]
+            self._create_markers(stager, [stager.write_id])
+            staged = _stage_partitions(stager, frame, schema)
+            if not staged and not self.appends_to:  # An empty dataset needs a file for its columns.
+                staged = [stager.save(table_of(meta_of(frame)), bucket=0, schema=None)]
             if staged:
                 types = [str(staged[0].schema.field(key).type) for key in layout.keys]
                 kept = self.appends_to.files if self.appends_to else ()
-                self._commit(
-                    stager,
-                    staged,
-                    replace(layout, types=types, files=[*kept, *(s.entry for s in staged)]),
-                )
+                files = [*kept, *(file.entry for file in staged)]
+                self._commit(stager, staged, replace(layout, types=types, files=files))
         finally:
-            # What stays is ignored, and the next write removes it.
+            # Readers ignore whatever stays, and the next write removes it.
             with suppress(OSError, InputError):
-                self._sweep(stager.write)
+                self._delete_leftovers(stager.write_id)
 
     def _schema_to_keep(self, frame: Any) -> pa.Schema | None:
+        """For an append, check the frame's columns and return the stored schema."""
         if self.appends_to is None:
             return None
         schema = footer_of(verified_files(self.fs, self.folder, self.appends_to)[0]).schema
-        if odd := set(schema.names) ^ set(table_of(frame._meta).column_names):
+        if unshared := set(schema.names) ^ set(table_of(meta_of(frame)).column_names):
             raise InputError(
-                f"Only one of {self.folder} and the rows to append has the column {min(odd)!r}."
+                f"Only one of {self.folder} and the rows to append has the column "
+                f"{min(unshared)!r}."
             )
         return schema
 
-    def _is_pending(self, name: str) -> bool:
-        own = PART.fullmatch(name)
-        return own is not None and marker_name(own["write"]) in self._names
-
-    def _mark(self, stager: Stager, writes: Sequence[str]) -> None:
-        for write in writes:
-            with stager.created(f"{self.folder}/{marker_name(write)}"):
+    def _create_markers(self, stager: BucketStager, write_ids: Sequence[str]) -> None:
+        for write_id in write_ids:
+            with stager.create(f"{self.folder}/{marker_name(write_id)}"):
                 pass
 
-    def _commit(self, stager: Stager, staged: Sequence[Staged], manifest: Manifest) -> None:
-        with stager.created(stager.path("manifest")) as file:
+    def _commit(
+        self, stager: BucketStager, staged: Sequence[StagedFile], manifest: Manifest
+    ) -> None:
+        """Rename the staged files and then the manifest, unless another write committed first."""
+        with stager.create(stager.path("manifest")) as file:
             file.write(manifest.to_json())
         self.fs.invalidate_cache()
-        if not self.appends_to:
-            self._mark(
-                stager,
-                sorted(_writes_among([e.name for e in self._before.files] if self._before else [])),
-            )
+        if self._old_manifest and not self.appends_to:
+            replaced = _write_ids(entry.name for entry in self._old_manifest.files)
+            self._create_markers(stager, sorted(replaced))
         in_parallel(
-            lambda s: self.fs.mv(stager.path(s.entry.bucket), f"{self.folder}/{s.entry.name}"),
-            staged,
+            lambda entry: self.fs.mv(stager.path(entry.bucket), f"{self.folder}/{entry.name}"),
+            [file.entry for file in staged],
         )
-        if read_manifest(self.fs, self.folder) != self._before:
+        if read_manifest(self.fs, self.folder) != self._old_manifest:
             raise InputError(f"Another write changed {self.folder} during this one. Write again.")
-        self.fs.mv(stager.path("manifest"), f"{self.folder}/{NAME}")
+        self.fs.mv(stager.path("manifest"), f"{self.folder}/{MANIFEST_NAME}")
 
-    def _sweep(self, own: str) -> None:
-        """Delete unlisted files of this write and, once it has committed, of those before it."""
+    def _delete_leftovers(self, write_id: str) -> None:
+        """Delete the unlisted files of this write and, if it committed, of those before it."""
         manifest = read_manifest(self.fs, self.folder)
         listed = {entry.name for entry in manifest.files} if manifest else set()
-        writes = {own} | (_writes_among(self._names) if own in _writes_among(listed) else set())
-        doomed = [n for n in names_in(self.fs, self.folder) - listed if _writes_among([n]) & writes]
-        for name in sorted(doomed, key=lambda name: name.endswith(".pending")):  # Markers last.
+        committed = write_id in _write_ids(listed)
+        finished = {write_id} | (_write_ids(self._old_names) if committed else set())
+        unlisted = names_in(self.fs, self.folder) - listed
+        leftovers = [name for name in unlisted if _write_ids([name]) & finished]
+        # Markers go last, since without its marker a leftover would look like data.
+        for name in sorted(leftovers, key=lambda name: name.endswith(".pending")):
             self.fs.rm_file(f"{self.folder}/{name}")
 
 
-def _writes_among(names: Any) -> set[str]:
-    return {
-        own["write"] for name in names if (own := PART.fullmatch(name) or SCRATCH.fullmatch(name))
-    }
+def _write_ids(names: Iterable[str]) -> set[str]:
+    """Return the ids of the writes that made these files. A file that isn't djoin's has none."""
+    matches = (DATA_FILE.fullmatch(name) or TEMPORARY_FILE.fullmatch(name) for name in names)
+    return {match["write_id"] for match in matches if match}
 
 
-def _stage(stager: Stager, frame: Any, schema: pa.Schema | None) -> list[Staged]:
+def _stage_partitions(
+    stager: BucketStager, frame: Any, schema: pa.Schema | None
+) -> list[StagedFile]:
+    """Compute the frame, and stage a file for each partition that has rows, all in one schema."""
     tasks = [
-        dask.delayed(stager.stage)(part, i, schema) for i, part in enumerate(frame.to_delayed())
+        dask.delayed(stager.stage)(partition, bucket, schema)
+        for bucket, partition in enumerate(frame.to_delayed())
     ]
-    staged = [found for found in dask.compute(*tasks) if found]
+    staged = [file for file in dask.compute(*tasks) if file]
     if not staged:
         return []
     # Object columns get their types from their values, and other readers need one schema.
-    try:
-        shared = pa.unify_schemas([s.schema for s in staged], promote_options="permissive")
-    except pa.ArrowException as error:
-        raise InputError(
-            f"Partitions disagree on a column's type: {error}. Give it one."
-        ) from error
-    again = [
-        s if s.schema == shared else dask.delayed(stager.restage)(s.entry.bucket, shared)
-        for s in staged
+    shared = unified_schema([file.columns for file in staged])
+    if all(file.schema == shared for file in staged):
+        return staged
+    restaged = [
+        file if file.schema == shared else dask.delayed(stager.restage)(file.entry.bucket, shared)
+        for file in staged
     ]
-    return (
-        staged
-        if all(isinstance(s, Staged) for s in again)
-        else list(dask.compute(*again, traverse=False))
-    )
+    return list(dask.compute(*restaged, traverse=False))

@@ -20,11 +20,11 @@ def require_writable(schema: pa.Schema) -> None:
             )
 
 
-def header(schema: pa.Schema, spreadsheet: bool) -> bytes:
-    return lines(pa.table([[name] for name in schema.names], schema.names), spreadsheet)
+def header(schema: pa.Schema, *, spreadsheet: bool) -> bytes:
+    return lines(pa.table([[name] for name in schema.names], schema.names), spreadsheet=spreadsheet)
 
 
-def lines(table: pa.Table, spreadsheet: bool) -> bytes:
+def lines(table: pa.Table, *, spreadsheet: bool) -> bytes:
     """Arrow's own writer quotes either all text or none."""
     blank = '""' if table.num_columns == 1 else ""  # An empty line would be no row.
     cells = [_cells(column, spreadsheet).fill_null(blank) for column in table.columns]

@@ -1,0 +1,96 @@
+"""Turn a frame's partitions into Arrow tables that share one schema, for writing.
+
+An object column gets its Arrow type from its values, so each partition may give it another. A
+writer finds the types that hold them all with ``unified_schema``, and applies ``cast_table``.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+
+from djoin.errors import InputError
+from djoin.kernels.columns.arrays import cast_exactly
+
+
+def table_of(frame: pd.DataFrame) -> pa.Table:
+    """Convert a pandas frame to Arrow. A named index is data and is kept. An unnamed one isn't."""
+    try:
+        table = pa.Table.from_pandas(frame, preserve_index=any(frame.index.names), nthreads=1)
+    except (pa.ArrowException, OverflowError) as error:
+        raise InputError(f"Parquet can't hold a column: {error}. Give it one type.") from error
+    pandas_metadata = table.schema.pandas_metadata
+    fields = []
+    for field, described in zip(table.schema, pandas_metadata["columns"], strict=True):
+        if pa.types.is_nested(field.type):
+            described["numpy_type"] = "object"  # pandas can't read its own name for these back.
+        if pa.types.is_dictionary(field.type):
+            # The codes have one width, however many categories a partition has.
+            field = field.with_type(
+                pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered)
+            )
+        fields.append(field)
+    return table.cast(pa.schema(fields, {"pandas": json.dumps(pandas_metadata)}))
+
+
+def schema_depends_on_values(meta: pd.DataFrame) -> bool:
+    """Return whether ``table_of`` may give different schemas for partitions with these dtypes."""
+    index = meta.index
+    dtypes = [*meta.dtypes, *(index.get_level_values(i).dtype for i in range(index.nlevels))]
+    return any(
+        pd.api.types.is_object_dtype(dtype) or isinstance(dtype, pd.CategoricalDtype)
+        for dtype in dtypes
+    )
+
+
+@dataclass(frozen=True)
+class PartitionSchema:
+    """The schema of one partition's table, and which of its columns have any value."""
+
+    schema: pa.Schema
+    with_values: frozenset[str]
+
+    @staticmethod
+    def of(table: pa.Table) -> "PartitionSchema":
+        columns = zip(table.column_names, table.columns, strict=True)
+        with_values = (name for name, column in columns if column.null_count < len(column))
+        return PartitionSchema(table.schema, frozenset(with_values))
+
+
+def unified_schema(partitions: Sequence[PartitionSchema]) -> pa.Schema:
+    """Return the schema whose types are wide enough for every partition's values.
+
+    A categorical with no categories gets an arbitrary value type. So a partition where it is all
+    null has no say in its type, if another partition has values there.
+    """
+    with_values = frozenset().union(*(partition.with_values for partition in partitions))
+    schemas = []
+    for partition in partitions:
+        categoricals = {f.name for f in partition.schema if pa.types.is_dictionary(f.type)}
+        untyped = (categoricals & with_values) - partition.with_values
+        fields = [f.with_type(pa.null()) if f.name in untyped else f for f in partition.schema]
+        schemas.append(pa.schema(fields, partition.schema.metadata))
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(
+            f"Partitions disagree on a column's type: {error}. Give it one."
+        ) from error
+
+
+def cast_table(table: pa.Table, schema: pa.Schema, destination: str) -> pa.Table:
+    """Return the table in the destination's schema, or raise if that would change a value."""
+    return pa.table([_cast_column(table, field, destination) for field in schema], schema=schema)
+
+
+def _cast_column(table: pa.Table, field: pa.Field, destination: str) -> pa.ChunkedArray:
+    column = table[field.name]
+    try:
+        return column if column.type == field.type else cast_exactly(column, field.type)
+    except (ValueError, pa.ArrowException) as error:
+        raise InputError(
+            f"Column {field.name!r} is {field.type} in {destination}, and these rows don't fit it: "
+            f"{error}. Convert them first."
+        ) from error

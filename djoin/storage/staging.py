@@ -1,0 +1,47 @@
+"""Staging: writing a file under a temporary name, to be renamed once it is complete."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
+
+from djoin.errors import InputError
+
+
+@dataclass(frozen=True)
+class StagingArea:
+    """The temporary files of one write.
+
+    They lie in the destination's own folder, so that a rename doesn't cross disks. Their names
+    start with an underscore, so that no reader takes them for data.
+    """
+
+    fs: Any
+    folder: str
+    write_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+
+    def path(self, label: int | str) -> str:
+        """Return the path of the staged file with this label, such as a bucket's number."""
+        return f"{self.folder}/_djoin-{self.write_id}-{label}.staged"
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[IO[bytes]]:
+        """Open a new file. A failure to write it, such as a full disk, raises ``InputError``."""
+        try:
+            with self.fs.open(path, "wb") as file:
+                yield file
+                # The data must reach the disk before the rename that commits it can.
+                if isinstance(self.fs, LocalFileSystem):
+                    file.flush()
+                    os.fsync(file.fileno())
+        except InputError:
+            raise  # A missing input is also an OSError, but it isn't the destination's fault.
+        except (OSError, pa.ArrowNotImplementedError) as error:
+            raise InputError(
+                f"Can't write to {self.folder}: {error}. What was there is unchanged."
+            ) from error
