@@ -1,4 +1,14 @@
-"""The ``djoin`` command. Dask and pandas load only once a command runs, so help is quick."""
+"""The ``djoin`` command, a thin layer over the Python API.
+
+- ``join``, ``diagnose``, ``write`` and ``submit`` each define one command.
+- ``options`` holds the flags that they share.
+- ``inputs`` opens a command's inputs, and ``output`` chooses the writer for ``-o``.
+- ``session`` connects to a scheduler, and shows progress and counters.
+- ``wording`` reports an error with flags in place of Python's keywords.
+
+``inputs``, ``output`` and ``session`` load Dask and pandas, which takes seconds. A command imports
+them only once it runs, so that ``--help`` is quick.
+"""
 
 import atexit
 import gc
@@ -21,7 +31,7 @@ def commands() -> None:
 
 def main() -> None:
     """Run the command in ``sys.argv``, and exit with its status."""
-    # The imports make many lasting objects, and collecting among them takes a fifth of a start.
+    # The imports make many lasting objects. Collecting among them would take a fifth of start-up.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:

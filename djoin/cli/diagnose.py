@@ -1,4 +1,4 @@
-"""``djoin diagnose``."""
+"""The ``djoin diagnose`` command, which prints the report of ``djoin.diagnose``."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Read a command's inputs under one set of options, each applied wherever it can be."""
+"""Open a command's inputs. They share one set of flags, each applied wherever it fits."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +19,12 @@ def read_all(
     dtype: dict[str, str] | None,
     **options: Any,
 ) -> list[Any]:
+    """Open each path as a lazy frame.
+
+    ``keys`` holds each input's key columns, which are kept even if ``columns`` leaves them out. For
+    None, the columns that all inputs share are kept. A name in ``columns`` or ``dtype`` must be in
+    at least one input.
+    """
     frames = [_read(path, dtype or {}, options) for path in paths]
     present = list(dict.fromkeys(label for frame in frames for label in frame.columns))
     require_any_case([*(columns or ()), *(dtype or ())], present, "The input")
@@ -35,6 +41,7 @@ def read_all(
 
 
 def _read(path: str, dtype: dict[str, str], options: dict[str, Any]) -> Any:
+    """Open one path with those of the options that its format and its columns take."""
     format = format_of(path, options["format"])
     if format == "parquet":
         frame = djoin.read(path, format="parquet")
@@ -44,12 +51,13 @@ def _read(path: str, dtype: dict[str, str], options: dict[str, Any]) -> Any:
         options = {"format": format, "encoding": options["encoding"]}
     frame = djoin.read(path, **options)
     labels = list(map(str, frame.columns))
-    own = {label: kind for label, kind in dtype.items() if match_case(label, labels) in labels}
+    declared = {label: kind for label, kind in dtype.items() if match_case(label, labels) in labels}
+    # A file with no header has numbers for labels, but flags can only name text.
     numbered: dict[str, Any] = {"names": labels} if labels != list(frame.columns) else {}
-    return djoin.read(path, dtype=own, **options | numbered) if own or numbered else frame
+    return djoin.read(path, dtype=declared, **options | numbered) if declared or numbered else frame
 
 
 def are_large(frames: Sequence[Any]) -> bool:
-    """Whether the work needs workers that can spill. Threads are faster until then."""
+    """Return whether the inputs need workers that can spill. For less, threads are faster."""
     total = sum(estimate_bytes(frame.expr) or 0 for frame in frames)
     return total > size_setting("local-cluster-above")

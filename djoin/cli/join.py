@@ -1,4 +1,4 @@
-"""``djoin join``."""
+"""The ``djoin join`` command, which runs ``join``, ``join_asof`` or ``join_between``."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,8 +13,9 @@ from djoin.cli import options
 from djoin.cli.wording import Command
 
 _KEYS, _GROUPS = ("on", "left_on", "right_on"), ("by", "left_by", "right_by")
-# The flags that each kind of join takes, by the flag that asks for it.
-_TAKES = {
+# The flags that each kind of join takes. A kind is named by the flag that asks for it, and None
+# is the ordinary join on equal keys.
+_FLAGS_BY_KIND = {
     None: (*_KEYS, "how", "strategy", "validate"),
     "asof": (*_KEYS, *_GROUPS, "asof", "strategy", "tolerance", "no_exact"),
     "between": ("on", *_GROUPS, "between", "how", "strategy", "closed"),
@@ -79,16 +80,18 @@ def join(
     if spreadsheet and output and not output.lower().endswith(".csv"):
         raise click.UsageError("--spreadsheet is for CSV output.")
     write = None if explain else writer_for(output, overwrite=overwrite, spreadsheet=spreadsheet)
-    flags = {name: given.pop(name) for name in {x for names in _TAKES.values() for x in names}}
+    flags = {
+        name: given.pop(name) for name in {x for names in _FLAGS_BY_KIND.values() for x in names}
+    }
     flags = {name: value for name, value in flags.items() if value}
     keys = [
         [x for name in (*names, "on", "by") for x in flags.get(name, ())] or None
         for names in (("left_on", "left_by"), ("right_on", "right_by", "between"))
     ]
-    joined = _function(flags)
+    join_frames = _join_function(flags)
     frames = inputs.read_all((left, right), keys, **given)
     with session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client:
-        result = joined(*frames)
+        result = join_frames(*frames)
         if write is None:
             click.echo(djoin.explain(result))
             return
@@ -96,11 +99,12 @@ def join(
             write(result, client)
 
 
-def _function(flags: dict[str, Any]) -> Callable[..., Any]:
+def _join_function(flags: dict[str, Any]) -> Callable[..., Any]:
+    """Return the function of two frames that the flags ask for. Raise if they don't go together."""
     kind = next((name for name in ("asof", "between") if name in flags), None)
-    for name in sorted(flags.keys() - {*_TAKES[kind]}):
-        homes = " or ".join(f"--{k}" for k, names in _TAKES.items() if k and name in names)
-        problem = f"doesn't go with --{kind}" if kind else f"needs {homes}"
+    for name in sorted(flags.keys() - {*_FLAGS_BY_KIND[kind]}):
+        kinds = " or ".join(f"--{k}" for k, names in _FLAGS_BY_KIND.items() if k and name in names)
+        problem = f"doesn't go with --{kind}" if kind else f"needs {kinds}"
         raise click.UsageError(f"--{name.replace('_', '-')} {problem}.")
     if kind == "asof":
         direction, exact = flags.pop("asof"), not flags.pop("no_exact", False)

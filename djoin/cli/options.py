@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The flags that several commands share, and the callbacks that parse their values."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,6 +10,8 @@ from djoin.choices import Format
 
 
 def _all_of(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Combine click's decorators into one, which lists its flags in the order given."""
+
     def decorate(command: Any) -> Any:
         for option in reversed(options):
             command = option(command)
@@ -19,7 +21,7 @@ def _all_of(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def comma_list(_context: object, _option: object, values: Sequence[str]) -> list[str] | None:
-    """An option that may be repeated, or hold several values between commas."""
+    """Parse a flag that may be repeated, or hold several values between commas."""
     return [item.strip() for value in values for item in value.split(",")] or None
 
 
@@ -43,6 +45,7 @@ def _writable_file(_context: object, _option: object, path: Path | None) -> Path
     return path
 
 
+# The arguments of ``click.option`` for a flag that takes column names.
 names: dict[str, Any] = {"multiple": True, "callback": comma_list, "metavar": "NAMES"}
 
 keys = _all_of(
@@ -51,6 +54,7 @@ keys = _all_of(
     click.option("--right-on", **names, help="The right key."),
 )
 
+# The options of ``djoin.read``.
 reading = _all_of(
     click.option(
         "--format",
@@ -74,6 +78,7 @@ reading = _all_of(
     ),
 )
 
+# Where the work runs, and where its counters go.
 running = _all_of(
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
     click.option(

@@ -1,4 +1,4 @@
-"""Where a command's work runs, and what the user sees of it on standard error."""
+"""Choose where a command's work runs, and show its progress and counters on standard error."""
 
 import json
 import logging
@@ -18,14 +18,18 @@ from djoin.observe.dashboard import PAGE
 from djoin.observe.progress import followed
 from djoin.observe.remote import require_same_version
 
-_DASKS_TIMEOUT, _QUICK_TIMEOUT = "30s", "5s"
+# A wrong address should fail quickly, unless the user has set a timeout of their own.
+_DASK_DEFAULT_TIMEOUT, _QUICK_TIMEOUT = "30s", "5s"
 
 
 @contextmanager
 def connected(
     address: str | None, scheduler_file: str | None, needs_cluster: bool
 ) -> Iterator[Any]:
-    """A client for the named scheduler or a local cluster, or None for threads."""
+    """Yield a client for the scheduler that the flags or Dask's configuration name.
+
+    If none is named, start a local cluster if ``needs_cluster``, or else yield None for threads.
+    """
     if address and scheduler_file:
         raise click.UsageError("Pass --scheduler or --scheduler-file, not both.")
     if not scheduler_file:
@@ -53,7 +57,9 @@ def _connect(address: str | None, scheduler_file: str | None) -> Any:
     try:
         if scheduler_file:  # Dask would wait for ever on a file that it can't parse.
             address = json.loads(Path(scheduler_file).read_text())["address"]
-        return Client(address, timeout=_QUICK_TIMEOUT if timeout == _DASKS_TIMEOUT else timeout)
+        return Client(
+            address, timeout=_QUICK_TIMEOUT if timeout == _DASK_DEFAULT_TIMEOUT else timeout
+        )
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise click.ClickException(
             f"Can't reach a Dask scheduler at {address or scheduler_file} ({error}). Check the "
@@ -63,7 +69,7 @@ def _connect(address: str | None, scheduler_file: str | None) -> Any:
 
 @contextmanager
 def observed(client: Any, counters_file: Path | None) -> Iterator[None]:
-    """Track the work with a progress bar, then give its counters."""
+    """Track the block's work with a progress bar, then print its counters and save them."""
     run = None
     try:
         with ExitStack() as display, djoin.track() as run:
@@ -72,13 +78,13 @@ def observed(client: Any, counters_file: Path | None) -> Iterator[None]:
                 click.echo(f"Dashboard: {link}", err=True)
             display.enter_context(_progress_bar(run))
             yield
-    except SystemExit:  # A job that fails by its own word has still done its work.
-        _show(run, counters_file)
+    except SystemExit:  # A job that exits with a failing status still has counters to show.
+        _report_counters(run, counters_file)
         raise
-    _show(run, counters_file)
+    _report_counters(run, counters_file)
 
 
-def _show(run: Any, counters_file: Path | None) -> None:
+def _report_counters(run: Any, counters_file: Path | None) -> None:
     if run.counters:
         click.echo(run, err=True)
     if counters_file is not None:
@@ -87,6 +93,7 @@ def _show(run: Any, counters_file: Path | None) -> None:
 
 @contextmanager
 def _progress_bar(run: djoin.Run) -> Iterator[None]:
+    """Show the run's finished and planned tasks during the block, on a terminal only."""
     console = Console(stderr=True)
     if not console.is_terminal:
         yield

@@ -1,4 +1,4 @@
-"""``djoin submit``."""
+"""The ``djoin submit`` command, which runs a Python script with a Dask client ready."""
 
 import runpy
 import sys
@@ -65,13 +65,14 @@ def submit(
             client.upload_file(str(file))
         try:
             with session.observed(client, counters):
-                _run(job, job_arguments)
+                _run_job(job, job_arguments)
         except SystemExit as stop:
             return stop.code
     return 0
 
 
-def _run(job: Path, arguments: list[str]) -> None:
+def _run_job(job: Path, arguments: list[str]) -> None:
+    """Run the script as ``__main__``. If it fails, raise ``SystemExit`` or djoin's own error."""
     sys.argv = [str(job), *arguments]
     try:
         runpy.run_path(str(job), run_name="__main__")
@@ -80,8 +81,8 @@ def _run(job: Path, arguments: list[str]) -> None:
             raise
     except djoin.DJoinError:
         raise
-    except Exception as error:  # The job's own fault: its author needs the traceback.
-        frames = error.__traceback__
+    except Exception as error:  # A bug in the job, whose author needs the traceback.
+        frames = error.__traceback__  # Shown from the job's first frame, without djoin's own.
         while frames and frames.tb_frame.f_code.co_filename != str(job):
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)

@@ -1,4 +1,4 @@
-"""``djoin write``."""
+"""The ``djoin write`` command, which stores an input as a dataset with ``djoin.write``."""
 
 from pathlib import Path
 from typing import Any

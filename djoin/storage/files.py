@@ -26,16 +26,20 @@ FILE_ENDINGS: dict[Format, tuple[str, ...]] = {
     "tsv": (".tsv", ".tab"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
 }
-_STAMPS = ("mtime", "ETag", "etag", "LastModified", "updated", "created")
+# The names that file systems give to something that changes whenever a file does.
+_VERSION_FIELDS = ("mtime", "ETag", "etag", "LastModified", "updated", "created")
 
 
 @dataclass(frozen=True)
 class File:
+    """One file on an fsspec file system, as it was when djoin listed it."""
+
     fs: Any
     path: str
     size: int
-    stamp: str  # Changes when the file does.
-    folders: tuple[str, ...] = ()  # Those between the path that the user gave and the file.
+    version: str  # A modification time or an ETag.
+    # The folders from the path that the user gave (".") down to the file. Empty if they named it.
+    folders: tuple[str, ...] = ()
 
     @property
     def compression(self) -> str | None:
@@ -44,13 +48,17 @@ class File:
 
     @property
     def format(self) -> str | None:
+        """The format that the file's name shows, ignoring an ending for compression."""
         name = (os.path.splitext(self.path)[0] if self.compression else self.path).lower()
         return next(
             (format for format, endings in FILE_ENDINGS.items() if name.endswith(endings)), None
         )
 
     def open(self) -> Any:
-        """The stored bytes. Pieces are cut by offset, so a changed file would lose rows."""
+        """Open the stored bytes, or raise if the file has changed since it was listed.
+
+        Fragments are cut by offset, so reading a changed file would lose rows.
+        """
         try:
             info = self.fs.info(self.path)
         except FileNotFoundError:
@@ -58,7 +66,7 @@ class File:
                 f"{self.path} is gone, or this worker can't see it. "
                 "Every worker must reach the file under the same path."
             ) from None
-        if (info["size"], _stamp(info)) != (self.size, self.stamp):
+        if (info["size"], _version_of(info)) != (self.size, self.version):
             raise InputError(f"{self.path} changed after djoin planned with it. Read it again.")
         local = isinstance(self.fs, LocalFileSystem)
         return pa.OSFile(self.path) if local else self.fs.open(self.path, "rb")
@@ -67,7 +75,12 @@ class File:
 def find_files(
     paths: Path | Sequence[Path], format: str | None, options: Mapping[str, Any] | None
 ) -> tuple[list[File], str]:
-    """The data files in name order, with numbers by value, and their format."""
+    """Return the data files behind the paths, and their format.
+
+    The files of each path are in natural order, so ``part-2`` comes before ``part-10``. Given a
+    ``format``, a folder or glob yields only the files with that format's endings, if it has any.
+    Otherwise the files' names must all show the same format.
+    """
     known = ", ".join(FILE_ENDINGS)
     if format is not None and format not in FILE_ENDINGS:
         cause = Phrase("{} must be one of {}, not {}.", Option("format"), known, repr(format))
@@ -95,11 +108,12 @@ def find_files(
 
 
 def files_at(fs: Any, paths: Sequence[str]) -> list[File]:
-    return in_parallel(lambda path: _file(fs, path, ()), paths)
+    """Return a ``File`` for each of these exact paths."""
+    return in_parallel(lambda path: _file_at(fs, path, ()), paths)
 
 
 def locate(given: Path, options: Mapping[str, Any] | None) -> tuple[Any, str]:
-    """The file system and the path on it."""
+    """Return the fsspec file system of a path or URL, and the path on it."""
     try:
         fs, path = fsspec.url_to_fs(os.fspath(given), **(options or {}))
     except (ImportError, ValueError, TypeError) as error:
@@ -109,49 +123,57 @@ def locate(given: Path, options: Mapping[str, Any] | None) -> tuple[Any, str]:
 
 
 def is_hidden(relative: str) -> bool:
-    """Names that start with a dot or an underscore are markers and leftovers, not data."""
+    """Return whether a relative path is a marker or a temporary file rather than data.
+
+    It is if any of its names starts with a dot or an underscore, other than a ``key=value`` folder.
+    """
     return any(step.startswith((".", "_")) and "=" not in step for step in relative.split("/"))
 
 
 def _expand(given: str, options: Mapping[str, Any]) -> list[File]:
+    """Return the files behind one file's name, folder or glob."""
     fs, path = locate(given, options)
     if fs.isfile(path):
-        return [_file(fs, path, ())]
+        return [_file_at(fs, path, ())]
     if fs.isdir(path):
         return _walk(fs, path, path)
     matches = sorted(fs.glob(path), key=natural_sort_key) if glob.has_magic(path) else []
     if not matches:
         raise MissingFileError(f"No such file or folder: {given}")
-    fixed = path[: min(path.index(magic) for magic in "*?[" if magic in path)].rpartition("/")[0]
-    walked = {file.path: file for match in matches for file in _walk(fs, match, fixed)}
+    root = path[: min(path.index(magic) for magic in "*?[" if magic in path)].rpartition("/")[0]
+    walked = {file.path: file for match in matches for file in _walk(fs, match, root)}
     return list(walked.values())
 
 
 def _walk(fs: Any, path: str, root: str) -> list[File]:
+    """Return the files at or below ``path`` that aren't hidden, as seen from ``root``."""
     files = []
     for found in sorted(fs.find(path), key=natural_sort_key):
         relative = found.removeprefix(root.rstrip("/")).strip("/")
         if not is_hidden(relative):
             files.append((found, (".", *relative.split("/")[:-1])))
-    return in_parallel(lambda file: _file(fs, *file), files)
+    return in_parallel(lambda file: _file_at(fs, *file), files)
 
 
-def _file(fs: Any, path: str, folders: tuple[str, ...]) -> File:
+def _file_at(fs: Any, path: str, folders: tuple[str, ...]) -> File:
     info = fs.info(path)
-    return File(fs, path, info["size"], _stamp(info), folders)
+    return File(fs, path, info["size"], _version_of(info), folders)
 
 
-def _stamp(info: Mapping[str, Any]) -> str:
-    return next((str(info[name]) for name in _STAMPS if name in info), "")
+def _version_of(info: Mapping[str, Any]) -> str:
+    return next((str(info[name]) for name in _VERSION_FIELDS if name in info), "")
 
 
 def in_parallel(func: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """For metadata, where a remote store's latency is the cost."""
+    """Apply a function to each item, on threads if there are many, and keep the order.
+
+    This is for requests for metadata, whose cost is a remote store's latency.
+    """
     if len(items) <= 32:
         return [func(item) for item in items]
     step = len(items) // 16 + 1
-    shares = (items[start : start + step] for start in range(0, len(items), step))
+    chunks = (items[start : start + step] for start in range(0, len(items), step))
     with ThreadPoolExecutor(16) as pool:
         return [
-            x for found in pool.map(lambda share: list(map(func, share)), shares) for x in found
+            x for found in pool.map(lambda chunk: list(map(func, chunk)), chunks) for x in found
         ]

@@ -1,4 +1,4 @@
-"""Open a path as the source of its format."""
+"""The entry point for reading: open a path as the ``Source`` that fits its format."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -23,11 +23,15 @@ def open_source(
     options: TextOptions | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Source:
+    """Open files, folders, globs or URLs, reading only their footers or first blocks.
+
+    A folder with a manifest is read as a dataset. The arguments are those of ``djoin.read``.
+    """
     options = options or TextOptions()
     require_distinct(columns or (), Option("columns"))
-    if format in (None, "parquet") and (stored := _stored_at(path, storage_options)):
-        _require_no_text_options(stored[1], options)
-        return open_dataset(*stored, columns)
+    if format in (None, "parquet") and (dataset := _dataset_at(path, storage_options)):
+        _require_no_text_options(dataset[1], options)
+        return open_dataset(*dataset, columns)
     files, format = find_files(path, format, storage_options)
     if format == "jsonl":
         return open_json_lines(files, columns, options)
@@ -40,10 +44,12 @@ def open_source(
 
 
 def format_of(path: Path, format: str | None) -> str:
-    return format or ("parquet" if _stored_at(path, None) else find_files(path, None, None)[1])
+    """Return the format in which ``open_source`` would read the path."""
+    return format or ("parquet" if _dataset_at(path, None) else find_files(path, None, None)[1])
 
 
-def _stored_at(path: Path | Sequence[Path], storage_options: Any) -> tuple[Any, str, Any] | None:
+def _dataset_at(path: Path | Sequence[Path], storage_options: Any) -> tuple[Any, str, Any] | None:
+    """Return the file system, folder and manifest if the path is one dataset, or else None."""
     if not isinstance(path, str | os.PathLike):
         return None
     fs, folder = locate(path, storage_options)

@@ -1,11 +1,11 @@
-"""What every file format gives: a schema, pieces that tasks read, and facts for the planner."""
+"""The interface that every file format implements, and helpers for a source's columns."""
 
 from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import pandas as pd
 
@@ -24,12 +24,23 @@ COLUMNS_TO_READ = Python("columns=")
 
 
 class Fragment(Protocol):
-    """One partition. It is small, since it travels inside its task."""
+    """The part of a source that one task reads, which becomes one partition.
 
-    def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch: ...
+    It says only where the rows are, and must stay small because it is sent inside its task.
+    """
+
+    def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
+        """Read the fields as one batch, each in the physical type of its dtype."""
 
 
 class Source(ABC):
+    """Opened files: their schema, the fragments that tasks read, and facts for the planner.
+
+    ``meta`` is an empty pandas frame with the labels and dtypes. ``layout`` says how the rows are
+    partitioned among the fragments, if that is known. A source never changes, so a method that cuts
+    or types it differently returns another.
+    """
+
     layout: Layout | None = None
 
     def __init__(self, meta: pd.DataFrame, fragments: Sequence[Fragment]) -> None:
@@ -42,34 +53,45 @@ class Source(ABC):
 
     @abstractmethod
     def nbytes(self, fields: Sequence[Field]) -> int | None:
-        """About how much memory the fields take."""
+        """Estimate how much memory these fields take, over all rows."""
 
     def by_file(self) -> Source:
-        """The same rows with one piece per file."""
+        """Return the same rows with one fragment for each file."""
         return self
 
     def for_claim(self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool) -> Source:
-        """The source under ``partitioner=``. A claim that it is in place counts whole files."""
+        """Return the source to read for a join that was given ``partitioner=``.
+
+        ``in_place`` means that the caller claims the rows are already partitioned that way. Unless
+        the fragments are as many as the partitions, each whole file is then taken for one.
+        """
         return self.by_file() if in_place and len(self.fragments) != partitioner.n else self
 
     def by_key_range(
         self, keys: Sequence[Field], nbytes: int
     ) -> tuple[Source, list[KeyRange]] | None:
-        """The same rows in the smallest pieces whose key bounds are recorded, if any are."""
+        """Return the same rows in the smallest fragments whose key ranges are recorded.
+
+        The ranges come second, and share out ``nbytes`` by their rows. The result is None if the
+        files don't record them.
+        """
         return None
 
-    def _with(self, fragments: Sequence[Fragment] | None = None, **changes: Any) -> Any:
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), _token=uuid.uuid4().hex, **changes)
-        other.fragments = self.fragments if fragments is None else fragments
-        return other
+    def _replace(self, fragments: Sequence[Fragment] | None = None, **changes: Any) -> Self:
+        """Return a copy with other fragments or attributes, which Dask sees as a new source."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), _token=uuid.uuid4().hex, **changes)
+        copy.fragments = self.fragments if fragments is None else fragments
+        return copy
 
 
 def empty_batch(dtypes: Sequence[Dtype]) -> Batch:
+    """Return a batch with no rows and a column for each dtype."""
     return Batch([conform(from_pandas(pd.Series(dtype=dtype)), dtype) for dtype in dtypes], 0)
 
 
 def values_of(frame: pd.DataFrame, field: Field) -> pd.Series | pd.Index:
+    """Return a pandas frame's column or index level."""
     if isinstance(field, Level):
         return frame.index.get_level_values(field.position)
     return frame[field]
@@ -80,6 +102,7 @@ def dtype_of(meta: pd.DataFrame, field: Field) -> Dtype:
 
 
 def require_columns(wanted: Sequence[Any], present: Sequence[Any], where: str) -> None:
+    """Raise unless every wanted label is present. ``where`` names their owner in the message."""
     for label in wanted:
         if label not in present:
             listed = ", ".join(map(repr, present[:30])) + (", ..." if len(present) > 30 else "")
@@ -87,6 +110,7 @@ def require_columns(wanted: Sequence[Any], present: Sequence[Any], where: str) -
 
 
 def require_distinct(labels: Sequence[Any], where: str | Option) -> None:
+    """Raise if a label repeats. ``where`` names the labels' owner in the message."""
     index = pd.Index(labels, dtype=object, tupleize_cols=False)
     if index.has_duplicates:
         repeated = index[index.duplicated()][0]

@@ -40,7 +40,7 @@ class StagingArea:
                     file.flush()
                     os.fsync(file.fileno())
         except InputError:
-            raise  # A missing input is also an OSError, but it isn't the destination's fault.
+            raise  # A missing input is also an OSError, but the destination isn't to blame.
         except (OSError, pa.ArrowNotImplementedError) as error:
             raise InputError(
                 f"Can't write to {self.folder}: {error}. What was there is unchanged."

@@ -1,4 +1,4 @@
-"""A stored dataset's manifest, and the names of djoin's own files. See docs/files.md."""
+"""A dataset's manifest, and the names of djoin's own files. docs/files.md specifies both."""
 
 from __future__ import annotations
 
@@ -20,43 +20,53 @@ MANIFEST_NAME = "_djoin.json"
 FORMAT_VERSION = 1
 PART_KEY = b"djoin.part"  # In each file's Parquet metadata: the name that it was written under.
 
-# Each holds the id of the write that made it.
+# The names of djoin's own files. Each holds the id of the write that made the file.
 DATA_FILE = re.compile(r"part-\d+-djoin-(?P<write_id>[0-9a-f]{12})\.parquet")
 TEMPORARY_FILE = re.compile(r"_djoin-(?P<write_id>[0-9a-f]{12})(\.pending|-\w+\.staged)")
 
 
-def marker_name(write: str) -> str:
-    """While it exists, that write's files count only if the manifest lists them."""
-    return f"_djoin-{write}.pending"
+def marker_name(write_id: str) -> str:
+    """Return the name of a write's marker file.
+
+    While the marker exists, that write's files count only if the manifest lists them.
+    """
+    return f"_djoin-{write_id}.pending"
 
 
 @dataclass(frozen=True)
 class FileEntry:
+    """The manifest's record of one data file, which holds one write's rows of one bucket."""
+
     name: str
     bucket: int
     rows: int
-    size: int
+    size: int  # In bytes.
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The contents of ``_djoin.json``: a dataset's files, and how their rows are laid out."""
+
     keys: Sequence[str]
-    types: Sequence[str]
-    partitioner: dict[str, Any] | None
-    sorted: bool
+    types: Sequence[str]  # The keys' Arrow types.
+    partitioner: dict[str, Any] | None  # From ``describe_partitioner``. None if there is no key.
+    sorted: bool  # Whether each file is sorted by the keys, nulls last.
     files: Sequence[FileEntry]
 
     def to_json(self) -> bytes:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1).encode()
 
     def known_partitioner(self) -> Partitioner | None:
-        """None for a custom one, whose code the manifest doesn't hold."""
+        """Rebuild the partitioner. Return None if there is none, or if it is a custom one.
+
+        The manifest doesn't hold a custom partitioner's code.
+        """
         match self.partitioner:
             case {"kind": "hash", "n": n}:
                 return HashPartitioner(n)
             case {"kind": "range", "boundaries": cuts}:
                 return RangePartitioner(
-                    [[_READERS[kind](text) for kind, text in cut] for cut in cuts]
+                    [[_DECODERS[kind](text) for kind, text in cut] for cut in cuts]
                 )
             case None | {"kind": "custom"}:
                 return None
@@ -64,6 +74,7 @@ class Manifest:
 
 
 def read_manifest(fs: Any, folder: str) -> Manifest | None:
+    """Return a folder's manifest, or None if it has none. Raise if it is damaged or too new."""
     path = f"{folder}/{MANIFEST_NAME}"
     try:
         text = fs.cat_file(path)
@@ -72,7 +83,7 @@ def read_manifest(fs: Any, folder: str) -> Manifest | None:
     try:
         found = json.loads(text)
         if found["format_version"] <= FORMAT_VERSION:
-            return _checked(found)
+            return _parse_manifest(found)
     except (ValueError, KeyError, TypeError, ArithmeticError) as error:
         raise InputError(
             f"{path} is damaged ({error!r}). Restore it, or delete it to read the folder as "
@@ -84,7 +95,8 @@ def read_manifest(fs: Any, folder: str) -> Manifest | None:
     )
 
 
-def _checked(found: dict[str, Any]) -> Manifest:
+def _parse_manifest(found: dict[str, Any]) -> Manifest:
+    """Build a manifest from parsed JSON, and check that it agrees with itself."""
     files = [FileEntry(f["name"], f["bucket"], f["rows"], f["size"]) for f in found["files"]]
     manifest = Manifest(found["keys"], found["types"], found["partitioner"], found["sorted"], files)
     known = manifest.known_partitioner()
@@ -100,8 +112,9 @@ def _checked(found: dict[str, Any]) -> Manifest:
 
 
 def describe_partitioner(partitioner: Partitioner) -> dict[str, Any]:
+    """Return a partitioner as the manifest stores it."""
     if isinstance(partitioner, RangePartitioner):
-        boundaries = [[_written(value) for value in cut] for cut in partitioner._cuts()]
+        boundaries = [[_encode_value(value) for value in cut] for cut in partitioner._cuts()]
         return {"kind": "range", "n": partitioner.n, "boundaries": boundaries}
     return {
         "kind": "hash" if isinstance(partitioner, HashPartitioner) else "custom",
@@ -109,8 +122,8 @@ def describe_partitioner(partitioner: Partitioner) -> dict[str, Any]:
     }
 
 
-# A boundary's value is a kind and a string, since JSON's own numbers aren't exact.
-_READERS: dict[str, Any] = {
+# A range boundary's value is stored as a kind and a string, since JSON's numbers aren't exact.
+_DECODERS: dict[str, Any] = {
     "null": lambda _: None,
     "integer": int,
     "float": float,
@@ -122,7 +135,7 @@ _READERS: dict[str, Any] = {
     "time": dt.time.fromisoformat,
     "duration": lambda nanoseconds: pd.Timedelta(int(nanoseconds)),
 }
-_WRITERS: Sequence[tuple[type, str, Any]] = (
+_ENCODERS: Sequence[tuple[type, str, Any]] = (
     (type(NULL), "null", lambda _: ""),
     (int, "integer", lambda value: str(int(value))),
     (float, "float", repr),
@@ -136,8 +149,8 @@ _WRITERS: Sequence[tuple[type, str, Any]] = (
 )
 
 
-def _written(value: Any) -> list[str]:
-    for base, kind, write in _WRITERS:
+def _encode_value(value: Any) -> list[str]:
+    for base, kind, encode in _ENCODERS:
         if isinstance(value, base):
-            return [kind, write(value)]
+            return [kind, encode(value)]
     raise InputError(f"The boundary {value!r} can't be stored. Use numbers, text or times.")

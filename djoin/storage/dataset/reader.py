@@ -1,4 +1,4 @@
-"""Read a folder that ``djoin.write`` made: exactly the manifest's files, a partition per bucket."""
+"""Read a dataset that ``djoin.write`` made: exactly the manifest's files, a partition a bucket."""
 
 from __future__ import annotations
 
@@ -32,22 +32,30 @@ from djoin.storage.source import Fragment, Source, dtype_of, empty_batch, requir
 
 @dataclass(frozen=True)
 class _Bucket:
-    parts: Sequence[Fragment]
-    order: Sequence[tuple[Field, Dtype]]  # Each part is sorted by these, so the bucket must be.
+    """A fragment that is made of all of one bucket's files.
+
+    Each append adds a file. In a sorted dataset each file is sorted by itself, so a bucket of
+    several is sorted again when it is read.
+    """
+
+    files: Sequence[Fragment]
+    sort_keys: Sequence[tuple[Field, Dtype]]  # Empty if the dataset isn't sorted.
 
     def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
-        if len(self.parts) < 2 or not self.order:
+        if len(self.files) < 2 or not self.sort_keys:
             return Batch.concat(
-                [part.read(fields, dtypes) for part in self.parts] or [empty_batch(dtypes)]
+                [file.read(fields, dtypes) for file in self.files] or [empty_batch(dtypes)]
             )
-        keys, key_dtypes = zip(*self.order, strict=True)
+        keys, key_dtypes = zip(*self.sort_keys, strict=True)
         whole = Batch.concat(
-            [part.read([*keys, *fields], [*key_dtypes, *dtypes]) for part in self.parts]
+            [file.read([*keys, *fields], [*key_dtypes, *dtypes]) for file in self.files]
         )
         return Batch(sort_batch(whole, list(map(str, keys))).columns[len(keys) :], len(whole))
 
 
 class BucketedSource(Source):
+    """A dataset that has a key. It has one fragment for each bucket, and knows its layout."""
+
     def __init__(
         self, files: Sequence[File], manifest: Manifest, columns: Sequence[Any] | None
     ) -> None:
@@ -56,15 +64,16 @@ class BucketedSource(Source):
         fields = {name: field for field, name in self._parquet.names.items()}
         require_columns(manifest.keys, list(fields), files[0].path)
         self._keys, self._sorted = tuple(fields[name] for name in manifest.keys), manifest.sorted
-        self._custom = manifest.partitioner["kind"] == "custom"
+        self._has_custom_partitioner = manifest.partitioner["kind"] == "custom"
         meta = self._parquet.meta
-        order = [(key, dtype_of(meta, key)) for key in self._keys] if manifest.sorted else []
-        parts: list[list[Fragment]] = [[] for _ in range(manifest.partitioner["n"])]
+        sort_keys = [(key, dtype_of(meta, key)) for key in self._keys] if manifest.sorted else []
+        buckets: list[list[Fragment]] = [[] for _ in range(manifest.partitioner["n"])]
         for entry, fragment in zip(manifest.files, self._parquet.by_file().fragments, strict=True):
-            parts[entry.bucket].append(fragment)
+            buckets[entry.bucket].append(fragment)
         require_columns(columns or (), list(meta.columns), files[0].path)
         super().__init__(
-            meta if columns is None else meta[list(columns)], [_Bucket(p, order) for p in parts]
+            meta if columns is None else meta[list(columns)],
+            [_Bucket(bucket, sort_keys) for bucket in buckets],
         )
         if partitioner := manifest.known_partitioner():
             self.layout = Layout(self._keys, partitioner, self._sorted)
@@ -73,15 +82,18 @@ class BucketedSource(Source):
         return self._parquet.nbytes(fields)
 
     def for_claim(self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool) -> Source:
-        """A custom partitioner is taken for the one that wrote the files. Tasks check the rows."""
+        """Take a custom partitioner for the one that wrote the files, if its keys and count fit.
+
+        That is safe because the join's tasks check the rows against it.
+        """
         fits = isinstance(partitioner, CustomPartitioner) and partitioner.n == len(self.fragments)
-        if not (self._custom and fits and tuple(keys) == self._keys):
+        if not (self._has_custom_partitioner and fits and tuple(keys) == self._keys):
             return self
-        placed: Source = self._with(layout=Layout(self._keys, partitioner, self._sorted))
-        return placed
+        return self._replace(layout=Layout(self._keys, partitioner, self._sorted))
 
 
 def open_dataset(fs: Any, folder: str, manifest: Manifest, columns: Sequence[Any] | None) -> Source:
+    """Check a dataset's files against its manifest, and return them as a source."""
     files = verified_files(fs, folder, manifest)
     return (
         BucketedSource(files, manifest, columns)
@@ -91,21 +103,26 @@ def open_dataset(fs: Any, folder: str, manifest: Manifest, columns: Sequence[Any
 
 
 def names_in(fs: Any, folder: str) -> set[str]:
-    """Every file below the folder, by its path from there."""
+    """Return the path of every file below the folder, relative to it."""
     fs.invalidate_cache()
     return {path.removeprefix(f"{folder}/") for path in fs.find(folder)}
 
 
 def is_leftover(name: str, names: Collection[str], manifest: Manifest | None) -> bool:
-    """Whether it is a data file of a write that never committed, or that was replaced."""
-    own = DATA_FILE.fullmatch(name)
+    """Return whether a name is a data file of a write that never committed or was replaced.
+
+    ``names`` are all of the folder's files. With no manifest, every data file of a write that has a
+    marker is a leftover.
+    """
+    match = DATA_FILE.fullmatch(name)
     listed = manifest is not None and any(entry.name == name for entry in manifest.files)
-    return own is not None and marker_name(own["write_id"]) in names and not listed
+    return match is not None and marker_name(match["write_id"]) in names and not listed
 
 
 def require_no_foreign_parquet(
     folder: str, names: Collection[str], manifest: Manifest | None
 ) -> None:
+    """Raise if the folder has a Parquet file that is neither listed, hidden nor a leftover."""
     for name in sorted(set(names) - {entry.name for entry in (manifest.files if manifest else ())}):
         if name.lower().endswith(FILE_ENDINGS["parquet"]) and not (
             is_hidden(name) or is_leftover(name, names, None)
@@ -113,17 +130,15 @@ def require_no_foreign_parquet(
             raise InputError(
                 Message(
                     f"{folder}/{name} isn't part of a dataset that djoin wrote in that folder.",
-                    "move it away",
                     "choose another folder",
-                    Phrase(
-                        "move it and add its rows with {}", Python("djoin.write(..., append=True)")
-                    ),
-                    Phrase("move it and add its rows with {}", Shell("djoin write --append")),
+                    Phrase("move it away ({} adds rows)", Python("djoin.write(..., append=True)")),
+                    Phrase("move it away ({} adds rows)", Shell("djoin write --append")),
                 )
             )
 
 
 def verified_files(fs: Any, folder: str, manifest: Manifest) -> list[File]:
+    """Return the manifest's files in its order. Raise if one is missing, changed or foreign."""
     names = names_in(fs, folder)
     for entry in manifest.files:
         if entry.name not in names:
@@ -133,11 +148,12 @@ def verified_files(fs: Any, folder: str, manifest: Manifest) -> list[File]:
             )
     require_no_foreign_parquet(folder, names, manifest)
     files = files_at(fs, [f"{folder}/{entry.name}" for entry in manifest.files])
-    in_parallel(lambda pair: _verify(*pair), list(zip(files, manifest.files, strict=True)))
+    in_parallel(lambda pair: _verify_file(*pair), list(zip(files, manifest.files, strict=True)))
     return files
 
 
-def _verify(file: File, entry: FileEntry) -> None:
+def _verify_file(file: File, entry: FileEntry) -> None:
+    """Raise unless the file has the size, the rows and the name that it was written with."""
     if file.size != entry.size:
         found = f"has {file.size:,} bytes, not {entry.size:,}"
     else:
@@ -153,7 +169,7 @@ def _verify(file: File, entry: FileEntry) -> None:
 
 
 def without_leftovers(files: Sequence[File]) -> list[File]:
-    """For files that a glob or a parent folder found inside datasets."""
+    """Drop the leftovers among files that a glob or a parent folder found inside datasets."""
     kept: list[File] = []
     for folder, group in groupby(files, lambda file: file.path.rpartition("/")[0]):
         named = {file: file.path.rpartition("/")[2] for file in group}

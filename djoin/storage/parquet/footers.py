@@ -1,4 +1,4 @@
-"""What Parquet footers tell: key bounds, nulls and sizes."""
+"""Read what a Parquet file's footer says about its row groups: bounds, nulls and sizes."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,6 +15,8 @@ _SAMPLED_GROUPS = 16
 
 
 class Footer:
+    """The metadata of one Parquet file. Methods take a row group's number and a column's name."""
+
     def __init__(self, metadata: pq.FileMetaData) -> None:
         self.metadata = metadata
         self.schema: pa.Schema = metadata.schema.to_arrow_schema()
@@ -25,19 +27,24 @@ class Footer:
         return Footer, (self.metadata,)
 
     def statistics(self, group: int, name: str) -> Any:
-        """A flat column's statistics in a row group, or None."""
+        """Return a column's statistics in a row group, or None if it has none or is nested."""
         if name not in self._paths:
             return None
         return self.groups[group].column(self._paths.index(name)).statistics
 
     def may_hold_nulls(self, name: str) -> bool:
+        """Return False only if the schema or the statistics rule nulls out."""
         if not self.schema.field(name).nullable:
             return False
         found = (self.statistics(i, name) for i, group in enumerate(self.groups) if group.num_rows)
         return any(s is None or not s.has_null_count or s.null_count for s in found)
 
     def bounds(self, group: int, name: str) -> tuple[Any, Any, bool] | None:
-        """The lowest and highest value with nulls last, and whether nulls may be uncounted."""
+        """Return a column's lowest and highest value in a row group, or None if unknown.
+
+        Nulls sort last, so the highest is ``NULL`` if any are counted. The third item says whether
+        there may be nulls all the same: the count may be missing, and it leaves out NaN.
+        """
         found = self.statistics(group, name)
         if found is None:
             return None
@@ -56,12 +63,16 @@ class Footer:
         return low, NULL if nulls else high, nulls is None or isinstance(low, float)
 
     def is_low_cardinality(self, groups: range, name: str) -> bool:
-        """Whether a text column is stored in under two bytes a row, as only a dictionary can."""
+        """Return whether a column is text with few distinct values in these row groups.
+
+        The sign is that it is stored in under two bytes a row, which only a dictionary achieves.
+        """
         rows = sum(self.groups[i].num_rows for i in groups)
         is_text = self.schema.field(name).type in (pa.string(), pa.large_string())
         return is_text and sum(self.stored_bytes(i, name) for i in groups) < 2 * rows
 
     def stored_bytes(self, group: int, name: str) -> int:
+        """Return a column's encoded size in a row group, before compression."""
         chunks = (
             self.groups[group].column(i)
             for i, path in enumerate(self._paths)
@@ -72,7 +83,7 @@ class Footer:
 
 @lru_cache(maxsize=256)
 def footer_of(file: File) -> Footer:
-    """Cached, since each row group's task needs its file's footer again."""
+    """Read a file's footer. It is cached, since every fragment of the file needs it again."""
     try:
         with file.open() as stream:
             return Footer(pq.read_metadata(stream))
@@ -83,7 +94,10 @@ def footer_of(file: File) -> Footer:
 
 
 def row_bytes(footers: Sequence[Footer], field: pa.Field) -> float:
-    """About what one value takes in memory, which for text is judged from a few row groups."""
+    """Estimate the memory that one value of a column takes.
+
+    For text and other types of varying width, this is judged from a few row groups.
+    """
     if pa.types.is_primitive(field.type) or pa.types.is_decimal(field.type):
         return float(field.type.bit_width / 8)
     if pa.types.is_dictionary(field.type):
@@ -93,7 +107,7 @@ def row_bytes(footers: Sequence[Footer], field: pa.Field) -> float:
     for footer, i in groups[:: max(1, len(groups) // _SAMPLED_GROUPS)]:
         count = footer.groups[i].num_rows
         # Dictionary pages hide the length of repeated text, but the bounds are examples of it.
-        ends = [v for v in footer.bounds(i, field.name) or () if isinstance(v, str | bytes)]
-        size += max(footer.stored_bytes(i, field.name), count * sum(map(len, ends)) // 2)
+        examples = [v for v in footer.bounds(i, field.name) or () if isinstance(v, str | bytes)]
+        size += max(footer.stored_bytes(i, field.name), count * sum(map(len, examples)) // 2)
         rows += count
     return 8 + size / max(rows, 1)

@@ -1,0 +1,13 @@
+"""Reading CSV, TSV and JSON Lines files, and formatting CSV.
+
+A *block* is a text file's fragment: the rows that start within one byte range. Opening a file
+samples its *first block* for the columns and their types. Tasks then read the blocks in those
+types, and a value that doesn't fit is an error.
+
+- ``source`` holds what the formats share, and ``options`` what a user may say about a file.
+- ``file`` gets the bytes of a block, decompressed and as UTF-8.
+- ``delimited`` parses CSV and TSV, whose separator and header ``dialect`` detects.
+- ``json_lines`` parses JSON Lines.
+- ``types`` infers a column's type and converts its text.
+- ``csv_writer`` formats a table as CSV.
+"""

@@ -1,4 +1,7 @@
-"""A table as CSV that reads back to the same values."""
+"""Format an Arrow table as CSV that reads back to the same values.
+
+Arrow's own writer quotes either all text or none. This one quotes only the cells that need it.
+"""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +15,7 @@ _NEEDS_QUOTES = r'[",\r\n]|^[ \t]|[ \t]$|^$'
 
 
 def require_writable(schema: pa.Schema) -> None:
+    """Raise if a column is nested or binary, which CSV can't hold."""
     for field in schema:
         if pa.types.is_nested(field.type) or physical_type(field.type) == pa.large_binary():
             raise InputError(
@@ -21,11 +25,15 @@ def require_writable(schema: pa.Schema) -> None:
 
 
 def header(schema: pa.Schema, *, spreadsheet: bool) -> bytes:
+    """Return the line of column names."""
     return lines(pa.table([[name] for name in schema.names], schema.names), spreadsheet=spreadsheet)
 
 
 def lines(table: pa.Table, *, spreadsheet: bool) -> bytes:
-    """Arrow's own writer quotes either all text or none."""
+    """Return the rows as UTF-8 lines.
+
+    With ``spreadsheet``, text that starts like a formula gets a ``'`` before it.
+    """
     blank = '""' if table.num_columns == 1 else ""  # An empty line would be no row.
     cells = [_cells(column, spreadsheet).fill_null(blank) for column in table.columns]
     rows = _joined(_joined(*cells, between=","), _text("\n"), between="")
@@ -34,6 +42,7 @@ def lines(table: pa.Table, *, spreadsheet: bool) -> bytes:
 
 
 def _cells(column: Column, spreadsheet: bool) -> Column:
+    """Return a column's values as CSV cells, quoted where needed. Nulls stay null."""
     if pa.types.is_duration(column.type) or isinstance(column.type, pa.BaseExtensionType):
         column = pa.array(column.to_pandas().astype("str"))  # Arrow would drop the unit.
     cells = column.cast(pa.large_string())

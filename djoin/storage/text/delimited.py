@@ -1,4 +1,8 @@
-"""CSV and TSV files. Fields are parsed as text first, and then given their types."""
+"""Read CSV and TSV files.
+
+Arrow's parser reads every field as text, and ``types`` then converts it, so that no value is
+changed by a guess. Before that, ``tidy`` removes empty rows and the blanks around fields.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,22 +21,24 @@ from djoin.storage.files import File
 from djoin.storage.source import columns_differ
 from djoin.storage.text import types as text_types
 from djoin.storage.text.dialect import Dialect, dialect_of
-from djoin.storage.text.file import TextFile, lost_rows
+from djoin.storage.text.file import TextFile, unclosed_quote
 from djoin.storage.text.options import TextOptions, match_case
 from djoin.storage.text.source import Sample, TextBlock, TextSource, first_blocks, require_any_case
 
 
 @dataclass(frozen=True)
-class _Block(TextBlock):
+class _DelimitedBlock(TextBlock):
+    """A block of a CSV or TSV file, which carries that file's dialect."""
+
     dialect: Dialect
     padding: Sequence[Any] = ()  # Columns with no name and no value, from stray separators.
 
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
         separator, width = ord(self.dialect.separator), len(self.dialect.names)
         find_start = partial(first_row_start, separator=separator, width=width)
-        rows = tidy(self.text.block(self.dialect.first_row, self.span, find_start), separator)
+        rows = tidy(self.text.block(self.dialect.first_row, self.byte_range, find_start), separator)
         if rows is None:
-            raise lost_rows(self.text.file)
+            raise unclosed_quote(self.text.file)
         columns, length = self.parse(rows, [*labels, *self.padding])
         if any(columns[label].null_count < length for label in self.padding):
             raise InputError(
@@ -52,7 +58,7 @@ class _Block(TextBlock):
         return text_types.parse(raw, dtype, self.options.decimal or ".", declared)
 
     def parse(self, rows: Any, labels: Sequence[Any]) -> tuple[dict[Any, Column], int]:
-        """The wanted columns of tidied rows, as text, and how many rows there are."""
+        """Parse tidied rows, and return the wanted columns as text and the number of rows."""
         names = {label: str(i) for i, label in enumerate(self.dialect.names)}
         wanted = {label: names[match_case(label, names)] for label in labels}
         included = list(dict.fromkeys(wanted.values())) or ["0"]
@@ -88,24 +94,26 @@ class _Block(TextBlock):
 def open_delimited(
     files: Sequence[File], format: str, columns: Sequence[Any] | None, options: TextOptions
 ) -> TextSource:
+    """Sample each file, check that all have the wanted columns, and return them as a source."""
     samples = first_blocks(files, options, partial(_sample, format, options))
     labels = list(samples[0].columns) if columns is None else columns
     for sample in samples:
         path, present = sample.block.text.file.path, list(sample.columns)
         require_any_case([*(columns or ()), *options.declared_labels()], present, path)
-        odd = set(present) ^ {match_case(label, present) for label in labels}
-        if odd and columns is None:
-            raise columns_differ(files[0].path, path, odd.pop())
+        unshared = set(present) ^ {match_case(label, present) for label in labels}
+        if unshared and columns is None:
+            raise columns_differ(files[0].path, path, unshared.pop())
     return TextSource(samples, labels, options)
 
 
 def _sample(format: str, options: TextOptions, text: TextFile, head: bytes, whole: bool) -> Sample:
+    """Detect a file's dialect and decimal mark from its first block, and parse that block."""
     dialect = dialect_of(text.file.path, head, format, options)
-    block, data = _Block(text, options, None, dialect), head[dialect.first_row :]
+    block, data = _DelimitedBlock(text, options, None, dialect), head[dialect.first_row :]
     # A sample may end inside quotes. It then retreats to the row before the last quote.
     while (rows := tidy(data, ord(dialect.separator))) is None:
         if whole:
-            raise lost_rows(text.file)
+            raise unclosed_quote(text.file)
         data = data[: data.rfind(b"\n", 0, data.rfind(b'"')) + 1]
     columns, length = block.parse(rows, dialect.names)
     padding = [label for label in dialect.unnamed if columns[label].null_count == length]

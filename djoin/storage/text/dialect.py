@@ -1,4 +1,4 @@
-"""How one delimited file is laid out: its separator, its column names and its first row."""
+"""Detect a delimited file's separator, header and first data row from its first block."""
 
 import codecs
 import csv
@@ -24,18 +24,23 @@ _NUMBER = re.compile(r"-?[\d.,]+")
 
 @dataclass(frozen=True)
 class Dialect:
+    """How one CSV or TSV file is written. The files of one input may each have their own."""
+
     separator: str
     names: Sequence[Any]
-    first_row: int  # Its offset in the file's UTF-8 form.
+    first_row: int  # The first data row's byte offset in the file's UTF-8 form.
     unnamed: Sequence[Any] = ()  # The names made up for blank header cells.
 
 
 class _Row(NamedTuple):
+    """A row near the start of a file, with the blanks stripped from its cells."""
+
     cells: list[str]
-    end: int  # In characters.
+    end: int  # The offset just past the row, in characters.
 
 
 def dialect_of(path: str, head: bytes, format: str, options: TextOptions) -> Dialect:
+    """Return the dialect of the file that starts with ``head``, detecting what isn't given."""
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     separator = options.sep
     if hint := _EXCEL_HINT.match(head, start):
@@ -77,7 +82,10 @@ def dialect_of(path: str, head: bytes, format: str, options: TextOptions) -> Dia
 
 
 def _separator(path: str, text: str, usual: str, header: Any) -> str:
-    """The one under which most rows are as wide as the header, with the fewest above it."""
+    """Return the separator under which the largest share of rows is as wide as the header.
+
+    A tie goes to the one with fewer rows above the header, and then to a tab. Any other tie raises.
+    """
     scores = {}
     for candidate in _SEPARATORS:
         rows = _rows(text, candidate, header)
@@ -99,7 +107,10 @@ def _separator(path: str, text: str, usual: str, header: Any) -> str:
 
 
 def _header_row(rows: Sequence[_Row]) -> int:
-    """Past any titles: rows narrower than the data, or with nothing after their first cell."""
+    """Return the number of the first row that isn't a title.
+
+    A title is narrower than the data, or has nothing after its first cell.
+    """
     widths = Counter(len(row.cells) for row in rows)
     width = max(widths, key=lambda w: (widths[w], w), default=0)
 
@@ -117,7 +128,7 @@ def _could_be_names(cells: Sequence[str]) -> bool:
 
 
 def _rows(text: str, separator: str, header: Any) -> list[_Row]:
-    """The first rows that aren't blank."""
+    """Parse the first rows that aren't blank."""
     stream = io.StringIO(text, newline="")
     reader = csv.reader(iter(stream.readline, ""), delimiter=separator, skipinitialspace=True)
     filled = (

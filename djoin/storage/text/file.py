@@ -1,4 +1,4 @@
-"""The bytes of a text file as UTF-8: its first block, or the rows of one block."""
+"""Get the bytes of a text file as UTF-8: its start, or the rows within one byte range."""
 
 import codecs
 from collections.abc import Callable
@@ -17,15 +17,18 @@ _WINDOW = 2**20
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file of text in a known encoding, which may be compressed."""
+
     file: File
     encoding: str
 
     @property
     def splittable(self) -> bool:
+        """Whether a task can start reading in the middle, as only plain UTF-8 allows."""
         return self.file.compression is None and codecs.lookup(self.encoding).name == "utf-8"
 
     def head(self, size: int = -1) -> tuple[bytes, bool]:
-        """Up to ``size`` bytes, or all, and whether they are the whole file."""
+        """Return the first ``size`` bytes, or all, as UTF-8, and whether that is the whole file."""
         try:
             with self.file.open() as stored:
                 if self.file.compression == "zip" and len(ZipFile(stored).namelist()) != 1:
@@ -46,7 +49,7 @@ class TextFile:
         return text.encode(), whole
 
     def first_lines(self, size: int) -> tuple[bytes, bool]:
-        """About ``size`` bytes of whole lines, at least two, and whether they are all."""
+        """Return about ``size`` bytes of whole lines, at least two, and whether they are all."""
         head, whole = self.head(size)
         if whole:
             return head, True
@@ -55,6 +58,7 @@ class TextFile:
         return head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1], False
 
     def undecodable(self, detail: str) -> InputError:
+        """Return the error for bytes that aren't in the file's encoding."""
         return InputError(
             Message(
                 f"{self.file.path} isn't {self.encoding} text ({detail}).",
@@ -67,10 +71,14 @@ class TextFile:
         )
 
     def block(
-        self, first: int, span: range | None, find_start: Callable[[bytes], int | None]
+        self, first: int, byte_range: range | None, find_start: Callable[[bytes], int | None]
     ) -> bytes:
-        """The rows that start within ``span``, or all rows. The first is at offset ``first``."""
-        if span is None:
+        """Return the rows that start within the byte range, or all rows if it is None.
+
+        ``first`` is the offset of the file's first data row. ``find_start`` gives the offset at
+        which a row starts in some bytes from the middle of the file, or None if none does.
+        """
+        if byte_range is None:
             return self.head()[0][first:]
         with self.file.open() as stream:
 
@@ -83,19 +91,21 @@ class TextFile:
                     offset += _WINDOW
                 return min(max(first, offset), self.file.size)
 
-            start, stop = row_start(span.start), row_start(span.stop)
+            start, stop = row_start(byte_range.start), row_start(byte_range.stop)
             if stop < start:
-                raise lost_rows(self.file)
+                raise unclosed_quote(self.file)
             stream.seek(start)
             return bytes(stream.read(stop - start))
 
-    def spans(self, block_bytes: int) -> list[range | None]:
+    def byte_ranges(self, block_bytes: int) -> list[range | None]:
+        """Cut the file into byte ranges, one for each block. None stands for the whole file."""
         if not self.splittable or self.file.size <= block_bytes:
             return [None]
         return [range(at, at + block_bytes) for at in range(0, self.file.size, block_bytes)]
 
 
-def lost_rows(file: File) -> InputError:
+def unclosed_quote(file: File) -> InputError:
+    """Return the error for a file whose quotes make it impossible to tell where rows start."""
     return InputError(
         Message(
             f"{file.path} has a quote that never closes, or quoted text that hides where its rows "

@@ -1,4 +1,4 @@
-"""JSON Lines files, through Python's parser, which keeps every integer and string as it is."""
+"""Read JSON Lines files with Python's parser, which keeps every integer and string as it is."""
 
 import codecs
 import json
@@ -25,11 +25,15 @@ _UNTYPABLE = (pa.ArrowException, OverflowError, ValueError)
 
 
 @dataclass(frozen=True)
-class _Block(TextBlock):
-    known: Sequence[str] | None = None  # If given, any other field is an error.
+class _JsonLinesBlock(TextBlock):
+    """A block of a JSON Lines file. Its untyped columns are lists of Python values."""
+
+    known: Sequence[str] | None = None  # The expected fields. If given, any other is an error.
 
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
-        rows = self.rows(self.text.block(0, self.span, lambda data: data.find(b"\n") + 1 or None))
+        rows = self.rows(
+            self.text.block(0, self.byte_range, lambda data: data.find(b"\n") + 1 or None)
+        )
         present = {name for row in rows for name in row}
         if self.known is not None and (new := present.difference(self.known)):
             raise InputError(
@@ -100,6 +104,7 @@ def _typed_by_values(values: Sequence[Any]) -> pa.Array:
 
 
 def _fitted(values: Sequence[Any], dtype: Dtype) -> Column:
+    """Convert the values to the dtype, or raise if that would change one or drop a field."""
     found, target = _typed_by_values(values), arrow_type(dtype)
     if not pa.types.is_nested(target):
         return conform(found, dtype)
@@ -121,6 +126,10 @@ def _fits(value: Any, dtype: Dtype) -> bool:
 def open_json_lines(
     files: Sequence[File], columns: Sequence[Any] | None, options: TextOptions
 ) -> TextSource:
+    """Sample each file, and return them as a source.
+
+    The columns are the fields that any first block has, and those that ``dtype`` names.
+    """
     if options != TextOptions(encoding=options.encoding, dtype=options.dtype):
         cause = Phrase(
             "{} is JSON Lines. {}, {}, {} and {} are for CSV.",
@@ -137,12 +146,14 @@ def open_json_lines(
     if not labels:
         raise InputError(f"{files[0].path} is empty.")
     known = labels if columns is None else None
-    samples = [replace(s, block=_Block(s.block.text, options, None, known)) for s in samples]
+    samples = [
+        replace(s, block=_JsonLinesBlock(s.block.text, options, None, known)) for s in samples
+    ]
     return TextSource(samples, labels if columns is None else columns, options)
 
 
 def _sample(options: TextOptions, text: TextFile, head: bytes, whole: bool) -> Sample:
-    block = _Block(text, options, None)
+    block = _JsonLinesBlock(text, options, None)
     rows = block.rows(head)
     columns = {
         name: [row.get(name) for row in rows]

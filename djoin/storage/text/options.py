@@ -1,4 +1,4 @@
-"""What a user may say about a text file."""
+"""The options that say how to read a text file, and the matching of column names by case."""
 
 import codecs
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ from djoin.messages import Message, Option, Phrase
 
 @dataclass(frozen=True)
 class TextOptions:
-    """``djoin.read``'s options for text files."""
+    """The arguments of ``djoin.read`` that apply to text files. Creating it checks them."""
 
     sep: str | None = None
     encoding: str | None = None
@@ -44,9 +44,11 @@ class TextOptions:
             raise InputError(f"There is no encoding called {self.encoding!r}.") from None
 
     def declared_labels(self) -> list[Any]:
+        """Return the columns that ``dtype`` names."""
         return list(self.dtype) if isinstance(self.dtype, Mapping) else []
 
     def declared(self, name: Any) -> Any:
+        """Return the type that ``dtype`` gives a column, or None if it must be inferred."""
         return (
             self.dtype.get(match_case(name, self.dtype))
             if isinstance(self.dtype, Mapping)
@@ -55,7 +57,10 @@ class TextOptions:
 
 
 def match_case(label: Any, present: Collection[Any]) -> Any:
-    """The label as ``present`` spells it, if just one there differs from it in case alone."""
+    """Return the label in the letter case that ``present`` has it in.
+
+    The label comes back as it is unless exactly one there differs from it in case alone.
+    """
     if not isinstance(label, str) or label in present:
         return label
     alike = [x for x in present if isinstance(x, str) and x.casefold() == label.casefold()]

@@ -1,4 +1,8 @@
-"""Give text fields their types, changing no value on the way."""
+"""Infer the type of a column of text and convert it, without changing any value.
+
+A column stays text unless a type holds all of its values exactly. So ``007`` and an integer that is
+too long for 64 bits are text.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -14,7 +18,7 @@ from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, conform, is_
 
 TEXT = pd.StringDtype(na_value=np.nan)
 
-# Nulls only among numbers. In a text column, NA is Namibia.
+# These are nulls only among numbers and booleans. In a text column, NA is Namibia.
 _NULL_WORDS = pa.array(
     ["NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "\\N"], pa.large_string()
 )
@@ -26,6 +30,7 @@ _EXPONENT = r"([eE]([-+]?0?[0-9]{1,2}|-[1-3][0-9]{2}|\+[12][0-9]{2}))"  # 12E345
 _FLOAT = rf"^-?(((0|[1-9][0-9]{{0,14}})(\.[0-9]*)?|\.[0-9]+){_EXPONENT}?|inf|Infinity)$"
 _BOOLEAN = "^(true|false|True|False|TRUE|FALSE)$"
 
+# The types to try, in order, each with the pattern that all of a column's values must match.
 _CANDIDATES = (
     (_INTEGER, pd.Int64Dtype()),
     (_FLOAT, np.dtype("float64")),
@@ -42,11 +47,14 @@ _EXAMPLES = 20
 
 
 class MisfitError(ValueError):
-    """A field that its column's type can't hold. The argument is its text."""
+    """A field doesn't fit its column's type. The error's argument is the field's value."""
 
 
 def infer(samples: Iterable[Column], decimal: str) -> Dtype:
-    """The first type that holds all of the samples. Integers are nullable, for later blanks."""
+    """Return the first type that holds all of the samples, or else text.
+
+    Integers get a nullable type, since a later block may have blanks.
+    """
     fields = pa.chunked_array([chunk for s in samples for chunk in s.chunks], pa.large_string())
     values = _as_numerals(fields.unique(), decimal).drop_null()
     for pattern, dtype in _CANDIDATES if len(values) else ():
@@ -60,11 +68,13 @@ def infer(samples: Iterable[Column], decimal: str) -> Dtype:
 
 
 def first_values(fields: Any) -> list[str]:
+    """Return the first few strings of an untyped column."""
     found = fields.drop_null()[:_EXAMPLES].to_pylist() if is_arrow(fields) else fields
     return list(islice((value for value in found if isinstance(value, str)), _EXAMPLES))
 
 
 def infer_time(values: Sequence[str]) -> Dtype | None:
+    """Return the first timestamp or time-of-day dtype that holds all the values, or None."""
     for dtype in _TIMES if values else ():
         with suppress(MisfitError):
             parse(pa.array(values, pa.large_string()), dtype, ".", declared=False)
@@ -73,7 +83,10 @@ def infer_time(values: Sequence[str]) -> Dtype | None:
 
 
 def decimal_mark(columns: Iterable[Column]) -> str | None:
-    """The mark that these columns' numbers use. None if values like 1,234 are all to go by."""
+    """Return the decimal mark that these columns' numbers use.
+
+    The result is None if the only evidence is values like 1,234, where a comma may mark thousands.
+    """
     found: dict[str, list[Column]] = {".": [], ",": []}
     for column in columns:
         for mark, fractions in found.items():
@@ -89,7 +102,10 @@ def decimal_mark(columns: Iterable[Column]) -> str | None:
 
 
 def parse(fields: Column, dtype: Dtype, decimal: str, declared: bool) -> Column:
-    """The fields as ``dtype``. Only for a type that the user ``declared`` is 007 a number."""
+    """Convert text to ``dtype``, or raise ``MisfitError``.
+
+    007 is a number only if the user ``declared`` the type.
+    """
     target = arrow_type(dtype)
     if target is None or pa.types.is_large_string(target):
         return _checked(fields, fields, dtype)
@@ -114,6 +130,7 @@ def _pattern_of(target: pa.DataType) -> str:
 
 
 def _as_numerals(fields: Column, decimal: str) -> Column:
+    """Return the fields with null words as nulls and with a point for the decimal mark."""
     fields = pc.if_else(pc.is_in(fields, _NULL_WORDS), None, fields)
     if decimal == ".":
         return fields
@@ -138,7 +155,7 @@ def _cast(values: Column, target: pa.DataType) -> Column:
 
 
 def _checked(fields: Column, values: Column, dtype: Dtype) -> Column:
-    """Convert, and on failure halve the column until one field is left to name."""
+    """Convert the values. On failure, halve the column until one field is left to name."""
     try:
         target = arrow_type(dtype)
         return conform(values if target is None else _cast(values, target), dtype)
