@@ -79,9 +79,9 @@ class Phrase:
     def __init__(self, template: str, *values: object) -> None:
         self.template, self.values = template, values
 
-    def worded(self, wording: Wording) -> str | None:
-        """The text, or None if the reader can't type one of its terms."""
-        words = [_worded(value, wording) for value in self.values]
+    def worded(self, wording: Wording, fallback: Wording) -> str | None:
+        """Return the text, or None if neither wording has words for one of its terms."""
+        words = [_worded(value, wording, fallback) for value in self.values]
         return None if None in words else self.template.format(*words)
 
 
@@ -104,23 +104,25 @@ class Message(str):
 
     @staticmethod
     def of(error: BaseException) -> Message:
-        """The message of any error, with its parts if it has them."""
+        """Return the message of any error, with its parts if it has them."""
         given = error.args[0] if len(error.args) == 1 else None
         return given if isinstance(given, Message) else Message(str(error))
 
     def worded(self, wording: Wording) -> str:
-        """The text for another reader."""
+        """Return the text for another reader."""
         return _compose(self.cause, self.remedies, wording)
 
 
-def _worded(value: object, wording: Wording) -> str | None:
+def _worded(value: object, wording: Wording, fallback: Wording) -> str | None:
     if isinstance(value, Term):
-        return wording(value)
-    return value.worded(wording) if isinstance(value, Phrase | Message) else str(value)
+        return wording(value) or fallback(value)
+    if isinstance(value, Phrase):
+        return value.worded(wording, fallback)
+    return value.worded(wording) if isinstance(value, Message) else str(value)
 
 
 def _compose(cause: str | Phrase, remedies: tuple[str | Phrase, ...], wording: Wording) -> str:
     # The cause is never left out, so a term in it falls back on Python's words.
-    text = _worded(cause, lambda term: wording(term) or in_python(term)) or ""
-    advice = ", or ".join(filter(None, (_worded(remedy, wording) for remedy in remedies)))
+    text = _worded(cause, wording, fallback=in_python) or ""
+    advice = ", or ".join(filter(None, (_worded(x, wording, wording) for x in remedies)))
     return f"{text} {advice[0].upper()}{advice[1:]}." if advice else text

@@ -1,40 +1,190 @@
+"""The package's structure: its layers, and the wall between it and Dask's insides."""
+
 import ast
+from functools import cache
+
+import pytest
 
 import djoin
 from tests.processes import ROOT
 
-LAYERS = [
-    ["cli"],
-    ["api"],
-    ["frame", "bag"],
-    ["storage"],
-    ["observe"],
-    ["exchange"],
-    ["plan"],
-    ["kernels"],
-]
-DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+# Each name imports only those after it. Those in one tuple are side by side.
+LAYERS = {
+    "djoin": [
+        "__main__",
+        "cli",
+        "api",
+        ("frame", "bag"),
+        "storage",
+        "runtime",
+        "shuffle",
+        "observe",
+        "plan",
+        ("kernels", "graph", "settings"),
+        "compat",
+        ("errors", "messages", "choices"),
+    ],
+    "djoin.frame": [
+        "write",
+        ("equi_join", "temporal_join", "repartition", "diagnose"),
+        "expr",
+        "temporal",
+        "strategies",
+        "exec",
+        "schema",
+    ],
+    "djoin.bag": [("join", "repartition"), "strategies", "streaming", "inputs", "lineage", "exec"],
+    "djoin.kernels": [
+        ("temporal", "sort", "delimited"),
+        "hash",
+        ("keys", "matches"),
+        "columns",
+        "compiled",
+    ],
+}
+
+# What Dask's and distributed's API references list. All else comes through djoin.compat.
+DOCUMENTED = {
+    "dask",
+    "dask.bag",
+    "dask.bag.Bag",
+    "dask.config",
+    "dask.dataframe",
+    "dask.sizeof.sizeof",
+    "dask.utils.format_bytes",
+    "dask.utils.parse_bytes",
+    "distributed.Client",
+    "distributed.Future",
+    "distributed.LocalCluster",
+    "distributed.get_worker",
+}
+DOCUMENTED_FROM_DASK = {"bag", "compute", "config", "delayed"}
+DOCUMENTED_HOOKS = {"__dask_postpersist__", "__dask_tokenize__"}
+
+# Attributes of Dask's objects that have no underscore, but that no reference lists.
+UNDOCUMENTED = {
+    *("expr", "operand", "operands", "predicate", "deterministic_token", "substitute", "walk"),
+    *("substitute_parameters", "simplify_once", "rewrite", "dask", "layers", "annotations"),
+    *("stream_handlers", "http_application", "plugins", "execution_state", "start_time", "loop"),
+    *("executed_count", "executing", "memory_manager", "rpc", "digest_metric", "scheduler_info"),
+    *("add_partition", "get_output_partition", "raise_if_closed", "local_address"),
+}
+PYTHONS_OWN = {"_name_", "_repr_html_"}
 
 
-def imports():
-    for path in ROOT.glob("djoin/*/**/*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                yield from ((path, [*node.module.split("."), x.name]) for x in node.names)
-            elif isinstance(node, ast.Import):
-                yield from ((path, x.name.split(".")) for x in node.names)
+@cache
+def modules():
+    return {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
+        for path in ROOT.glob("djoin/**/*.py")
+    }
 
 
-def test_imports_run_down_the_layers():
-    for path, (package, *rest) in imports():
-        layer = path.relative_to(ROOT).parts[1]
-        if package == "djoin" and rest and rest[0] in DEPTH and rest[0] != layer:
-            assert DEPTH[rest[0]] > DEPTH[layer], path
-        if package in ("dask", "distributed"):
-            assert layer != "kernels", path
-            assert not any(step.startswith("_") or step == "dask_expr" for step in rest), path
+def outside_compat():
+    return {name: tree for name, tree in modules().items() if not name.startswith("djoin.compat")}
+
+
+def imports(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def part_of(package, name):
+    return (
+        name.removeprefix(f"{package}.").split(".")[0] if name.startswith(f"{package}.") else None
+    )
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_imports_run_down_the_layers(package):
+    depth = {
+        name: number
+        for number, names in enumerate(LAYERS[package])
+        for name in ([names] if isinstance(names, str) else names)
+    }
+    for module, tree in modules().items():
+        own = part_of(package, module)
+        if own in (None, "__init__"):
+            continue
+        assert own in depth, f"{module} is in no layer"
+        for name in imports(tree):
+            other = part_of(package, name)
+            assert other not in depth or other == own or depth[other] > depth[own], (module, name)
+
+
+def test_the_planner_and_the_kernels_know_no_scheduler():
+    for module, tree in modules().items():
+        if part_of("djoin", module) in ("plan", "kernels"):
+            roots = "dask", "distributed", "djoin.compat", "djoin.graph", "djoin.settings"
+            used = {name for name in imports(tree) if name.startswith(roots)}
+            assert used <= ({"dask.utils.format_bytes"} if ".plan." in module else set()), module
+
+
+def test_the_planner_keeps_no_state():
+    for module, tree in modules().items():
+        if part_of("djoin", module) == "plan":
+            assert not any(isinstance(node, ast.Global) for node in ast.walk(tree)), module
+            values = vars(__import__(module, fromlist=["_"]))
+            kept = [x for x, value in values.items() if isinstance(value, dict | list | set)]
+            assert all(name.startswith("__") for name in kept), (module, kept)
+
+
+def test_only_compat_imports_dasks_insides():
+    for module, tree in outside_compat().items():
+        used = {name for name in imports(tree) if name.split(".")[0] in ("dask", "distributed")}
+        assert used <= DOCUMENTED, module
+
+
+def defined_names(tree):
+    """The names that a module gives to its functions, classes, fields and attributes."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            if isinstance(node.value, ast.Name) and node.value.id == "self":
+                yield node.attr
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+
+
+def test_only_compat_touches_dasks_private_attributes():
+    own = {name for tree in outside_compat().values() for name in defined_names(tree)}
+    for module, tree in outside_compat().items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.keyword) and part_of("djoin", module) != "kernels":
+                assert not (node.arg or "").startswith("_"), (module, node.arg)
+            if not isinstance(node, ast.Attribute):
+                continue
+            name = node.attr
+            assert name not in UNDOCUMENTED, (module, name)
+            assert not name.startswith("__dask") or name in DOCUMENTED_HOOKS, (module, name)
+            if isinstance(node.value, ast.Name) and node.value.id == "dask":
+                assert name in DOCUMENTED_FROM_DASK, (module, name)
+            if name.startswith("_") and not name.endswith("__"):
+                assert name in own | PYTHONS_OWN, (module, name)
+
+
+def test_only_compat_overrides_dasks_hooks():
+    """A private name that a class shares with a base of Dask's is an override."""
+    for module in outside_compat().keys() - {"djoin.__main__"}:
+        for cls in vars(__import__(module.removesuffix(".__init__"), fromlist=["_"])).values():
+            if isinstance(cls, type) and cls.__module__ == module:
+                bases = [b for b in cls.__mro__ if b.__module__.startswith(("dask", "distributed"))]
+                inherited = {name for base in bases for name in vars(base) if name.startswith("_")}
+                written = set(defined_names(modules()[module]))
+                assert inherited & written & set(vars(cls)) <= DOCUMENTED_HOOKS, cls
 
 
 def test_every_public_name_loads_and_has_an_example():
     for name in djoin.__all__:
         assert ">>>" in getattr(djoin, name).__doc__, name
+
+
+def test_every_module_and_public_class_says_what_it_is():
+    for module, tree in modules().items():
+        classes = [x for x in tree.body if isinstance(x, ast.ClassDef) and x.name[0] != "_"]
+        for node in [tree, *classes]:
+            assert ast.get_docstring(node), (module, getattr(node, "name", ""))

@@ -9,7 +9,7 @@ from djoin.choices import BroadcastSide, How, HowAlias, Strategy, Validate
 from djoin.errors import InputError, PlanError
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.partitioners import Partitioner, check_count
-from djoin.plan.spec import LEFT, RIGHT, JoinSpec
+from djoin.plan.spec import LEFT, NEITHER, RIGHT, JoinSpec, PerSide
 
 Word = TypeVar("Word", bound=str)
 
@@ -40,7 +40,7 @@ def check_suffixes(suffixes: Any) -> tuple[str | None, ...]:
     return tuple(suffixes)
 
 
-def per_side(argument: str, shared: Any, left: Any, right: Any) -> tuple[Any, Any]:
+def for_each_side(argument: str, shared: Any, left: Any, right: Any) -> tuple[Any, Any]:
     """Return the left and right values of an argument such as ``on``, ``left_on``, ``right_on``.
 
     It is given once for both sides, once for each, or not at all, which gives two Nones.
@@ -80,7 +80,7 @@ def join_spec(
     how = one_of("how", how, How, HowAlias)
     spec = JoinSpec(
         how=_HOW_ALIASES.get(how, how),
-        unique=(False, False) if validate is None else _unique_sides(validate),
+        unique=NEITHER if validate is None else _unique_sides(validate),
         nulls_equal=bool(nulls_equal),
         strategy=strategy,
         partitioner=None if partitioner is None else check_partitioner(partitioner),
@@ -92,10 +92,10 @@ def join_spec(
     return spec
 
 
-def _unique_sides(validate: Validate) -> tuple[bool, bool]:
+def _unique_sides(validate: Validate) -> PerSide[bool]:
     """Return whether ``validate`` says that the left keys are unique, and the right keys."""
     word = one_of("validate", validate, Validate)
-    return word.startswith(("1", "one")), word.endswith(("1", "one"))
+    return PerSide(left=word.startswith(("1", "one")), right=word.endswith(("1", "one")))
 
 
 def _require_consistent(spec: JoinSpec) -> None:

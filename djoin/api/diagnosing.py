@@ -1,7 +1,7 @@
 """The public ``diagnose``, which explains why the rows of two frames do or don't match."""
 
 from djoin.api.hints import FrameKey, FrameLike
-from djoin.frame.diagnose import graph as build
+from djoin.frame.diagnose import graph
 from djoin.observe.diagnosis import Diagnosis
 
 
@@ -30,4 +30,4 @@ def diagnose(
     >>> found.hints
     ["1 more left row would match if case were ignored, such as 'ANN' with 'ann'."]
     """
-    return build.diagnose((left, right), on, (left_on, right_on))
+    return graph.diagnose((left, right), on, (left_on, right_on))

@@ -7,7 +7,7 @@ from dask.bag import Bag
 
 from djoin.api.arguments import check_partitioner
 from djoin.api.hints import BagKey, Compare
-from djoin.bag import repartition as arrange
+from djoin.bag import repartition
 from djoin.errors import InputError
 from djoin.plan.partitioners import Partitioner
 
@@ -51,7 +51,7 @@ def group(
     """
     if not isinstance(bag, Bag):
         raise InputError(f"group takes a bag, not a {type(bag).__name__}. A frame has .groupby.")
-    return arrange.group([bag], [on], sort_by, compare, _checked(partitioner), single=True)
+    return repartition.group([bag], [on], sort_by, compare, _checked(partitioner), single=True)
 
 
 def cogroup(
@@ -87,7 +87,7 @@ def cogroup(
     keys: Sequence[BagKey] = [on] * len(inputs)
     if isinstance(on, list) and all(map(callable, on)) and len(on) == len(inputs):
         keys = on
-    return arrange.group(inputs, keys, None, None, _checked(partitioner), single=False)
+    return repartition.group(inputs, keys, None, None, _checked(partitioner), single=False)
 
 
 def _checked(partitioner: Any) -> Partitioner | None:

@@ -9,15 +9,16 @@ from dask.bag import Bag
 from djoin.api.arguments import check_suffixes, join_spec
 from djoin.api.hints import BagKey, BagT, FrameKey, FrameLike, FrameT, OtherFrameT, RecordsT
 from djoin.bag import join as bags
-from djoin.bag.inputs import plan_behind
+from djoin.bag.lineage import plan_behind
 from djoin.choices import BroadcastSide, How, HowAlias, Strategy, Validate
+from djoin.compat.expr import expr_of
 from djoin.errors import InputError
 from djoin.frame import equi_join as frames
 from djoin.frame.expr.lineage import nearest_plan
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.explain import Plan
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import JoinSpec
+from djoin.plan.spec import JoinSpec, PerSide
 
 
 @overload
@@ -168,16 +169,18 @@ def join(
                 Phrase("choose another {}", Option("how")),
             )
         )
-    options = _frame_options(spec, (bool(left_index), bool(right_index)), suffixes, indicator)
+    options = _frame_options(
+        spec, PerSide(bool(left_index), bool(right_index)), suffixes, indicator
+    )
     if isinstance(left, Bag) or isinstance(right, Bag):
-        if options != frames.FrameOptions((False, False), ("_x", "_y"), None):
+        if options != frames.FrameOptions():
             raise InputError("left_index, right_index, suffixes and indicator are for frames.")
         return bags.join((left, right), on, (left_on, right_on), spec)
     return frames.join((left, right), on, (left_on, right_on), spec, options)
 
 
 def _frame_options(
-    spec: JoinSpec, by_index: tuple[bool, bool], suffixes: Any, indicator: Any
+    spec: JoinSpec, by_index: PerSide[bool], suffixes: Any, indicator: Any
 ) -> frames.FrameOptions:
     """Check the arguments of ``join`` that only frames take."""
     if not isinstance(indicator, bool | str):
@@ -201,7 +204,7 @@ def explain(result: dd.DataFrame | dd.Series | Bag) -> Plan:
     >>> explain(join(pd.DataFrame({"k": [1, 2]}), pd.DataFrame({"k": [2]}))).strategy
     'broadcast'
     """
-    plan = nearest_plan(result.expr) if isinstance(result, dd.DataFrame | dd.Series) else None
+    plan = nearest_plan(expr_of(result)) if isinstance(result, dd.DataFrame | dd.Series) else None
     if isinstance(result, Bag):
         plan = plan_behind(result)
     if plan is None:

@@ -10,7 +10,7 @@ from djoin.api.arguments import check_partitioner
 from djoin.api.hints import BagKey, BagT, Compare, FrameKey, FrameLike, FrameT
 from djoin.bag import repartition as bags
 from djoin.errors import InputError
-from djoin.frame import equi_join as frames
+from djoin.frame import repartition as frames
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.partitioners import Partitioner, check_count
 

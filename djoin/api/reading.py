@@ -5,9 +5,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 import dask.dataframe as dd
-from dask.dataframe.api import new_collection
 
 from djoin.choices import Format
+from djoin.compat.expr import frame_of
 from djoin.errors import InputError
 from djoin.frame.expr.scan import Scan
 from djoin.storage.files import Path
@@ -60,9 +60,7 @@ def read(
     if not isinstance(path, str | os.PathLike | list | tuple):
         raise InputError(f"read takes a path or a list of paths, not a {type(path).__name__}.")
     options = TextOptions(sep, encoding, header, _listed(names), decimal, dtype)
-    return new_collection(
-        Scan(open_source(path, format, _listed(columns), options, storage_options))
-    )
+    return frame_of(Scan(open_source(path, format, _listed(columns), options, storage_options)))
 
 
 def _listed(labels: Any) -> list[Any] | None:

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from dask.bag import Bag
 
-from djoin.api.arguments import check_suffixes, join_spec, one_of, per_side
+from djoin.api.arguments import check_suffixes, for_each_side, join_spec, one_of
 from djoin.api.hints import FrameKey, FrameLike
 from djoin.choices import AsOfStrategy, BetweenHow, BetweenStrategy, Closed, Direction
 from djoin.errors import InputError, PlanError
-from djoin.frame.temporal import join as build
+from djoin.frame import temporal_join
 from djoin.messages import Message, Option, Phrase
-from djoin.plan.spec import JoinSpec
+from djoin.plan.spec import JoinKind, JoinSpec
 from djoin.plan.temporal import AsOf, Between
 
 Tolerance: TypeAlias = SupportsFloat | dt.timedelta | np.timedelta64 | pd.offsets.BaseOffset | str
@@ -73,17 +73,17 @@ def join_asof(
     0     7    9.5
     1     2    9.0
     """
-    times = per_side("on", on, left_on, right_on)
+    times = for_each_side("on", on, left_on, right_on)
     if times[0] is None:
         raise InputError(
             Message(Phrase("Pass {} with the column that holds the time.", Option("on")))
         )
     rule = AsOf(one_of("direction", direction, Direction), tolerance, bool(allow_exact_matches))
-    return build.join(
+    return temporal_join.join(
         _frames(left, right),
         [[_one_label(label)] for label in times],
-        per_side("by", by, left_by, right_by),
-        _spec("as-of", "left", strategy, AsOfStrategy, name),
+        for_each_side("by", by, left_by, right_by),
+        _spec(JoinKind.AS_OF, "left", strategy, AsOfStrategy, name),
         rule,
         check_suffixes(suffixes),
     )
@@ -138,11 +138,11 @@ def join_between(
     ['day', 'late']
     """
     how_word = one_of("how", how, BetweenHow)
-    return build.join(
+    return temporal_join.join(
         _frames(left, right),
         [[_one_label(on)] * 2, [_one_label(start), _one_label(end)]],
-        per_side("by", by, left_by, right_by),
-        _spec("interval", how_word, strategy, BetweenStrategy, name),
+        for_each_side("by", by, left_by, right_by),
+        _spec(JoinKind.INTERVAL, how_word, strategy, BetweenStrategy, name),
         Between(one_of("closed", closed, Closed)),
         check_suffixes(suffixes),
     )
@@ -165,10 +165,11 @@ def _one_label(label: Any) -> Any:
     return label[0]
 
 
-def _spec(kind: str, how: str, strategy: str, offered: object, name: Any) -> JoinSpec:
+def _spec(kind: JoinKind, how: str, strategy: str, offered: object, name: Any) -> JoinSpec:
     """Check the arguments of a join by time. ``offered`` is the ``Literal`` of its strategies."""
     spec = join_spec(how, None, False, strategy, None, None, None, name)
     if spec.strategy not in get_args(offered):
-        cause = Phrase("An {} join has no {}.", kind, Option("strategy", spec.strategy))
+        word = "as-of" if kind is JoinKind.AS_OF else "interval"
+        cause = Phrase("An {} join has no {}.", word, Option("strategy", spec.strategy))
         raise PlanError(Message(cause, Phrase("use {}", Option("strategy", "auto"))))
-    return replace(spec, by_time=kind)
+    return replace(spec, kind=kind)

@@ -5,7 +5,7 @@ from typing import Any
 
 from djoin.api.arguments import check_partitioner
 from djoin.api.hints import FrameKey, FrameLike
-from djoin.frame import write as store
+from djoin.frame.write import write as write_frame
 from djoin.plan.partitioners import Partitioner
 from djoin.storage.dataset.writer import Destination
 from djoin.storage.files import Path
@@ -49,6 +49,6 @@ def write(
     'aligned'
     """
     checked = None if partitioner is None else check_partitioner(partitioner)
-    store.write(
+    write_frame(
         frame, Destination(path, storage_options, overwrite, append), on, checked, bool(sort)
     )

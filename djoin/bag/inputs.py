@@ -13,7 +13,7 @@ from dask.bag import Bag
 
 from djoin.bag.exec.keys import KeyOf
 from djoin.bag.exec.spill_buffer import MEMORY_PER_PICKLED_BYTE
-from djoin.bag.lineage import layouts_of, plan_behind, with_lineage
+from djoin.bag.lineage import layouts_of, with_lineage
 from djoin.compat.bag import (
     bag_from_records,
     bag_from_tasks,
@@ -28,8 +28,6 @@ from djoin.graph import Graph, task_name
 from djoin.plan.layout import Lineage, with_layout
 from djoin.plan.partitioners import RangePartitioner
 from djoin.plan.statistics import InputStats
-
-__all__ = ["KeyedBag", "as_bag", "estimate_bytes", "new_bag", "plan_behind"]
 
 _NOT_RECORDS = (
     str,
@@ -72,7 +70,7 @@ class KeyedBag:
         """Return the ``chunks`` task of every partition."""
         return [self.chunks(i) for i in range(len(self))]
 
-    def kept(self, graph: Graph, index: int) -> TaskRef:
+    def materialized(self, graph: Graph, index: int) -> TaskRef:
         """Add a task that lists one partition's chunks, for a consumer on any worker."""
         return graph.add(graph.task("keys", index, _ChunkList, self.chunks(index)))
 
@@ -80,8 +78,8 @@ class KeyedBag:
         """Return what the planner can know about this input without computing it."""
         layouts = layouts_of(self.bag)
         ranges = [x.partitioner for x in layouts if isinstance(x.partitioner, RangePartitioner)]
-        # A key function doesn't say how many parts its keys have, but the cuts show it.
-        key_width = max((len(cut) for r in ranges for cut in r._cuts()), default=1)
+        # A key function doesn't say how many parts its keys have, but the boundaries show it.
+        key_width = max((len(cut) for r in ranges for cut in r._boundary_keys()), default=1)
         *filters, unfiltered = names_through_filters(self.bag)
         partitions = partitions_in_memory(self.bag, unfiltered)
         nbytes = None if partitions is None else estimate_bytes(partitions)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from djoin.bag.exec.joiner import Joiner
+from djoin.bag.exec.joiner import BagJoiner
 from djoin.bag.exec.keys import Chunk, KeyOf
 from djoin.bag.inputs import KeyedBag, as_bag, estimate_bytes, new_bag
 from djoin.bag.lineage import with_lineage
@@ -47,19 +47,21 @@ def join(inputs: Sequence[Any], on: Any, side_keys: Sequence[Any], spec: JoinSpe
     planner = Planner(spec, stats, resources)
     strategy = planner.choose()
     keys_text = "" if spec.how == "cross" else " = ".join(dict.fromkeys(map(str, keys)))
-    plan = describe(planner, strategy, Transport(False, resources.max_fan), keys_text)
+    # The bag optimiser breaks the barrier of Dask's peer-to-peer shuffle.
+    transport = Transport(peer_to_peer=False, max_fan=resources.max_fan)
+    plan = describe(planner, strategy, transport, keys_text)
 
     graph = Graph(uuid.uuid4().hex)
-    joiner = Joiner(replace(JoinTag.new(spec.name, plan), variant=graph.token), spec, resources)
+    joiner = BagJoiner(replace(JoinTag.new(spec.name, plan), variant=graph.token), spec, resources)
     match strategy:
         case Shuffle():
-            outputs = shuffle.build(graph, joiner, sides, strategy)
+            outputs = shuffle.outputs(graph, joiner, sides, strategy, transport)
         case Broadcast():
-            outputs = broadcast.build(graph, joiner, sides, strategy)
+            outputs = broadcast.outputs(graph, joiner, sides, strategy, transport)
         case Aligned() | AlignedMerge():
-            outputs = aligned.build(graph, joiner, sides, strategy)
+            outputs = aligned.outputs(graph, joiner, sides, strategy)
         case Merge():
-            outputs = merge.build(graph, joiner, sides, strategy)
+            outputs = merge.outputs(graph, joiner, sides, strategy)
     lineage = Lineage(_output_layouts(spec, strategy, keys[LEFT]), plan)
     result = new_bag(graph, f"{plan.strategy}-join", outputs, sides, lineage)
     if spec.npartitions not in (None, result.npartitions):

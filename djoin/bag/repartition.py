@@ -31,8 +31,8 @@ from djoin.graph import Graph
 from djoin.kernels.columns.values import as_key
 from djoin.plan.layout import Layout, Lineage
 from djoin.plan.partitioners import HashPartitioner, Partitioner, RangePartitioner
-from djoin.plan.spec import directions
-from djoin.plan.statistics import Resources
+from djoin.plan.resources import Resources
+from djoin.plan.spec import descending_flags
 from djoin.runtime.resources import current_resources
 
 Compare = Callable[[Any, Any], int] | None
@@ -56,7 +56,9 @@ def sort(bag: Any, by: Any, ascending: Any, compare: Compare, npartitions: int |
     """
     keyed = KeyedBag(bag, KeyOf.parse(by, "by"))
     per_item = isinstance(ascending, list | tuple) and compare is None
-    order = _order(directions(ascending, max(1, len(keyed.key.items)) if per_item else 1), compare)
+    order = _order(
+        descending_flags(ascending, max(1, len(keyed.key.items)) if per_item else 1), compare
+    )
     count = npartitions or len(keyed)
     sample = bag.map_partitions(partial(sample_keys, key=keyed.key)).compute() if count > 1 else []
     cuts = quantile_keys(sample, order, count)

@@ -1,13 +1,15 @@
 """The ``djoin diagnose`` command, which prints the report of ``djoin.diagnose``."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
 import djoin
 from djoin.cli import options
 from djoin.cli.wording import Command
+from djoin.messages import Message
 
 
 @click.command(cls=Command)
@@ -35,4 +37,6 @@ def diagnose(
         session.observed(client, counters),
     ):
         found = djoin.diagnose(frames[0], frames[1], **keys)
-    click.echo(found)
+    word = cast(Command, click.get_current_context().command).word
+    hints = [hint.worded(word) if isinstance(hint, Message) else hint for hint in found.hints]
+    click.echo(replace(found, hints=hints))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import djoin
-from djoin.compat.expr import meta_of
+from djoin.compat.expr import expr_of, meta_of
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.settings import size_setting
 from djoin.storage.reader import format_of
@@ -59,5 +59,5 @@ def _read(path: str, dtype: dict[str, str], options: dict[str, Any]) -> Any:
 
 def are_large(frames: Sequence[Any]) -> bool:
     """Return whether the inputs need workers that can spill. For less, threads are faster."""
-    total = sum(estimate_bytes(frame.expr) or 0 for frame in frames)
+    total = sum(estimate_bytes(expr_of(frame)) or 0 for frame in frames)
     return total > size_setting("local-cluster-above")

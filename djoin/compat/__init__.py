@@ -5,7 +5,8 @@ break nothing outside this folder. Each module checks the hooks that it relies o
 would silently ignore an override of a method that it no longer has.
 """
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import dask
@@ -38,3 +39,11 @@ def require_attributes(owner: object, *names: str) -> None:
     for name in names:
         if not hasattr(owner, name):
             raise unsupported(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
+
+
+def require_parameters(func: Callable[..., object], *names: str) -> None:
+    """Raise unless a function or class of Dask's has a parameter with each of these names."""
+    parameters = inspect.signature(func).parameters
+    for name in names:
+        if name not in parameters:
+            raise unsupported(f"the {name} parameter of {func.__name__}")

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any, Protocol
 
-from djoin.compat import private_imports, require_attributes, unsupported
-from djoin.compat.signatures import require_parameters
+from djoin.compat import private_imports, require_attributes, require_parameters, unsupported
 
 with private_imports():
     from dask.callbacks import Callback

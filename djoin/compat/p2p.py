@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from djoin.compat import private_imports, require_attributes
-from djoin.compat.signatures import require_parameters
+from djoin.compat import private_imports, require_attributes, require_parameters
 from djoin.compat.tasks import Task, TaskRef
 from djoin.errors import LimitError
 

@@ -1,19 +1,28 @@
-"""Which filters look at one row at a time, and so give the same answer wherever they run."""
+"""The predicates of Dask's filters: which are row-wise, and how to move one to another frame.
+
+A row-wise predicate looks at one row at a time, and so gives the same answer wherever it runs.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import BaseExpr, Expr, operations
+from djoin.compat import private_imports, require_attributes
+from djoin.compat.expr import Expr
+
+with private_imports():
+    from dask._expr import Expr as BaseExpr
+    from dask.dataframe.dask_expr import _expr as operations
 
 _NAMES = "LT LE GT GE EQ NE And Or XOr Add Sub Mul Div Invert Neg Abs IsNa NotNull Between Isin"
+require_attributes(operations, *_NAMES.split())
 # By exact class: none of these fails on a row that the join would have dropped.
 _ROW_WISE = frozenset(getattr(operations, name) for name in _NAMES.split())
 
 
 def columns_used(predicate: Expr, frame: Expr) -> set[Any] | None:
-    """The frame's columns that a row-wise predicate reads, or None for any other predicate."""
+    """Return the frame's columns that a predicate reads, or None if it isn't row-wise."""
     if _is_column(predicate, frame):
         # Comparing objects can raise, on rows that the filter never saw before.
         return None if predicate._meta.dtype == object else {predicate.operand("columns")}
@@ -32,6 +41,7 @@ def columns_used(predicate: Expr, frame: Expr) -> set[Any] | None:
 
 
 def conjuncts(predicate: Expr) -> Iterator[Expr]:
+    """Give the parts that the predicate joins with ``&``."""
     parts = predicate.operands
     if type(predicate) is operations.And and all(map(_is_boolean, parts)):
         for part in parts:
@@ -41,7 +51,7 @@ def conjuncts(predicate: Expr) -> Iterator[Expr]:
 
 
 def moved(predicate: Expr, frame: Expr, onto: Expr, labels: Mapping[Any, Any]) -> Expr:
-    """The row-wise predicate, reading ``onto``'s columns in place of the frame's."""
+    """Return a row-wise predicate on the frame as one on ``onto``, by a map of their labels."""
     if _is_column(predicate, frame):
         return onto[labels[predicate.operand("columns")]]
     count = len(_row_operands(predicate))
@@ -53,7 +63,7 @@ def moved(predicate: Expr, frame: Expr, onto: Expr, labels: Mapping[Any, Any]) -
 
 
 def _row_operands(predicate: Expr) -> list[Any]:
-    """``isin``'s list of values is the same for every row."""
+    """Return the operands that may differ by row, which ``isin``'s list of values doesn't."""
     operands: list[Any] = predicate.operands
     return operands[:1] if type(predicate) is operations.Isin else operands
 

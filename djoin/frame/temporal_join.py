@@ -1,68 +1,37 @@
-"""From a time join's checked arguments to a lazy frame."""
+"""``join_asof`` and ``join_between``: from their checked arguments to a lazy frame."""
 
 import datetime as dt
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask.dataframe.api import new_collection
 
-from djoin.compat.expr import Expr
-from djoin.compat.tasks import GraphNode
+from djoin.compat.expr import Expr, expr_of, frame_of, meta_of
 from djoin.errors import InputError, KeyTypeError
-from djoin.frame.equi_join import keys_text, planned
-from djoin.frame.exec.input import JoinInput
-from djoin.frame.exec.joiner import Joiner
 from djoin.frame.expr.inputs import as_expr
-from djoin.frame.expr.join import Join, JoinPlan
-from djoin.frame.expr.key_types import type_text_keys, type_text_times, with_key_case_matched
-from djoin.frame.expr.statistics import survey
-from djoin.frame.schema.keys import KeyPairs, compare_keys, fields_named, resolve_keys
-from djoin.frame.schema.output import result_schema
-from djoin.frame.temporal import broadcast, merge
-from djoin.frame.temporal import routing as shuffle
+from djoin.frame.expr.key_types import (
+    compare_keys,
+    type_text_keys,
+    type_text_times,
+    with_key_case_matched,
+)
+from djoin.frame.expr.planning import planned_join
+from djoin.frame.expr.statistics import analyze
+from djoin.frame.schema.keys import KeyPairs, fields_named, keys_text, resolve_keys
+from djoin.frame.schema.output import output_schema
 from djoin.frame.temporal.asof import AsOfMatcher
-from djoin.frame.temporal.between import BetweenMatcher
-from djoin.graph import Graph
+from djoin.frame.temporal.between import IntervalMatcher
+from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.keys.domains import Domain, key_type
 from djoin.kernels.temporal.times import Scale
-from djoin.plan.layout import Layout
-from djoin.plan.spec import LEFT, RIGHT, SIDES, Field, JoinSpec, Level, Side
-from djoin.plan.strategies import Merge, Shuffle
-from djoin.plan.temporal import AsOf, Between, TimePlanner
-
-
-@dataclass(eq=False, repr=False)
-class _TimeJob(JoinPlan):
-    rule: AsOf | Between
-    scale: Scale
-
-
-class TimeJoin(Join):
-    job: _TimeJob
-
-    def layouts(self) -> Sequence[Layout]:
-        return ()
-
-    def _outputs(self, graph: Graph, joiner: Joiner, feeds: Sequence[JoinInput]) -> list[GraphNode]:
-        rule, scale, choice = self.job.rule, self.job.scale, self.job.choice
-        if isinstance(choice, Merge):
-            assert isinstance(rule, AsOf)
-            self._require_same_partitions(feeds)
-            return merge.build(graph, AsOfMatcher(joiner, scale, rule), feeds, choice)
-        matcher = (
-            AsOfMatcher(joiner, scale, rule)
-            if isinstance(rule, AsOf)
-            else BetweenMatcher(joiner, scale, rule)
-        )
-        if isinstance(choice, Shuffle):
-            return shuffle.build(graph, matcher, feeds, choice.partitioner.n, self.job.transport)
-        return broadcast.build(graph, matcher, feeds)
+from djoin.plan.spec import LEFT, NEITHER, SIDES, Field, JoinSpec, Level, Side
+from djoin.plan.temporal import AsOf, Between
+from djoin.runtime.resources import current_resources
 
 
 def join(
@@ -73,48 +42,54 @@ def join(
     rule: AsOf | Between,
     suffixes: Sequence[str | None],
 ) -> Any:
-    """``times`` holds each side's labels, in pairs. ``groups`` holds each side's, or None."""
+    """Join two frames by time.
+
+    ``times`` has each side's time labels, which pair up: for an interval join the left one stands
+    twice, against the start and the end. ``groups`` has each side's ``by``, or None.
+    """
     frames = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
-    frames = [
-        with_key_case_matched(with_key_case_matched(frames[s], times[s]), groups[s]) for s in SIDES
-    ]
+    for labels in (times, groups):
+        frames = [with_key_case_matched(frames[side], labels[side]) for side in SIDES]
     if isinstance(rule, Between):
-        frames = [_with_columns(frames[side], side, times[side]) for side in SIDES]
+        frames = [_with_times_as_columns(frames[side], side, times[side]) for side in SIDES]
     left, right = (_time_fields(frames[side], side, times[side]) for side in SIDES)
     by: KeyPairs = ((), ())
     if groups[LEFT] is not None:
-        by = resolve_keys([frame._meta for frame in frames], None, groups, (False, False))
-    keys = (*left, *by[LEFT]), (*right, *by[RIGHT])
+        by = resolve_keys(list(map(meta_of, frames)), None, groups, NEITHER)
+    keys = (*left, *by[0]), (*right, *by[1])
     frames = type_text_keys(type_text_times(frames, (left, right)), keys)
     domains, dtypes = compare_keys(frames, keys)
     scale = Scale.of([key_type(dtype) for pair in dtypes[: len(left)] for dtype in pair])
+    metas, resources = list(map(meta_of, frames)), current_resources()
+    matcher: Matcher
     if isinstance(rule, AsOf):
         rule = replace(rule, tolerance=_tolerance(rule.tolerance, domains[0]))
-    shared = (keys, dtypes) if isinstance(rule, AsOf) else (by, dtypes[len(left) :])
-    schema = result_schema(spec, [frame._meta for frame in frames], *shared, suffixes, None)
-
-    surveys = [survey(frames[s], keys[s][:1], list({*keys[s], *schema.fields(s)})) for s in SIDES]
-    surveys = [replace(s, facts=replace(s.facts, partitioner=None)) for s in surveys]
-    text = keys_text((left, right))
-    if isinstance(rule, Between):
-        text = f"{left[0]} in {right[0]} to {right[1]}"
-    text += f" by {keys_text(by)}" if by[LEFT] else ""
-    frames, job = planned(TimePlanner, spec, frames, surveys, keys, domains, schema, text)
-    time_job = _TimeJob(**job.arguments(), rule=rule, scale=scale)
-    return new_collection(TimeJoin.of(frames, time_job, [c.label for c in schema.columns]))
+        matcher = AsOfMatcher(spec, resources, domains, scale, rule)
+        schema = output_schema(spec, metas, keys, dtypes, suffixes, None)
+        on = keys_text((left, right))
+    else:
+        matcher = IntervalMatcher(spec, resources, domains, scale, rule)
+        schema = output_schema(spec, metas, by, dtypes[len(left) :], suffixes, None)
+        on = f"{left[0]} in {right[0]} to {right[1]}"
+    on += f" by {keys_text(by)}" if by[LEFT] else ""
+    analyzed = [analyze(frames[s], keys[s][:1], list({*keys[s], *schema.fields(s)})) for s in SIDES]
+    # Equal times in one partition are no use, since a match may lie in another.
+    analyzed = [replace(x, stats=replace(x.stats, partitioner=None)) for x in analyzed]
+    return planned_join(spec, analyzed, keys, domains, schema, resources, on, matcher)
 
 
 def _time_fields(frame: Expr, side: Side, labels: Sequence[Any]) -> tuple[Field, ...]:
-    return fields_named(frame._meta, list(labels), f"The {side} side")
+    return fields_named(meta_of(frame), list(labels), f"The {side} side")
 
 
-def _with_columns(frame: Expr, side: Side, labels: Sequence[Any]) -> Expr:
-    """An index that holds a time becomes a column, since the result has no such index."""
+def _with_times_as_columns(frame: Expr, side: Side, labels: Sequence[Any]) -> Expr:
+    """Make columns of an index that holds a time, since an interval join's result has none."""
     indexed = any(isinstance(field, Level) for field in _time_fields(frame, side, labels))
-    return new_collection(frame).reset_index().expr if indexed else frame
+    return expr_of(frame_of(frame).reset_index()) if indexed else frame
 
 
 def _tolerance(given: Any, domain: Domain) -> Any:
+    """Check an as-of join's times and tolerance, and return that as a number or a timedelta."""
     if domain.kind in ("text", "bytes"):
         raise KeyTypeError(
             f"An as-of join needs numbers or times, but {domain.names[0]} and {domain.names[1]} "

@@ -1,1 +1,10 @@
-"""From a join's arguments and facts about its inputs to a strategy. Builds no graph."""
+"""The planner, which chooses a join's strategy from its arguments and its inputs' statistics.
+
+It is pure: it reads no data, builds no graph, looks at no scheduler and remembers nothing.
+
+- What goes in: ``spec`` (the arguments), ``statistics`` and ``layout`` (the inputs), ``resources``
+  (the machines) and ``partitioners``.
+- The choice: ``planner``, with ``temporal`` for the joins by time and ``merge_partitions`` for
+  cutting sorted inputs.
+- What comes out: one of ``strategies``, and the ``Plan`` of ``explain``, worded by ``describe``.
+"""

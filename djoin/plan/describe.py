@@ -1,10 +1,14 @@
-"""Put the planner's choice and reasons into words. They hold no key values."""
+"""The words of ``explain``: the planner's choice and its reasons.
+
+They hold no key values, since plans are shown on the dashboard.
+"""
 
 from dask.utils import format_bytes
 
 from djoin.plan.explain import Plan
 from djoin.plan.planner import Planner
-from djoin.plan.spec import SIDE_NAMES, SIDES, Side
+from djoin.plan.sampling import SamplePlan
+from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinKind, JoinSpec, Side
 from djoin.plan.statistics import InputStats
 from djoin.plan.strategies import (
     Aligned,
@@ -12,30 +16,38 @@ from djoin.plan.strategies import (
     Broadcast,
     JoinStrategy,
     Merge,
+    Rejection,
     Shuffle,
     Transport,
-    strategy_of,
 )
-from djoin.shuffle.sampling import SkewSampler
 
 
-def describe(planner: Planner, choice: JoinStrategy, transport: Transport, on: str) -> Plan:
-    spec, strategy = planner.spec, strategy_of(choice)
+def describe(planner: Planner, chosen: JoinStrategy, transport: Transport, on: str) -> Plan:
+    """Return the plan as the user reads it. ``on`` names the keys."""
+    spec = planner.spec
     forced = spec.strategy != "auto"
-    lines = [(str(side), _input(planner.facts[side])) for side in SIDES]
-    lines.append(("why", "it was asked for" if forced else _reason(planner, choice)))
-    lines.append(("moves", _movement(planner, choice, transport)))
-    if isinstance(choice, Shuffle):
-        lines += _at_run_time(planner, choice)
-    for name, option in planner.options().items():
-        if name != strategy:
-            lost = f"possible, but {strategy} was asked for" if forced else _outranked(name, choice)
-            lines.append((f"not {name}", option if isinstance(option, str) else lost))
-    if isinstance(choice, Shuffle) and any(choice.moves) and not spec.by_time:
-        lines.append(("to move nothing", _advice(choice)))
-    kind = {None: spec.how, "interval": f"{spec.how} interval"}.get(spec.by_time, spec.by_time)
-    title = f"{kind} join{f' on {on}' if on else ''}: {strategy}"
-    return Plan(strategy, title, tuple(lines))
+    lines = [(str(side), _input(planner.stats[side])) for side in SIDES]
+    lines.append(("why", "it was asked for" if forced else _reason(planner, chosen)))
+    lines.append(("moves", _movement(planner, chosen, transport)))
+    if isinstance(chosen, Shuffle):
+        lines += _at_run_time(planner, chosen)
+    for name, candidate in planner.candidates().items():
+        if name != chosen.name:
+            lines.append((f"not {name}", _why_not(candidate, chosen, forced)))
+    if isinstance(chosen, Shuffle) and any(chosen.moves) and not spec.is_temporal:
+        lines.append(("to move nothing", _how_to_avoid(chosen)))
+    title = f"{_kind(spec)} join{f' on {on}' if on else ''}: {chosen.name}"
+    return Plan(chosen.name, title, tuple(lines))
+
+
+def _kind(spec: JoinSpec) -> str:
+    match spec.kind:
+        case JoinKind.EQUI:
+            return spec.how
+        case JoinKind.AS_OF:
+            return "as-of"
+        case JoinKind.INTERVAL:
+            return f"{spec.how} interval"
 
 
 def _size(nbytes: int | None) -> str:
@@ -46,17 +58,17 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _input(facts: InputStats) -> str:
-    parts = [_count(facts.npartitions, "partition"), _size(facts.nbytes)]
-    if facts.partitioner:
-        parts.append(f"placed by {facts.partitioner._describe()}")
-    if facts.sorted_within:
+def _input(stats: InputStats) -> str:
+    parts = [_count(stats.npartitions, "partition"), _size(stats.nbytes)]
+    if stats.partitioner:
+        parts.append(f"placed by {stats.partitioner._describe()}")
+    if stats.sorted_within:
         parts.append("sorted")
     return ", ".join(parts)
 
 
-def _reason(planner: Planner, choice: JoinStrategy) -> str:
-    match choice:
+def _reason(planner: Planner, chosen: JoinStrategy) -> str:
+    match chosen:
         case Broadcast() if planner.spec.how == "cross":
             return "in a cross join every row meets every row of the other side"
         case Broadcast(side):
@@ -72,11 +84,11 @@ def _reason(planner: Planner, choice: JoinStrategy) -> str:
             return "the inputs allow nothing cheaper"
 
 
-def _movement(planner: Planner, choice: JoinStrategy, transport: Transport) -> str:
+def _movement(planner: Planner, chosen: JoinStrategy, transport: Transport) -> str:
     def side_text(side: Side) -> str:
-        return f"the {side} side ({_size(planner.facts[side].nbytes)})"
+        return f"the {side} side ({_size(planner.stats[side].nbytes)})"
 
-    match choice:
+    match chosen:
         case Broadcast(side):
             checked = planner.spec.unique[side.other]
             keys = f", and the {side.other} side's keys, for validate=" if checked else ""
@@ -86,48 +98,54 @@ def _movement(planner: Planner, choice: JoinStrategy, transport: Transport) -> s
             means = "peer to peer" if transport.peer_to_peer else "through tasks"
             means += ", waiting on disk" if transport.on_disk else ""
             return f"{sides}, into {_count(partitioner.n, 'partition')}, {means}"
-        case Merge(windows):
-            text = f"nothing but overlapping slices, for {_count(len(windows), 'key range')}"
-            if windows.skipped_ranges:
-                text += f"; skips {_count(windows.skipped_ranges, 'piece')} that can't match"
-            if windows.skipped_files:
-                text += f", among them {_count(windows.skipped_files, 'whole file')}"
+        case Merge(partitions):
+            text = f"nothing but overlapping slices, for {_count(len(partitions), 'key range')}"
+            if partitions.skipped_ranges:
+                text += f"; skips {_count(partitions.skipped_ranges, 'fragment')} that can't match"
+            if partitions.skipped_files:
+                text += f", among them {_count(partitions.skipped_files, 'whole file')}"
             return text
         case _:
             return "nothing"
 
 
-def _at_run_time(planner: Planner, choice: Shuffle) -> list[tuple[str, str]]:
+def _at_run_time(planner: Planner, shuffle: Shuffle) -> list[tuple[str, str]]:
     spec = planner.spec
-    if spec.by_time:
+    if spec.is_temporal:
         return [("hot keys", "a sample cuts a large group by time, as it runs")]
-    if choice.spreads:
+    if shuffle.spreads:
         hot = "found from a sample as it runs, and spread over tasks, as null keys are"
     else:
         hot = f"not spread, since {'partitioner= is given' if spec.partitioner else 'a side stays'}"
     lines = [("hot keys", hot)]
-    counts = [facts.npartitions for facts in planner.facts]
-    sampler = SkewSampler(spec, choice, planner.resources, counts)
-    if tiny := " or ".join(str(side) for side in SIDES if sampler.may_be_tiny(side)):
+    sample = SamplePlan(spec, shuffle, [stats.npartitions for stats in planner.stats])
+    if tiny := " or ".join(str(side) for side in SIDES if sample.may_broadcast(side)):
         lines.append(("if tiny", f"the {tiny} side is broadcast instead, once its size shows"))
-    if cut := " or ".join(str(side) for side in SIDES if sampler.filters_other(side.other)):
+    if cut := " or ".join(str(side) for side in SIDES if sample.filters_other(side.other)):
         lines.append(("filter", f"drops {cut} rows that can't match before they move, if it pays"))
     return lines
 
 
-def _outranked(name: str, choice: JoinStrategy) -> str:
-    if name == "aligned":
-        return "a merge of the sorted partitions needs no hash table"
-    if name == "merge":  # Only a time join ranks it below another.
-        return "a small side is held more cheaply than it is cut into windows"
-    if name == "shuffle" and not isinstance(choice, Broadcast):
-        return "the inputs' layout already brings equal keys together"
-    return f"it would move more than {strategy_of(choice)}"
+def _why_not(candidate: JoinStrategy | Rejection, chosen: JoinStrategy, forced: bool) -> str:
+    match candidate:
+        case Rejection(why):
+            return why
+        case _ if forced:
+            return f"possible, but {chosen.name} was asked for"
+        case Aligned():
+            return "a merge of the sorted partitions needs no hash table"
+        case Merge() | AlignedMerge():  # Only a join by time ranks a merge below another.
+            return "indexing a small side is cheaper than cutting it into key ranges"
+        case Shuffle() if not isinstance(chosen, Broadcast):
+            return "the inputs' layout already brings equal keys together"
+        case _:
+            return f"it would move more than {chosen.name}"
 
 
-def _advice(choice: Shuffle) -> str:
-    what = "both sides" if all(choice.moves) else f"the {SIDE_NAMES[choice.moves.index(True)]} side"
+def _how_to_avoid(shuffle: Shuffle) -> str:
+    moved = LEFT if shuffle.moves.left else RIGHT
+    what = "both sides" if all(shuffle.moves) else f"the {moved} side"
     return (
-        f"lay out {what} once with djoin.partition and {choice.partitioner._describe()}, "
+        f"lay out {what} once with djoin.partition and {shuffle.partitioner._describe()}, "
         "or keep both sides as Parquet sorted by the key"
     )

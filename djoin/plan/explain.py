@@ -1,4 +1,4 @@
-"""The plan as its reader sees it."""
+"""The plan of a join as the user reads it, in text or in a notebook."""
 
 from dataclasses import dataclass
 from html import escape
@@ -7,7 +7,9 @@ from textwrap import fill
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """What ``djoin.explain`` returns. Print it, or read ``strategy``. It holds only text.
+    """The strategy of a join and the reasons for it, as ``djoin.explain`` returns them.
+
+    Print it, or read the strategy's name from ``strategy``. It holds only text.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Cut two sorted inputs into key ranges, each small enough for one merge task."""
+"""The output partitions of a merge join: stretches of keys, each small enough for one task."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -6,61 +6,67 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from djoin.kernels.columns.values import NULL, Key
-from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec
+from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec, PerSide, per_side
 from djoin.plan.statistics import KeyRange
 
 
 @dataclass(frozen=True)
 class MergePartitions:
-    """Window ``i`` holds the keys from ``cuts[i - 1]`` up to, but not including, ``cuts[i]``."""
+    """Where a merge join cuts its two sorted inputs, and which parts of them it reads.
 
-    cuts: Sequence[Key]
-    key_ranges: tuple[Sequence[KeyRange], Sequence[KeyRange]]  # Those that must be read.
+    Partition ``i`` has the keys from ``boundaries[i - 1]`` to just below ``boundaries[i]``.
+    """
+
+    boundaries: Sequence[Key]
+    key_ranges: PerSide[Sequence[KeyRange]]  # The input partitions or row groups to read.
     skipped_ranges: int
     skipped_files: int
 
     def __len__(self) -> int:
-        return len(self.cuts) + 1
+        return len(self.boundaries) + 1
 
-    def reach(self, key_range: KeyRange) -> range:
-        """The windows that a span's bounds overlap."""
-        return range(
-            bisect_right(self.cuts, key_range.low), bisect_right(self.cuts, key_range.high) + 1
-        )
+    def overlapping(self, key_range: KeyRange) -> range:
+        """Return the output partitions that may need rows of a key range."""
+        first = bisect_right(self.boundaries, key_range.low)
+        return range(first, bisect_right(self.boundaries, key_range.high) + 1)
+
+    def boundaries_within(self, partitions: range) -> Sequence[Key]:
+        """Return the boundaries between these neighbouring partitions."""
+        return self.boundaries[partitions.start : partitions.stop - 1]
 
     def largest_bytes(self) -> int:
+        """Estimate the input of the largest partition."""
         sizes = [0] * len(self)
         for key_range in (*self.key_ranges[LEFT], *self.key_ranges[RIGHT]):
-            reach = self.reach(key_range)
-            for window in reach:
-                sizes[window] += (key_range.nbytes or 0) // len(reach)
+            partitions = self.overlapping(key_range)
+            for partition in partitions:
+                sizes[partition] += (key_range.nbytes or 0) // len(partitions)
         return max(sizes)
 
 
 def first_overlap(key_ranges: Sequence[KeyRange]) -> tuple[KeyRange, KeyRange] | None:
-    """The first two neighbours whose bounds show that the input isn't sorted."""
+    """Return the first two neighbours whose bounds show that the input isn't sorted."""
     return next(((a, b) for a, b in pairwise(key_ranges) if a.high[: len(b.low)] > b.low), None)
 
 
-def cut_windows(
+def plan_merge_partitions(
     spec: JoinSpec, key_ranges: Sequence[Sequence[KeyRange]], target_bytes: int
 ) -> MergePartitions:
-    """``key_ranges`` holds each side's, in order."""
-    nulls_may_meet = spec.nulls_equal and any(s.stray_nulls for side in key_ranges for s in side)
-    left, right = (
-        _overlapping(key_ranges[side], key_ranges[side.other])
-        if spec.may_prune(side) and not nulls_may_meet
-        else key_ranges[side]
-        for side in SIDES
+    """Prune the key ranges that can't match, and cut the rest. Each side's come in order."""
+    nulls_may_meet = spec.nulls_equal and any(r.stray_nulls for side in key_ranges for r in side)
+    kept = per_side(
+        lambda side: (
+            _overlapping(key_ranges[side], key_ranges[side.other])
+            if spec.may_prune(side) and not nulls_may_meet
+            else key_ranges[side]
+        )
     )
     skipped_files = sum(
-        len({s.file for s in before} - {s.file for s in after} - {None})
-        for before, after in zip(key_ranges, (left, right), strict=True)
+        len({r.file for r in key_ranges[side]} - {r.file for r in kept[side]} - {None})
+        for side in SIDES
     )
-    skipped_ranges = sum(map(len, key_ranges)) - len(left) - len(right)
-    return MergePartitions(
-        _cuts(left, right, target_bytes), (left, right), skipped_ranges, skipped_files
-    )
+    skipped_ranges = sum(map(len, key_ranges)) - sum(map(len, kept))
+    return MergePartitions(_boundaries(kept, target_bytes), kept, skipped_ranges, skipped_files)
 
 
 def _overlapping(key_ranges: Sequence[KeyRange], others: Sequence[KeyRange]) -> list[KeyRange]:
@@ -73,21 +79,21 @@ def _overlapping(key_ranges: Sequence[KeyRange], others: Sequence[KeyRange]) -> 
     return list(filter(overlaps, key_ranges))
 
 
-def _cuts(left: Sequence[KeyRange], right: Sequence[KeyRange], target_bytes: int) -> list[Key]:
+def _boundaries(sides: Sequence[Sequence[KeyRange]], target_bytes: int) -> list[Key]:
     """Cut where the larger side's partitions start, and wherever the other side piles up."""
 
     def size(key_range: KeyRange) -> int:
         return target_bytes if key_range.nbytes is None else key_range.nbytes
 
-    larger, smaller = sorted((left, right), key=lambda side: -sum(map(size, side)))
-    starts = [(s.low, 0, not s.continues and i > 0) for i, s in enumerate(larger)]
-    starts += [(s.low, size(s), False) for s in smaller]
-    cuts: list[Key] = []
+    larger, smaller = sorted(sides, key=lambda side: -sum(map(size, side)))
+    starts = [(r.low, 0, not r.continues and i > 0) for i, r in enumerate(larger)]
+    starts += [(r.low, size(r), False) for r in smaller]
+    boundaries: list[Key] = []
     piled = 0
     for low, nbytes, opens in sorted(starts, key=lambda start: (start[0], not start[2])):
-        usable = low and low[0] is not NULL and (not cuts or cuts[-1] < low)
+        usable = low and low[0] is not NULL and (not boundaries or boundaries[-1] < low)
         if usable and (opens or (nbytes and piled >= target_bytes)):
-            cuts.append(low)
+            boundaries.append(low)
             piled = 0
         piled += nbytes
-    return cuts
+    return boundaries

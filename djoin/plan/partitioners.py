@@ -1,4 +1,4 @@
-"""Rules that say in which partition a key lies."""
+"""Partitioners, which are the rules that give each key a partition id."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -21,29 +21,33 @@ from djoin.kernels.sort.ranges import range_partition_ids
 
 
 class Partitioner(ABC):
-    """Two inputs are aligned when their partitioners are equal."""
+    """A rule that puts each key in one of ``n`` partitions.
+
+    Two inputs are aligned when their partitioners are equal. The methods start with an underscore
+    because they are for djoin's own use, while the subclasses are public.
+    """
 
     n: int
 
     @abstractmethod
     def _partition_ids(self, keys: Batch) -> Array:
-        """The partition of each row of a batch that holds the key columns alone."""
+        """Return the partition of each row of a batch that holds only the key columns."""
 
     def _partition_ids_of_values(self, keys: Sequence[Any]) -> Array:
-        """The same for a bag's keys, where a composite key is a tuple."""
+        """Return the partition of each of a bag's keys, where a composite key is a tuple."""
         raise NotImplementedError
 
     def _describe(self) -> str:
-        """A name with no key values in it, since plans reach the dashboard."""
+        """Return a name with no key values in it, since plans are shown on the dashboard."""
         return f"{type(self).__name__} of {self.n} partitions"
 
 
 @dataclass(frozen=True)
 class HashPartitioner(Partitioner):
-    """Spread keys over ``n`` partitions by a hash of their value. Null keys go to partition 0.
+    """A partitioner that spreads keys over ``n`` partitions by a hash of their value.
 
-    One integer, text, date or time key lands in the bucket that Iceberg's ``bucket[n]`` gives.
-    It holds only ``n``.
+    Null keys go to partition 0. A key of one integer, text, date or time column lands in the
+    bucket that Iceberg's ``bucket[n]`` gives.
 
     >>> HashPartitioner(32)
     HashPartitioner(n=32)
@@ -66,10 +70,11 @@ class HashPartitioner(Partitioner):
 
 @dataclass(frozen=True, init=False)
 class RangePartitioner(Partitioner):
-    """Cut the keys at ascending ``boundaries``, which are tuples for a composite key.
+    """A partitioner that cuts the keys at ascending ``boundaries``.
 
-    A key equal to a boundary goes to the later partition, and null keys go to the last. It holds
-    the boundaries, which travel with each task that places rows.
+    For a composite key each boundary is a tuple. A key equal to a boundary goes to the later
+    partition, and null keys go to the last. The boundaries are sent with every task that
+    partitions rows.
 
     >>> RangePartitioner([100, 200]).n
     3
@@ -95,11 +100,12 @@ class RangePartitioner(Partitioner):
         object.__setattr__(self, "boundaries", tuple(bare))
         object.__setattr__(self, "n", len(cuts) + 1)
 
-    def _cuts(self) -> list[Key]:
+    def _boundary_keys(self) -> list[Key]:
+        """Return the boundaries as tuples, also for a key of one column."""
         return [b if isinstance(b, tuple) else (b,) for b in self.boundaries]
 
     def _partition_ids(self, keys: Batch) -> Array:
-        cuts = self._cuts()
+        cuts = self._boundary_keys()
         if any(len(cut) != len(keys.columns) for cut in cuts):
             raise InputError(
                 f"The key has {len(keys.columns)} column(s), so each boundary of the "
@@ -108,7 +114,7 @@ class RangePartitioner(Partitioner):
         return range_partition_ids(keys, cuts)
 
     def _partition_ids_of_values(self, keys: Sequence[Any]) -> Array:
-        cuts = self._cuts()
+        cuts = self._boundary_keys()
         try:
             return np.fromiter((bisect_right(cuts, as_key(k)) for k in keys), np.int64, len(keys))
         except TypeError as error:
@@ -117,11 +123,11 @@ class RangePartitioner(Partitioner):
 
 @dataclass(frozen=True)
 class CustomPartitioner(Partitioner):
-    """Put each key in partition ``func(key)``, which must be in ``range(n)``.
+    """A partitioner that puts each key in partition ``func(key)``, which must be in ``range(n)``.
 
     ``func`` gets a Python value, or a tuple for a composite key. A whole number arrives as
-    ``int`` whatever its type, so that equal keys meet. Null keys go to partition 0 unasked.
-    It holds ``func``, which travels with each task that places rows.
+    ``int`` whatever its type, so that equal keys meet. Null keys go to partition 0, and
+    ``func`` never sees them. It is sent with every task that partitions rows.
 
     >>> by_last_digit = CustomPartitioner(lambda user_id: user_id % 10, 10)
     """
@@ -136,12 +142,12 @@ class CustomPartitioner(Partitioner):
 
     def _partition_ids(self, keys: Batch) -> Array:
         rows = zip(*map(plain_values, keys.columns), strict=True)
-        return np.fromiter(map(self._place_one, rows), np.int64, len(keys))
+        return np.fromiter(map(self._partition_id, rows), np.int64, len(keys))
 
     def _partition_ids_of_values(self, keys: Sequence[Any]) -> Array:
-        return np.fromiter(map(self._place_one, map(as_key, keys)), np.int64, len(keys))
+        return np.fromiter(map(self._partition_id, map(as_key, keys)), np.int64, len(keys))
 
-    def _place_one(self, key: Key) -> int:
+    def _partition_id(self, key: Key) -> int:
         if holds_null(key):
             return 0
         key = tuple(map(_whole_as_int, key))
@@ -156,16 +162,16 @@ class CustomPartitioner(Partitioner):
 
 @dataclass(frozen=True)
 class DescendingRanges(Partitioner):
-    """The ranges of a sort in which some column descends."""
+    """The range partitioner of a sort in which some column descends."""
 
-    cuts: Sequence[Key]
+    boundaries: Sequence[Key]
     descending: Sequence[bool]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "n", len(self.cuts) + 1)
+        object.__setattr__(self, "n", len(self.boundaries) + 1)
 
     def _partition_ids(self, keys: Batch) -> Array:
-        return range_partition_ids(keys, self.cuts, self.descending)
+        return range_partition_ids(keys, self.boundaries, self.descending)
 
 
 def _whole_as_int(value: Any) -> Any:
@@ -176,6 +182,7 @@ def _whole_as_int(value: Any) -> Any:
 
 
 def check_count(value: Any, what: str) -> int:
+    """Return a number of partitions as an ``int``. ``what`` names the argument in the error."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 < value < 2**31:
         raise InputError(f"{what} must be a positive integer, not {value!r}.")
     return operator.index(value)

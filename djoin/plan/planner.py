@@ -1,4 +1,4 @@
-"""Choose a strategy: the one that moves the least, among those the inputs allow."""
+"""The choice of a join strategy: of those that the inputs allow, the one that moves the least."""
 
 import math
 from collections.abc import Sequence
@@ -6,43 +6,59 @@ from dataclasses import dataclass
 
 from dask.utils import format_bytes
 
+from djoin.choices import Strategy
 from djoin.errors import KeyTypeError, LayoutError, PlanError
 from djoin.kernels.columns.values import show
-from djoin.plan.merge_partitions import cut_windows, first_overlap
+from djoin.messages import Message, Option, Phrase, Python, Shell
+from djoin.plan.merge_partitions import first_overlap, plan_merge_partitions
 from djoin.plan.partitioners import HashPartitioner, Partitioner
-from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, JoinSpec, Side
-from djoin.plan.statistics import TINY_BYTES, InputStats, Resources, peak_build_bytes
+from djoin.plan.resources import Resources
+from djoin.plan.spec import BOTH, LEFT, NEITHER, RIGHT, SIDES, JoinSpec, PerSide, Side, per_side
+from djoin.plan.statistics import TINY_BYTES, InputStats, peak_build_bytes
 from djoin.plan.strategies import (
     Aligned,
     AlignedMerge,
     Broadcast,
     JoinStrategy,
     Merge,
+    Rejection,
     Shuffle,
     Transport,
 )
 
-# Above this many pieces a staged exchange's graph is too large even for a local scheduler.
-_MOST_STAGED_PIECES = 100_000
+# Above this many shards a staged exchange's graph is too large even for a local scheduler.
+_MOST_STAGED_SHARDS = 100_000
+
+_BREAKS_PARTITIONER = Rejection("its result wouldn't lie as partitioner= asks")
 
 
 @dataclass(frozen=True)
 class Planner:
-    """Each strategy's method gives a choice, or the reason why the inputs rule it out."""
+    """The choice of a strategy for one join on equal keys.
+
+    Each strategy has a method, which returns it or a ``Rejection``. ``candidates`` ranks them:
+
+    1. A merge, if both sides are sorted. It moves only slices, and needs no hash table.
+    2. An aligned join, if both sides follow one partitioner. It moves nothing.
+    3. A broadcast, if one side fits a worker and its copies are smaller than a shuffle.
+    4. A shuffle, which is always possible.
+    """
 
     spec: JoinSpec
-    facts: Sequence[InputStats]
+    stats: Sequence[InputStats]
     resources: Resources
 
-    def options(self) -> dict[str, JoinStrategy | str]:
-        """Every strategy as ``auto`` sees it, best first. A sorted pair needs no hash table."""
+    def candidates(self) -> dict[Strategy, JoinStrategy | Rejection]:
+        """Return every strategy as ``auto`` sees it, best first."""
         if self.spec.how == "cross":
-            no_key = "a cross join has no key"
+            no_key = Rejection("a cross join has no key")
             broadcast = Broadcast(self._broadcast_side())
             return {"broadcast": broadcast, "merge": no_key, "aligned": no_key, "shuffle": no_key}
         merge, aligned = self._merge(), self._aligned()
         if isinstance(merge, Merge) and isinstance(aligned, Aligned):
-            merge = "the partitions already pair up, and their rows aren't known to be sorted"
+            merge = Rejection(
+                "the partitions already pair up, and their rows aren't known to be sorted"
+            )
         return {
             "merge": merge,
             "aligned": aligned,
@@ -51,206 +67,244 @@ class Planner:
         }
 
     def choose(self) -> JoinStrategy:
-        strategy = self.spec.strategy
-        if strategy == "auto":
-            return next(o for o in self.options().values() if not isinstance(o, str))
-        if strategy == "broadcast":
-            return Broadcast(self._broadcast_side())
-        if strategy == "shuffle":
-            return self._shuffle()
-        partitioner = self._claimed_partitioner()
-        if strategy == "merge":
-            return AlignedMerge(partitioner) if partitioner else self._forced_merge()
-        if partitioner is None:
-            raise PlanError(
-                f"strategy='aligned' can't run: {self._aligned()}. Lay both sides out with "
-                "djoin.partition, or pass partitioner= if they already lie that way."
-            )
-        return Aligned(partitioner)
+        """Return the best strategy, or the forced one. Raise if a forced one can't run."""
+        match self.spec.strategy:
+            case "auto":
+                return next(c for c in self.candidates().values() if not isinstance(c, Rejection))
+            case "broadcast":
+                return Broadcast(self._broadcast_side())
+            case "shuffle":
+                return self._shuffle()
+            case "merge":
+                partitioner = self._claimed_partitioner()
+                return AlignedMerge(partitioner) if partitioner else self._forced_merge()
+            case "aligned":
+                return self._forced_aligned()
 
     def needs_key_pass(self) -> list[Side]:
-        """The sides whose bounds a forced merge must find by reading their keys."""
+        """Return the sides whose key ranges a forced merge must find by reading their keys."""
         if self.spec.strategy != "merge" or self._claimed_partitioner():
             return []
-        return [side for side in SIDES if self.facts[side].key_ranges is None]
+        return [side for side in SIDES if self.stats[side].key_ranges is None]
 
     def _shared_partitioner(self) -> Partitioner | None:
-        left, right = (facts.partitioner for facts in self.facts)
+        left, right = (stats.partitioner for stats in self.stats)
         return left if left == right else None
 
     def _claimed_partitioner(self) -> Partitioner | None:
+        """Return the partitioner that both sides follow, by the user's word or their layouts."""
         claimed = self.spec.partitioner
-        for name, facts in zip(SIDE_NAMES, self.facts, strict=True):
-            if claimed and facts.npartitions != claimed.n:
+        for side in SIDES:
+            if claimed and self.stats[side].npartitions != claimed.n:
                 raise PlanError(
                     f"strategy={self.spec.strategy!r} can't run: the partitioner has {claimed.n} "
-                    f"partitions, but the {name} side has {facts.npartitions}. Lay it out with "
-                    "djoin.partition, or use strategy='shuffle'."
+                    f"partitions, but the {side} side has {self.stats[side].npartitions}. Lay it "
+                    "out with djoin.partition, or use strategy='shuffle'."
                 )
         return claimed or self._shared_partitioner()
 
-    def _aligned(self) -> Aligned | str:
+    def _aligned(self) -> Aligned | Rejection:
         shared = self._shared_partitioner()
         if shared is None:
-            unplaced = [side for side in SIDES if self.facts[side].partitioner is None]
-            if unplaced:
-                return f"{_subject(unplaced)} known to be partitioned by the key"
-            return "the two sides have different partitioners"
+            if lacking := [side for side in SIDES if self.stats[side].partitioner is None]:
+                return Rejection(f"{_subject(lacking)} known to be partitioned by the key")
+            return Rejection("the two sides have different partitioners")
         if self.spec.partitioner not in (None, shared):
-            return "partitioner= asks for another layout than the sides have"
+            return Rejection("partitioner= asks for another layout than the sides have")
         return Aligned(shared)
 
-    def _merge(self) -> Merge | AlignedMerge | str:
+    def _forced_aligned(self) -> Aligned:
+        claimed = self._claimed_partitioner()
+        aligned = Aligned(claimed) if claimed else self._aligned()
+        if isinstance(aligned, Rejection):
+            raise PlanError(
+                Message(
+                    Phrase("{} can't run: {}.", Option("strategy", "aligned"), aligned.why),
+                    Phrase("lay both sides out with {}", Python("djoin.partition")),
+                    Phrase("store both sides by the key with {}", Shell("djoin write")),
+                    Phrase("pass {} if they already lie that way", Option("partitioner")),
+                )
+            )
+        return aligned
+
+    def _merge(self) -> Merge | AlignedMerge | Rejection:
         aligned = self._aligned()
-        if isinstance(aligned, Aligned) and all(facts.sorted_within for facts in self.facts):
+        if isinstance(aligned, Aligned) and all(stats.sorted_within for stats in self.stats):
             return AlignedMerge(aligned.partitioner)
         if self.spec.partitioner is not None:
-            return "its result wouldn't lie as partitioner= asks"
+            return _BREAKS_PARTITIONER
         try:
-            unsorted = [side for side in SIDES if not _looks_sorted(self.facts[side])]
-            if unsorted:
-                return f"{_subject(unsorted)} known to be sorted by the key"
-            merge = self._windows(strict=False)
+            if unsorted := [side for side in SIDES if not _looks_sorted(self.stats[side])]:
+                return Rejection(f"{_subject(unsorted)} known to be sorted by the key")
+            merge = self._merge_by_ranges(strict=False)
         except TypeError:
-            return "the keys can't be ordered"
-        largest = merge.windows.largest_bytes()
+            return Rejection("the keys can't be ordered")
+        largest = merge.partitions.largest_bytes()
         if largest > self.resources.task_limit:
-            return f"one key range would hold about {format_bytes(largest)}"
+            return Rejection(f"one key range would hold about {format_bytes(largest)}")
         return merge
 
     def _forced_merge(self) -> Merge:
         try:
-            for name, facts in zip(SIDE_NAMES, self.facts, strict=True):
-                if overlap := first_overlap(facts.key_ranges or ()):
+            for side in SIDES:
+                if overlap := first_overlap(self.stats[side].key_ranges or ()):
                     before, after = overlap
-                    raise LayoutError(
-                        f"The {name} side isn't sorted by the key: {before.label} reaches "
-                        f"{show(before.high[: len(after.low)])}, but {after.label} starts at "
-                        f"{show(after.low)}. Sort it with djoin.sort, or use strategy='auto'."
+                    raise not_sorted(
+                        side,
+                        f"{before.label} reaches {show(before.high[: len(after.low)])}, but "
+                        f"{after.label} starts at {show(after.low)}",
                     )
-            return self._windows(strict=True)
+            return self._merge_by_ranges(strict=True)
         except TypeError as error:
-            raise KeyTypeError(
-                f"strategy='merge' needs keys that can be ordered: {error}. "
-                "Convert both keys to one type."
-            ) from error
+            cause = Phrase(
+                "{} needs keys that can be ordered: {}.", Option("strategy", "merge"), error
+            )
+            raise KeyTypeError(Message(cause, "convert both keys to one type")) from error
 
-    def _windows(self, strict: bool) -> Merge:
-        key_ranges = [facts.key_ranges or () for facts in self.facts]
-        return Merge(cut_windows(self.spec, key_ranges, self.resources.target_bytes), strict)
+    def _merge_by_ranges(self, strict: bool) -> Merge:
+        key_ranges = [stats.key_ranges or () for stats in self.stats]
+        partitions = plan_merge_partitions(self.spec, key_ranges, self.resources.target_bytes)
+        return Merge(partitions, strict)
 
     def _broadcast_side(self) -> Side:
+        """Return the side to broadcast, if either is: the user's choice, else the smaller."""
         if self.spec.broadcast is not None:
             return self.spec.broadcast
-        left, right = (facts.nbytes for facts in self.facts)
+        left, right = (stats.nbytes for stats in self.stats)
         if left is None or right is None:
             return LEFT if left is not None and left <= self.resources.broadcast_limit else RIGHT
         return LEFT if left < right else RIGHT
 
-    def _broadcast(self) -> Broadcast | str:
+    def _broadcast(self) -> Broadcast | Rejection:
         if self.spec.partitioner is not None:
-            return "its result wouldn't lie as partitioner= asks"
-        side = self._broadcast_side()
-        size, limit = self.facts[side].nbytes, self.resources.broadcast_limit
+            return _BREAKS_PARTITIONER
+        side, resources = self._broadcast_side(), self.resources
+        size, rows = self.stats[side].nbytes, self.stats[side].rows
         if size is None:
-            unsized = [RIGHT] if self.spec.by_time else SIDES
-            return f"{_subject(unsized)} known to fit in a worker's memory"
-        if size > limit:
-            return (
+            unsized = [RIGHT] if self.spec.is_temporal else SIDES
+            return Rejection(f"{_subject(unsized)} known to fit in a worker's memory")
+        if size > resources.broadcast_limit:
+            return Rejection(
                 f"the {side} side takes about {format_bytes(size)}, above the "
-                f"{format_bytes(limit)} that a worker can spare"
+                f"{format_bytes(resources.broadcast_limit)} that a worker can spare"
             )
-        if peak_build_bytes(size, self.facts[side].rows) > self.resources.max_build_bytes:
-            return f"the {side} side's hash table wouldn't fit in a worker"
-        copied = size * self.resources.workers
-        moves = self._shuffle().moves
-        shuffled = total_bytes([f for f, move in zip(self.facts, moves, strict=True) if move])
+        if peak_build_bytes(self.spec.kind, size, rows) > resources.max_build_bytes:
+            return Rejection(f"the {side} side's hash table wouldn't fit in a worker")
+        copied, moves = size * resources.workers, self._shuffle().moves
+        shuffled = total_bytes([self.stats[moved] for moved in SIDES if moves[moved]])
         if size > TINY_BYTES and shuffled is not None and copied > shuffled:
             other = f"a shuffle {format_bytes(shuffled)}" if shuffled else "no row needs to move"
-            return f"it would move {format_bytes(copied)}, and {other}"
+            return Rejection(f"it would move {format_bytes(copied)}, and {other}")
         return Broadcast(side)
 
     def _shuffle(self) -> Shuffle:
         partitioner = self.spec.partitioner or self._partitioner_in_place()
         if partitioner is None:
-            count = self.spec.npartitions or partition_count(self.facts, self.resources)
-            adapts = self._may_adapt(LEFT), self._may_adapt(RIGHT)
+            count = self.spec.npartitions or partition_count(self.stats, self.resources)
+            may_broadcast = per_side(self._may_broadcast_later)
             return Shuffle(
-                HashPartitioner(count), (True, True), True, self._surveys(adapts), adapts
+                HashPartitioner(count),
+                moves=BOTH,
+                spreads=True,
+                samples_all=self._samples_all(may_broadcast),
+                may_broadcast=may_broadcast,
             )
-        left, right = (facts.partitioner != partitioner for facts in self.facts)
-        surveys = self._surveys((False, False)) if left and right else (False, False)
-        return Shuffle(partitioner, (left, right), False, surveys)
+        moves = per_side(lambda side: self.stats[side].partitioner != partitioner)
+        samples_all = self._samples_all(NEITHER) if all(moves) else NEITHER
+        return Shuffle(partitioner, moves, spreads=False, samples_all=samples_all)
 
-    def _may_adapt(self, side: Side) -> bool:
-        """Repeats on a side that stays in place would never meet, so ``validate`` forbids it."""
-        unsized = self.facts[side].nbytes is None or self.facts[side].filtered
+    def _may_broadcast_later(self, side: Side) -> bool:
+        """Whether a shuffle may broadcast this side instead, if it turns out to be tiny."""
+        unsized = self.stats[side].nbytes is None or self.stats[side].filtered
         allowed = self.spec.strategy == "auto" and self.resources.broadcast_limit > 0
+        # The other side would stay in place, where validation can't see its repeated keys.
         return unsized and allowed and not self.spec.unique[side.other]
 
-    def _surveys(self, adapts: Sequence[bool]) -> tuple[bool, bool]:
-        """The one side to see whole before the split: it may be tiny, or may filter the other."""
-        facts, resources = self.facts, self.resources
-        if any(adapts):
-            side = min(
+    def _samples_all(self, may_broadcast: PerSide[bool]) -> PerSide[bool]:
+        """Pick at most one side to sample whole, as it may be tiny or may filter the other."""
+        stats, resources = self.stats, self.resources
+        if any(may_broadcast):
+            chosen = min(
                 (RIGHT, LEFT),
-                key=lambda s: (not adapts[s], not facts[s].filtered, facts[s].npartitions),
+                key=lambda s: (not may_broadcast[s], not stats[s].filtered, stats[s].npartitions),
             )
-            return side == LEFT, side == RIGHT
-        side = self._broadcast_side()
-        affordable = resources.worker_memory * min(1, resources.workers / 4)
-        useful = self.spec.may_prune(side.other) and (facts[side].nbytes or math.inf) <= affordable
-        return useful and side == LEFT, useful and side == RIGHT
+        else:
+            chosen = self._broadcast_side()
+            affordable = resources.worker_memory * min(1, resources.workers / 4)
+            nbytes = stats[chosen].nbytes or math.inf
+            if not self.spec.may_prune(chosen.other) or nbytes > affordable:
+                return NEITHER
+        return per_side(lambda side: side == chosen)
 
     def _partitioner_in_place(self) -> Partitioner | None:
-        """The larger placed side's partitioner, unless its partitions would be the wrong size."""
-        total = total_bytes(self.facts) or 0
-        for facts in sorted(self.facts, key=lambda f: -(f.nbytes or math.inf)):
-            count = facts.partitioner.n if facts.partitioner else 0
+        """Return a partitioner that a side already follows, if its partitions are of a good size.
+
+        The larger side comes first, since not moving it saves more.
+        """
+        total = total_bytes(self.stats) or 0
+        for stats in sorted(self.stats, key=lambda s: -(s.nbytes or math.inf)):
+            count = stats.partitioner.n if stats.partitioner else 0
             wanted = self.spec.npartitions in (None, count)
             if count and wanted and total / count <= self.resources.task_limit:
-                return facts.partitioner
+                return stats.partitioner
         return None
 
 
-def total_bytes(facts: Sequence[InputStats]) -> int | None:
-    sizes = [f.nbytes for f in facts if f.nbytes is not None]
-    return sum(sizes) if len(sizes) == len(facts) else None
+def total_bytes(stats: Sequence[InputStats]) -> int | None:
+    """Return the inputs' size together, or None if any one's is unknown."""
+    sizes = [s.nbytes for s in stats if s.nbytes is not None]
+    return sum(sizes) if len(sizes) == len(stats) else None
 
 
-def partition_count(facts: Sequence[InputStats], resources: Resources) -> int:
-    """Few and large, since an exchange pays for each pair of input and output."""
-    given = max(f.npartitions for f in facts)
-    needed = math.ceil(sum(f.nbytes or 0 for f in facts) / resources.target_bytes)
-    if total_bytes(facts) is None:
+def partition_count(stats: Sequence[InputStats], resources: Resources) -> int:
+    """Return how many partitions to shuffle these inputs into.
+
+    They are few and large, since a shuffle pays for each pair of input and output partition.
+    """
+    given = max(s.npartitions for s in stats)
+    needed = math.ceil(sum(s.nbytes or 0 for s in stats) / resources.target_bytes)
+    if total_bytes(stats) is None:
         return max(given, needed)
     if needed > resources.threads:
         needed += -needed % resources.threads  # So that no thread idles in the last round.
     return max(needed, min(given, max(4, 2 * resources.threads)))
 
 
-def choose_transport(facts: Sequence[InputStats], outputs: int, resources: Resources) -> Transport:
-    """On a cluster peer-to-peer is the faster, but it starts again whole if a worker is lost."""
-    pieces = sum(f.npartitions for f in facts) * outputs
-    nbytes = sum(f.nbytes or 0 for f in facts)
+def choose_transport(stats: Sequence[InputStats], outputs: int, resources: Resources) -> Transport:
+    """Choose how to move these inputs' rows into ``outputs`` partitions.
+
+    On a cluster peer-to-peer is the faster, but it starts again whole if a worker is lost. So
+    small shuffles go through tasks.
+    """
+    shards = sum(s.npartitions for s in stats) * outputs
+    nbytes = sum(s.nbytes or 0 for s in stats)
     large = nbytes > resources.worker_memory * resources.workers / 4
     if resources.distributed:
-        suits = large or nbytes > resources.partition_bytes or pieces > resources.max_fan**2
+        suits = large or nbytes > resources.partition_bytes or shards > resources.max_fan**2
     else:
-        suits = pieces > _MOST_STAGED_PIECES
+        suits = shards > _MOST_STAGED_SHARDS
     peer_to_peer = suits if resources.exchange == "auto" else resources.exchange == "p2p"
     return Transport(peer_to_peer, resources.max_fan, on_disk=large and not resources.distributed)
 
 
-def _looks_sorted(facts: InputStats) -> bool:
-    """One span alone is no sign of order."""
-    key_ranges = facts.key_ranges
-    return (
-        key_ranges is not None
-        and (facts.sorted_within or len(key_ranges) > 1)
-        and not first_overlap(key_ranges)
+def not_sorted(side: Side, evidence: str) -> LayoutError:
+    """Return the error for an input of a forced merge that is out of order."""
+    return LayoutError(
+        Message(
+            f"The {side} side isn't sorted by the key: {evidence}.",
+            Phrase("sort it with {}", Python("djoin.sort")),
+            Phrase("use {}", Option("strategy", "auto")),
+        )
     )
 
 
-def _subject(sides: Sequence[int]) -> str:
-    return "neither side is" if len(sides) == 2 else f"the {SIDE_NAMES[sides[0]]} side isn't"
+def _looks_sorted(stats: InputStats) -> bool:
+    ranges = stats.key_ranges
+    if ranges is None:
+        return False
+    # One key range alone is no sign of order.
+    return (stats.sorted_within or len(ranges) > 1) and not first_overlap(ranges)
+
+
+def _subject(sides: Sequence[Side]) -> str:
+    return "neither side is" if len(sides) == 2 else f"the {sides[0]} side isn't"

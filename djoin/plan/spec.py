@@ -1,15 +1,17 @@
-"""A join's arguments, once checked."""
+"""A join's arguments after they have been checked, and the terms in which they are stated."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import Any, TypeAlias
+from enum import Enum, IntEnum, auto
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from djoin.choices import How, Strategy
 from djoin.errors import InputError
 from djoin.plan.partitioners import Partitioner
+
+T = TypeVar("T")
 
 
 class Side(IntEnum):
@@ -23,65 +25,103 @@ class Side(IntEnum):
         return SIDES[1 - self]
 
     def __str__(self) -> str:
-        return SIDE_NAMES[self]
+        return "right" if self else "left"
 
 
-LEFT, RIGHT = Side.LEFT, Side.RIGHT
-SIDES = (LEFT, RIGHT)
-SIDE_NAMES = ("left", "right")
+LEFT, RIGHT = SIDES = Side.LEFT, Side.RIGHT
+
+
+class PerSide(NamedTuple, Generic[T]):
+    """A value for each input of a join."""
+
+    left: T
+    right: T
+
+
+BOTH = PerSide(left=True, right=True)
+NEITHER = PerSide(left=False, right=False)
+
+
+def per_side(value_of: Callable[[Side], T]) -> PerSide[T]:
+    """Return a function's value for each side."""
+    return PerSide(value_of(LEFT), value_of(RIGHT))
+
+
+def by_side(side: Side, ours: Any, theirs: Any) -> tuple[Any, Any]:
+    """Return a left and right pair that has ``ours`` on the given side."""
+    return (theirs, ours) if side else (ours, theirs)
 
 
 @dataclass(frozen=True)
 class Level:
-    """A level of a frame's index, where a column label could stand."""
+    """A level of a frame's index, by its position. It stands wherever a column label can."""
 
     position: int
 
 
-Field: TypeAlias = Hashable  # A column label or a Level
+# A column label or a Level: anything of a frame that holds one value per row.
+Field: TypeAlias = Hashable
+
+
+class JoinKind(Enum):
+    """The rule by which two rows match."""
+
+    EQUI = auto()  # Their keys are equal.
+    AS_OF = auto()  # The right row is the nearest in time.
+    INTERVAL = auto()  # The right row's interval holds the left row's time.
 
 
 @dataclass(frozen=True)
 class JoinSpec:
+    """What the user asked of a join, apart from its inputs and keys.
+
+    ``unique`` says which sides' keys ``validate`` requires to be unique. ``broadcast`` is the side
+    that the user told djoin to broadcast. The other fields are the arguments of those names.
+    """
+
     how: How
-    unique: tuple[bool, bool] = (False, False)
+    unique: PerSide[bool] = NEITHER
     nulls_equal: bool = False
     strategy: Strategy = "auto"
     partitioner: Partitioner | None = None
     broadcast: Side | None = None
     npartitions: int | None = None
     name: str | None = None
-    by_time: str | None = None  # What a time join is called.
+    kind: JoinKind = JoinKind.EQUI
+
+    @property
+    def is_temporal(self) -> bool:
+        """Whether this is one of the joins by time."""
+        return self.kind is not JoinKind.EQUI
 
     @property
     def is_semi_or_anti(self) -> bool:
-        """Whether the result holds left rows alone."""
+        """Whether the result holds left rows alone, each at most once."""
         return self.how in ("semi", "anti")
 
     def preserves(self, side: Side) -> bool:
-        """Whether the side's rows that have no partner reach the result."""
+        """Whether the side's unmatched rows reach the result."""
         return self.how in (("left", "outer", "anti"), ("right", "outer"))[side]
 
     def may_lack(self, side: Side) -> bool:
-        """Whether a result row may have no row of this side."""
+        """Whether a result row may have nulls in place of a row of this side."""
         return not self.is_semi_or_anti and self.preserves(side.other)
 
-    def needs_matched_bitmap(self, side: Side) -> bool:
-        """Whether the side's output is known only once every partner has been seen."""
+    def emits_alone(self, side: Side) -> bool:
+        """Whether rows of the side come out with no partner beside them.
+
+        These are an outer join's unmatched rows, and a semi or anti join's left rows. Such a row
+        can be emitted only by a task that knows whether *any* row of the other side matched it.
+        """
         return self.preserves(side) or (side == LEFT and self.is_semi_or_anti)
 
     def may_prune(self, side: Side) -> bool:
-        """Whether rows that can't match may go unread."""
-        return not (self.preserves(side) or self.unique[side] or self.by_time)
+        """Whether the side's rows that can't match may go unread, as nothing needs them."""
+        return not (self.preserves(side) or self.unique[side] or self.is_temporal)
 
 
-def by_side(side: Side, ours: Any, theirs: Any) -> tuple[Any, Any]:
-    """A left and right pair, with ``ours`` on the given side."""
-    return (ours, theirs) if side == LEFT else (theirs, ours)
-
-
-def directions(ascending: Any, width: int) -> list[bool]:
-    """Whether each key column of a sort descends."""
+def descending_flags(ascending: Any, width: int) -> list[bool]:
+    """Check a sort's ``ascending`` argument, and return whether each key column descends."""
     flags = list(ascending) if isinstance(ascending, list | tuple) else [ascending] * width
     if len(flags) != width or not all(isinstance(flag, bool | np.bool_) for flag in flags):
         raise InputError(f"ascending must be True, False or a list of {width} of those.")

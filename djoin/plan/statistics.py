@@ -1,4 +1,4 @@
-"""What the planner knows about the inputs and the machines. All of it comes from metadata."""
+"""What the planner knows about a join's inputs. All of it comes from metadata."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,105 +6,64 @@ from dataclasses import dataclass
 from djoin.kernels.columns.values import NULL, Key
 from djoin.kernels.hash.table import HashTable
 from djoin.plan.partitioners import Partitioner, RangePartitioner
+from djoin.plan.spec import JoinKind
 
 # Copying this little to every worker is cheaper than any shuffle's tasks.
 TINY_BYTES = 2**20
 
+# A temporal index has a hash table of the groups, and the times and row numbers in order.
+_TEMPORAL_INDEX_BYTES_PER_ROW = 80
+
 
 @dataclass(frozen=True)
 class KeyRange:
-    """The keys that one partition or row group may hold: ``low`` to ``high``, inclusive.
+    """The keys that one partition or row group may hold: from ``low`` to ``high``, inclusive.
 
     ``low`` may be a prefix of a key, down to the empty tuple, which is below all keys.
     """
 
     low: Key
     high: Key
-    number: int  # Its place among the input's partitions or row groups.
+    number: int  # Its position among the input's partitions or row groups.
     label: str  # How a message names it.
     nbytes: int | None = None
     stray_nulls: bool = False  # It may also hold null keys, whatever ``high`` says.
-    continues: bool = False  # It belongs to the same partition as the span before.
+    continues: bool = False  # It belongs to the same partition as the range before.
     file: str | None = None
 
 
 @dataclass(frozen=True)
 class InputStats:
-    """One input, seen from the join's keys."""
+    """The size of one input, and how its rows lie by the join's keys. None means unknown."""
 
     npartitions: int
     nbytes: int | None = None  # An estimate of the most that it takes in memory.
     partitioner: Partitioner | None = None
-    sorted_within: bool = False  # Certain: djoin itself sorted each partition.
+    sorted_within: bool = False  # Each partition is surely sorted, since djoin sorted it.
     key_ranges: Sequence[KeyRange] | None = None  # Those that may hold rows, in the input's order.
     filtered: bool = False  # It may be far smaller than ``nbytes``.
-    rows: int = 0  # An estimate of the most that it has, where they take a hash table.
+    rows: int = 0  # An estimate of the most that it has, to size an index by. 0 for a bag.
 
 
-@dataclass(frozen=True)
-class Resources:
-    """The scheduler at hand and the ``djoin.*`` settings."""
-
-    distributed: bool
-    workers: int
-    threads: int  # Over all workers.
-    worker_memory: int  # The smallest worker's.
-    partition_bytes: int
-    broadcast_fraction: float
-    exchange: str
-    max_fan: int
-    output_bytes: int | None = None
-
-    @property
-    def thread_memory(self) -> int:
-        return self.worker_memory * self.workers // self.threads
-
-    @property
-    def target_bytes(self) -> int:
-        """The input that one task should join. It needs several times that while it works."""
-        return max(1, min(self.partition_bytes, self.thread_memory // 16))
-
-    @property
-    def task_limit(self) -> int:
-        """The most input that the planner knowingly gives one task."""
-        return self.thread_memory // 4
-
-    @property
-    def spill_above(self) -> int:
-        """The input above which a task splits its rows again."""
-        return min(self.thread_memory // 6, 8 * self.partition_bytes)
-
-    @property
-    def output_limit(self) -> int:
-        """The most that a task may make by multiplying its rows."""
-        return self.output_bytes or min(self.max_build_bytes, max(self.thread_memory // 4, 2**30))
-
-    @property
-    def max_build_bytes(self) -> int:
-        return self.worker_memory // 2
-
-    @property
-    def largest_partition(self) -> int:
-        return max(self.output_limit, self.max_build_bytes)
-
-    @property
-    def broadcast_limit(self) -> int:
-        return int(self.worker_memory * self.broadcast_fraction)
+def build_side_bytes(kind: JoinKind, nbytes: int, rows: int) -> int:
+    """Return the memory that a frame's build side takes, with its index."""
+    equi = kind is JoinKind.EQUI
+    return nbytes + rows * (HashTable.BYTES_PER_ROW if equi else _TEMPORAL_INDEX_BYTES_PER_ROW)
 
 
-def peak_build_bytes(nbytes: int, rows: int) -> int:
-    """A broadcast side's peak: twice its rows while they are put together, then with its table."""
-    return max(2 * nbytes, nbytes + HashTable.BYTES_PER_ROW * rows)
+def peak_build_bytes(kind: JoinKind, nbytes: int, rows: int) -> int:
+    """Return the most that it takes at any time. Concatenating its parts holds them twice."""
+    return max(2 * nbytes, build_side_bytes(kind, nbytes, rows))
 
 
 def open_ended(prefix: Key, width: int) -> Key:
-    """The highest key of ``width`` columns that starts with the prefix."""
+    """Return the highest key of ``width`` columns that starts with the prefix."""
     return (*prefix, *[NULL] * width)[:width]
 
 
-def range_spans(partitioner: RangePartitioner, width: int, nbytes: int | None) -> list[KeyRange]:
-    """The spans of the first ``width`` key columns under a range partitioner."""
-    edges = [(), *(cut[:width] for cut in partitioner._cuts()), ()]
+def key_ranges_of(partitioner: RangePartitioner, width: int, nbytes: int | None) -> list[KeyRange]:
+    """Return each partition's range of the first ``width`` key columns."""
+    edges = [(), *(boundary[:width] for boundary in partitioner._boundary_keys()), ()]
     share = None if nbytes is None else nbytes // partitioner.n
     return [
         KeyRange(edges[i], open_ended(edges[i + 1], width), i, f"partition {i}", share)

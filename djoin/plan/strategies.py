@@ -1,53 +1,90 @@
-"""What the planner decides, in the form that graphs are built from."""
+"""The join strategies as the planner decides them, each with what its graph is built from."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
+from djoin.choices import Strategy
 from djoin.plan.merge_partitions import MergePartitions
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import Side
+from djoin.plan.spec import NEITHER, PerSide, Side
 
 
 @dataclass(frozen=True)
 class Transport:
-    """How an exchange moves its pieces."""
+    """How a shuffle's shards get from the tasks that split rows to the tasks that join them."""
 
-    peer_to_peer: bool = False
-    max_fan: int = 2
-    on_disk: bool = False  # Pieces wait in files, since a local scheduler spills nothing.
+    peer_to_peer: bool = False  # Otherwise they pass through the task graph.
+    max_fan: int = 2  # The most inputs that one task of that graph takes.
+    on_disk: bool = False  # Shards wait in files, since a local scheduler spills nothing.
 
 
 @dataclass(frozen=True)
 class Shuffle:
+    """Repartition the sides by the key, and join the partitions that then belong together.
+
+    Attributes
+    ----------
+    moves
+        The sides to repartition. The other kind already lies as ``partitioner`` says.
+    spreads
+        Whether hot and null keys may be spread over tasks. The result then has no known layout.
+    samples_all
+        The sides of which every partition is sampled, not just some.
+    may_broadcast
+        The sides to broadcast instead, should the sample show that they are tiny.
+    """
+
+    name: ClassVar[Strategy] = "shuffle"
+
     partitioner: Partitioner
-    moves: tuple[bool, bool]
-    spreads: bool  # Rows may lie elsewhere than the partitioner says.
-    surveys: tuple[bool, bool] = (False, False)  # All of the side is seen before the split.
-    adapts: tuple[bool, bool] = (False, False)  # The side is broadcast if it turns out tiny.
+    moves: PerSide[bool]
+    spreads: bool
+    samples_all: PerSide[bool] = NEITHER
+    may_broadcast: PerSide[bool] = NEITHER
 
 
 @dataclass(frozen=True)
 class Broadcast:
+    """Copy all of one side, the build side, to each worker, and probe it with the other."""
+
+    name: ClassVar[Strategy] = "broadcast"
+
     side: Side
 
 
 @dataclass(frozen=True)
 class Aligned:
+    """Hash join the partitions of equal number, since both sides follow one partitioner."""
+
+    name: ClassVar[Strategy] = "aligned"
+
     partitioner: Partitioner
 
 
 @dataclass(frozen=True)
 class AlignedMerge:
+    """Merge the partitions of equal number: both sides follow one partitioner, and are sorted."""
+
+    name: ClassVar[Strategy] = "merge"
+
     partitioner: Partitioner
 
 
 @dataclass(frozen=True)
 class Merge:
-    windows: MergePartitions
+    """Cut two sorted sides at the same keys, and merge the slices."""
+
+    name: ClassVar[Strategy] = "merge"
+
+    partitions: MergePartitions
     strict: bool  # Unsorted rows are an error. Otherwise their task sorts them.
 
 
 JoinStrategy = Shuffle | Broadcast | Aligned | AlignedMerge | Merge
 
 
-def strategy_of(choice: JoinStrategy) -> str:
-    return "merge" if isinstance(choice, AlignedMerge) else type(choice).__name__.lower()
+@dataclass(frozen=True)
+class Rejection:
+    """The planner's answer for a strategy that it can't or won't use. ``why`` is for display."""
+
+    why: str

@@ -1,17 +1,19 @@
-"""What a time join asks for, and how its strategy is chosen."""
+"""The arguments that only the joins by time have, and the planner for those joins."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from djoin.choices import Closed, Direction
+from djoin.choices import Closed, Direction, Strategy
 from djoin.plan.partitioners import HashPartitioner
 from djoin.plan.planner import Planner, partition_count
-from djoin.plan.spec import RIGHT, Side
-from djoin.plan.strategies import JoinStrategy, Shuffle
+from djoin.plan.spec import BOTH, RIGHT, JoinKind, Side
+from djoin.plan.strategies import JoinStrategy, Rejection, Shuffle
 
 
 @dataclass(frozen=True)
 class AsOf:
+    """The rule by which ``join_asof`` picks a right row. ``exact`` admits one of the same time."""
+
     direction: Direction
     tolerance: Any
     exact: bool
@@ -27,19 +29,28 @@ class AsOf:
 
 @dataclass(frozen=True)
 class Between:
+    """The rule of ``join_between``, which is only which ends belong to an interval."""
+
     closed: Closed
 
 
-class TimePlanner(Planner):
-    """Only the right side can be held, and a layout by hash says nothing about time."""
+class TemporalPlanner(Planner):
+    """The planner for the joins by time.
 
-    def options(self) -> dict[str, JoinStrategy | str]:
-        merge = {"merge": self._merge()} if self.spec.by_time == "as-of" else {}
-        return {"broadcast": self._broadcast(), **merge, "shuffle": self._shuffle()}
+    Only the right side can be the build side. A layout by hash says nothing about time, so there
+    is no aligned join, and a shuffle always moves both sides.
+    """
+
+    def candidates(self) -> dict[Strategy, JoinStrategy | Rejection]:
+        ranked: dict[Strategy, JoinStrategy | Rejection] = {"broadcast": self._broadcast()}
+        if self.spec.kind is JoinKind.AS_OF:
+            ranked["merge"] = self._merge()
+        return ranked | {"shuffle": self._shuffle()}
 
     def _broadcast_side(self) -> Side:
         return RIGHT
 
     def _shuffle(self) -> Shuffle:
-        count = partition_count(self.facts, self.resources)
-        return Shuffle(HashPartitioner(count), (True, True), spreads=True)
+        # Only the partitioner's count is used: a sample sets the boundaries as the join runs.
+        count = partition_count(self.stats, self.resources)
+        return Shuffle(HashPartitioner(count), moves=BOTH, spreads=True)

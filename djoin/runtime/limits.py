@@ -1,4 +1,4 @@
-"""Stop work that would exhaust a worker, before it does."""
+"""The memory guards, which stop work that would exhaust a worker before it does."""
 
 from collections.abc import Sequence
 
@@ -6,58 +6,92 @@ from dask.utils import format_bytes
 
 from djoin.errors import LimitError
 from djoin.kernels.columns.values import Key, show
-from djoin.plan.spec import Side
-from djoin.plan.statistics import Resources
+from djoin.messages import Message, Option, Phrase, Setting
+from djoin.plan.resources import Resources
+from djoin.plan.spec import LEFT, RIGHT, JoinSpec, Side
+
+_RAISE_THE_LIMIT = Phrase("raise {} if that many rows are meant", Setting("output-limit"))
 
 
 def explodes(rows_in: int, rows_out: int, row_bytes: float, resources: Resources) -> bool:
-    """A task that doesn't multiply its rows is never stopped: its input already fits."""
+    """Whether a task would multiply its rows into more output than it may make.
+
+    A task that at most doubles its rows is never stopped, since its input already fits.
+    """
     return rows_out > 2 * rows_in and rows_out * row_bytes > resources.output_limit
 
 
 def explosion(
-    rows_out: int, row_bytes: float, resources: Resources, key: Key, sides: Sequence[int]
+    rows_out: int, row_bytes: float, resources: Resources, key: Key, rows_in: Sequence[int]
 ) -> LimitError:
-    """``sides`` holds the heaviest key's rows. With no key, it holds all of the task's."""
-    rows = f"{sides[0]:,} left and {sides[1]:,} right rows"
+    """Return the error for a task that ``explodes``.
+
+    ``key`` is the one that makes the most pairs, and ``rows_in`` is its rows on each side. For a
+    join with no key, ``key`` is empty and ``rows_in`` is all of the task's rows.
+    """
+    rows = f"{rows_in[LEFT]:,} left and {rows_in[RIGHT]:,} right rows"
     cause = (
-        f"Its heaviest key is {show(key)}, with {rows}. Drop repeats, or join on more columns"
-        if key
-        else f"It pairs {rows}. Cut the larger side into more partitions"
-    )
-    return LimitError(
         f"One task of the join would make {rows_out:,} rows, about "
         f"{format_bytes(int(rows_out * row_bytes))}, above the limit of "
-        f"{format_bytes(resources.output_limit)}. {cause}. "
-        "If that many rows are meant, raise the djoin.output-limit setting."
+        f"{format_bytes(resources.output_limit)}."
+    )
+    if key:
+        cause += f" Its heaviest key is {show(key)}, with {rows}."
+        return LimitError(Message(cause, "drop repeats", "join on more columns", _RAISE_THE_LIMIT))
+    cause += f" It pairs {rows}."
+    return LimitError(Message(cause, "cut the larger side into more partitions", _RAISE_THE_LIMIT))
+
+
+def require_output_fits(spec: JoinSpec, nbytes: int, resources: Resources) -> None:
+    """Raise if one partition of a shuffle's result, made in parts, has grown too large."""
+    if nbytes <= resources.largest_partition:
+        return
+    cause = (
+        f"One partition of the join's result takes more than {format_bytes(nbytes)}, and a "
+        f"worker has {format_bytes(resources.worker_memory)}."
+    )
+    more_partitions = (
+        "cut the inputs into more partitions"
+        if spec.is_temporal
+        else Phrase(
+            "ask for more partitions with {} or {}", Option("npartitions"), Option("partitioner")
+        )
+    )
+    raise LimitError(Message(cause, more_partitions, _RAISE_THE_LIMIT))
+
+
+def require_subpartition_fits(spec: JoinSpec, nbytes: int, resources: Resources) -> None:
+    """Raise if splitting a partition again has left a part too large, as one hot key does."""
+    if nbytes <= resources.largest_partition:
+        return
+    size = f"about {format_bytes(nbytes)}, and a worker has {format_bytes(resources.worker_memory)}"
+    if spec.is_temporal:
+        cause = f"The rows that meet at one time of one group take {size}."
+        raise LimitError(Message(cause, "drop repeats", _RAISE_THE_LIMIT))
+    raise LimitError(
+        Message(
+            f"The rows of one key take {size}. A join that keeps a layout can't spread them.",
+            Phrase(
+                "drop {} and pass an {} other than the inputs' own",
+                Option("partitioner"),
+                Option("npartitions"),
+            ),
+            _RAISE_THE_LIMIT,
+        )
     )
 
 
-def require_partition_fits(nbytes: int, resources: Resources) -> None:
-    if nbytes > resources.largest_partition:
-        raise LimitError(
-            f"One partition of the join's result takes more than {format_bytes(nbytes)}, and a "
-            f"worker has {format_bytes(resources.worker_memory)}. Ask for more partitions with "
-            "npartitions= or partitioner=, or raise the djoin.output-limit setting."
-        )
-
-
-def require_key_fits(nbytes: int, resources: Resources) -> None:
-    """For a part that splitting a partition again has left too large."""
-    if nbytes > resources.largest_partition:
-        raise LimitError(
-            f"The rows of one key take about {format_bytes(nbytes)}, and a worker has "
-            f"{format_bytes(resources.worker_memory)}. A join that keeps a layout can't spread "
-            "them. Drop partitioner=, and pass an npartitions= other than the inputs' own."
-        )
-
-
-def weighed(side: Side, resources: Resources, weights: Sequence[int]) -> int:
-    """The memory that these parts of a broadcast side take, if a worker can spare it."""
-    if sum(weights) > resources.max_build_bytes:
-        raise LimitError(
-            f"The {side} side is too large to broadcast: holding it takes at least "
-            f"{format_bytes(sum(weights))}, above half of a worker's "
-            f"{format_bytes(resources.worker_memory)}. Use strategy='shuffle'."
-        )
-    return sum(weights)
+def require_broadcast_fits(
+    spec: JoinSpec, side: Side, resources: Resources, weights: Sequence[int]
+) -> int:
+    """Return the weight of these parts of a build side together. Raise if it is too much."""
+    total = sum(weights)
+    if total <= resources.max_build_bytes:
+        return total
+    cause = (
+        f"The {side} side is too large to broadcast: holding it takes at least "
+        f"{format_bytes(total)}, above half of a worker's {format_bytes(resources.worker_memory)}."
+    )
+    if spec.how == "cross":  # It has no other strategy.
+        raise LimitError(Message(cause, "make that side smaller", "give the workers more memory"))
+    raise LimitError(Message(cause, Phrase("use {}", Option("strategy", "shuffle"))))

@@ -4,7 +4,7 @@ from djoin.compat.client import current_client, worker_sizes
 from djoin.compat.system import CPU_COUNT, MEMORY_LIMIT
 from djoin.errors import InputError
 from djoin.messages import Message, Phrase, Setting
-from djoin.plan.statistics import Resources
+from djoin.plan.resources import Resources
 from djoin.settings import setting, size_setting
 
 

@@ -1,49 +1,66 @@
-"""The errors for rows that break what the join was told about them."""
+"""The checks that tasks make of a claim about their rows: that they are unique, placed or sorted.
 
-from collections.abc import Callable, Sequence
+The callers find the offending rows, each in its own form of rows. The verdicts are here.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
 
 import numpy as np
 
 from djoin.errors import LayoutError, ValidationError
 from djoin.kernels.columns.values import Key, holds_null, show
 from djoin.kernels.compiled import Array
+from djoin.messages import Message, Option, Phrase, Python
 from djoin.plan.partitioners import Partitioner
+from djoin.plan.planner import not_sorted
 from djoin.plan.spec import Side
 
-SHOWN_KEYS = 5
+_SHOWN_KEYS = 5
 
 
-def repeated(side: Side, keys: Sequence[Key]) -> ValidationError:
-    return ValidationError(
-        f"validate= says that the {side} side's keys are unique, but these repeat: "
-        f"{', '.join(map(show, keys))}. Drop the duplicates, or relax validate=."
-    )
+def require_no_repeats(side: Side, repeated: Iterable[Key]) -> None:
+    """Raise if ``repeated`` gives any key. Only the first few are taken from it, to be shown."""
+    if shown := ", ".join(map(show, islice(repeated, _SHOWN_KEYS))):
+        validate = Option("validate")
+        cause = Phrase(
+            "{} says that the {} side's keys are unique, but these repeat: {}.",
+            validate,
+            side,
+            shown,
+        )
+        raise ValidationError(Message(cause, "drop the duplicates", Phrase("relax {}", validate)))
 
 
-def first_stray(
-    places: Array, partition: int, key_at: Callable[[int], Key], nulls_equal: bool
+def first_misplaced(
+    partition_ids: Array, partition: int, key_at: Callable[[int], Key], nulls_equal: bool
 ) -> tuple[Key, int] | None:
-    """The first key that belongs elsewhere, and where. Unmatchable nulls may lie anywhere."""
-    if places.min(initial=partition) == places.max(initial=partition):
+    """Return the first key that belongs in another partition than this one, and which that is.
+
+    Null keys that match nothing may lie anywhere.
+    """
+    if partition_ids.min(initial=partition) == partition_ids.max(initial=partition):
         return None
-    for row in np.flatnonzero(places != partition).tolist():
+    for row in np.flatnonzero(partition_ids != partition).tolist():
         if nulls_equal or not holds_null(key_at(row)):
-            return key_at(row), int(places[row])
+            return key_at(row), int(partition_ids[row])
     return None
 
 
 def misplaced(
     side: Side, partition: int, key: Key, home: int, partitioner: Partitioner
 ) -> LayoutError:
+    """Return the error for a key that was found in ``partition`` but belongs in ``home``."""
     return LayoutError(
-        f"Partition {partition} of the {side} side holds the key {show(key)}, which "
-        f"{partitioner._describe()} puts in partition {home}. Lay the side out with "
-        "djoin.partition, or use strategy='shuffle'."
+        Message(
+            f"Partition {partition} of the {side} side holds the key {show(key)}, which "
+            f"{partitioner._describe()} puts in partition {home}.",
+            Phrase("lay the side out with {}", Python("djoin.partition")),
+            Phrase("use {}", Option("strategy", "shuffle")),
+        )
     )
 
 
 def out_of_order(side: Side, where: str, before: Key, after: Key) -> LayoutError:
-    return LayoutError(
-        f"The {side} side isn't sorted by the key: in {where}, {show(after)} comes "
-        f"after {show(before)}. Sort it with djoin.sort, or use strategy='auto'."
-    )
+    """Return the error for two neighbouring keys of a side that should be sorted."""
+    return not_sorted(side, f"in {where}, {show(after)} comes after {show(before)}")

@@ -1,8 +1,9 @@
-"""Where a shuffle's rows go, once a sample has shown its hot keys and what can't match.
+"""The plan that a shuffle makes as it runs, and the partition and role that it gives each row.
 
-A hot key's rows are dealt over several tasks, its lanes. The heavier side's rows probe copies
-of the lighter side's. The lighter side's own rows learn from witnesses whether they matched.
-Keys are known by their hash alone, so two that share one are merely treated alike.
+A row normally goes to the partition of its key's hash. A *hot key* has too many rows for one task,
+so it gets several *salts*: numbers that are added to its partition id, to spread its rows over
+that many neighbouring partitions. Keys are known here by their hash alone, so two that share a
+hash are merely treated alike.
 """
 
 from collections.abc import Sequence
@@ -15,35 +16,37 @@ import numpy as np
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.bloom import may_hold, within
 from djoin.kernels.hash.buckets import partition_ids
+from djoin.plan.resources import Resources
 from djoin.plan.spec import JoinSpec, Side
-from djoin.plan.statistics import Resources
 
 # A filter pays once it drops a quarter of the rows.
 MOST_KEPT = 0.75
 
 
 class Role(IntEnum):
-    PLAIN = 0  # Meets every row of its key.
-    PROBING = 1  # Makes its pairs with the other side's copies.
-    SETTLING = 2  # Comes out alone or not at all, as the other side's witnesses say.
-    COPY = 3
-    WITNESS = 4  # A key that its side has, and how many rows have it.
-    JOINED = 5  # Output, made in the split because the other side was tiny.
+    """What a row is sent to a join task for. ``hot_keys`` explains how the roles work together."""
+
+    PLAIN = 0  # To meet all of the other side's rows of its key.
+    PROBE = 1  # A hot row of the heavier side, to be paired with the other side's copies.
+    LONE = 2  # A row that comes out alone or not at all, as the other side's witnesses say.
+    COPY = 3  # A copy of a hot row of the lighter side, for the probe rows.
+    WITNESS = 4  # Not a row, but a key that its side has, and how many rows have it.
+    JOINED = 5  # A row of the result, made in the split task because the other side was tiny.
 
 
 @dataclass(frozen=True)
 class KeyFilter:
-    """What the other side's keys may be."""
+    """A summary of one side's keys, to drop the other side's rows that can't match."""
 
-    bloom: Array | None
-    bounds: tuple[int, int] | None
+    bloom: Array | None  # A Bloom filter of the keys' hashes.
+    bounds: tuple[int, int] | None  # The lowest and highest normalized key.
 
-    def passes(self, hashes: Array, words: Array | None, nulls: Array | None) -> Array | None:
-        """The rows that may match, or None if too many may for dropping the rest to pay."""
+    def passes(self, hashes: Array, normalized: Array | None, nulls: Array | None) -> Array | None:
+        """Return a mask of the rows that may match, or None if dropping the rest wouldn't pay."""
         kept = None if self.bloom is None else may_hold(self.bloom, hashes)
-        if self.bounds is not None and words is not None:
-            inside = within(words, *self.bounds)
-            if nulls is not None:  # Their words are arbitrary, and a rerun must drop the same rows.
+        if self.bounds is not None and normalized is not None:
+            inside = within(normalized, *self.bounds)
+            if nulls is not None:  # Their values are arbitrary, and a rerun must drop the same.
                 inside &= ~nulls
             kept = inside if kept is None else np.logical_and(kept, inside, out=kept)
         pays = kept is not None and np.count_nonzero(kept) <= MOST_KEPT * len(kept)
@@ -52,7 +55,9 @@ class KeyFilter:
 
 @dataclass(frozen=True)
 class HotKeys:
-    hashes: Array = field(default_factory=lambda: np.empty(0, np.uint32))  # Ascending.
+    """The hot keys' hashes in ascending order, each with its heavier side and number of salts."""
+
+    hashes: Array = field(default_factory=lambda: np.empty(0, np.uint32))
     heavier: Array = field(default_factory=lambda: np.empty(0, np.int64))
     salts: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
@@ -60,7 +65,7 @@ class HotKeys:
         return len(self.hashes)
 
     def find(self, hashes: Array) -> tuple[Array, Array]:
-        """The rows that are hot, and for each which key it is."""
+        """Return the numbers of the rows that are hot, and each one's position among the keys."""
         at = np.searchsorted(self.hashes[:-1], hashes)
         rows = np.flatnonzero(self.hashes[at] == hashes)
         return rows, at[rows]
@@ -68,7 +73,12 @@ class HotKeys:
 
 @dataclass(frozen=True)
 class RowAssignment:
-    """``slots`` holds each row's role and place as one number. The rest are row numbers."""
+    """Where some rows go.
+
+    ``slots`` has each row's role and partition id in one number, so that one pass splits the rows
+    by both. ``copied`` and ``witnessed`` are the numbers of the hot rows that every salt of their
+    key also needs, as a copy or as a witness.
+    """
 
     slots: Array
     copied: Array
@@ -77,56 +87,69 @@ class RowAssignment:
 
 @dataclass(frozen=True)
 class ShufflePlan:
-    count: int
+    """What the sample showed. Every split task follows the same plan."""
+
+    count: int  # Of output partitions.
     hot: HotKeys = field(default_factory=HotKeys)
-    filters: Sequence[KeyFilter | None] = (None, None)
-    tiny: Side | None = None  # A side that turned out small enough to broadcast,
-    held: Any = None  # and its rows.
+    filters: Sequence[KeyFilter | None] = (None, None)  # For each side's rows.
+    tiny: Side | None = None  # A side that turned out small enough to broadcast.
+    build: Any = None  # That side's rows.
 
     def __sizeof__(self) -> int:
         blooms = (f.bloom.nbytes for f in self.filters if f and f.bloom is not None)
-        return sum(blooms) + int(self.held.__sizeof__())
+        return sum(blooms) + int(self.build.__sizeof__())
 
     @property
     def slot_count(self) -> int:
-        return self.count * (Role.SETTLING + 1)
+        return self.count * (Role.LONE + 1)
 
-    def settling_places(self, resources: Resources) -> int:
-        """How many tasks share the tiny side's witnesses, of which every source sends some."""
-        return min(self.count, 1 + self.count * self.__sizeof__() // resources.target_bytes)
-
-    def role_and_place(self, slot: int) -> tuple[Role, int]:
+    def role_and_partition(self, slot: int) -> tuple[Role, int]:
         return Role(slot // self.count), slot % self.count
 
-    def deal(
-        self, spec: JoinSpec, side: Side, hashes: Array, nulls: Array | None, turn: int, step: int
-    ) -> RowAssignment:
-        """Spread rows take the lane ``turn``, and each next one ``step`` lanes further.
+    def lone_partitions(self, resources: Resources) -> int:
+        """Return how many tasks share the tiny side's rows, and the witnesses sent for them."""
+        return min(self.count, 1 + self.count * self.__sizeof__() // resources.target_bytes)
 
-        A rerun must deal as the first run did, so ``step`` is 0 if the rows' order may change.
+    def assign(
+        self,
+        spec: JoinSpec,
+        side: Side,
+        hashes: Array,
+        nulls: Array | None,
+        source: int,
+        by_position: bool,
+    ) -> RowAssignment:
+        """Assign the rows of input partition ``source``, spreading hot and null keys.
+
+        A rerun must assign as the first run did. So rows take turns ``by_position`` only if their
+        order is sure to be the same. Otherwise all of the partition's rows take one salt.
         """
+
+        def turns(count: int) -> Array:
+            return source + by_position * np.arange(count)
+
         slots, none = partition_ids(hashes, self.count), np.empty(0, np.int64)
         copied = witnessed = none
-        loose = None if spec.nulls_equal else nulls
+        unmatchable = None if spec.nulls_equal else nulls
         if len(self.hot):
             rows, keys = self.hot.find(hashes)
-            if loose is not None:
-                rows, keys = rows[~loose[rows]], keys[~loose[rows]]
+            if unmatchable is not None:
+                rows, keys = rows[~unmatchable[rows]], keys[~unmatchable[rows]]
             probes = (self.hot.heavier[keys] == int(side)) & (not spec.is_semi_or_anti)
-            salts = (turn + step * np.arange(len(rows))) % self.hot.salts[keys]
-            if spec.unique[side]:  # Its repeats must meet.
+            salts = turns(len(rows)) % self.hot.salts[keys]
+            if spec.unique[side]:  # Its repeats must meet, for validation to see them.
                 salts[:] = 0
-            roles = np.where(probes, Role.PROBING, Role.SETTLING)
+            roles = np.where(probes, Role.PROBE, Role.LONE)
             slots[rows] = (slots[rows] + salts) % self.count + roles * self.count
             copied, witnessed = (
                 (none, rows) if spec.is_semi_or_anti else (rows[~probes], rows[probes])
             )
-        if loose is not None:
-            slots[loose] = (turn + step * np.arange(np.count_nonzero(loose))) % self.count
+        if unmatchable is not None:
+            slots[unmatchable] = turns(int(np.count_nonzero(unmatchable))) % self.count
         return RowAssignment(slots, copied, witnessed)
 
     def to_every_salt(self, hashes: Array) -> tuple[Array, Array]:
-        """For hot rows: each one's number once per lane of its key, and that lane's place."""
+        """Return each hot row's number once per salt of its key, and that salt's partition id."""
         salts = self.hot.salts[self.hot.find(hashes)[1]]
         rows = np.repeat(np.arange(len(hashes)), salts)
         nth = np.arange(len(rows)) - np.repeat(np.cumsum(salts) - salts, salts)

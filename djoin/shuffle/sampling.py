@@ -1,7 +1,7 @@
-"""Plan a shuffle's route while it runs, from digests of some or all of its partitions.
+"""The sample that a shuffle takes of its keys, and the plan that it makes from that.
 
-A digest depends on a partition's keys but never on their order, so that a route which is made
-again after a lost worker is the same route.
+A sketch depends on a partition's keys but never on their order. So a plan that is made again,
+after a worker is lost, is the same plan, and rerun splits agree with those that weren't rerun.
 """
 
 import math
@@ -14,9 +14,10 @@ import numpy as np
 
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.bloom import bloom_of, may_hold
-from djoin.plan.spec import RIGHT, SIDES, JoinSpec, Side
-from djoin.plan.statistics import TINY_BYTES, Resources
-from djoin.plan.strategies import Shuffle
+from djoin.plan.resources import Resources
+from djoin.plan.sampling import SamplePlan
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
+from djoin.plan.statistics import TINY_BYTES
 from djoin.shuffle.routing import MOST_KEPT, HotKeys, KeyFilter, ShufflePlan
 
 FEWEST_HOT_ROWS = 100
@@ -25,24 +26,21 @@ _MOST_HOT_KEYS = 1000
 _SAMPLED_HASHES = 1000
 
 
-def sampled_partitions(count: int) -> list[int]:
-    """Evenly spaced, so that a key which fills a run of partitions is seen."""
-    wanted = min(count, max(8, math.ceil(2 * math.sqrt(count))))
-    return [(2 * i + 1) * count // (2 * wanted) for i in range(wanted)]
-
-
 @dataclass(frozen=True)
 class KeySketch:
-    """Of some partitions of one side. None stands for what was too large, or isn't wanted."""
+    """A summary of one side's join keys, from some of its partitions.
+
+    A field is None if it was too large to keep, or if the plan has no use for it.
+    """
 
     partitions: int
     rows: int
     nbytes: int
-    heavy: dict[int, int]  # Rows by hash.
-    sample: Array  # Of the hashes.
-    hashes: list[Array] | None
-    bounds: tuple[int, int] | None
-    parts: list[Any] | None  # The rows themselves.
+    heavy: dict[int, int]  # How many rows each frequent hash has.
+    sample: Array  # Some of the hashes, to try a filter on.
+    hashes: list[Array] | None  # All of the hashes, to make a Bloom filter from.
+    bounds: tuple[int, int] | None  # The lowest and highest normalized key.
+    parts: list[Any] | None  # The rows themselves, in case the side is tiny.
 
     def __sizeof__(self) -> int:
         return sum(h.nbytes for h in self.hashes or ()) + (self.nbytes if self.parts else 0)
@@ -50,122 +48,112 @@ class KeySketch:
 
 @dataclass(frozen=True)
 class SkewSampler:
-    spec: JoinSpec
-    choice: Shuffle
+    """The three steps of a sample: sketch each partition, merge each side's sketches, and plan."""
+
+    sample: SamplePlan
     resources: Resources
-    npartitions: Sequence[int]
-    may_filter: bool = True
 
-    @property
-    def is_needed(self) -> bool:
-        return self.choice.spreads or any(map(self.filters_other, SIDES))
-
-    def partitions(self, side: Side) -> Sequence[int]:
-        count = self.npartitions[side]
-        return range(count) if self.choice.surveys[side] else sampled_partitions(count)
-
-    def may_be_tiny(self, side: Side) -> bool:
-        return self.choice.adapts[side] and self._sees_all(side)
-
-    def _sees_all(self, side: Side) -> bool:
-        return self.choice.surveys[side] or len(self.partitions(side)) == self.npartitions[side]
-
-    def filters_other(self, side: Side) -> bool:
-        possible = self.may_filter and all(self.choice.moves) and self.spec.may_prune(side.other)
-        return possible and self._sees_all(side)
-
-    def digest(
-        self, side: Side, hashes: Array, words: Array | None, nbytes: int, part: Any
+    def sketch(
+        self, side: Side, hashes: Array, normalized: Array | None, nbytes: int, part: Any
     ) -> KeySketch:
-        """``hashes`` and ``words`` are of the keys that can match. ``part`` holds the rows."""
+        """Sketch one partition. ``hashes`` and ``normalized`` are of its keys that can match."""
         hashes, rows = np.sort(hashes), len(hashes)
-        least = max(2, rows // (4 * self.choice.partitioner.n))
-        # A run of ``least`` equal hashes holds one of every ``least``-th.
+        least = max(2, rows // (4 * self._count))
+        # Any run of ``least`` equal hashes includes one of every ``least``-th.
         seen = np.unique(hashes[::least])
         counts = np.searchsorted(hashes, seen, "right") - np.searchsorted(hashes, seen)
         heavy = zip(seen[counts >= least].tolist(), counts[counts >= least].tolist(), strict=True)
         bounds = None
-        if words is not None:
-            bounds = int(words.min(initial=2**63 - 1)), int(words.max(initial=-(2**63)))
-        # A fold holds many digests at once, so none may take the whole allowance.
-        most_bytes = self._tiny_bytes * max(1 / 8, 4 / self.npartitions[side])
-        found = KeySketch(
-            1,
-            rows,
-            nbytes,
-            dict(heavy),
-            hashes[:: max(1, rows // _SAMPLED_HASHES)].copy(),
-            [hashes] if self.filters_other(side) else None,
-            bounds,
-            [part] if self.may_be_tiny(side) and nbytes <= most_bytes else None,
+        if normalized is not None:
+            bounds = int(normalized.min(initial=2**63 - 1)), int(normalized.max(initial=-(2**63)))
+        # One task merges many sketches at once, so no one of them may take the whole allowance.
+        most_bytes = self._tiny_bytes * max(1 / 8, 4 / self.sample.npartitions[side])
+        sketch = KeySketch(
+            partitions=1,
+            rows=rows,
+            nbytes=nbytes,
+            heavy=dict(heavy),
+            sample=hashes[:: max(1, rows // _SAMPLED_HASHES)].copy(),
+            hashes=[hashes] if self.sample.filters_other(side) else None,
+            bounds=bounds,
+            parts=[part] if self.sample.may_broadcast(side) and nbytes <= most_bytes else None,
         )
-        return self.merge([found])
+        return self.merge([sketch])
+
+    def merge(self, sketches: Sequence[KeySketch]) -> KeySketch:
+        """Merge sketches of one side, dropping what has grown too large to keep."""
+        rows, nbytes = sum(s.rows for s in sketches), sum(s.nbytes for s in sketches)
+        heavy: Counter[int] = Counter()
+        for sketch in sketches:
+            heavy.update(sketch.heavy)
+        sample = np.concatenate([s.sample for s in sketches])
+        bounds = [s.bounds for s in sketches if s.bounds is not None]
+        return KeySketch(
+            partitions=sum(s.partitions for s in sketches),
+            rows=rows,
+            nbytes=nbytes,
+            heavy=dict(heavy.most_common(_MOST_HOT_KEYS)),
+            sample=sample[:: max(1, len(sample) // (4 * _SAMPLED_HASHES))],
+            hashes=_chained([s.hashes for s in sketches], 4 * rows <= self.resources.target_bytes),
+            bounds=(min(b[0] for b in bounds), max(b[1] for b in bounds)) if bounds else None,
+            parts=_chained([s.parts for s in sketches], nbytes <= self._tiny_bytes),
+        )
+
+    def plan(self, sketches: Sequence[KeySketch]) -> ShufflePlan:
+        """Make the plan from both sides' sketches. For a tiny side, ``build`` lists its parts."""
+        scales = [self.sample.npartitions[side] / sketches[side].partitions for side in SIDES]
+        sizes = [sketches[side].nbytes * scales[side] for side in SIDES]
+        for side in sorted((RIGHT, LEFT), key=sizes.__getitem__):
+            pays = sizes[side] <= max(TINY_BYTES, sizes[side.other] / self.resources.workers)
+            if sketches[side].parts is not None and pays:
+                return ShufflePlan(self._count, tiny=side, build=sketches[side].parts)
+        rows = [sketches[side].rows * scales[side] for side in SIDES]
+        spreads = self.sample.strategy.spreads
+        hot = self._hot_keys(sketches, scales, sum(rows)) if spreads else HotKeys()
+        filters = [
+            _filter(sketches[side.other], sketches[side].sample)
+            if self.sample.filters_other(side.other)
+            and rows[side] >= max(FEWEST_FILTERED_ROWS, rows[side.other] / 2)
+            else None
+            for side in SIDES
+        ]
+        return ShufflePlan(self._count, hot, filters)
+
+    @property
+    def _count(self) -> int:
+        return self.sample.strategy.partitioner.n
 
     @property
     def _tiny_bytes(self) -> int:
         return min(self.resources.broadcast_limit, self.resources.target_bytes // 4)
 
-    def merge(self, digests: Sequence[KeySketch]) -> KeySketch:
-        rows, nbytes = sum(d.rows for d in digests), sum(d.nbytes for d in digests)
-        heavy: Counter[int] = Counter()
-        for digest in digests:
-            heavy.update(digest.heavy)
-        sample = np.concatenate([d.sample for d in digests])
-        bounds = [d.bounds for d in digests if d.bounds is not None]
-        return KeySketch(
-            sum(d.partitions for d in digests),
-            rows,
-            nbytes,
-            dict(heavy.most_common(_MOST_HOT_KEYS)),
-            sample[:: max(1, len(sample) // (4 * _SAMPLED_HASHES))],
-            _chained([d.hashes for d in digests], 4 * rows <= self.resources.target_bytes),
-            (min(b[0] for b in bounds), max(b[1] for b in bounds)) if bounds else None,
-            _chained([d.parts for d in digests], nbytes <= self._tiny_bytes),
-        )
-
-    def route(self, digests: Sequence[KeySketch]) -> ShufflePlan:
-        """If a side is tiny, ``held`` lists its parts."""
-        count = self.choice.partitioner.n
-        scales = [self.npartitions[side] / digests[side].partitions for side in SIDES]
-        sizes = [digest.nbytes * scale for digest, scale in zip(digests, scales, strict=True)]
-        for side in sorted(SIDES, key=lambda side: (sizes[side], side != RIGHT)):
-            pays = sizes[side] <= max(TINY_BYTES, sizes[side.other] / self.resources.workers)
-            if digests[side].parts is not None and pays:
-                return ShufflePlan(count, tiny=side, held=digests[side].parts)
-        rows = [digest.rows * scale for digest, scale in zip(digests, scales, strict=True)]
-        hot = self._hot(digests, scales, sum(rows)) if self.choice.spreads else HotKeys()
-        filters = [
-            _filter(digests[side.other], digests[side].sample)
-            if self.filters_other(side.other)
-            and rows[side] >= max(FEWEST_FILTERED_ROWS, rows[side.other] / 2)
-            else None
-            for side in SIDES
-        ]
-        return ShufflePlan(count, hot, filters)
-
-    def _hot(self, digests: Sequence[KeySketch], scales: Sequence[float], total: float) -> HotKeys:
-        """Give a key a lane for each half of a task's fair share that it brings."""
-        count, found = self.choice.partitioner.n, []
-        for hashed in sorted({*digests[0].heavy, *digests[1].heavy}):
+    def _hot_keys(
+        self, sketches: Sequence[KeySketch], scales: Sequence[float], total: float
+    ) -> HotKeys:
+        """Give a key one salt for each half of a task's fair share of the work that it brings."""
+        spec, count, found = self.sample.spec, self._count, []
+        for hashed in sorted({*sketches[LEFT].heavy, *sketches[RIGHT].heavy}):
             # A side that must be unique is never spread, so that its repeats meet.
-            rows = [
-                0 if self.spec.unique[s] else digests[s].heavy.get(hashed, 0) * scales[s]
-                for s in SIDES
-            ]
-            work = sum(rows) if self.spec.is_semi_or_anti else max(sum(rows), rows[0] * rows[1])
+            left, right = (
+                0 if spec.unique[side] else sketches[side].heavy.get(hashed, 0) * scales[side]
+                for side in SIDES
+            )
+            work = left + right if spec.is_semi_or_anti else max(left + right, left * right)
             salts = min(count, math.ceil(2 * count * work / total))
-            if salts > 1 and max(rows) >= FEWEST_HOT_ROWS:
-                found.append((hashed, int(rows[1] > rows[0]), salts))
-        hashes, heavier, widths = np.array(found, np.int64).reshape(-1, 3).T
-        return HotKeys(hashes.astype(np.uint32), heavier, widths)
+            if salts > 1 and max(left, right) >= FEWEST_HOT_ROWS:
+                found.append((hashed, RIGHT if right > left else LEFT, salts))
+        hashes, heavier, salt_counts = np.array(found, np.int64).reshape(-1, 3).T
+        return HotKeys(hashes.astype(np.uint32), heavier, salt_counts)
 
 
 def _chained(lists: Sequence[list[Any] | None], fits: bool) -> list[Any] | None:
+    """Return the lists end to end, or None if one is missing or they are too large."""
     whole = fits and all(items is not None for items in lists)
     return [item for items in lists for item in items or ()] if whole else None
 
 
 def _filter(theirs: KeySketch, sample: Array) -> KeyFilter:
+    """Return a filter by ``theirs``, with a Bloom filter if that drops enough of the sample."""
     bloom = None if theirs.hashes is None else bloom_of(theirs.hashes)
     pays = bloom is not None and may_hold(bloom, sample).mean() <= MOST_KEPT
     return KeyFilter(bloom if pays else None, theirs.bounds)

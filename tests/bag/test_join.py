@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import djoin
-from djoin.bag.exec import build_side as held
+from djoin.bag.exec import joiner
 from tests.bag.support import KEYS, bag_of, partitions, random_records, uneven
 from tests.observe.test_counters import LEFT, OUTPUT, RIGHT, ROWS, counted
 from tests.support import HOWS, STRATEGIES, expected_pairs, join_by, nulls_last
@@ -142,8 +142,8 @@ def test_iterables_mappings_and_records_that_look_like_tasks():
 
 
 def test_a_broadcast_builds_once_and_keeps_the_order(monkeypatch):
-    built, original = [], held.RecordTable
-    monkeypatch.setattr(held, "RecordTable", lambda *args: built.append(1) or original(*args))
+    built, original = [], joiner.RecordTable
+    monkeypatch.setattr(joiner, "RecordTable", lambda *args: built.append(1) or original(*args))
     result = djoin.join(
         bag_of([5, 1], [4], [1, 2]), bag_of([1], [2]), abs, how="left", broadcast="right"
     )

@@ -5,6 +5,7 @@ import re
 import shlex
 
 import click
+import pandas as pd
 import pytest
 
 from djoin.cli import commands
@@ -112,3 +113,13 @@ def test_the_advised_environment_variable_changes_the_setting(run, tmp_path):
     assert run("", "ones.csv ones.csv")[0] == 0
     done = djoin_command("join", "ones.csv", "ones.csv", env={variable: "1 KiB"})
     assert (done.returncode, "limit of 1.00 kiB" in done.stderr) == (1, True), done.stderr
+
+
+def test_a_diagnosis_words_its_hints_for_the_command(run, tmp_path):
+    pd.DataFrame({"id": ["7"]}).to_parquet(tmp_path / "text.parquet")
+    hints = " ".join(run("--on id", "users.parquet text.parquet", "diagnose")[1].split())
+    assert "never equals" in hints
+    assert ".astype" not in hints
+    (tmp_path / "codes.csv").write_text("id\nx7\n")
+    hints = " ".join(run("--on id", "users.parquet codes.csv", "diagnose")[1].split())
+    assert "--dtype 'id=str'" in hints

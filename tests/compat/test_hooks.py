@@ -94,7 +94,7 @@ def test_a_missing_module(monkeypatch):
     ("module", "owner", "parameter"),
     [
         ("local", "dask.callbacks:Callback", "start_state"),
-        ("producers", "dask._task_spec:Task", "_data_producer"),
+        ("tasks", "dask._task_spec:Task", "_data_producer"),
         ("p2p", f"{SHUFFLE}:P2PBarrierTask", "spec"),
     ],
 )

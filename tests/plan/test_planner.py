@@ -4,8 +4,9 @@ import pytest
 
 import djoin
 from djoin.plan.planner import Planner, choose_transport
+from djoin.plan.resources import Resources
 from djoin.plan.spec import LEFT, RIGHT, JoinSpec
-from djoin.plan.statistics import InputStats, Resources
+from djoin.plan.statistics import InputStats
 from djoin.plan.strategies import Aligned, AlignedMerge, Broadcast, Shuffle
 from tests.support import keyed
 

@@ -8,7 +8,7 @@ import pytest
 
 import djoin
 from djoin.compat.tasks import Task
-from djoin.frame.exec import hash_index as held
+from djoin.frame.exec import hash_index
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.plan.strategies import Transport
@@ -60,11 +60,11 @@ def test_a_slice_travels_without_the_rest_of_its_buffer():
 def test_a_broadcast_table_is_built_once(monkeypatch):
     built = []
 
-    class Counted(held.HashTable):
+    class Counted(hash_index.HashTable):
         def __init__(self, keys):
             built.append(len(keys))
             super().__init__(keys)
 
-    monkeypatch.setattr(held, "HashTable", Counted)
+    monkeypatch.setattr(hash_index, "HashTable", Counted)
     result = djoin.join(keyed(range(50), 10), pd.DataFrame({"k": [1, 77]}), how="outer")
     assert (len(result.compute()), built) == (51, [2])

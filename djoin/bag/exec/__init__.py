@@ -3,6 +3,6 @@
 - ``keys``: takes each record's key, and cuts a partition into chunks.
 - ``spill_buffer``: stores chunks in memory, or on disk once they are many.
 - ``partitioning``: splits chunks into shards for a shuffle, or checks a partition's layout.
-- ``joiner`` and ``build_side``: the hash join, and a build side that many tasks share.
+- ``joiner``: the hash join.
 - ``sort`` and ``group``: the external sort, and the grouping of its output.
 """

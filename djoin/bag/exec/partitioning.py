@@ -18,9 +18,9 @@ from djoin.kernels.columns.batch import group_rows
 from djoin.kernels.columns.values import Key, as_key
 from djoin.kernels.compiled import Array, empty, frozen
 from djoin.plan.partitioners import Partitioner
+from djoin.plan.resources import Resources
 from djoin.plan.spec import Side
-from djoin.plan.statistics import Resources
-from djoin.runtime.validation import first_stray, misplaced
+from djoin.runtime.validation import first_misplaced, misplaced
 from djoin.shuffle.exchange import staged
 from djoin.shuffle.exchange.shards import ReceivedShards
 
@@ -40,7 +40,7 @@ def shard_limit(resources: Resources) -> int:
     return run_bytes(resources) // 16
 
 
-def pieces_of(chunk: Chunk, ids: Array, count: int) -> Iterator[tuple[int, Chunk]]:
+def split_chunk(chunk: Chunk, ids: Array, count: int) -> Iterator[tuple[int, Chunk]]:
     """Yield each partition id that occurs in ``ids``, with its records in their original order."""
     order = empty(len(ids))
     edges = group_rows(frozen(ids), count, order)
@@ -56,7 +56,7 @@ def split(
     """Return a shard for each partition id that has records. One above ``limit`` bytes spills."""
     shards: dict[int, SpillBuffer] = {}
     for chunk in chunks:
-        for i, selected in pieces_of(chunk, ids_of(chunk[0]), count):
+        for i, selected in split_chunk(chunk, ids_of(chunk[0]), count):
             if i not in shards:
                 shards[i] = SpillBuffer(limit)
             shards[i].add(selected)
@@ -82,12 +82,12 @@ class BufferedChunks:
     """Several spill buffers read as one stream of chunks, such as the shards that a task got."""
 
     def __init__(self, buffers: Sequence[SpillBuffer]) -> None:
-        self.spools = buffers
+        self.buffers = buffers
         self.records = sum(buffer.records for buffer in buffers)
         self.nbytes = sum(buffer.nbytes for buffer in buffers)
 
     def __iter__(self) -> Iterator[Chunk]:
-        return chain.from_iterable(self.spools)
+        return chain.from_iterable(self.buffers)
 
 
 def checked_in_place(
@@ -96,7 +96,7 @@ def checked_in_place(
     """Yield the chunks, and raise if the partitioner assigns a key to another partition."""
     for keys, records in chunks:
         ids, key_at = partitioner._partition_ids_of_values(keys), partial(_key_at, keys)
-        if found := first_stray(ids, partition, key_at, nulls_equal):
+        if found := first_misplaced(ids, partition, key_at, nulls_equal):
             raise misplaced(side, partition, *found, partitioner)
         yield keys, records
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from djoin.bag.exec.joiner import Joiner
+from djoin.bag.exec.joiner import BagJoiner
 from djoin.bag.exec.keys import Chunk
 from djoin.bag.exec.partitioning import checked_in_place
 from djoin.bag.inputs import KeyedBag
@@ -23,8 +23,8 @@ from djoin.plan.spec import RIGHT, SIDES, Side
 from djoin.plan.strategies import Aligned, AlignedMerge
 
 
-def build(
-    graph: Graph, joiner: Joiner, sides: Sequence[KeyedBag], strategy: Aligned | AlignedMerge
+def outputs(
+    graph: Graph, joiner: BagJoiner, sides: Sequence[KeyedBag], strategy: Aligned | AlignedMerge
 ) -> list[GraphNode]:
     """Return a nested task for each partition of the result."""
     ids, merging = range(strategy.partitioner.n), isinstance(strategy, AlignedMerge)
@@ -40,17 +40,17 @@ def build(
     return [Task(None, _hash_join, joiner, i, left[i], right[i]) for i in ids]
 
 
-def _hash_join(joiner: Joiner, index: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
-    def outputs() -> Iterator[Iterable[Any]]:
+def _hash_join(joiner: BagJoiner, index: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
+    def made() -> Iterator[Iterable[Any]]:
         with stage(joiner.tag, "join", index) as metrics:
             yield from joiner.hash_join(RIGHT, sides, metrics)
 
-    return chain.from_iterable(outputs())
+    return chain.from_iterable(made())
 
 
 def in_place(
     graph: Graph,
-    joiner: Joiner,
+    joiner: BagJoiner,
     side: Side,
     keyed: KeyedBag,
     partitioner: Partitioner,
@@ -62,7 +62,7 @@ def in_place(
     A partition that has a task in ``fused`` is read through that task.
     """
     subgraph, fused = graph.within(str(side)), fused or {}
-    streams = [fused.get((side, i)) or keyed.kept(subgraph, i) for i in range(len(keyed))]
+    streams = [fused.get((side, i)) or keyed.materialized(subgraph, i) for i in range(len(keyed))]
     return [
         Task(None, checked_in_place, stream, side, partitioner, i, joiner.spec.nulls_equal)
         for i, stream in enumerate(streams)

@@ -1,175 +1,191 @@
-"""A shuffle's first half: sample both sides, plan the route, and split each partition by it."""
+"""The router of a bag shuffle: the hot-key protocol's operations on chunks of records."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from djoin.bag.exec.build_side import BuildSide, hold
-from djoin.bag.exec.joiner import Joiner
+from djoin.bag.exec.joiner import BagJoiner
 from djoin.bag.exec.keys import CHUNK_RECORDS, Chunk
-from djoin.bag.exec.partitioning import BufferedChunks, pieces_of, shard_limit
-from djoin.bag.exec.spill_buffer import MEMORY_PER_PICKLED_BYTE, SpillBuffer
+from djoin.bag.exec.partitioning import BufferedChunks, shard_limit, split_chunk
+from djoin.bag.exec.spill_buffer import SpillBuffer
 from djoin.bag.inputs import KeyedBag
-from djoin.compat.tasks import DataNode, GraphNode, List, Task
+from djoin.compat.tasks import GraphNode, Task, TaskRef
 from djoin.graph import Graph
 from djoin.kernels.compiled import Array
-from djoin.kernels.hash.buckets import partition_ids, value_hashes
+from djoin.kernels.hash.buckets import value_hashes
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.partitioners import HashPartitioner
-from djoin.plan.spec import SIDE_NAMES, SIDES, Side
+from djoin.plan.sampling import SamplePlan
+from djoin.plan.spec import SIDES, Side
 from djoin.plan.strategies import Shuffle
+from djoin.runtime.build_side import BuildSide
+from djoin.shuffle.hot_keys import HashRouter
 from djoin.shuffle.routing import Role, ShufflePlan
 from djoin.shuffle.sampling import KeySketch, SkewSampler
 
-Piece = dict[tuple[Side, Role], SpillBuffer]  # What one source has for one task, by side and role
-_Dealt = Iterator[tuple[Role, int, Chunk]]
-
-
-def routed(
-    graph: Graph, joiner: Joiner, feeds: Sequence[KeyedBag], choice: Shuffle
-) -> tuple[GraphNode, list[list[GraphNode]]]:
-    """The route, and each side's streams.
-
-    Each partition waits for the route in a spool. Dask would keep it as a list, and send that
-    record by record.
-    """
-    by_hash = isinstance(choice.partitioner, HashPartitioner)
-    sampler = SkewSampler(
-        joiner.spec, choice, joiner.resources, [len(feed) for feed in feeds], by_hash
-    )
-    streams = [feed.streams() for feed in feeds]
-    if not sampler.is_needed:
-        return DataNode(None, ShufflePlan(choice.partitioner.n)), streams
-    digests = []
-    for side, name in zip(SIDES, SIDE_NAMES, strict=True):
-        own, sampled, parts = graph.within(name), set(sampler.partitions(side)), []
-        for i, stream in enumerate(streams[side]):
-            if i in sampled:
-                found = own.add(own.task("sample", i, _sample, joiner, sampler, side, i, stream))
-                streams[side][i] = Task(None, attrgetter("spool"), found)
-                parts.append(own.add(own.task("digest", i, attrgetter("digest"), found)))
-            elif choice.moves[side]:
-                limit = shard_limit(joiner.resources)
-                streams[side][i] = own.add(own.task("keys", i, SpillBuffer.of, stream, limit))
-        digests.append(own.fold("digests", sampler.merge, parts))
-    return graph.add(graph.task("route", 0, _route, joiner, sampler, List(*digests))), streams
+Shard = dict[tuple[Side, Role], SpillBuffer]  # What one split task has for one join task
 
 
 @dataclass(frozen=True)
 class _Sampled:
-    spool: SpillBuffer
-    digest: KeySketch
+    """A sampled partition's records, kept so that it is made only once, and their sketch."""
+
+    buffer: SpillBuffer
+    sketch: KeySketch
 
     def __sizeof__(self) -> int:
-        return self.spool.nbytes
-
-
-def _sample(
-    joiner: Joiner, sampler: SkewSampler, side: Side, index: int, chunks: Iterable[Chunk]
-) -> _Sampled:
-    with stage(joiner.tag, f"sample-{side}", index) as metrics:
-        spool, found = SpillBuffer(shard_limit(joiner.resources)), [np.empty(0, np.uint32)]
-        for chunk in chunks:
-            spool.add(chunk)
-            hashes, nulls = value_hashes(chunk[0])
-            found.append(hashes if nulls is None or joiner.spec.nulls_equal else hashes[~nulls])
-        metrics.rows_in, nbytes = spool.records, MEMORY_PER_PICKLED_BYTE * spool.nbytes
-        return _Sampled(spool, sampler.digest(side, np.concatenate(found), None, nbytes, spool))
-
-
-def _route(joiner: Joiner, sampler: SkewSampler, digests: Sequence[KeySketch]) -> ShufflePlan:
-    with stage(joiner.tag, "route", 0) as metrics:
-        route = sampler.route(digests)
-        metrics.counters["hot_keys"] = len(route.hot)
-        if route.tiny is None:
-            return route
-        held = hold(joiner, route.tiny, route.held)
-        metrics.counters["broadcast_bytes"] = held.received.nbytes
-        return replace(route, held=held)
+        return self.buffer.nbytes
 
 
 @dataclass(frozen=True)
-class Splitter:
-    joiner: Joiner
-    choice: Shuffle
-    side: Side
+class ChunkRouter(HashRouter[Chunk]):
+    """The router of records by the hash of their keys. A witness's "record" is its count."""
 
-    def tasks(self, graph: Graph, streams: Sequence[GraphNode], route: GraphNode) -> list[Task]:
-        name = f"split-{self.side}"
-        return [graph.task(name, i, self._split, i, route, s) for i, s in enumerate(streams)]
+    joiner: BagJoiner
 
-    def _split(self, index: int, route: ShufflePlan, chunks: Iterable[Chunk]) -> dict[int, Piece]:
-        with stage(self.joiner.tag, f"split-{self.side}", index) as metrics:
-            pieces: dict[int, Piece] = defaultdict(dict)
-            deal = self._dealt if route.tiny is None else self._beside_tiny
-            for role, place, chunk in deal(index, route, chunks, metrics):
-                if (self.side, role) not in pieces[place]:
-                    pieces[place][self.side, role] = SpillBuffer(shard_limit(self.joiner.resources))
-                pieces[place][self.side, role].add(chunk)
-            sent = BufferedChunks(
-                [s for p in pieces.values() for (_, role), s in p.items() if role != Role.WITNESS]
-            )
-            if route.tiny is None:
-                metrics.count_shuffled(sent.records, sent.nbytes)
-            metrics.counters["spilled_bytes"] = sum(spool.spilled_bytes for spool in sent.spools)
-            return dict(pieces)
+    @staticmethod
+    def of(joiner: BagJoiner, strategy: Shuffle) -> "ChunkRouter":
+        return ChunkRouter(joiner.tag, joiner.spec, joiner.resources, strategy, joiner)
 
-    def _dealt(
-        self, index: int, route: ShufflePlan, chunks: Iterable[Chunk], metrics: StageMetrics
-    ) -> _Dealt:
-        key_filter, witnesses = route.filters[self.side], Counter[Any]()
-        for chunk in chunks:
-            if self.choice.spreads or key_filter:
-                hashes, nulls = value_hashes(chunk[0])
-            if key_filter and (kept := key_filter.passes(hashes, None, nulls)) is not None:
-                metrics.count_filtered(self.side, kept, nulls)
-                chunk, hashes = _take(chunk, np.flatnonzero(kept)), hashes[kept]
-                nulls = None if nulls is None else nulls[kept]
-            if not self.choice.spreads:
-                places = self.choice.partitioner._partition_ids_of_values(chunk[0])
-                yield from _in_role(Role.PLAIN, chunk, places, route.count)
-                continue
-            deal = route.deal(self.joiner.spec, self.side, hashes, nulls, index, 0)
-            for slot, piece in pieces_of(chunk, deal.slots, route.slot_count):
-                yield *route.role_and_place(slot), piece
-            if len(deal.copied):
-                rows, places = route.to_every_salt(hashes[deal.copied])
-                yield from _in_role(Role.COPY, _take(chunk, deal.copied[rows]), places, route.count)
-            witnesses.update(_take(chunk, deal.witnessed)[0])
-        if witnesses:
-            chunk = list(witnesses), list(witnesses.values())
-            rows, places = route.to_every_salt(value_hashes(chunk[0])[0])
-            yield from _in_role(Role.WITNESS, _take(chunk, rows), places, route.count)
+    def plan(
+        self, graph: Graph, sides: Sequence[KeyedBag]
+    ) -> tuple[GraphNode, list[list[GraphNode]]]:
+        """Add the tasks that sample, and return the plan's node and each side's streams.
 
-    def _beside_tiny(
-        self, index: int, route: ShufflePlan, chunks: Iterable[Chunk], metrics: StageMetrics
-    ) -> _Dealt:
-        """Join here, as a broadcast does. The tiny side's own records settle by their hash."""
-        held: BuildSide = route.held
-        count, role = route.settling_places(self.joiner.resources), Role.SETTLING
-        if self.side != route.tiny:
-            met: set[Any] = set()
-            table = held.table(self.joiner)
-            made = chain.from_iterable(
-                self.joiner.probe(self.side.other, table, chunks, met, metrics)
-            )
-            while records := list(islice(made, CHUNK_RECORDS)):
-                yield Role.JOINED, index % route.count, (records, [])
-            metrics.counters["output_rows"] = 0  # The task that gives them out counts them.
-            chunks, role = [(list(met), [0] * len(met))], Role.WITNESS
-        for chunk in chunks:
-            yield from _in_role(role, chunk, partition_ids(value_hashes(chunk[0])[0], count), count)
+        Each partition waits for the plan in a spill buffer. Dask would keep it as a list, and send
+        that record by record.
+        """
+        by_hash = isinstance(self.strategy.partitioner, HashPartitioner)
+        sample = SamplePlan(self.spec, self.strategy, list(map(len, sides)), may_filter=by_hash)
+        streams = [keyed.streams() for keyed in sides]
+        if not sample.is_needed:
+            return self.unsampled_plan(), streams
+        sampler, limit = SkewSampler(sample, self.resources), shard_limit(self.resources)
+        sketches: list[list[TaskRef]] = [[], []]
+        for side in SIDES:
+            own, sampled = graph.within(str(side)), set(sample.partitions(side))
+            for i, stream in enumerate(streams[side]):
+                if i in sampled:
+                    found = own.add(own.task("sample", i, self._sample, sampler, side, i, stream))
+                    streams[side][i] = Task(None, attrgetter("buffer"), found)
+                    sketches[side].append(own.add(own.task("keys", i, attrgetter("sketch"), found)))
+                elif self.strategy.moves[side]:
+                    streams[side][i] = own.add(own.task("buffer", i, SpillBuffer.of, stream, limit))
+        return self.sampled_plan(graph, sampler, sketches), streams
+
+    def _sample(
+        self, sampler: SkewSampler, side: Side, index: int, chunks: Iterable[Chunk]
+    ) -> _Sampled:
+        with stage(self.tag, f"sample-{side}", index) as metrics:
+            buffer, hashes = SpillBuffer(shard_limit(self.resources)), [np.empty(0, np.uint32)]
+            for chunk in chunks:
+                buffer.add(chunk)
+                hashes.append(self.matchable_keys(chunk)[0])
+            metrics.rows_in, nbytes = buffer.records, self.joiner.weight(buffer)
+            sketch = sampler.sketch(side, np.concatenate(hashes), None, nbytes, buffer)
+            return _Sampled(buffer, sketch)
+
+    def split_tasks(
+        self, graph: Graph, side: Side, streams: Sequence[GraphNode], plan: GraphNode
+    ) -> list[Task]:
+        """Return the tasks that cut a side's partitions into shards."""
+        return [
+            graph.task(f"split-{side}", i, self._shards, side, i, plan, stream)
+            for i, stream in enumerate(streams)
+        ]
+
+    def _shards(
+        self, side: Side, index: int, plan: ShufflePlan, chunks: Iterable[Chunk]
+    ) -> dict[int, Shard]:
+        with stage(self.tag, f"split-{side}", index) as metrics:
+            shards: dict[int, Shard] = defaultdict(dict)
+            sent = []
+            routed = self.route(side, index, plan, chunks, by_position=False, metrics=metrics)
+            for role, partition, chunk in routed:
+                if (side, role) not in shards[partition]:
+                    shards[partition][side, role] = SpillBuffer(shard_limit(self.resources))
+                    if role != Role.WITNESS:
+                        sent.append(shards[partition][side, role])
+                shards[partition][side, role].add(chunk)
+            if plan.tiny is None:
+                metrics.count_shuffled(sum(s.records for s in sent), sum(s.nbytes for s in sent))
+            metrics.counters["spilled_bytes"] = sum(s.spilled_bytes for s in sent)
+            return dict(shards)
+
+    def hashes(self, rows: Chunk) -> tuple[Array, Array | None]:
+        return value_hashes(rows[0])
+
+    def partition_ids(self, rows: Chunk) -> Array:
+        return self.strategy.partitioner._partition_ids_of_values(rows[0])
+
+    def take(self, rows: Chunk, numbers: Array) -> Chunk:
+        listed = numbers.tolist()
+        return [rows[0][i] for i in listed], [rows[1][i] for i in listed]
+
+    def split(self, rows: Chunk, ids: Array, count: int) -> Iterable[tuple[int, Chunk]]:
+        return split_chunk(rows, ids, count)
+
+    def witnesses(self, rows: Chunk, numbers: Array) -> Chunk:
+        counts = Counter(map(rows[0].__getitem__, numbers.tolist()))
+        return list(counts), list(counts.values())
+
+    def build(self, side: Side, parts: Sequence[SpillBuffer]) -> BuildSide[BufferedChunks]:
+        return self.joiner.build(side, parts)
+
+    def probe_tiny(
+        self,
+        side: Side,
+        build: BuildSide[BufferedChunks],
+        partition: Iterable[Chunk],
+        metrics: StageMetrics,
+    ) -> Iterator[tuple[Role, Chunk]]:
+        matched: set[Any] = set()
+        table = self.joiner.index(side.other, build)
+        made = chain.from_iterable(
+            self.joiner.probe(side.other, table, partition, matched, metrics)
+        )
+        while records := list(islice(made, CHUNK_RECORDS)):
+            yield Role.JOINED, (records, [])  # No keys: a buffer counts its first list.
+        metrics.counters["output_rows"] = 0  # The task that passes them on counts them.
+        yield Role.WITNESS, (list(matched), [0] * len(matched))
+
+    def pass_on(
+        self, joined: Sequence[SpillBuffer], metrics: StageMetrics
+    ) -> Iterator[Iterable[Any]]:
+        for records, _ in BufferedChunks(joined):
+            metrics.count_output(len(records))
+            yield records
+
+    def probe_copies(
+        self,
+        side: Side,
+        probes: Sequence[SpillBuffer],
+        copies: Sequence[SpillBuffer],
+        totals: Sequence[SpillBuffer],
+        metrics: StageMetrics,
+    ) -> Iterator[Iterable[Any]]:
+        table = self.joiner.table(side.other, BufferedChunks(copies))
+        chunks = BufferedChunks(probes)
+        return self.joiner.probe(side.other, table, chunks, None, metrics, _counts(totals))
+
+    def emit_lone(
+        self,
+        side: Side,
+        lone: Sequence[SpillBuffer],
+        witnesses: Sequence[SpillBuffer],
+        metrics: StageMetrics,
+    ) -> Iterator[Iterable[Any]]:
+        return self.joiner.lone_records(side, BufferedChunks(lone), _counts(witnesses), metrics)
 
 
-def _in_role(role: Role, chunk: Chunk, places: Array, count: int) -> _Dealt:
-    return ((role, place, piece) for place, piece in pieces_of(chunk, places, count))
-
-
-def _take(chunk: Chunk, rows: Array) -> Chunk:
-    numbers = rows.tolist()
-    return [chunk[0][i] for i in numbers], [chunk[1][i] for i in numbers]
+def _counts(witnesses: Sequence[SpillBuffer]) -> Counter[Any]:
+    """Add up how many records the witnesses give each key. A key with 0 is still present."""
+    counts: Counter[Any] = Counter()
+    for keys, numbers in BufferedChunks(witnesses):
+        counts.update(dict(zip(keys, numbers, strict=True)))
+    return counts

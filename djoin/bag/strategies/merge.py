@@ -14,7 +14,7 @@ from itertools import chain, groupby, islice, pairwise
 from operator import eq, itemgetter, lt, or_
 from typing import Any
 
-from djoin.bag.exec.joiner import PAIR_BYTES, Joiner
+from djoin.bag.exec.joiner import PAIR_BYTES, BagJoiner
 from djoin.bag.exec.keys import CHUNK_RECORDS, Chunk, null_flags, unorderable
 from djoin.bag.exec.partitioning import shard_limit
 from djoin.bag.exec.spill_buffer import SpillBuffer
@@ -29,7 +29,7 @@ from djoin.plan.spec import LEFT, RIGHT, SIDES, Side, by_side
 from djoin.plan.statistics import KeyRange
 from djoin.plan.strategies import Merge
 from djoin.runtime.limits import explodes
-from djoin.runtime.validation import out_of_order, repeated
+from djoin.runtime.validation import out_of_order, require_no_repeats
 from djoin.shuffle.exchange import sparse
 from djoin.shuffle.exchange.shards import ReceivedShards
 
@@ -38,13 +38,13 @@ _LabelledStreams = Sequence[tuple[str, Iterable[Chunk]]]
 _END: Any = object()  # The key of a cursor that has no more records.
 
 
-def build(
-    graph: Graph, joiner: Joiner, sides: Sequence[KeyedBag], strategy: Merge
+def outputs(
+    graph: Graph, joiner: BagJoiner, sides: Sequence[KeyedBag], strategy: Merge
 ) -> list[GraphNode]:
     """Return a nested task for each merge partition."""
-    partitions = strategy.windows
+    partitions = strategy.partitions
     key_ranges = [
-        (side, key_range, partitions.reach(key_range))
+        (side, key_range, partitions.overlapping(key_range))
         for side in SIDES
         for key_range in partitions.key_ranges[side]
     ]
@@ -55,23 +55,25 @@ def build(
         sides,
         [
             (s, x.number)
-            for s, x, reach in key_ranges
-            if len(reach) == 1 and (x.nbytes or 0) > limit
+            for s, x, overlapping in key_ranges
+            if len(overlapping) == 1 and (x.nbytes or 0) > limit
         ],
     )
     sources = []
-    for side, key_range, reach in key_ranges:
-        cuts = partitions.cuts[reach.start : reach.stop - 1]
-        slicer = _Slicer(side, key_range, reach, cuts, limit)
+    for side, key_range, overlapping in key_ranges:
+        boundaries = partitions.boundaries_within(overlapping)
+        slicer = _Slicer(side, key_range, overlapping, boundaries, limit)
         subgraph, keyed, i = graph.within(str(side)), sides[side], key_range.number
         stream = (
-            keyed.chunks(i) if len(reach) > 1 else fused.get((side, i)) or keyed.kept(subgraph, i)
+            keyed.chunks(i)
+            if len(overlapping) > 1
+            else fused.get((side, i)) or keyed.materialized(subgraph, i)
         )
         sources.append(subgraph.task("cut", i, slicer.shards, stream))
     received = sparse.exchange(
-        graph, sources, [reach for _, _, reach in key_ranges], len(partitions)
+        graph, sources, [overlapping for _, _, overlapping in key_ranges], len(partitions)
     )
-    edges = pairwise([None, *partitions.cuts, None])
+    edges = pairwise([None, *partitions.boundaries, None])
     return [
         Task(None, _join, joiner, i, _Bounds(*bounds), shards)
         for i, (bounds, shards) in enumerate(zip(edges, received, strict=True))
@@ -84,23 +86,23 @@ class _Slicer:
 
     side: Side
     key_range: KeyRange
-    reach: range  # The ids of those merge partitions.
-    cuts: Sequence[Key]  # The keys that divide them.
+    overlapping: range  # The ids of those merge partitions.
+    boundaries: Sequence[Key]  # The keys that divide them.
     limit: int  # A shard of more bytes than this spills.
 
     def shards(self, chunks: Iterable[Chunk]) -> dict[int, tuple[int, str, Iterable[Chunk]]]:
         """Return each shard's side, label and chunks, by the id of its merge partition."""
-        if len(self.reach) == 1:  # This runs inside the join's task, and so can stay lazy.
-            return {self.reach[0]: (self.side, self.key_range.label, chunks)}
-        buffers = [SpillBuffer(self.limit) for _ in self.reach]
+        if len(self.overlapping) == 1:  # This runs inside the join's task, and so can stay lazy.
+            return {self.overlapping[0]: (self.side, self.key_range.label, chunks)}
+        buffers = [SpillBuffer(self.limit) for _ in self.overlapping]
         for keys, records in in_order(self.side, [(self.key_range.label, chunks)]):
-            edges = [0, *(bisect_left(keys, cut, key=as_key) for cut in self.cuts), len(keys)]
+            edges = [0, *(bisect_left(keys, cut, key=as_key) for cut in self.boundaries), len(keys)]
             for buffer, (start, stop) in zip(buffers, pairwise(edges), strict=True):
                 if start < stop:
                     buffer.add((keys[start:stop], records[start:stop]))
         return {
             partition_id: (self.side, self.key_range.label, buffer)
-            for partition_id, buffer in zip(self.reach, buffers, strict=True)
+            for partition_id, buffer in zip(self.overlapping, buffers, strict=True)
         }
 
 
@@ -142,19 +144,19 @@ def in_order(
             yield chunk
 
 
-def _join(joiner: Joiner, index: int, bounds: _Bounds, shards: ReceivedShards) -> Iterator[Any]:
+def _join(joiner: BagJoiner, index: int, bounds: _Bounds, shards: ReceivedShards) -> Iterator[Any]:
     """Join the shards of one merge partition."""
     streams = [[(label, chunks) for _, (s, label, chunks) in shards if s == side] for side in SIDES]
     return _merge(joiner, index, [in_order(side, streams[side], bounds) for side in SIDES])
 
 
-def merge_partitions(joiner: Joiner, index: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
+def merge_partitions(joiner: BagJoiner, index: int, *sides: Iterable[Chunk]) -> Iterator[Any]:
     """Join a sorted partition of each side, for an aligned join."""
     return _merge(joiner, index, [in_order(s, [(f"partition {index}", sides[s])]) for s in SIDES])
 
 
 def _cursor(
-    joiner: Joiner, side: Side, chunks: Iterable[Chunk], metrics: StageMetrics
+    joiner: BagJoiner, side: Side, chunks: Iterable[Chunk], metrics: StageMetrics
 ) -> Iterator[tuple[Any, Iterator[Any]]]:
     """Return a cursor, which gives each distinct key with its run of ``(key, record)`` pairs.
 
@@ -169,14 +171,14 @@ def _cursor(
             if joiner.spec.unique[side]:
                 for before, key in pairwise(last + keys):
                     if before == key and (joiner.spec.nulls_equal or not holds_null(key)):
-                        raise repeated(side, [as_key(key)])
+                        require_no_repeats(side, [as_key(key)])
                 last = keys[-1:]
             yield zip(keys, records, strict=True)
 
     return groupby(chain.from_iterable(rows()), itemgetter(0))
 
 
-def _merge(joiner: Joiner, index: int, sides: Sequence[Iterable[Chunk]]) -> Iterator[Any]:
+def _merge(joiner: BagJoiner, index: int, sides: Sequence[Iterable[Chunk]]) -> Iterator[Any]:
     """Yield the join of two sorted streams, by advancing the cursor that has the lower key."""
     spec, matched, output_rows = joiner.spec, [0, 0], 0
     with stage(joiner.tag, "join", index) as metrics:
@@ -211,7 +213,7 @@ def _merge(joiner: Joiner, index: int, sides: Sequence[Iterable[Chunk]]) -> Iter
 
 
 def _explosion_checked(
-    joiner: Joiner,
+    joiner: BagJoiner,
     run: Iterator[tuple[Any, Any]],
     right_rows: int,
     output_rows: int,

@@ -1,1 +1,1 @@
-"""Say what a join would give, from its keys alone."""
+"""The diagnosis of a join: what it would give and why, found from its keys alone."""

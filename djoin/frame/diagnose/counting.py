@@ -1,4 +1,4 @@
-"""The tasks of a diagnosis: count each partition's keys, then compare each range's counts."""
+"""The tasks of a diagnosis: count each input partition's keys, and compare the sides' counts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,25 +20,31 @@ from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 from djoin.shuffle.exchange.shards import ReceivedShards
 
 SEVERAL = "differences of several kinds were ignored at once"
-_Piece = tuple[int, Batch, int]  # A side, its distinct keys and then their rows, and its nulls
+_Shard = tuple[Side, Batch, int]
+# That is a side, its distinct keys with a last column of their row counts, and its null keys.
 
 
 @dataclass(frozen=True)
 class KeyCounter:
-    input_schemas: Sequence[BatchSchema]
+    """The two steps of a diagnosis, on either side of a shuffle into ``count`` partitions.
+
+    ``names`` describe each pair of key columns, for errors.
+    """
+
+    schemas: Sequence[BatchSchema]
     names: Sequence[tuple[str, str]]
     count: int
 
     def _kinds(self, column: int) -> list[str | None]:
-        return [kind_of_type(key_type(shape.dtypes[column])) for shape in self.input_schemas]
+        return [kind_of_type(key_type(shape.dtypes[column])) for shape in self.schemas]
 
-    def _is_spelt(self, column: int) -> bool:
+    def _may_be_text(self, column: int) -> bool:
         """Whether a key column may hold text, and so have near misses."""
         return not {None, "text"}.isdisjoint(self._kinds(column))
 
     def _distinct(self, side: Side, keys: Batch, rows: Array | None) -> tuple[Batch, Array]:
-        """Each key that isn't null once, and its rows. ``rows`` weighs the given ones."""
-        types = map(key_type, self.input_schemas[side].dtypes)
+        """Return each key that isn't null once, and its row count. ``rows`` weighs the keys."""
+        types = map(key_type, self.schemas[side].dtypes)
         domains = [domain_of(t, t, names) for t, names in zip(types, self.names, strict=True)]
         table = HashTable(Encoder(domains).learn(keys)[0])
         firsts, counts = table.distinct()
@@ -48,28 +54,29 @@ class KeyCounter:
 
     def _relaxed(self, keys: Batch, relax: Relax) -> Batch:
         columns = enumerate(keys.columns)
-        return Batch([relax(as_text(c)) if self._is_spelt(i) else c for i, c in columns], len(keys))
+        return Batch(
+            [relax(as_text(c)) if self._may_be_text(i) else c for i, c in columns], len(keys)
+        )
 
-    def split(self, side: Side, index: int, batch: Batch) -> dict[int, _Piece]:
-        """Keys that nearly match go to one place too."""
+    def split(self, side: Side, index: int, batch: Batch) -> dict[int, _Shard]:
+        """Count a partition's keys, and split them so that near misses also meet."""
         keys, rows = self._distinct(side, batch, None)
         counted = Batch([*keys.columns, pa.array(rows)], len(keys))
-        pieces = counted.split(
+        shards = counted.split(
             buckets(self._relaxed(keys, loosest).columns, self.count), self.count
         )
         home, nulls = index % self.count, len(batch) - int(rows.sum())
-        pieces.setdefault(home, counted.slice(0, 0))
-        return {at: (side, piece, nulls * (at == home)) for at, piece in pieces.items()}
+        shards.setdefault(home, counted.slice(0, 0))
+        return {at: (side, shard, nulls * (at == home)) for at, shard in shards.items()}
 
-    def compare(self, delivery: ReceivedShards) -> Findings:
-        found, pieces = Findings(), [piece for _, piece in delivery]
+    def compare(self, received: ReceivedShards) -> Findings:
+        """Match both sides' keys of one partition, and say what they show."""
+        found, shards = Findings(), [shard for _, shard in received]
         keys, rows = [], []
         for side in SIDES:
-            found.counts[side, "nulls"] = sum(nulls for s, _, nulls in pieces if s == side)
-            parts = [batch for s, batch, _ in pieces if s == side]
-            whole = self.input_schemas[side].concat(
-                [part.leading(len(self.names)) for part in parts]
-            )
+            found.counts[side, "nulls"] = sum(nulls for s, _, nulls in shards if s == side)
+            parts = [batch for s, batch, _ in shards if s == side]
+            whole = self.schemas[side].concat([part.leading(len(self.names)) for part in parts])
             weights = np.concatenate([np.arange(0), *(p.columns[-1].to_numpy() for p in parts)])
             distinct, counts = self._distinct(side, whole, weights)
             keys.append(distinct)
@@ -96,18 +103,18 @@ class KeyCounter:
         return found
 
     def _partners(self, keys: Sequence[Batch], side: Side, relax: Relax | None) -> Array:
-        """For each of a side's keys, an equal one of the other's, or -1."""
+        """Return for each of a side's keys the number of an equal one of the other's, or -1."""
         domains = []
         for column, names in enumerate(self.names):
             kinds = self._kinds(column)
-            if relax is not None and self._is_spelt(column):
+            if relax is not None and self._may_be_text(column):
                 domains.append(Domain("text", "text", names))
             elif None in kinds:
                 domains.append(Domain("object", None, names))
             elif kinds[LEFT] != kinds[RIGHT]:
                 return np.full(len(keys[side]), -1)
             else:
-                left, right = (key_type(shape.dtypes[column]) for shape in self.input_schemas)
+                left, right = (key_type(shape.dtypes[column]) for shape in self.schemas)
                 domains.append(domain_of(left, right, names))
         keys = keys if relax is None else [self._relaxed(batch, relax) for batch in keys]
         encoder = Encoder(domains)
@@ -115,9 +122,11 @@ class KeyCounter:
         at = table.probe(encoder.encode(keys[side])).start
         return np.append(table.by_group(), -1)[at]
 
-    def _describe(self, found: Findings, side: Side, keys: Batch, rows: Array, lone: Array) -> None:
+    def _describe(
+        self, found: Findings, side: Side, keys: Batch, rows: Array, unmatched: Array
+    ) -> None:
         found.counts[side, "rows"], found.counts[side, "distinct keys"] = int(rows.sum()), len(keys)
-        for name, mask in (("repeated", rows > 1), ("unmatched", lone)):
+        for name, mask in (("repeated", rows > 1), ("unmatched", unmatched)):
             own = np.flatnonzero(mask)
             found.counts[side, name], found.counts[side, f"{name} keys"] = (
                 int(rows[own].sum()),
@@ -131,12 +140,12 @@ class KeyCounter:
             found.kinds |= {(side, i, k) for k in ([kind] if kind else kinds_in(column))}
 
     def _near_misses(
-        self, keys: Sequence[Batch], side: Side, lone: Array
+        self, keys: Sequence[Batch], side: Side, unmatched: Array
     ) -> Iterator[tuple[str, Array, Array]]:
-        """For each relaxation: the unmatched keys that it would match, and their partners."""
-        if not any(map(self._is_spelt, range(len(self.names)))) or not lone.any():
+        """Give each relaxation, the unmatched keys that it would match, and their partners."""
+        if not any(map(self._may_be_text, range(len(self.names)))) or not unmatched.any():
             return
-        rows, keys = np.flatnonzero(lone), list(keys)
+        rows, keys = np.flatnonzero(unmatched), list(keys)
         keys[side] = keys[side].take(rows)
         any_way = self._partners(keys, side, loosest)
         near = np.flatnonzero(any_way >= 0)

@@ -1,4 +1,4 @@
-"""What one range of keys shows, how such findings add up, and the diagnosis that they make."""
+"""The findings on some of a join's keys, which add up to its diagnosis."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from djoin.kernels.keys.domains import clash
+from djoin.messages import Message
 from djoin.observe.diagnosis import Diagnosis, HeavyKey, KeySummary
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 
@@ -14,11 +15,17 @@ SHOWN = 5
 
 @dataclass
 class Findings:
-    """Each count and sample is filed under a side and a name."""
+    """What one or more partitions of the keys show.
+
+    Each count and sample is filed under a side and a name. A sample has the keys with the most
+    rows, each after that number.
+    """
 
     counts: Counter[tuple[int, str]] = field(default_factory=Counter)
     samples: dict[tuple[int, str], list[tuple[int, Any]]] = field(default_factory=dict)
-    kinds: set[tuple[int, int, str]] = field(default_factory=set)  # Side, key column, family.
+    kinds: set[tuple[int, int, str]] = field(
+        default_factory=set
+    )  # Side, key column, kind of value.
 
     @staticmethod
     def merge(parts: Sequence["Findings"]) -> "Findings":
@@ -34,7 +41,7 @@ class Findings:
     def diagnosis(
         self, on: str, names: Sequence[tuple[str, str]], relaxed: Sequence[str]
     ) -> Diagnosis:
-        """``names`` describe each pair of key columns, and ``relaxed`` the near misses."""
+        """Return the diagnosis. ``names`` describe the key pairs, ``relaxed`` the near misses."""
         left, right = map(self._side, SIDES)
         inner = self.counts[LEFT, "pairs"]
         output_rows = {
@@ -74,7 +81,7 @@ class Findings:
                 {k for s, c, k in self.kinds if (s, c) == (side, column)} for side in SIDES
             )
             if left and right and left != right:
-                yield str(clash(pair, min(left - right or left), min(right - left or right)))
+                yield Message.of(clash(pair, min(left - right or left), min(right - left or right)))
 
     def _near_misses(self, relaxed: Sequence[str]) -> Iterator[str]:
         for condition in sorted(relaxed, key=lambda name: -self.counts[LEFT, name]):

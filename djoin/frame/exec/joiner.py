@@ -1,43 +1,48 @@
-"""What every strategy's join task does once its rows are at hand: match, guard, count."""
+"""What every strategy's join task does once its rows are at hand: match, guard and count.
 
-from collections.abc import Sequence
+The *build side* is the one that is indexed, and the *probe side* is looked up in that index. A
+kernel gives ``Matches``, which are row numbers. They become the output in one gather per column.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from djoin.frame.exec.hash_index import BuildSide
+from djoin.frame.exec.hash_index import HashIndex
 from djoin.frame.exec.output import OutputBuilder, Picks
 from djoin.frame.exec.validation import require_unique
 from djoin.frame.schema.batch import BatchSchema
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import Rows
 from djoin.kernels.compiled import Array
-from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.domains import Domain
-from djoin.kernels.keys.encoding import Encoder, Keys
+from djoin.kernels.keys.encoding import Encoder, Keys, count_null_keys
 from djoin.kernels.matches import Matches
-from djoin.observe.metrics import JoinTag, StageMetrics
-from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec, Side, by_side
-from djoin.plan.statistics import Resources
+from djoin.observe.metrics import StageMetrics
+from djoin.plan.resources import Resources
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Side, by_side
+from djoin.plan.statistics import build_side_bytes, peak_build_bytes
+from djoin.runtime.build_side import BuildSide
+from djoin.runtime.joiner import Joiner
 from djoin.runtime.limits import explodes, explosion
 
 _ROW_NUMBER_BYTES = 16
 
 
 @dataclass(frozen=True)
-class Joiner:
-    tag: JoinTag
-    spec: JoinSpec
+class FrameJoiner(Joiner[Batch]):
+    """The joiner of batches on equal keys. ``domains`` say how each pair of key columns compares.
+
+    An argument called ``batches`` is a left and a right batch.
+    """
+
     domains: Sequence[Domain]
     output: OutputBuilder
 
     @property
-    def input_schemas(self) -> Sequence[BatchSchema]:
-        return self.output.input_schemas
-
-    @property
-    def resources(self) -> Resources:
-        return self.output.resources
+    def schemas(self) -> Sequence[BatchSchema]:
+        return self.output.inputs
 
     def encoder(self) -> Encoder:
         return Encoder(self.domains, self.spec.nulls_equal)
@@ -45,117 +50,150 @@ class Joiner:
     def keys_of(self, batch: Batch) -> Batch:
         return batch.leading(len(self.domains))
 
-    def by_side(self, pieces: Sequence[tuple[int, Batch]]) -> list[Batch]:
-        return [
-            self.input_schemas[side].concat([b for s, b in pieces if s == side]) for side in SIDES
-        ]
+    def concat_sides(self, parts: Iterable[tuple[Side, Batch]]) -> list[Batch]:
+        """Return one batch for each side, from batches that each come after their side."""
+        listed = list(parts)
+        return [self.schemas[side].concat([b for s, b in listed if s == side]) for side in SIDES]
 
-    def check_unique(self, side: Side, batch: Batch, table: HashTable | None = None) -> None:
+    def weight(self, part: Batch) -> int:
+        return peak_build_bytes(self.spec.kind, part.nbytes, len(part))
+
+    def build(self, side: Side, parts: Sequence[Batch]) -> BuildSide[Batch]:
+        batch = self.schemas[side].concat(parts).contiguous()
+        build = BuildSide(batch, build_side_bytes(self.spec.kind, batch.nbytes, len(batch)))
         if self.spec.unique[side]:
-            table = table or HashTable(self.encoder().learn(batch)[0])
-            require_unique(side, self.keys_of(batch), table)
+            require_unique(side, self.keys_of(batch), self.index(build).table)
+        return build
 
-    def hold(self, side: Side, batch: Batch) -> BuildSide:
-        held = BuildSide(batch, self.encoder())
-        if self.spec.unique[side]:
-            self.check_unique(side, held.batch, held.table())
-        return held
+    def index(self, build: BuildSide[Batch]) -> HashIndex:
+        return build.index(lambda batch: HashIndex(batch, self.encoder()))
 
-    def hash_join(self, batches: Sequence[Batch], metrics: StageMetrics) -> Batch:
-        """Join two batches that hold every row of their keys, with a table on the shorter."""
-        held = LEFT if len(batches[LEFT]) < len(batches[RIGHT]) else RIGHT
-        encoder = self.encoder()
-        table = HashTable(encoder.learn(batches[held])[0])
-        self.check_unique(held, batches[held], table)
-        self.check_unique(held.other, batches[held.other])
-        probing = encoder.encode(batches[held.other])
-        keys = by_side(held, table.keys, probing)
-        return self.finish(batches, keys, held, table.probe(probing), metrics)
+    def check_unique(self, side: Side, parts: Sequence[Batch]) -> None:
+        if self.spec.unique[side] and parts:
+            keys = Batch.concat([self.keys_of(part) for part in parts])
+            require_unique(side, keys, HashIndex(keys, self.encoder()).table)
 
-    def finish(
-        self,
-        batches: Sequence[Batch],
-        keys: Sequence[Keys],
-        held: Side,
-        matches: Matches,
-        metrics: StageMetrics,
-        before: Array | None = None,
-    ) -> Batch:
-        """The output for complete matches. ``before``, from a merge, keeps it in key order."""
-        needed = metrics.tracked or self.spec.needs_matched_bitmap(held)
-        build_matched = matches.build_matched() if needed else np.empty(0, bool)
+    def count_rows(self, side: Side, batch: Batch, metrics: StageMetrics) -> None:
+        """Count a side's rows and null keys, where no probe does."""
         if metrics.tracked:
-            for side, matched in zip(
-                SIDES, by_side(held, build_matched, matches.probe_matched()), strict=True
-            ):
-                metrics.count_rows(side, len(keys[side]), keys[side].null_count)
-                metrics.count_matched(side, len(matched), np.count_nonzero(matched))
-        if not self.spec.needs_matched_bitmap(held):
-            return self.probed_rows(batches, held, matches)
-        rest = self._settled(build_matched)
-        if self.spec.is_semi_or_anti:
-            return self.output.rows(batches, (Rows(rest), None))
-        picks = self._pairs(batches, held, matches)
-        probing, partners = picks[held.other], picks[held]
-        assert partners is not None
-        numbers = np.arange(len(partners)) if probing is None else probing.numbers
-        at = len(numbers) if before is None else np.searchsorted(before[numbers], rest, "right")
-        held_rows = Rows(np.insert(partners.numbers, at, rest))
-        probe_rows = Rows(np.insert(numbers, at, np.full(len(rest), -1)))
-        return self.output.rows(batches, by_side(held, held_rows, probe_rows))
+            metrics.count_rows(side, len(batch), count_null_keys(self.keys_of(batch)))
 
-    def probe(self, side: Side, batch: Batch, held: BuildSide, metrics: StageMetrics) -> Matches:
-        """Look a side's rows up among all the partners that they have, and count them."""
-        table = held.table()
-        keys = held.encoder.encode(batch)
-        matches = table.probe(keys)
+    def join(self, batches: Sequence[Batch], metrics: StageMetrics) -> Batch:
+        """Join two batches that hold every row of their keys. The shorter is the build side."""
+        build = LEFT if len(batches[LEFT]) < len(batches[RIGHT]) else RIGHT
+        index = HashIndex(batches[build], self.encoder())
+        if self.spec.unique[build]:
+            require_unique(build, self.keys_of(batches[build]), index.table)
+        self.check_unique(build.other, [batches[build.other]])
+        probe_keys = index.encoder.encode(batches[build.other])
+        keys = by_side(build, index.table.keys, probe_keys)
+        return self.all_rows(batches, keys, build, index.table.probe(probe_keys), metrics)
+
+    def probe(
+        self, side: Side, batch: Batch, build: BuildSide[Batch], metrics: StageMetrics
+    ) -> Matches:
+        """Match and count a side's rows. The build side must have all of their partners."""
+        index = self.index(build)
+        keys = index.encoder.encode(batch)
+        matches = index.table.probe(keys)
         if metrics.tracked:
             metrics.count_rows(side, len(keys), keys.null_count)
             metrics.count_matched(side, len(keys), np.count_nonzero(matches.probe_matched()))
         return matches
 
-    def probed_rows(self, batches: Sequence[Batch], held: Side, matches: Matches) -> Batch:
-        """The output that the probing rows decide by themselves."""
+    def all_rows(
+        self,
+        batches: Sequence[Batch],
+        keys: Sequence[Keys],
+        build: Side,
+        matches: Matches,
+        metrics: StageMetrics,
+        before: Array | None = None,
+    ) -> Batch:
+        """Count both sides and return all output, for matches that are complete for both.
+
+        A merge passes ``before``: for each probe row, how many build rows sort before it. The
+        unmatched build rows then go where they keep the output in key order, and not at its end.
+        """
+        needed = metrics.tracked or self.spec.emits_alone(build)
+        build_matched = matches.build_matched() if needed else np.empty(0, bool)
+        if metrics.tracked:
+            matched = by_side(build, build_matched, matches.probe_matched())
+            for side in SIDES:
+                metrics.count_rows(side, len(keys[side]), keys[side].null_count)
+                metrics.count_matched(side, len(matched[side]), np.count_nonzero(matched[side]))
+        if not self.spec.emits_alone(build):
+            return self.probed_rows(batches, build, matches)
+        lone = self._lone(build_matched)
         if self.spec.is_semi_or_anti:
-            return self.lone_rows(held.other, batches[held.other], matches.probe_matched())
-        return self.output.rows(batches, self._pairs(batches, held, matches))
+            return self.output.rows(batches, (Rows(lone), None))
+        picks = self._pairs(batches, build, matches)
+        probes, partners = picks[build.other], picks[build]
+        assert partners is not None
+        numbers = np.arange(len(partners)) if probes is None else probes.numbers
+        at = len(numbers) if before is None else np.searchsorted(before[numbers], lone, "right")
+        build_rows = Rows(np.insert(partners.numbers, at, lone))
+        probe_rows = Rows(np.insert(numbers, at, np.full(len(lone), -1)))
+        return self.output.rows(batches, by_side(build, build_rows, probe_rows))
+
+    def probed_rows(
+        self,
+        batches: Sequence[Batch],
+        build: Side,
+        matches: Matches,
+        witnesses: Batch | None = None,
+    ) -> Batch:
+        """Return the output that the probe rows decide, which is all but the lone build rows.
+
+        If the task has only some of a key's probe rows, ``witnesses`` give an error their total.
+        """
+        if self.spec.is_semi_or_anti:
+            return self.lone_rows(build.other, batches[build.other], matches.probe_matched())
+        return self.output.rows(batches, self._pairs(batches, build, matches, witnesses))
 
     def lone_rows(self, side: Side, batch: Batch, matched: Array) -> Batch:
-        """The side's rows that come out with no partner beside them, if ``how`` has any."""
-        if not self.spec.needs_matched_bitmap(side):
+        """Return the side's rows that come out with no partner beside them, if ``how`` has any."""
+        if not self.spec.emits_alone(side):
             return self.output.no_rows()
-        rows = self._settled(matched)
-        batches = by_side(side, batch, self.input_schemas[side.other].empty())
+        rows = self._lone(matched)
+        batches = by_side(side, batch, self.schemas[side.other].empty())
         return self.output.rows(batches, by_side(side, Rows(rows), Rows(np.full(len(rows), -1))))
 
-    def _settled(self, matched: Array) -> Array:
+    def _lone(self, matched: Array) -> Array:
         return np.flatnonzero(matched if self.spec.how == "semi" else ~matched)
 
-    def _pairs(self, batches: Sequence[Batch], held: Side, matches: Matches) -> Picks:
-        self.guard(batches, held, matches)
-        probing, partners = matches.pairs(self.spec.preserves(held.other))
-        return by_side(held, partners, probing)
+    def _pairs(
+        self,
+        batches: Sequence[Batch],
+        build: Side,
+        matches: Matches,
+        witnesses: Batch | None = None,
+    ) -> Picks:
+        self._guard(batches, build, matches, witnesses)
+        probes, partners = matches.pairs(self.spec.preserves(build.other))
+        return by_side(build, partners, probes)
 
-    def exploding_row_bytes(self, batches: Sequence[Batch], total: int) -> float | None:
-        """What an output row takes, if ``total`` of them are too many."""
-        size = _ROW_NUMBER_BYTES + sum(batch.nbytes / max(1, len(batch)) for batch in batches)
-        return size if explodes(sum(map(len, batches)), total, size, self.resources) else None
-
-    def guard(
-        self, batches: Sequence[Batch], held: Side, matches: Matches, witnesses: Batch | None = None
+    def _guard(
+        self, batches: Sequence[Batch], build: Side, matches: Matches, witnesses: Batch | None
     ) -> None:
-        """``witnesses`` know the probing side's rows per key, where a task has only some."""
+        """Raise, naming the heaviest key, if the pairs would be too many to make."""
         if matches.count is None:
             return
         total = int(matches.count.sum())
-        row_bytes = self.exploding_row_bytes(batches, total)
+        row_bytes = exploding_row_bytes(batches, total, self.resources)
         if row_bytes is None:
             return
-        row, ours = matches.heaviest()
+        row, probe_rows = matches.heaviest()
         width = len(self.domains)
-        key = batches[held.other].key(row, width)
+        key = batches[build.other].key(row, width)
         if witnesses is not None:
-            seen = (witnesses.key(i, width + 1) for i in range(len(witnesses)))
-            ours = sum(found[-1] for found in seen if found[:-1] == key)
-        rows = by_side(held, int(matches.count[row]), ours)
+            counted = (witnesses.key(i, width + 1) for i in range(len(witnesses)))
+            probe_rows = sum(found[-1] for found in counted if found[:-1] == key)
+        rows = by_side(build, int(matches.count[row]), probe_rows)
         raise explosion(total, row_bytes, self.resources, key, rows)
+
+
+def exploding_row_bytes(batches: Sequence[Batch], pairs: int, resources: Resources) -> float | None:
+    """Return the size of an output row if this many pairs are too many to make, else None."""
+    size = _ROW_NUMBER_BYTES + sum(batch.nbytes / max(1, len(batch)) for batch in batches)
+    return size if explodes(sum(map(len, batches)), pairs, size, resources) else None

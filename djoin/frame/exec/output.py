@@ -1,4 +1,4 @@
-"""From picked rows of the two sides to a partition of the result."""
+"""The step from matched row numbers to a partition of the join's result."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,43 +13,47 @@ from djoin.kernels.columns.arrays import Column, concat, conform
 from djoin.kernels.columns.batch import Batch, column_bytes
 from djoin.kernels.columns.gather import Rows, gather
 from djoin.observe.metrics import StageMetrics
-from djoin.plan.spec import LEFT, RIGHT
-from djoin.plan.statistics import Resources
-from djoin.runtime.limits import require_partition_fits
+from djoin.plan.resources import Resources
+from djoin.plan.spec import LEFT, RIGHT, JoinSpec
+from djoin.runtime.limits import require_output_fits
 
-Picks = Sequence[Rows | None]  # Per side: the row behind each output row.
+Picks = Sequence[Rows | None]  # For each side, its row behind each output row. None is every row.
 
 
 @dataclass(frozen=True)
 class OutputBuilder:
-    input_schemas: Sequence[BatchSchema]
+    """The gathering of the result's columns from the two sides' batches."""
+
+    spec: JoinSpec
+    resources: Resources
+    inputs: Sequence[BatchSchema]
     schema: OutputSchema
     converter: PandasConverter
-    resources: Resources
 
     @property
     def _outputs(self) -> list[OutputColumn]:
         return [*self.schema.columns, *self.schema.levels]
 
     def rows(self, batches: Sequence[Batch], picks: Picks) -> Batch:
-        """The result's columns, then its index levels."""
+        """Return the picked rows as a batch of the result's columns and then its index levels."""
         length = next(len(rows) for rows in picks if rows is not None)
         return Batch([self._column(c, batches, picks, length) for c in self._outputs], length)
 
     def no_rows(self) -> Batch:
-        return self.rows([shape.empty() for shape in self.input_schemas], [Rows(np.arange(0))] * 2)
+        return self.rows([shape.empty() for shape in self.inputs], [Rows(np.arange(0))] * 2)
 
     def frame(self, made: Iterable[Batch], metrics: StageMetrics) -> pd.DataFrame:
+        """Return these batches of output as one partition, and count it."""
         parts: list[list[Column]] = []
         length = nbytes = 0
         for batch in filter(len, made):
             if parts:
-                require_partition_fits(nbytes + batch.nbytes, self.resources)
+                require_output_fits(self.spec, nbytes + batch.nbytes, self.resources)
             parts.append(list(batch.columns))
             length, nbytes = length + len(batch), nbytes + batch.nbytes
         parts = parts or [list(self.no_rows().columns)]
-        # Each column's parts go as it is joined up, so that the rows are never held twice.
-        columns = [_end_to_end([part.pop(0) for part in parts], c) for c in self._outputs]
+        # Each column's parts are dropped as they are concatenated, so no row is held twice.
+        columns = [_concat([part.pop(0) for part in parts], c) for c in self._outputs]
         metrics.count_output(length, sum(map(column_bytes, columns)))
         width = len(self.schema.columns)
         return self.converter.frame(columns[:width], columns[width:], length)
@@ -58,7 +62,7 @@ class OutputBuilder:
         self, output: OutputColumn, batches: Sequence[Batch], picks: Picks, length: int
     ) -> Column:
         sources = {
-            side: batches[side].columns[self.input_schemas[side].fields.index(field)]
+            side: batches[side].columns[self.inputs[side].fields.index(field)]
             for side, field in output.sources.items()
         }
         if len(sources) == 1:
@@ -68,6 +72,7 @@ class OutputBuilder:
         if not sources:
             codes = np.where(right < 0, 0, np.where(left < 0, 1, 2))
             return pd.Categorical.from_codes(codes, dtype=INDICATOR)
+        # An outer join's shared key: the left row's value where there is one, else the right's.
         has_left = left >= 0
         parts = (
             gather(sources[LEFT], Rows(left[has_left])),
@@ -85,5 +90,5 @@ class OutputBuilder:
         return gather(both, Rows(order))
 
 
-def _end_to_end(parts: Sequence[Column], output: OutputColumn) -> Column:
+def _concat(parts: Sequence[Column], output: OutputColumn) -> Column:
     return parts[0] if len(parts) == 1 else concat([conform(p, output.dtype) for p in parts])

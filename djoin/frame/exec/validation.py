@@ -1,4 +1,4 @@
-"""The checks that tasks make on their rows: uniqueness, placement and order."""
+"""The checks that a task makes of a batch's keys: that they are unique, placed and sorted."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,31 +10,32 @@ from djoin.kernels.keys.encoding import Keys
 from djoin.kernels.sort.order import first_disorder
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Side
-from djoin.runtime.validation import SHOWN_KEYS, first_stray, misplaced, out_of_order, repeated
+from djoin.runtime.validation import first_misplaced, misplaced, out_of_order, require_no_repeats
 
 
 def require_unique(side: Side, keys: Batch, table: HashTable) -> None:
-    rows = table.repeated_rows()[:SHOWN_KEYS].tolist()
-    if rows:
-        raise repeated(side, [keys.key(row, len(keys.columns)) for row in rows])
+    """Raise if a key repeats. ``table`` is on those keys."""
+    require_no_repeats(side, (keys.key(row, len(keys.columns)) for row in table.repeated_rows()))
 
 
 def misplaced_row(
     keys: Batch, partitioner: Partitioner, partition: int, nulls_equal: bool
 ) -> tuple[Key, int] | None:
+    """Return the first key that doesn't belong in this partition, and where it does."""
     key_at = partial(keys.key, width=len(keys.columns))
-    return first_stray(partitioner._partition_ids(keys), partition, key_at, nulls_equal)
+    return first_misplaced(partitioner._partition_ids(keys), partition, key_at, nulls_equal)
 
 
 def require_placed(
     side: Side, keys: Batch, partitioner: Partitioner, partition: int, nulls_equal: bool
 ) -> None:
+    """Raise unless the partitioner puts all of the keys in this partition."""
     if found := misplaced_row(keys, partitioner, partition, nulls_equal):
         raise misplaced(side, partition, *found, partitioner)
 
 
 def require_sorted(side: Side, keys: Batch, encoded: Keys, label: Callable[[int], str]) -> None:
-    """``label`` names the partition that holds a row."""
+    """Raise unless the keys ascend. ``label`` names the input partition that a row came from."""
     row = first_disorder(encoded)
     if row is not None:
         width = len(keys.columns)

@@ -1,18 +1,22 @@
-"""Turn whatever the user passed into an expression, and find the files under one."""
+"""A join's inputs: whatever the user passed as an expression, and the source under one."""
 
 import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 
-from djoin.compat.expr import Expr, FromPandas, ReadParquetFSSpec, operations
+from djoin.compat import operations
+from djoin.compat.expr import Expr, expr_of, input_of, meta_of, partition_key, substituted
+from djoin.compat.predicates import columns_used
+from djoin.compat.tasks import Task, TaskRef
 from djoin.errors import InputError
-from djoin.frame.expr.predicates import columns_used
+from djoin.frame.exec.input import JoinInput
 from djoin.frame.expr.scan import InMemory, Scan, Slices
-from djoin.frame.schema.batch import PandasConverter, levels_of
+from djoin.frame.schema.batch import BatchSchema, PandasConverter, levels_of
 from djoin.kernels.columns.arrays import nullable
 from djoin.plan.spec import Field
 from djoin.settings import size_setting
@@ -26,7 +30,7 @@ _SAMPLED_ROWS = 1000
 
 
 def as_expr(data: Any, owner: str) -> Expr:
-    """``owner`` names the input in messages."""
+    """Return a frame, table or path as an expression. ``owner`` names the input in messages."""
     if isinstance(data, str | os.PathLike) or _is_path_list(data):
         return Scan(open_source(data))
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -41,7 +45,7 @@ def as_expr(data: Any, owner: str) -> Expr:
         )
     require_distinct(list(data.columns), owner)
     if isinstance(data, dd.DataFrame):
-        return _with_own_reader(data.expr)
+        return _with_own_reader(expr_of(data))
     count = math.ceil(frame_bytes(data) / size_setting("partition-size"))
     return InMemory(Slices(data, max(1, min(count, len(data)))))
 
@@ -55,64 +59,80 @@ def _is_path_list(data: Any) -> bool:
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:
-    meta, names = meta_from_schema(
-        table.schema, [name for name in table.schema.names if table[name].null_count]
-    )
+    with_nulls = [name for name in table.schema.names if table[name].null_count]
+    meta, names = meta_from_schema(table.schema, with_nulls)
+    columns = [table[names[label]] for label in meta.columns]
     levels = [table[names[level]] for level in levels_of(meta) if level in names]
-    frame = PandasConverter.of(meta).frame(
-        [table[names[x]] for x in meta.columns], levels, len(table)
-    )
-    if not levels and table.schema.pandas_metadata:
+    frame = PandasConverter.of(meta).frame(columns, levels, len(table))
+    if not levels and table.schema.pandas_metadata:  # A RangeIndex is stored as metadata alone.
         frame.index = table.select([]).to_pandas().index if len(table) else meta.index
     return frame
 
 
+def join_input(frame: Expr, schema: BatchSchema) -> JoinInput:
+    """Return the expression's partitions as batches. Files are read without passing pandas."""
+    source = input_of(frame) if operations.is_selection(frame) else frame
+
+    def reader(wanted: BatchSchema, index: int) -> Task:
+        if isinstance(source, Scan):
+            return Task(None, source.fragment(index).read, wanted.fields, wanted.dtypes)
+        return Task(None, wanted.batch, TaskRef(partition_key(frame, index)))
+
+    from_files = isinstance(source, Scan)
+    in_fixed_order = from_files or in_memory(source) is not None
+    return JoinInput(schema, frame.npartitions, reader, from_files, in_fixed_order)
+
+
+def narrowed(frame: Expr, fields: Sequence[Field]) -> Expr:
+    """Return the frame with only those of its columns that are among the fields."""
+    columns = [label for label in frame.columns if label in fields]
+    return frame if len(columns) == len(frame.columns) else frame[columns]
+
+
 def frame_bytes(frame: pd.DataFrame) -> int:
+    """Estimate a pandas frame's memory from a sample, since measuring objects is slow."""
     sample = frame.iloc[:: max(1, len(frame) // _SAMPLED_ROWS)]
     return int(sample.memory_usage(deep=True).sum() * len(frame) / max(1, len(sample)))
 
 
 def in_memory(expr: Expr) -> pd.DataFrame | None:
-    """The pandas frame that an expression only cuts up."""
-    if isinstance(expr, InMemory):
-        return expr.source.frame
-    return expr.operand("frame")._data if isinstance(expr, FromPandas) else None
+    """Return the pandas frame that an expression only cuts into partitions, if it does."""
+    return expr.source.frame if isinstance(expr, InMemory) else operations.pandas_behind(expr)
 
 
 def under_selections(expr: Expr) -> tuple[Expr, set[Field]]:
-    """What lies below any column selections and row-wise filters, and the columns filtered on.
+    """Return what lies below any selections and row-wise filters, and the columns filtered on.
 
-    Cutting that source into other pieces changes none of the rows above it.
+    Cutting that source into other partitions changes none of the rows above it.
     """
     filtered: set[Field] = set()
     while True:
-        if type(expr) is operations.Filter:
-            used = columns_used(expr.predicate, expr.frame)
+        if (predicate := operations.predicate_of(expr)) is not None:
+            used = columns_used(predicate, input_of(expr))
             if used is None:
                 return expr, filtered
             filtered |= used
-        elif type(expr) is not operations.Projection:
+        elif not operations.is_selection(expr):
             return expr, filtered
-        expr = expr.frame
+        expr = input_of(expr)
 
 
 def whole_scan(frame: Expr) -> Scan | None:
-    """The scan under the frame, if it may be cut into other pieces."""
+    """Return the scan under the frame, if that may be cut into other fragments."""
     scan, _ = under_selections(frame)
-    return scan if isinstance(scan, Scan) and not scan._filtered else None
+    return scan if isinstance(scan, Scan) and scan.has_all_partitions else None
 
 
 def with_source(frame: Expr, scan: Scan, source: Source) -> Expr:
-    return frame.substitute(scan, scan.substitute_parameters({"source": source}))
+    """Return the frame with a scan under it reading from another source."""
+    return substituted(frame, scan, scan.with_source(source))
 
 
 def parquet_behind(expr: Expr) -> ParquetSource | None:
-    """djoin's view of the files of a ``dask.dataframe.read_parquet``."""
-    if not isinstance(expr, ReadParquetFSSpec):
-        return None
-    info = expr._dataset_info
+    """Return the files of a ``dask.dataframe.read_parquet`` as a source, if djoin can read them."""
+    found = operations.parquet_files(expr)
     try:
-        return ParquetSource(files_at(info["fs"], info["ds"].files))
+        return None if found is None else ParquetSource(files_at(*found))
     except (InputError, OSError):
         return None  # Dask's reader is more lenient, and has options that djoin's lacks.
 
@@ -120,29 +140,18 @@ def parquet_behind(expr: Expr) -> ParquetSource | None:
 def _with_own_reader(expr: Expr) -> Expr:
     """Swap a plain ``read_parquet`` for a scan, which knows its footers and skips pandas."""
     read, filtered = under_selections(expr)
-    source = parquet_behind(read) if _is_plain_parquet(read) else None
+    source = parquet_behind(read) if operations.is_plain_read_parquet(read) else None
     if source is None:
         return expr
-    ours, theirs = source.meta, read._meta
+    ours, theirs = source.meta, meta_of(read)
     if not set(theirs.columns) <= set(ours.columns) or ours.index.names != theirs.index.names:
         return expr
     # Dask's meta says int64 also where nulls will turn the integers into floats.
-    holey = [
+    with_nulls = [
         x for x in theirs.columns if theirs[x].dtype != ours[x].dtype == nullable(theirs[x].dtype)
     ]
     same_index = all(dtype_of(ours, i).kind == dtype_of(theirs, i).kind for i in levels_of(ours))
-    if filtered.intersection(holey) or not same_index:
+    if filtered.intersection(with_nulls) or not same_index:
         return expr
-    meta = theirs.astype({label: ours[label].dtype for label in holey})
-    return expr.substitute(read, Scan(source.with_dtypes(meta).by_file()))
-
-
-def _is_plain_parquet(read: Expr) -> bool:
-    if not isinstance(read, ReadParquetFSSpec) or read.ndim != 2 or read._filtered:
-        return False
-    options = [read.operand(name) for name in ("filters", "categories", "index")]
-    options += (read.operand("kwargs") or {}).values()
-    if any(option is not None for option in options) or read._plan["empty"]:
-        return False
-    whole_files = [{"piece": (path, None, None)} for path in read._dataset_info["ds"].files]
-    return bool(read._plan["parts"] == whole_files and not read._dataset_info["partitions"])
+    meta = theirs.astype({label: ours[label].dtype for label in with_nulls})
+    return substituted(expr, read, Scan(source.with_dtypes(meta).by_file()))

@@ -1,130 +1,83 @@
-"""The join as a Dask expression: lazy, and open to column and filter push-down."""
+"""The join as a Dask expression: lazy, and open to the push-down of selections and filters."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Expr, is_filter_pushdown_available, operations
-from djoin.compat.tasks import GraphNode, Task
-from djoin.errors import LayoutError
-from djoin.frame.exec.input import JoinInput
-from djoin.frame.exec.joiner import Joiner
-from djoin.frame.exec.output import OutputBuilder
-from djoin.frame.expr.lineage import Arranged, layouts_of
-from djoin.frame.expr.predicates import columns_used, conjuncts, moved
-from djoin.frame.expr.repartition import columns_wanted
-from djoin.frame.expr.scan import Operand, OptimizerBarrier, PushedFilter, narrowed
-from djoin.frame.schema.batch import BatchSchema, PandasConverter
-from djoin.frame.schema.keys import KeyPairs
+from djoin.compat import operations
+from djoin.compat.expr import Expr, OptimizerBarrier, PushedFilter, input_of, meta_of
+from djoin.compat.predicates import columns_used, conjuncts, moved
+from djoin.compat.tasks import Task
+from djoin.frame.expr.inputs import narrowed
+from djoin.frame.expr.lineage import NodeWithLineage, layouts_of
+from djoin.frame.expr.lowering import JoinPlan, lower
+from djoin.frame.schema.batch import PandasConverter
 from djoin.frame.schema.output import OutputSchema
-from djoin.frame.schema.output_partitioning import result_layouts
-from djoin.frame.strategies import aligned, broadcast, merge, shuffle
-from djoin.frame.strategies import validation as gates
-from djoin.frame.strategies.categories import with_category_types
+from djoin.frame.schema.output_partitioning import output_layouts
 from djoin.graph import Graph, after, building, task_name
-from djoin.kernels.keys.domains import Domain
-from djoin.observe.metrics import JoinTag
-from djoin.plan.explain import Plan
-from djoin.plan.layout import Layout
-from djoin.plan.spec import SIDE_NAMES, SIDES, JoinSpec, Level, Side
-from djoin.plan.statistics import Resources
-from djoin.plan.strategies import (
-    Aligned,
-    AlignedMerge,
-    Broadcast,
-    JoinStrategy,
-    Merge,
-    Shuffle,
-    Transport,
-)
+from djoin.plan.layout import Lineage
+from djoin.plan.spec import SIDES, Level, Side
 
 
-@dataclass(eq=False, repr=False)
-class JoinPlan(Operand):
-    """All that the call decided. The optimiser rebuilds the expression often, but never this."""
+class Join(NodeWithLineage, operands=["left", "right", "plan", "labels"]):
+    """A planned join of two inputs, each behind an optimizer barrier, that gives ``labels``."""
 
-    tag: JoinTag
-    spec: JoinSpec
-    keys: KeyPairs
-    domains: Sequence[Domain]
-    schema: OutputSchema
-    choice: JoinStrategy
-    transport: Transport
-    resources: Resources
-    npartitions: Sequence[int]  # Of each input.
-
-    def arguments(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-
-class Join(Arranged):
-    _parameters = ["left", "right", "job", "labels"]
-    job: JoinPlan
+    plan: JoinPlan
 
     @classmethod
-    def of(cls, frames: Sequence[Expr], job: JoinPlan, labels: Sequence[Any]) -> Join:
-        """The join that gives these columns, over inputs cut down to what they need."""
-        schema = job.schema.keeping(labels)
-        pins = [
-            OptimizerBarrier(narrowed(frames[s], [*job.keys[s], *schema.fields(s)])) for s in SIDES
-        ]
-        return cls(*pins, job, [column.label for column in schema.columns])
+    def of(cls, frames: Sequence[Expr], plan: JoinPlan, labels: Sequence[Any]) -> Join:
+        """Return the join that gives these columns, over inputs cut down to what they need."""
+        schema = plan.schema.keeping(labels)
+        inputs = [narrowed(frames[s], [*plan.keys[s], *schema.fields(s)]) for s in SIDES]
+        return cls(*map(OptimizerBarrier, inputs), plan, [c.label for c in schema.columns])
 
     @property
     def _frames(self) -> list[Expr]:
-        return [self.left.frame, self.right.frame]
+        return [input_of(self.left), input_of(self.right)]
 
     @cached_property
     def _schema(self) -> OutputSchema:
-        return self.job.schema.keeping(self.labels)
+        return self.plan.schema.keeping(self.labels)
 
     @cached_property
-    def _meta(self) -> pd.DataFrame:
+    def _lineage(self) -> Lineage:
+        plan = self.plan
+        layouts = output_layouts(
+            plan.spec, plan.strategy, plan.keys, self._schema, lambda s: layouts_of(self._frames[s])
+        )
+        return Lineage(layouts, plan.tag.plan)
+
+    def lineage(self) -> Lineage:
+        return self._lineage
+
+    def output_meta(self) -> pd.DataFrame:
         return self._schema.meta()
 
-    @cached_property
-    def _name(self) -> str:
-        return task_name(f"{self.job.tag.plan.strategy}-join", self.deterministic_token)
+    def output_name(self, token: str) -> str:
+        return task_name(f"{self.plan.strategy.name}-join", token)
 
-    def _divisions(self) -> tuple[None, ...]:
-        match self.job.choice:
-            case Broadcast(side):
-                count = broadcast.output_count(
-                    self.job.spec, side, self._frames[side.other].npartitions
-                )
-            case Merge(windows):
-                count = len(windows)
-            case placed:
-                count = placed.partitioner.n
-        return (None,) * (count + 1)
+    def output_count(self) -> int:
+        return self.plan.output_count(self._frames)
 
-    def explained(self) -> Plan:
-        return self.job.tag.plan
+    @building()
+    def build_tasks(self, token: str) -> dict[Any, Task]:
+        graph, converter = Graph(token), PandasConverter.of(meta_of(self))
+        for i, output in enumerate(lower(graph, self.plan, self._frames, self._schema, converter)):
+            graph.add(Task((self.output_name(token), i), after, output))
+        return graph.tasks
 
-    def layouts(self) -> Sequence[Layout]:
-        job = self.job
-        return result_layouts(
-            job.spec, job.choice, job.keys, self._schema, lambda s: layouts_of(self._frames[s])
-        )
+    def with_columns(self, wanted: list[Any]) -> Join | None:
+        return None if set(self.labels) <= set(wanted) else self.of(self._frames, self.plan, wanted)
 
-    def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
-        wanted = columns_wanted(self, parent, dependents)
-        if wanted is not None and not set(self.labels) <= set(wanted):
-            return type(parent)(self.of(self._frames, self.job, wanted), *parent.operands[1:])
-        is_filter = type(parent) is operations.Filter and parent.frame._name == self._name
-        if is_filter and is_filter_pushdown_available(self, parent, dependents):
-            return self._filtered(parent.predicate)
-        return None
-
-    def _filtered(self, predicate: Expr) -> Expr | None:
-        """Run each part of a row-wise filter on the input that alone decides it."""
-        if columns_used(predicate, self) is None:
+    def push_down(self, parent: Expr, dependents: Any) -> Expr | None:
+        """Move each part of a row-wise filter to the input that alone decides it."""
+        predicate = operations.movable_predicate(self, parent, dependents)
+        if predicate is None or columns_used(predicate, self) is None:
             return None
         frames, kept = self._frames, []
         pushed: list[list[Expr]] = [[], []]
@@ -137,21 +90,20 @@ class Join(Arranged):
                 pushed[side].append(moved(part, self, frames[side], self._filterable(side)))
         if not any(pushed):
             return None
-        for side, parts in zip(SIDES, pushed, strict=True):
-            if parts:
-                node = operations.Filter if _is_join(frames[side]) else PushedFilter
-                frames[side] = node(frames[side], reduce(operator.and_, parts))
-        join = self.of(frames, self.job, self.labels)
+        for side in SIDES:
+            if pushed[side]:
+                # Dask's own filter goes on into a join below, which decides again.
+                node = operations.filtered if _is_join(frames[side]) else PushedFilter
+                frames[side] = node(frames[side], reduce(operator.and_, pushed[side]))
+        join = self.of(frames, self.plan, self.labels)
+        if not kept:
+            return join
         same = {label: label for label in self.labels}
-        return (
-            join[reduce(operator.and_, (moved(p, self, join, same) for p in kept))]
-            if kept
-            else join
-        )
+        return join[reduce(operator.and_, (moved(part, self, join, same) for part in kept))]
 
     def _filterable(self, side: Side) -> dict[Any, Any]:
-        """The columns that a filter may read on this side instead, and their labels there."""
-        if self.job.spec.may_lack(side) or self.job.spec.unique[side]:
+        """Map the columns that a filter may read on this side instead to their labels there."""
+        if self.plan.spec.may_lack(side) or self.plan.spec.unique[side]:
             return {}
         return {
             column.label: column.sources[side]
@@ -159,56 +111,6 @@ class Join(Arranged):
             if list(column.sources) == [side] and not isinstance(column.sources[side], Level)
         }
 
-    @building()
-    def _layer(self) -> dict[Any, Task]:
-        job, graph = self.job, Graph(self.deterministic_token)
-        feeds = [
-            JoinInput(
-                f,
-                BatchSchema.of(f"the {s} side", f._meta, job.keys[s], self._schema.fields(s)),
-            )
-            for s, f in zip(SIDES, self._frames, strict=True)
-        ]
-        tag = replace(job.tag, variant=graph.token)
-        input_schemas = [feed.shape for feed in feeds]
-        assembler = OutputBuilder(
-            input_schemas, self._schema, PandasConverter.of(self._meta), job.resources
-        )
-        joiner = Joiner(tag, job.spec, job.domains, assembler)
-        outputs = self._outputs(graph, joiner, feeds)
-        for side, name in zip(SIDES, SIDE_NAMES, strict=True):
-            sources = {c.label: c.sources[side] for c in self._schema.columns if side in c.sources}
-            outputs = with_category_types(graph.within(name), outputs, feeds[side], sources)
-        comparable = gates.comparable_objects(graph, job.domains, feeds)
-        waits = [[comparable] if comparable else [] for _ in outputs]
-        if isinstance(job.choice, Broadcast) and job.spec.unique[side := job.choice.side.other]:
-            # Only the last output waits, so that the others stream and ``head`` stays quick.
-            waits[-1].append(gates.unique_keys(graph, joiner, feeds[side], side, job.transport))
-        for i, output in enumerate(outputs):
-            graph.add(Task((self._name, i), after, output, *waits[i]))
-        return graph.tasks
-
-    def _outputs(self, graph: Graph, joiner: Joiner, feeds: Sequence[JoinInput]) -> list[GraphNode]:
-        choice = self.job.choice
-        if isinstance(choice, Broadcast):
-            return broadcast.build(graph, joiner, feeds, choice)
-        self._require_same_partitions(feeds)
-        if isinstance(choice, Aligned | AlignedMerge):
-            return aligned.build(joiner, feeds, choice)
-        if isinstance(choice, Merge):
-            return merge.build(graph, joiner, feeds, choice)
-        return shuffle.build(graph, joiner, feeds, choice, self.job.transport)
-
-    def _require_same_partitions(self, feeds: Sequence[JoinInput]) -> None:
-        choice = self.job.choice
-        for side in SIDES:
-            stays = not (isinstance(choice, Shuffle) and choice.moves[side])
-            if stays and len(feeds[side]) != self.job.npartitions[side]:
-                raise LayoutError(
-                    f"Dask changed the {side} side's partitions after the join was "
-                    "planned. Persist that side first, or use strategy='shuffle'."
-                )
-
 
 def _is_join(frame: Expr) -> bool:
-    return isinstance(frame.frame if type(frame) is operations.Projection else frame, Join)
+    return isinstance(input_of(frame) if operations.is_selection(frame) else frame, Join)

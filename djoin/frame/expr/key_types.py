@@ -1,46 +1,80 @@
-"""A text file's key has no type or letter case of its own. The join's call settles both."""
+"""The types of a join's keys, and how each pair of key columns compares.
+
+A key in a text file has no type of its own, and its name may be in another letter case. The call
+settles both from the other side and from the user's arguments.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Expr, operations
-from djoin.frame.expr.inputs import under_selections, with_source
+from djoin.compat import operations
+from djoin.compat.expr import Expr, meta_of
+from djoin.errors import KeyTypeError
+from djoin.frame.expr.inputs import in_memory, under_selections, with_source
 from djoin.frame.expr.scan import Scan
-from djoin.frame.schema.keys import KeyPairs, is_blank, labels_in
+from djoin.frame.schema.batch import name_of
+from djoin.frame.schema.keys import KeyPairs, labels_in
 from djoin.kernels.columns.arrays import Dtype, nullable
-from djoin.kernels.keys.domains import key_type
+from djoin.kernels.keys.domains import Domain, domain_of, key_type
 from djoin.plan.spec import SIDES, Field
-from djoin.storage.source import dtype_of
+from djoin.storage.source import dtype_of, values_of
 from djoin.storage.text.options import match_case
 from djoin.storage.text.source import TextSource
 from djoin.storage.text.types import TEXT
 
 
+def compare_keys(frames: Sequence[Expr], keys: KeyPairs) -> tuple[list[Domain], list[list[Dtype]]]:
+    """Return each key pair's domain and its two dtypes. A blank key takes the other's dtype."""
+    domains, settled = [], []
+    for pair in zip(*keys, strict=True):
+        dtypes = [dtype_of(meta_of(frames[side]), pair[side]) for side in SIDES]
+        names = names_of(frames, pair)
+        try:
+            domain_of(key_type(dtypes[0]), key_type(dtypes[1]), names)
+        except KeyTypeError:
+            blank = next((side for side in SIDES if _is_blank(frames[side], pair[side])), None)
+            if blank is None:
+                raise
+            dtypes[blank] = nullable(dtypes[blank.other])
+        domains.append(domain_of(key_type(dtypes[0]), key_type(dtypes[1]), names))
+        settled.append(dtypes)
+    return domains, settled
+
+
+def names_of(frames: Sequence[Expr], pair: Sequence[Field]) -> tuple[str, str]:
+    """Return a pair of key columns as messages name them."""
+    left, right = (
+        f"{name_of(pair[s])} of the {s} side ({dtype_of(meta_of(frames[s]), pair[s])})"
+        for s in SIDES
+    )
+    return left, right
+
+
 def with_key_case_matched(frame: Expr, names: Any) -> Expr:
-    """Where the header differs from a name in case alone, the column takes that name."""
+    """Rename a text file's columns to the given names, where they differ in letter case alone."""
     scan, _ = under_selections(frame)
     if not (isinstance(scan, Scan) and isinstance(scan.source, TextSource)):
         return frame
-    wanted = [label for label in labels_in(frame._meta, names) if isinstance(label, str)]
+    wanted = [label for label in labels_in(meta_of(frame), names) if isinstance(label, str)]
     labels = {match_case(x, frame.columns): x for x in wanted if x not in scan.source.meta.columns}
     if not labels:
         return frame
-    if frame is scan and scan.operand("columns") is None:
+    if frame is scan and scan.has_all_columns:
         return with_source(frame, scan, scan.source.renamed(labels))
-    return operations.RenameFrame(frame, labels)
+    return operations.renamed(frame, labels)
 
 
 def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
-    """Read a text file's key in the type that the other side calls for."""
+    """Read each text file's key in the type that the other side calls for."""
     frames = list(frames)
     for pair in zip(*keys, strict=True):
-        dtypes = [dtype_of(frames[side]._meta, pair[side]) for side in SIDES]
+        dtypes = [dtype_of(meta_of(frames[side]), pair[side]) for side in SIDES]
         untyped = all(_untyped(frames[side], pair[side]) for side in SIDES)
         for side in SIDES:
             theirs = dtypes[side.other]
-            if (theirs == TEXT or not untyped) and not is_blank(
+            if (theirs == TEXT or not untyped) and not _is_blank(
                 frames[side.other], pair[side.other]
             ):
                 frames[side] = read_as(frames[side], pair[side], theirs)
@@ -48,18 +82,18 @@ def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
 
 
 def type_text_times(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
-    """Where no side gives a time join's times a type, read ISO times as what they spell."""
+    """Read ISO 8601 text as times, if no side of a join by time gives the times a type."""
     fields = [(side, field) for side in SIDES for field in keys[side]]
     found = [_untyped(frames[side], field) for side, field in fields]
-    spelt = (x[1].time_dtype(field) for x, (_, field) in zip(found, fields, strict=True) if x)
-    dtype, frames = next((x for x in spelt if x is not None), None), list(frames)
+    inferred = (x[1].time_dtype(field) for x, (_, field) in zip(found, fields, strict=True) if x)
+    dtype, frames = next((x for x in inferred if x is not None), None), list(frames)
     for side, field in fields if all(found) and dtype is not None else ():
         frames[side] = read_as(frames[side], field, dtype)
     return frames
 
 
 def read_as(frame: Expr, field: Field, dtype: Dtype) -> Expr:
-    """The frame with the field in a type that holds ``dtype``'s values, if its own is a guess."""
+    """Read a field in a type that holds ``dtype``'s values, if its own type was only inferred."""
     found = _untyped(frame, field)
     if found is None or key_type(dtype) is None:  # Objects: only the tasks can tell what they are.
         return frame
@@ -68,8 +102,18 @@ def read_as(frame: Expr, field: Field, dtype: Dtype) -> Expr:
 
 
 def _untyped(frame: Expr, field: Field) -> tuple[Scan, TextSource] | None:
+    """Return the text scan behind a field, if the field's type is still open to change."""
     scan, filtered = under_selections(frame)
     if not (isinstance(scan, Scan) and isinstance(scan.source, TextSource)):
         return None
-    open_ = field in frame.columns and scan.source.is_inferred(field) and field not in filtered
-    return (scan, scan.source) if open_ else None
+    is_open = field in frame.columns and scan.source.is_inferred(field) and field not in filtered
+    return (scan, scan.source) if is_open else None
+
+
+def _is_blank(frame: Expr, field: Field) -> bool:
+    """Whether the key is in memory, and empty or all null, so that its type says nothing."""
+    data = in_memory(under_selections(frame)[0])
+    if not isinstance(data, pd.DataFrame):
+        return False
+    values = values_of(data, field)
+    return bool(values[:1].isna().all() and values.isna().all())

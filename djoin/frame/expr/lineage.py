@@ -1,79 +1,48 @@
-"""Follow a layout, or a plan, through the steps that Dask put on top of it."""
-
-from __future__ import annotations
+"""The layouts and the plan of a frame, followed through the steps that Dask has put on top."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from djoin.compat.expr import Expr, FromGraph, operations
-from djoin.frame.expr.scan import OptimizerBarrier, PushedFilter, Scan
+from djoin.compat.expr import Expr, Node, breadth_first, carried_by, input_of, meta_of
+from djoin.compat.operations import untouched_columns
+from djoin.frame.expr.scan import Scan
 from djoin.frame.schema.batch import levels_of
 from djoin.plan.explain import Plan
-from djoin.plan.layout import Layout, Lineage, recall, remember
+from djoin.plan.layout import Layout, Lineage
 
 
-class Arranged(Expr):  # type: ignore[misc]
-    """An expression of djoin's that knows its own layout."""
+class NodeWithLineage(Node):
+    """The base of djoin's expressions that know their own lineage, and keep it when persisted."""
 
-    def layouts(self) -> Sequence[Layout]:
+    def lineage(self) -> Lineage:
         raise NotImplementedError
 
-    def explained(self) -> Plan | None:
-        return None
-
-    def _lower(self) -> None:
-        remember(self._name, Lineage(self.layouts(), self.explained()))  # For after ``persist``.
-
-
-def _recalled(expr: FromGraph) -> Lineage:
-    first = expr.operand("keys")[0]
-    return recall(first[0] if isinstance(first, tuple) else first)
+    def carried(self) -> Lineage:
+        return self.lineage()
 
 
 def layouts_of(expr: Expr) -> Sequence[Layout]:
-    if isinstance(expr, Arranged):
-        return expr.layouts()
-    if isinstance(expr, FromGraph):
-        return _recalled(expr).layouts
+    """Return the layouts that the expression's rows are sure to have."""
+    if lineage := _own_lineage(expr):
+        return lineage.layouts
     if isinstance(expr, Scan):
-        stored = None if expr._filtered else expr.source.layout
-        fields = [*expr.columns, *levels_of(expr._meta)]
+        stored = expr.source.layout if expr.has_all_partitions else None
+        fields = [*expr.columns, *levels_of(meta_of(expr))]
         return [stored.renamed(dict(zip(fields, fields, strict=True)))] if stored else []
-    surviving = _surviving_columns(expr)
-    if surviving is None:
+    untouched = untouched_columns(expr)
+    if untouched is None:
         return ()
-    surviving |= {level: level for level in levels_of(expr._meta)}
-    return [layout.renamed(surviving) for layout in layouts_of(expr.frame)]
-
-
-def _surviving_columns(expr: Expr) -> dict[Any, Any] | None:
-    """For a step that keeps rows in place and in order: each untouched column's new label."""
-    kind = type(expr)
-    if expr.ndim != 2 or "frame" not in kind._parameters or expr.frame.ndim != 2:
-        return None
-    if kind in (
-        operations.Projection,
-        operations.Drop,
-        operations.Filter,
-        PushedFilter,
-        OptimizerBarrier,
-    ):
-        return {label: label for label in expr.columns}
-    if kind is operations.Assign:
-        return {label: label for label in expr.columns if label not in expr.keys}
-    if kind is operations.RenameFrame:
-        return dict(zip(expr.frame.columns, expr.columns, strict=True))
-    return None
+    untouched |= {level: level for level in levels_of(meta_of(expr))}
+    return [layout.renamed(untouched) for layout in layouts_of(input_of(expr))]
 
 
 def nearest_plan(expr: Expr) -> Plan | None:
-    """The plan of the last join that leads to the expression."""
-    level = [expr]
-    while level:
-        for node in level:
-            if isinstance(node, FromGraph) and (plan := _recalled(node).plan):
-                return plan
-            if isinstance(node, Arranged) and (plan := node.explained()):
-                return plan
-        level = list({dep._name: dep for node in level for dep in node.dependencies()}.values())
-    return None
+    """Return the plan of the last join that leads to the expression."""
+    lineages = filter(None, map(_own_lineage, breadth_first(expr)))
+    return next((lineage.plan for lineage in lineages if lineage.plan), None)
+
+
+def _own_lineage(expr: Expr) -> Lineage | None:
+    found: Lineage | None = (
+        expr.lineage() if isinstance(expr, NodeWithLineage) else carried_by(expr)
+    )
+    return found

@@ -1,26 +1,28 @@
-"""Lay one frame out: by a partitioner, and sorted within each partition if asked.
+"""The expression behind ``partition`` and ``sort``: a shuffle of one frame by a partitioner.
 
-Holds one output partition at a time. Rows keep their index and, within a key, their order.
+A task holds one output partition, and sorts it if that is asked for. Rows keep their index, and
+those of one key keep their order.
 """
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Expr, determine_column_projection, operations
+from djoin.compat.expr import Operand, OptimizerBarrier, input_of, meta_of
 from djoin.compat.tasks import GraphNode, Task
 from djoin.frame.exec.input import JoinInput
-from djoin.frame.expr.lineage import Arranged
-from djoin.frame.expr.scan import Operand, OptimizerBarrier, narrowed
+from djoin.frame.expr.inputs import join_input, narrowed
+from djoin.frame.expr.lineage import NodeWithLineage
 from djoin.frame.schema.batch import BatchSchema, PandasConverter, levels_of, name_of
 from djoin.frame.strategies.categories import with_category_types
 from djoin.graph import Graph, after, task_name
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.sort.ranges import sort_batch
-from djoin.plan.layout import Layout
+from djoin.plan.layout import Layout, Lineage
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field
 from djoin.plan.strategies import Transport
@@ -30,71 +32,60 @@ from djoin.shuffle.exchange.shards import ReceivedShards
 
 @dataclass(eq=False, repr=False)
 class Repartitioning(Operand):
+    """The layout to give a frame, and how its rows get there."""
+
     keys: tuple[Field, ...]
     partitioner: Partitioner
-    descending: Sequence[bool] | None  # None leaves each partition unsorted.
+    descending: Sequence[bool] | None  # For each key. None leaves each partition unsorted.
     transport: Transport
 
 
-class RepartitionByKey(Arranged):
-    _parameters = ["frame", "arrangement"]
-    arrangement: Repartitioning
+class RepartitionByKey(NodeWithLineage, operands=["frame", "target"]):
+    """A frame, behind an optimizer barrier, with its rows moved as ``target`` says."""
 
-    @cached_property
-    def _name(self) -> str:
-        stage = "partition" if self.arrangement.descending is None else "sort"
-        return task_name(stage, self.deterministic_token)
+    target: Repartitioning
 
-    @cached_property
-    def _meta(self) -> pd.DataFrame:
-        return self.frame._meta
+    def lineage(self) -> Lineage:
+        target = self.target
+        ascending = target.descending is not None and not any(target.descending)
+        return Lineage([Layout(target.keys, target.partitioner, ascending)])
 
-    def _divisions(self) -> tuple[None, ...]:
-        return (None,) * (self.arrangement.partitioner.n + 1)
+    def output_meta(self) -> pd.DataFrame:
+        return meta_of(input_of(self)).copy()
 
-    def layouts(self) -> Sequence[Layout]:
-        how = self.arrangement
-        ascending = how.descending is not None and not any(how.descending)
-        return [Layout(how.keys, how.partitioner, ascending)]
+    def output_name(self, token: str) -> str:
+        return task_name("partition" if self.target.descending is None else "sort", token)
 
-    def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
-        wanted = columns_wanted(self, parent, dependents)
-        if wanted is None:
-            return None
-        frame = narrowed(self.frame.frame, [*wanted, *self.arrangement.keys])
+    def output_count(self) -> int:
+        return self.target.partitioner.n
+
+    def with_columns(self, wanted: list[Any]) -> RepartitionByKey | None:
+        frame = narrowed(input_of(input_of(self)), [*wanted, *self.target.keys])
         if len(frame.columns) == len(self.columns):
             return None
-        return type(parent)(
-            type(self)(OptimizerBarrier(frame), self.arrangement), *parent.operands[1:]
-        )
+        return type(self)(OptimizerBarrier(frame), self.target)
 
-    def _layer(self) -> dict[Any, Task]:
-        how, graph = self.arrangement, Graph(self.deterministic_token)
-        rest = [*self.columns, *levels_of(self._meta)]
-        feed = JoinInput(self.frame.frame, BatchSchema.of("the frame", self._meta, how.keys, rest))
-        places = [feed.shape.fields.index(field) for field in rest]
-        finish = _Finish(feed.shape, PandasConverter.of(self._meta), places, how.descending)
-        outputs = [Task(None, finish.frame, d) for d in self._deliveries(graph, feed)]
-        outputs = with_category_types(graph, outputs, feed, {x: x for x in self.columns})
+    def build_tasks(self, token: str) -> dict[Any, Task]:
+        graph, meta = Graph(token), meta_of(self)
+        fields = [*self.columns, *levels_of(meta)]
+        schema = BatchSchema.of("the frame", meta, self.target.keys, fields)
+        rows = join_input(input_of(input_of(self)), schema)
+        positions = [schema.fields.index(field) for field in fields]
+        finish = _Finish(schema, PandasConverter.of(meta), positions, self.target.descending)
+        outputs = [Task(None, finish.frame, shards) for shards in self.exchange(graph, rows)]
+        outputs = with_category_types(graph, outputs, rows, {x: x for x in self.columns})
         for i, output in enumerate(outputs):
-            graph.add(Task((self._name, i), after, output))
+            graph.add(Task((self.output_name(token), i), after, output))
         return graph.tasks
 
-    def _deliveries(self, graph: Graph, feed: JoinInput) -> list[GraphNode]:
-        how = self.arrangement
+    def exchange(self, graph: Graph, rows: JoinInput) -> list[GraphNode]:
+        """Add the tasks that move the rows, and return each output partition's shards."""
+        target = self.target
         sources = [
-            graph.task("split", i, _split, feed.batch(i), how.partitioner, len(how.keys))
-            for i in range(len(feed))
+            graph.task("split", i, _split, batch, target.partitioner, len(target.keys))
+            for i, batch in enumerate(rows.batches())
         ]
-        return all_to_all(graph, sources, self.npartitions, how.transport)
-
-
-def columns_wanted(expr: Expr, parent: Expr, dependents: Any) -> list[Any] | None:
-    """The columns that the expression's readers use, if ``parent`` is a selection."""
-    if not isinstance(parent, operations.Projection | operations.Index):
-        return None
-    wanted = determine_column_projection(expr, parent, dependents)
-    return wanted if isinstance(wanted, list) else [wanted]
+        return all_to_all(graph, sources, target.partitioner.n, target.transport)
 
 
 def _split(batch: Batch, partitioner: Partitioner, width: int) -> dict[int, Batch]:
@@ -103,15 +94,17 @@ def _split(batch: Batch, partitioner: Partitioner, width: int) -> dict[int, Batc
 
 @dataclass(frozen=True)
 class _Finish:
-    shape: BatchSchema
+    """The step from an output partition's shards to its pandas frame."""
+
+    schema: BatchSchema
     converter: PandasConverter
-    places: Sequence[int]  # Where the batch holds each column, then each index level.
+    positions: Sequence[int]  # Where the batch has each column, and then each index level.
     descending: Sequence[bool] | None
 
-    def frame(self, delivery: ReceivedShards) -> pd.DataFrame:
-        batch = self.shape.received(delivery)
+    def frame(self, received: ReceivedShards) -> pd.DataFrame:
+        batch = self.schema.concat([shard for _, shard in received])
         if self.descending is not None:
-            names = [name_of(key) for key in self.shape.fields[: self.shape.width]]
+            names = [name_of(key) for key in self.schema.keys_only().fields]
             batch = sort_batch(batch, names, self.descending)
-        columns, width = [batch.columns[i] for i in self.places], len(self.converter.labels)
+        columns, width = [batch.columns[i] for i in self.positions], len(self.converter.labels)
         return self.converter.frame(columns[:width], columns[width:], len(batch))

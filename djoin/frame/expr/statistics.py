@@ -1,4 +1,4 @@
-"""Gather what is known about one input of a join."""
+"""The planner's statistics for an input that is a frame."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from djoin.compat.expr import Expr
-from djoin.frame.exec.input import pass_over_keys
+from djoin.compat.expr import Expr, meta_of
 from djoin.frame.expr.inputs import whole_scan, with_source
+from djoin.frame.expr.key_pass import pass_over_keys
 from djoin.frame.expr.lineage import layouts_of
 from djoin.frame.expr.sizes import estimate_bytes, is_filtered
 from djoin.frame.schema.batch import BatchSchema
@@ -25,33 +25,37 @@ from djoin.storage.source import dtype_of
 
 
 @dataclass(frozen=True)
-class Survey:
-    facts: InputStats
-    by_key_range: Expr  # The input with one partition per span, for a merge.
+class AnalyzedInput:
+    """An input with its statistics. A merge reads ``by_key_range``, a partition for each range."""
+
+    frame: Expr
+    stats: InputStats
+    by_key_range: Expr
 
 
-def survey(frame: Expr, keys: tuple[Field, ...], fields: Sequence[Field]) -> Survey:
-    """From metadata alone. ``fields`` are all that the join reads."""
+def analyze(frame: Expr, keys: tuple[Field, ...], fields: Sequence[Field]) -> AnalyzedInput:
+    """Find an input's statistics from metadata alone. ``fields`` are all that the join reads."""
     nbytes = estimate_bytes(frame, fields)
-    narrowest = sum(getattr(dtype_of(frame._meta, field), "itemsize", 8) for field in fields)
+    narrowest = sum(getattr(dtype_of(meta_of(frame), field), "itemsize", 8) for field in fields)
     rows = (nbytes or 0) // max(1, narrowest)
-    facts = InputStats(frame.npartitions, nbytes, filtered=is_filtered(frame), rows=rows)
+    stats = InputStats(frame.npartitions, nbytes, filtered=is_filtered(frame), rows=rows)
     if not keys:
-        return Survey(facts, frame)
-    facts = with_layout(facts, layouts_of(frame), keys, len(keys))
-    if facts.key_ranges is None and facts.partitioner is None:
+        return AnalyzedInput(frame, stats, frame)
+    stats = with_layout(stats, layouts_of(frame), keys, len(keys))
+    if stats.key_ranges is None and stats.partitioner is None:
         scan = whole_scan(frame)
-        if scan is not None and (found := scan.source.by_key_range(keys, facts.nbytes or 0)):
-            return Survey(replace(facts, key_ranges=found[1]), with_source(frame, scan, found[0]))
-        facts = replace(facts, key_ranges=_division_spans(frame, keys, facts.nbytes))
-    return Survey(facts, frame)
+        if scan is not None and (found := scan.source.by_key_range(keys, nbytes or 0)):
+            source, key_ranges = found
+            stats = replace(stats, key_ranges=key_ranges)
+            return AnalyzedInput(frame, stats, with_source(frame, scan, source))
+        stats = replace(stats, key_ranges=_ranges_of_divisions(frame, keys, nbytes))
+    return AnalyzedInput(frame, stats, frame)
 
 
-def _division_spans(
+def _ranges_of_divisions(
     frame: Expr, keys: Sequence[Field], nbytes: int | None
 ) -> list[KeyRange] | None:
-    """Both ends count as inside, since Dask lets a key span two partitions."""
-    index = frame._meta.index
+    index = meta_of(frame).index
     usable = keys[0] == Level(0) and index.nlevels == 1 and frame.known_divisions
     if not usable or isinstance(index.dtype, pd.CategoricalDtype):  # Those go by category order.
         return None
@@ -59,30 +63,29 @@ def _division_spans(
     if any(edge is NULL for edge in edges):
         return None
     may_hold_nulls = not (isinstance(index.dtype, np.dtype) and index.dtype.kind in "biu")
-    share = nbytes and nbytes // frame.npartitions
+    # Both ends count as inside, since Dask lets one key lie in two neighbouring partitions.
     return [
         KeyRange(
-            (edges[i],),
-            open_ended((edges[i + 1],), len(keys)),
-            i,
-            f"partition {i}",
-            share,
-            may_hold_nulls,
+            low=(edges[i],),
+            high=open_ended((edges[i + 1],), len(keys)),
+            number=i,
+            label=f"partition {i}",
+            nbytes=nbytes and nbytes // frame.npartitions,
+            stray_nulls=may_hold_nulls,
         )
         for i in range(frame.npartitions)
     ]
 
 
-def with_measured_spans(
-    facts: InputStats, frame: Expr, keys: Sequence[Field], domains: Sequence[Domain], side: Side
+def with_measured_ranges(
+    found: AnalyzedInput, side: Side, keys: Sequence[Field], domains: Sequence[Domain]
 ) -> InputStats:
-    """Read the keys once, now, to find each partition's bounds and check its order."""
-    shape = BatchSchema.of(f"the {side} side", frame._meta, keys, ())
-    share = facts.nbytes and facts.nbytes // facts.npartitions
-    key_ranges = pass_over_keys(frame, shape, partial(_measure, domains, side, share))
-    return replace(
-        facts, key_ranges=[key_range for key_range in key_ranges if key_range is not None]
-    )
+    """Read the keys once, now, to find each partition's key range and check its order."""
+    frame, stats = found.frame, found.stats
+    schema = BatchSchema.of(f"the {side} side", meta_of(frame), keys, ())
+    share = stats.nbytes and stats.nbytes // stats.npartitions
+    key_ranges = pass_over_keys(frame, schema, partial(_measure, domains, side, share))
+    return replace(stats, key_ranges=[r for r in key_ranges if r is not None])
 
 
 def _measure(

@@ -1,4 +1,4 @@
-"""Between a pandas partition and the batch that holds some of its fields."""
+"""The conversions between a pandas partition and a batch of some of its fields."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from pandas.api.internals import create_dataframe_from_blocks
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, Dtype, conform, from_pandas, to_pandas
 from djoin.kernels.columns.batch import Batch
+from djoin.messages import Message, Phrase, Python
 from djoin.plan.spec import Field, Level
-from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.storage.source import dtype_of, empty_batch, values_of
 
 
 @dataclass(frozen=True)
 class BatchSchema:
-    """Which fields a batch holds. The first ``width`` are the key."""
+    """The fields that a batch's unnamed columns stand for. The first ``width`` are the key."""
 
     owner: str  # Such as "the left side", for messages.
     fields: Sequence[Field]
@@ -40,6 +40,7 @@ class BatchSchema:
         )
 
     def batch(self, frame: pd.DataFrame) -> Batch:
+        """Return these fields of a partition. Raise if their values don't fit their dtypes."""
         columns = []
         for field, dtype in zip(self.fields, self.dtypes, strict=True):
             values = values_of(frame, field)
@@ -55,13 +56,10 @@ class BatchSchema:
     def concat(self, batches: Sequence[Batch]) -> Batch:
         return Batch.concat(batches) if batches else self.empty()
 
-    def received(self, delivery: ReceivedShards) -> Batch:
-        return self.concat([piece for _, piece in delivery])
-
 
 @dataclass(frozen=True)
 class PandasConverter:
-    """Builds partitions that have a meta's labels and dtypes."""
+    """The step from physical columns to a pandas partition with a meta's labels and dtypes."""
 
     labels: pd.Index
     dtypes: Sequence[Dtype]
@@ -76,7 +74,7 @@ class PandasConverter:
     def frame(
         self, columns: Sequence[Column], levels: Sequence[Column], length: int
     ) -> pd.DataFrame:
-        """With no ``levels``, the index counts from 0."""
+        """Return the partition. With no ``levels``, its index counts from 0."""
         blocks = []
         for i, (label, dtype) in enumerate(zip(self.labels, self.dtypes, strict=True)):
             values = _array(columns[i], dtype, label)
@@ -86,10 +84,11 @@ class PandasConverter:
         indexes = [
             pd.Index(
                 _array(level, dtype, Level(i)),
-                None if _is_open(dtype) else dtype,
-                False,
-                name,
-                False,
+                # A categorical array's own categories are the true ones.
+                dtype=None if isinstance(dtype, pd.CategoricalDtype) else dtype,
+                copy=False,
+                name=name,
+                tupleize_cols=False,
             )
             for i, (level, name, dtype) in enumerate(
                 zip(levels, self.level_names, self.level_dtypes, strict=False)
@@ -105,13 +104,10 @@ def levels_of(meta: pd.DataFrame) -> list[Level]:
 
 
 def name_of(field: Field) -> str:
+    """Return a field as messages name it."""
     if isinstance(field, Level):
         return f"index level {field.position}" if field.position else "the index"
     return f"column {field!r}"
-
-
-def _is_open(dtype: Dtype) -> bool:
-    return isinstance(dtype, pd.CategoricalDtype)  # The array's own categories are the true ones.
 
 
 def _array(column: Column, dtype: Dtype, field: Field) -> Any:
@@ -123,6 +119,9 @@ def _array(column: Column, dtype: Dtype, field: Field) -> Any:
 
 def _misfit(what: str, dtype: Dtype, error: Exception) -> InputError:
     return InputError(
-        f"The frame's meta says that {what} is {dtype}, but a partition disagrees: {error}. "
-        "Correct meta=, or convert it with .astype before the join."
+        Message(
+            f"The frame's meta says that {what} is {dtype}, but a partition disagrees: {error}.",
+            Phrase("correct {}", Python("meta=")),
+            Phrase("convert it with {} before the join", Python(".astype")),
+        )
     )

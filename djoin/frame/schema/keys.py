@@ -1,4 +1,4 @@
-"""Resolve a join's key arguments to fields, and settle how each pair compares."""
+"""The fields that a join's key arguments name."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -6,27 +6,28 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from djoin.compat.expr import Expr
-from djoin.errors import InputError, KeyTypeError
-from djoin.frame.expr.inputs import in_memory, under_selections
-from djoin.frame.schema.batch import levels_of, name_of
-from djoin.kernels.columns.arrays import Dtype, nullable
-from djoin.kernels.keys.domains import Domain, domain_of, key_type
-from djoin.plan.spec import SIDE_NAMES, SIDES, Field, Level
-from djoin.storage.source import dtype_of, require_columns, values_of
+from djoin.errors import InputError
+from djoin.frame.schema.batch import BatchSchema, levels_of, name_of
+from djoin.kernels.keys.domains import domain_of, key_type
+from djoin.messages import Message, Option, Phrase
+from djoin.plan.partitioners import Partitioner, RangePartitioner
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Field, Level
+from djoin.storage.source import require_columns
 
-KeyPairs: TypeAlias = tuple[tuple[Field, ...], tuple[Field, ...]]
+KeyPairs: TypeAlias = tuple[tuple[Field, ...], tuple[Field, ...]]  # The left key, and the right
+
+_OWN_KEYS = Phrase("{} and {}", Option("left_on"), Option("right_on"))
 
 
 def labels_in(meta: pd.DataFrame, names: Any) -> list[Any]:
-    """A label, or a list of them, as a list. A tuple is one label if the frame has it."""
+    """Return a label, or a list of them, as a list. A tuple is one label if the frame has it."""
     is_label = isinstance(names, tuple) and names in list(meta.columns)
     listed = isinstance(names, list | tuple | pd.Index | np.ndarray) and not is_label
     return list(names) if listed else [names]
 
 
 def fields_named(meta: pd.DataFrame, names: Any, owner: str) -> tuple[Field, ...]:
-    """The columns or index levels that a label, or a list of them, stands for."""
+    """Return the columns or index levels that a label, or a list of them, stands for."""
     labels = labels_in(meta, names)
     if not labels or not all(pd.api.types.is_hashable(x) and not callable(x) for x in labels):
         raise InputError(
@@ -43,24 +44,37 @@ def fields_named(meta: pd.DataFrame, names: Any, owner: str) -> tuple[Field, ...
     return tuple(levels.get(label, label) for label in labels)
 
 
+def label_of(meta: pd.DataFrame, field: Field) -> Any:
+    """Return a column's label, or an index level's name."""
+    return meta.index.names[field.position] if isinstance(field, Level) else field
+
+
 def resolve_keys(
-    metas: Sequence[pd.DataFrame], on: Any, names: Sequence[Any], by_index: Sequence[bool]
+    metas: Sequence[pd.DataFrame], on: Any, own_keys: Sequence[Any], by_index: Sequence[bool]
 ) -> KeyPairs:
-    given = [names[side] is not None or by_index[side] for side in SIDES]
+    """Return both keys, from ``on``, ``left_on`` and ``right_on``, and the index flags."""
+    given = [own_keys[side] is not None or by_index[side] for side in SIDES]
     if on is not None and any(given):
-        raise InputError("Pass on=, or the left_ and right_ keys, but not both.")
+        cause = Phrase("Pass {}, or a key for each side, but not both.", Option("on"))
+        raise InputError(Message(cause))
     if not any(given):
-        shared = [label for label in metas[0].columns if label in metas[1].columns]
+        shared = [label for label in metas[LEFT].columns if label in metas[RIGHT].columns]
         if on is None and not shared:
-            raise InputError("The sides share no column. Pass left_on= and right_on=.")
-        names = [shared if on is None else on] * 2
+            raise InputError(Message("The sides share no column.", Phrase("pass {}", _OWN_KEYS)))
+        own_keys = [shared if on is None else on] * 2
     found = []
-    for side, word in zip(SIDES, SIDE_NAMES, strict=True):
-        if (names[side] is not None) == by_index[side]:
-            raise InputError(f"Pass one of {word}_on= and {word}_index=True.")
-        meta, owner = metas[side], f"The {word} side"
+    for side in SIDES:
+        if (own_keys[side] is not None) == by_index[side]:
+            raise InputError(
+                Message(
+                    f"The {side} side has {'two keys' if by_index[side] else 'no key'}.",
+                    Phrase("pass only {}", Option(f"{side}_on")),
+                    Phrase("only {}", Option(f"{side}_index", True)),
+                )
+            )
+        meta, owner = metas[side], f"The {side} side"
         found.append(
-            tuple(levels_of(meta)) if by_index[side] else fields_named(meta, names[side], owner)
+            tuple(levels_of(meta)) if by_index[side] else fields_named(meta, own_keys[side], owner)
         )
     left, right = found
     if len(left) != len(right):
@@ -68,36 +82,24 @@ def resolve_keys(
     return left, right
 
 
-def is_blank(frame: Expr, field: Field) -> bool:
-    """Whether the key is in memory, and empty or all null, so that its type says nothing."""
-    data = in_memory(under_selections(frame)[0])
-    if not isinstance(data, pd.DataFrame):
-        return False
-    values = values_of(data, field)
-    return bool(values[:1].isna().all() and values.isna().all())
+def keys_text(keys: KeyPairs) -> str:
+    """Return the keys as a plan names them, such as ``day, id = user_id``."""
 
+    def text(field: Field) -> str:
+        return name_of(field) if isinstance(field, Level) else str(field)
 
-def names_of(frames: Sequence[Expr], pair: Sequence[Field]) -> tuple[str, str]:
-    """A pair of key columns as messages name them."""
-    left, right = (
-        f"{name_of(pair[s])} of the {s} side ({dtype_of(frames[s]._meta, pair[s])})" for s in SIDES
+    return ", ".join(
+        text(a) if a == b else f"{text(a)} = {text(b)}" for a, b in zip(*keys, strict=True)
     )
-    return left, right
 
 
-def compare_keys(frames: Sequence[Expr], keys: KeyPairs) -> tuple[list[Domain], list[list[Dtype]]]:
-    """Each pair's domain and its two dtypes, where a blank side has taken the other's."""
-    domains, settled = [], []
-    for pair in zip(*keys, strict=True):
-        dtypes = [dtype_of(frames[side]._meta, pair[side]) for side in SIDES]
-        names = names_of(frames, pair)
-        try:
-            domain_of(key_type(dtypes[0]), key_type(dtypes[1]), names)
-        except KeyTypeError:
-            blank = next((side for side in SIDES if is_blank(frames[side], pair[side])), None)
-            if blank is None:
-                raise
-            dtypes[blank] = nullable(dtypes[1 - blank])
-        domains.append(domain_of(key_type(dtypes[0]), key_type(dtypes[1]), names))
-        settled.append(dtypes)
-    return domains, settled
+def require_partitionable(
+    meta: pd.DataFrame, keys: Sequence[Field], partitioner: Partitioner | None
+) -> BatchSchema:
+    """Return the keys' schema. Raise now if every task would fail to partition such keys."""
+    schema = BatchSchema.of("the frame", meta, keys, ())
+    for key, dtype in zip(keys, schema.dtypes, strict=True):
+        domain_of(key_type(dtype), None, (name_of(key), ""))
+    if isinstance(partitioner, RangePartitioner):
+        partitioner._partition_ids(schema.empty())
+    return schema

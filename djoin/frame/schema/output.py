@@ -9,9 +9,10 @@ from typing import Any
 import pandas as pd
 
 from djoin.errors import InputError
-from djoin.frame.schema.keys import KeyPairs
+from djoin.frame.schema.keys import KeyPairs, label_of
 from djoin.frame.schema.type_promotion import promote_types
 from djoin.kernels.columns.arrays import Dtype, nullable
+from djoin.messages import Message, Option, Phrase
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Field, JoinSpec, Level, Side
 from djoin.storage.source import dtype_of
 
@@ -20,29 +21,33 @@ INDICATOR = pd.CategoricalDtype(["left_only", "right_only", "both"])
 
 @dataclass(frozen=True)
 class OutputColumn:
-    """A result column or index level.
+    """A column or index level of a join's result.
 
-    ``sources`` maps a side to its field. With both, the left row's value is taken where there
-    is a left row. With none, this is the indicator.
+    ``sources`` maps a side to the field that the values come from. If it has both sides, the left
+    row's value is taken wherever there is a left row. If it has neither, this is the indicator.
     """
 
     label: Any
     dtype: Dtype
-    sources: dict[int, Field]
-    key: int | None = None  # Which key pair it stands for, if it is shared.
+    sources: dict[Side, Field]
+    key: int | None = None  # For a key that both sides share, its position among the keys.
 
 
 @dataclass(frozen=True)
 class OutputSchema:
+    """The columns of a join's result, and its index levels if the keys are its index."""
+
     columns: Sequence[OutputColumn]
     levels: Sequence[OutputColumn]
 
     def keeping(self, labels: Collection[Any]) -> OutputSchema:
+        """Return the schema with only these columns."""
         return OutputSchema(
             [column for column in self.columns if column.label in labels], self.levels
         )
 
     def fields(self, side: Side) -> list[Field]:
+        """Return the side's fields that the result needs."""
         outputs = (*self.columns, *self.levels)
         return [output.sources[side] for output in outputs if side in output.sources]
 
@@ -54,7 +59,7 @@ class OutputSchema:
         return meta
 
 
-def result_schema(
+def output_schema(
     spec: JoinSpec,
     metas: Sequence[pd.DataFrame],
     keys: KeyPairs,
@@ -62,6 +67,7 @@ def result_schema(
     suffixes: Sequence[str | None],
     indicator: str | None,
 ) -> OutputSchema:
+    """Work out the result's schema. ``key_dtypes`` has the two dtypes of each key pair."""
     pairs = list(zip(*keys, strict=True))
     shared = [_shared(spec, metas, i, pair, key_dtypes[i]) for i, pair in enumerate(pairs)]
     indexed = bool(pairs) and all(isinstance(field, Level) for pair in pairs for field in pair)
@@ -76,7 +82,7 @@ def result_schema(
     ]
     if spec.is_semi_or_anti:
         sides[RIGHT] = {}
-    inserted = [] if indexed else _place_keys(spec, metas, pairs, shared, sides)
+    inserted = [] if indexed else _substitute_keys(spec, metas, pairs, shared, sides)
     columns = _suffixed(sides, suffixes)
     for column in inserted:
         columns.insert(column.key or 0, column)
@@ -85,8 +91,11 @@ def result_schema(
     labels = pd.Index([column.label for column in columns], object, tupleize_cols=False)
     if labels.has_duplicates:
         raise InputError(
-            f"The result would have two columns called {labels[labels.duplicated()][0]!r}. "
-            "Pass other suffixes= or another indicator=, or rename the column."
+            Message(
+                f"The result would have two columns called {labels[labels.duplicated()][0]!r}.",
+                Phrase("pass other {} or another {}", Option("suffixes"), Option("indicator")),
+                "rename the column",
+            )
         )
     return OutputSchema(columns, shared if indexed else [])
 
@@ -98,31 +107,27 @@ def _shared(
     pair: Sequence[Field],
     dtypes: Sequence[Dtype],
 ) -> OutputColumn:
-    """A key as one column, under the name that the two sides agree on."""
-    left, right = (_label(metas[side], pair[side]) for side in SIDES)
+    """Return a key pair as one column, under the name that the two sides agree on."""
+    left, right = (label_of(metas[side], pair[side]) for side in SIDES)
     label = right if left is None else left
     if spec.how == "outer":
-        return OutputColumn(label, promote_types(*dtypes), dict(enumerate(pair)), key)
+        return OutputColumn(label, promote_types(*dtypes), dict(zip(SIDES, pair, strict=True)), key)
     side = RIGHT if spec.how == "right" else LEFT
     return OutputColumn(label, dtype_of(metas[side], pair[side]), {side: pair[side]}, key)
 
 
-def _label(meta: pd.DataFrame, field: Field) -> Any:
-    return meta.index.names[field.position] if isinstance(field, Level) else field
-
-
-def _place_keys(
+def _substitute_keys(
     spec: JoinSpec,
     metas: Sequence[pd.DataFrame],
     pairs: Sequence[Sequence[Field]],
     shared: Sequence[OutputColumn],
     sides: Sequence[dict[Any, OutputColumn]],
 ) -> list[OutputColumn]:
-    """Put shared keys in place of the sides' own columns. Returns those that have no such place."""
+    """Replace the sides' own key columns by shared ones. Return the shared keys left over."""
     inserted = []
     for pair, column in zip(pairs, shared, strict=True):
         levels = [isinstance(field, Level) for field in pair]
-        labels = [_label(metas[side], pair[side]) for side in SIDES]
+        labels = [label_of(metas[side], pair[side]) for side in SIDES]
         if not any(levels) and labels[LEFT] != labels[RIGHT]:
             continue  # Two columns under two names both stay.
         side = RIGHT if levels[LEFT] else LEFT

@@ -1,4 +1,4 @@
-"""The layouts that a join's result truly has."""
+"""The layouts that a join's result is sure to have."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,46 +6,41 @@ from djoin.frame.schema.keys import KeyPairs
 from djoin.frame.schema.output import OutputSchema
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner, RangePartitioner
-from djoin.plan.spec import SIDES, Field, JoinSpec, Level, Side
-from djoin.plan.strategies import AlignedMerge, Broadcast, JoinStrategy, Merge, Shuffle
+from djoin.plan.spec import LEFT, SIDES, Field, JoinSpec, Level, Side
+from djoin.plan.strategies import Aligned, AlignedMerge, Broadcast, JoinStrategy, Merge, Shuffle
 
 
-def result_layouts(
+def output_layouts(
     spec: JoinSpec,
-    choice: JoinStrategy,
+    strategy: JoinStrategy,
     keys: KeyPairs,
     schema: OutputSchema,
-    input_layouts: Callable[[int], Sequence[Layout]],
+    input_layouts: Callable[[Side], Sequence[Layout]],
 ) -> list[Layout]:
-    if isinstance(choice, Broadcast):
-        if spec.needs_matched_bitmap(choice.side):
-            return []
-        side = choice.side.other
-        fields = _result_fields(spec, keys, schema, side)
-        return [layout.renamed(fields) for layout in input_layouts(side)]
-    partitioner = _partitioner(choice, len(keys[0]))
-    if partitioner is None:
+    """Return the result's layouts. A join by time claims none."""
+    if spec.is_temporal:
         return []
-    ordered = isinstance(choice, Merge | AlignedMerge)
+    match strategy:
+        case Broadcast(side) if not spec.emits_alone(side):  # The probe side's rows stay put.
+            fields = _output_fields(spec, keys, schema, side.other)
+            return [layout.renamed(fields) for layout in input_layouts(side.other)]
+        case Merge(partitions) if all(len(b) == len(keys[LEFT]) for b in partitions.boundaries):
+            partitioner: Partitioner = RangePartitioner(partitions.boundaries)
+        case Aligned() | AlignedMerge() | Shuffle(spreads=False):
+            partitioner = strategy.partitioner
+        case _:
+            return []
+    ordered = isinstance(strategy, Merge | AlignedMerge)
     return [
-        Layout(keys[side], partitioner, ordered).renamed(_result_fields(spec, keys, schema, side))
+        Layout(keys[side], partitioner, ordered).renamed(_output_fields(spec, keys, schema, side))
         for side in SIDES
     ]
 
 
-def _partitioner(choice: JoinStrategy, width: int) -> Partitioner | None:
-    if isinstance(choice, Merge):
-        whole_keys = all(len(cut) == width for cut in choice.windows.cuts)
-        return RangePartitioner(choice.windows.cuts) if whole_keys else None
-    if isinstance(choice, Broadcast) or (isinstance(choice, Shuffle) and choice.spreads):
-        return None
-    return choice.partitioner
-
-
-def _result_fields(
+def _output_fields(
     spec: JoinSpec, keys: KeyPairs, schema: OutputSchema, side: Side
 ) -> dict[Field, Field]:
-    """Where the result holds a side's fields, for those that hold in every row."""
+    """Map a side's fields to the result's, for those whose values are there in every row."""
     outputs = [(column.label, column) for column in schema.columns]
     outputs += [(Level(i), level) for i, level in enumerate(schema.levels)]
     fields = {}

@@ -1,4 +1,4 @@
-"""The dtype of a key column that an outer join fills from both sides."""
+"""Type promotion, for a key column that an outer join fills from both sides."""
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ _OBJECT = np.dtype(object)
 
 
 def promote_types(left: Dtype, right: Dtype) -> Dtype:
+    """Return the dtype for the values of both. It is object where no other will do."""
     if isinstance(left, pd.CategoricalDtype) and isinstance(right, pd.CategoricalDtype):
         if has_unknown_categories(left) or has_unknown_categories(right):
             return pd.CategoricalDtype([UNKNOWN_CATEGORIES])
@@ -24,7 +25,7 @@ def promote_types(left: Dtype, right: Dtype) -> Dtype:
     if ours is None or theirs is None or kind is None or kind != kind_of_type(theirs):
         return _OBJECT
     if kind == "number":
-        return _wider_number(left, right, ours, theirs)
+        return _promote_numbers(left, right, ours, theirs)
     if kind in ("text", "bytes") or ticks_per_second(ours) >= ticks_per_second(theirs):
         return left
     if kind == "zoned time":
@@ -34,12 +35,13 @@ def promote_types(left: Dtype, right: Dtype) -> Dtype:
 
 
 def _of_values(dtype: Dtype) -> Dtype:
+    """Return the dtype of a categorical's values, and any other dtype as it is."""
     if not isinstance(dtype, pd.CategoricalDtype):
         return dtype
     return _OBJECT if has_unknown_categories(dtype) else nullable(dtype.categories.dtype)
 
 
-def _wider_number(left: Dtype, right: Dtype, ours: pa.DataType, theirs: pa.DataType) -> Dtype:
+def _promote_numbers(left: Dtype, right: Dtype, ours: pa.DataType, theirs: pa.DataType) -> Dtype:
     if pa.types.is_decimal(ours) or pa.types.is_decimal(theirs):
         shared = common_decimal(ours, theirs)
         return _OBJECT if shared is None else pd.ArrowDtype(shared)

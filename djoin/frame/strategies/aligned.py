@@ -1,7 +1,8 @@
-"""The partition join.
+"""The aligned join, also called a partition-wise join.
 
-Needs both sides placed by one partitioner, which each task checks. Nothing moves: partition i
-meets partition i, with a hash table on the shorter. The output keeps the layout.
+It needs both sides placed by one partitioner, which each task checks. Nothing moves and nothing
+spills: a task holds the two partitions of one number. It merges them if both are sorted, and
+otherwise builds a hash table on the shorter. The output keeps the layout.
 """
 
 from collections.abc import Sequence
@@ -10,31 +11,32 @@ import pandas as pd
 
 from djoin.compat.tasks import GraphNode, Task
 from djoin.frame.exec.input import JoinInput
-from djoin.frame.exec.joiner import Joiner
+from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.exec.validation import require_placed
-from djoin.frame.strategies.merge import merge_join
+from djoin.frame.strategies.merge import Slice, merge_join
 from djoin.kernels.columns.batch import Batch
 from djoin.observe.metrics import stage
 from djoin.plan.spec import SIDES
 from djoin.plan.strategies import Aligned, AlignedMerge
 
 
-def build(
-    joiner: Joiner, feeds: Sequence[JoinInput], choice: Aligned | AlignedMerge
+def outputs(
+    joiner: FrameJoiner, inputs: Sequence[JoinInput], strategy: Aligned | AlignedMerge
 ) -> list[GraphNode]:
     return [
-        Task(None, _join, joiner, choice, i, *(feed.batch(i) for feed in feeds))
-        for i in range(choice.partitioner.n)
+        Task(None, _join, joiner, strategy, i, *(inputs[side].batch(i) for side in SIDES))
+        for i in range(strategy.partitioner.n)
     ]
 
 
 def _join(
-    joiner: Joiner, choice: Aligned | AlignedMerge, index: int, *batches: Batch
+    joiner: FrameJoiner, strategy: Aligned | AlignedMerge, index: int, *batches: Batch
 ) -> pd.DataFrame:
     with stage(joiner.tag, "join", index) as metrics:
-        for side, batch in zip(SIDES, batches, strict=True):
-            keys = joiner.keys_of(batch)
-            require_placed(side, keys, choice.partitioner, index, joiner.spec.nulls_equal)
-        if isinstance(choice, Aligned):
-            return joiner.output.frame([joiner.hash_join(batches, metrics)], metrics)
-        return merge_join(joiner, [[(f"partition {index}", b)] for b in batches], True, metrics)
+        for side in SIDES:
+            keys = joiner.keys_of(batches[side])
+            require_placed(side, keys, strategy.partitioner, index, joiner.spec.nulls_equal)
+        if isinstance(strategy, Aligned):
+            return joiner.output.frame([joiner.join(batches, metrics)], metrics)
+        slices = [Slice(side, f"partition {index}", batches[side]) for side in SIDES]
+        return merge_join(joiner, slices, metrics, strict=True)

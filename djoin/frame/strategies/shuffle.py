@@ -1,136 +1,182 @@
-"""The reduce-side join.
+"""The shuffle join of frames, also called a reduce-side join.
 
-Needs nothing. Each side that isn't in place is split along a route and exchanged. A task then
-holds one partition of each side, or if that is too much, one part of it at a time while the
-others wait on disk. The output is in no order.
+It needs nothing of its inputs. A *router* says where each row goes: by the hash of its key, or for
+a join by time by its group and time. Each side that isn't already in place is split and exchanged.
+A task then holds one partition of each side. If that is too much, it splits the rows again, spills
+the parts, and joins one at a time. The output is in no order.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import pandas as pd
 
 from djoin.compat.tasks import GraphNode, Task
-from djoin.frame.exec.hash_index import BuildSide
 from djoin.frame.exec.input import JoinInput
-from djoin.frame.exec.joiner import Joiner
+from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.exec.validation import require_placed
-from djoin.frame.strategies.hash_routing import Splitter, route_node
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.hash.buckets import key_hashes, subpartition_ids
 from djoin.observe.metrics import StageMetrics, stage
-from djoin.plan.spec import SIDES, Side, by_side
+from djoin.plan.spec import SIDES, Side
 from djoin.plan.strategies import Shuffle, Transport
-from djoin.runtime.limits import require_key_fits
+from djoin.runtime.limits import require_subpartition_fits
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.serialization import SpilledShard
 from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.exchange.spill import SpillFile
+from djoin.shuffle.hot_keys import Routed
 from djoin.shuffle.routing import Role
 
+Shard = dict[tuple[Side, Role], Batch]  # What one split task has for one join task
 
-def build(
-    graph: Graph, joiner: Joiner, feeds: Sequence[JoinInput], choice: Shuffle, transport: Transport
+
+class PlainRows:
+    """A join task's rows that came by their key alone, as batches that each follow their side.
+
+    Shards on disk are loaded one at a time, on each pass. A pass sets the rows of the other roles
+    aside in ``other_roles``, so that a task which makes only one pass loads each shard only once.
+    """
+
+    def __init__(self, in_place: Sequence[tuple[Side, Batch]], received: ReceivedShards) -> None:
+        self._in_place, self._received = in_place, received
+        self.shard_count = len(in_place) + len(received.shards)
+        self.nbytes = received.nbytes + sum(batch.nbytes for _, batch in in_place)
+        self.other_roles: dict[tuple[Side, Role], list[Batch]] = {}
+
+    def __iter__(self) -> Iterator[tuple[Side, Batch]]:
+        self.other_roles = defaultdict(list)
+        yield from self._in_place
+        for _, shard in self._received:
+            for (side, role), batch in shard.items():
+                if role == Role.PLAIN:
+                    yield side, batch
+                else:
+                    self.other_roles[side, role].append(batch)
+
+
+class Router(Protocol):
+    """The part of a shuffle that depends on how rows match."""
+
+    @property
+    def joiner(self) -> FrameJoiner: ...
+
+    @property
+    def strategy(self) -> Shuffle: ...
+
+    def plan(self, graph: Graph, inputs: Sequence[JoinInput]) -> GraphNode:
+        """Add the tasks that sample the inputs, and return the node of the plan that they make."""
+
+    def broadcasts(self, plan: Any) -> bool:
+        """Whether the plan is to join in the split tasks, against a tiny side."""
+
+    def route(
+        self,
+        side: Side,
+        source: int,
+        plan: Any,
+        partition: Iterable[Batch],
+        by_position: bool,
+        metrics: StageMetrics,
+    ) -> Routed[Batch]:
+        """Split one input partition by the plan."""
+
+    def split_again(self, rows: PlainRows, count: int) -> Iterator[tuple[Side, int, Batch]]:
+        """Split a join task's rows into ``count`` parts, each of which can be joined by itself."""
+
+    def join_by_role(
+        self, received: Mapping[tuple[Side, Role], Sequence[Batch]], metrics: StageMetrics
+    ) -> Iterator[Batch]:
+        """Give a join task's output for the rows that it received in any role but plain."""
+
+
+def outputs(
+    graph: Graph, router: Router, inputs: Sequence[JoinInput], transport: Transport
 ) -> list[GraphNode]:
-    count, route = choice.partitioner.n, route_node(graph, joiner, feeds, choice)
+    count, moves = router.strategy.partitioner.n, router.strategy.moves
+    plan, splitter = router.plan(graph, inputs), Splitter(router, transport)
     sources = [
-        source
-        for side, feed in zip(SIDES, feeds, strict=True)
-        if choice.moves[side]
-        for source in Splitter(joiner, choice, transport, side, feed.in_fixed_order).tasks(
-            graph, feed, route
-        )
+        task
+        for side in SIDES
+        if moves[side]
+        for task in splitter.tasks(graph, side, inputs[side], plan)
     ]
-    deliveries = (
-        all_to_all(graph, sources, count, transport) if sources else [ReceivedShards([])] * count
-    )
-    outputs = []
-    for i, delivery in enumerate(deliveries):
-        in_place = [None if choice.moves[side] else feeds[side].batch(i) for side in SIDES]
-        outputs.append(Task(None, _join, joiner, choice, i, delivery, *in_place))
-    return outputs
+    nodes = []
+    for i, received in enumerate(all_to_all(graph, sources, count, transport)):
+        in_place = [None if moves[side] else inputs[side].batch(i) for side in SIDES]
+        nodes.append(Task(None, _join, router, i, received, *in_place))
+    return nodes
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """The tasks that cut input partitions into shards."""
+
+    router: Router
+    transport: Transport
+
+    def tasks(self, graph: Graph, side: Side, rows: JoinInput, plan: GraphNode) -> list[Task]:
+        return [
+            graph.task(f"split-{side}", i, self._split, side, i, rows.in_fixed_order, plan, batch)
+            for i, batch in enumerate(rows.batches())
+        ]
+
+    def _split(
+        self, side: Side, index: int, in_fixed_order: bool, plan: Any, batch: Batch
+    ) -> dict[int, Shard]:
+        with stage(self.router.joiner.tag, f"split-{side}", index) as metrics:
+            shards: dict[int, Shard] = defaultdict(dict)
+            sent = []
+            routed = self.router.route(side, index, plan, [batch], in_fixed_order, metrics)
+            for role, partition, rows in routed:
+                shards[partition][side, role] = rows
+                if role != Role.WITNESS:
+                    sent.append(rows)
+            nbytes = sum(rows.nbytes for rows in sent) if metrics.tracked else 0
+            # Through tasks, rows that were joined on the spot needn't leave their worker.
+            if self.transport.peer_to_peer or not self.router.broadcasts(plan):
+                metrics.count_shuffled(sum(map(len, sent)), nbytes)
+            metrics.counters["spilled_bytes"] = nbytes if self.transport.on_disk else 0
+            metrics.rows_in = len(batch)
+            return dict(shards)
 
 
 def _join(
-    joiner: Joiner, choice: Shuffle, index: int, delivery: ReceivedShards, *in_place: Batch | None
+    router: Router, index: int, received: ReceivedShards, *in_place: Batch | None
 ) -> pd.DataFrame:
+    joiner = router.joiner
     with stage(joiner.tag, "join", index) as metrics:
-        placed = [
-            (side, batch) for side, batch in zip(SIDES, in_place, strict=True) if batch is not None
-        ]
+        placed = [(side, batch) for side in SIDES if (batch := in_place[side]) is not None]
         for side, batch in placed:
             keys = joiner.keys_of(batch)
-            require_placed(side, keys, choice.partitioner, index, joiner.spec.nulls_equal)
-        special: dict[tuple[Side, Role], list[Batch]] = defaultdict(list)
+            require_placed(side, keys, router.strategy.partitioner, index, joiner.spec.nulls_equal)
+        rows = PlainRows(placed, received)
 
-        def plain() -> Iterator[tuple[int, Batch]]:
-            """Sets the other roles' rows aside as it goes, so that each piece loads once."""
-            yield from placed
-            for _, piece in delivery:
-                for (side, role), batch in piece.items():
-                    if role == Role.PLAIN:
-                        yield side, batch
-                    else:
-                        special[side, role].append(batch)
+        def made() -> Iterator[Batch]:
+            for batches in _in_parts(router, rows, metrics):
+                yield joiner.join(batches, metrics)
+            yield from router.join_by_role(rows.other_roles, metrics)
 
-        def outputs() -> Iterator[Batch]:
-            nbytes = delivery.nbytes + sum(batch.nbytes for _, batch in placed)
-            for batches in _in_parts(joiner, plain(), nbytes, metrics):
-                yield joiner.hash_join(batches, metrics)
-            for side in SIDES:
-                yield from _special_rows(joiner, side, special, metrics)
-
-        return joiner.output.frame(outputs(), metrics)
+        return joiner.output.frame(made(), metrics)
 
 
-def _in_parts(
-    joiner: Joiner, pieces: Iterable[tuple[int, Batch]], nbytes: int, metrics: StageMetrics
-) -> Iterator[list[Batch]]:
-    """Pairs of batches that hold every row of their keys, and that are small enough to join."""
-    if nbytes <= joiner.resources.spill_above:
-        yield joiner.by_side(list(pieces))
+def _in_parts(router: Router, rows: PlainRows, metrics: StageMetrics) -> Iterator[list[Batch]]:
+    """Give pairs of batches that can be joined by themselves, and that are small enough to."""
+    joiner, resources = router.joiner, router.joiner.resources
+    if rows.nbytes <= resources.spill_above:
+        yield joiner.concat_sides(rows)
         return
-    count, file = math.ceil(2 * nbytes / joiner.resources.target_bytes), SpillFile()
-    parts: dict[int, list[tuple[int, SpilledShard]]] = defaultdict(list)
+    count, file = math.ceil(2 * rows.nbytes / resources.target_bytes), SpillFile()
+    parts: dict[int, list[tuple[Side, SpilledShard]]] = defaultdict(list)
     try:
-        for side, batch in pieces:
-            places = subpartition_ids(key_hashes(joiner.keys_of(batch).columns)[0], count)
-            for place, rows in batch.split(places, count).items():
-                parts[place].append((side, file.spill(rows)))
+        for side, number, batch in router.split_again(rows, count):
+            parts[number].append((side, file.spill(batch)))
         metrics.counters["spilled_bytes"] = file.nbytes
         for part in list(parts.values()) or [[]]:
-            require_key_fits(sum(parked.nbytes for _, parked in part), joiner.resources)
-            yield joiner.by_side([(side, parked.load()) for side, parked in part])
+            require_subpartition_fits(joiner.spec, sum(s.nbytes for _, s in part), resources)
+            yield joiner.concat_sides((side, spilled.load()) for side, spilled in part)
     finally:
         file.remove()
-
-
-def _special_rows(
-    joiner: Joiner,
-    side: Side,
-    pieces: Mapping[tuple[Side, Role], list[Batch]],
-    metrics: StageMetrics,
-) -> Iterator[Batch]:
-    """The output of a side's rows that didn't come by their key alone."""
-    yield from pieces.get((side, Role.JOINED), ())
-    if probing := pieces.get((side, Role.PROBING)):
-        copies = joiner.input_schemas[side.other].concat(pieces.get((side.other, Role.COPY), []))
-        held, batch = joiner.hold(side.other, copies), Batch.concat(probing)
-        matches, batches = (
-            joiner.probe(side, batch, held, metrics),
-            by_side(side, batch, held.batch),
-        )
-        joiner.guard(batches, side.other, matches, Batch.concat(pieces[side, Role.WITNESS]))
-        yield joiner.probed_rows(batches, side.other, matches)
-    if settling := pieces.get((side, Role.SETTLING)):
-        witnesses = (
-            joiner.input_schemas[side.other]
-            .keys_only()
-            .concat(pieces.get((side.other, Role.WITNESS), []))
-        )
-        batch = Batch.concat(settling)
-        joiner.check_unique(side, batch)
-        matches = joiner.probe(side, batch, BuildSide(witnesses, joiner.encoder()), metrics)
-        yield joiner.lone_rows(side, batch, matches.probe_matched())

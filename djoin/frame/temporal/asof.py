@@ -1,11 +1,11 @@
-"""The as-of join: each left row's nearest right row in time, within its group."""
+"""The rule of the as-of join: a left row matches the right row of its group nearest in time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from djoin.frame.temporal.boundaries import Cuts
+from djoin.frame.temporal.boundaries import Boundaries
 from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
@@ -18,20 +18,24 @@ from djoin.plan.temporal import AsOf
 
 @dataclass(frozen=True)
 class _Index:
+    """The right rows in order of group and time, with their row numbers and times."""
+
     line: Line
     timeline: Timeline
-    rows: Array  # By position, and then -1, so that position -1 is no row.
+    rows: Array  # It ends with a -1, so that position -1 gives no row.
     values: Array
 
 
 @dataclass(frozen=True)
 class AsOfMatcher(Matcher):
+    """The matcher of an as-of join. It takes one or two binary searches per left row."""
+
     rule: AsOf
 
     time_columns = 1
 
     def right_keys(self, right: Batch) -> Batch:
-        return self.joiner.keys_of(right)
+        return self.keys_of(right)
 
     def index(self, right: Batch, by_rank: bool) -> _Index:
         times = self.scale.times(right.columns[0])
@@ -62,28 +66,35 @@ class AsOfMatcher(Matcher):
             found[rows[gaps(np.maximum(*pair), np.minimum(*pair)) > limit]] = -1
         return Matches(times.spread(index.rows[found], -1), None, None, len(batches[RIGHT]))
 
-    def reach(self, right: Batch, cuts: Cuts) -> tuple[Array, Array]:
-        """A row lies in its own range. A group's rows next to a cut also go across it."""
+    def destinations(self, right: Batch, boundaries: Boundaries) -> tuple[Array, Array]:
+        """Send each row to its own partition, and a group's rows next to a boundary across it."""
         times = self.scale.times(right.columns[0])
         hashes, _ = self.group_hashes(right, times.rows)
-        rows, places = [times.numbers], [cuts.place(hashes, times.values)]
-        for own, span in cuts.cut_groups(hashes, cuts.spans(hashes)[0]):
-            numbers, at = times.numbers[own], np.array(span)
-            index = self.index(self.joiner.keys_of(right).take(numbers), False)
+        rows, ids = [times.numbers], [boundaries.partition_ids(hashes, times.values)]
+        for own, cuts in boundaries.cut_groups(hashes, boundaries.group_partitions(hashes)[0]):
+            numbers, at = times.numbers[own], np.array(cuts)
+            index = self.index(self.keys_of(right).take(numbers), by_rank=False)
             for start, stop in zip(index.timeline.edges, index.timeline.edges[1:], strict=False):
-                passed = start + np.searchsorted(index.values[start:stop], cuts.times[at])
+                passed = start + np.searchsorted(index.values[start:stop], boundaries.times[at])
                 if self.rule.looks_back:
                     rows.append(numbers[index.rows[passed[passed > start] - 1]])
-                    places.append(at[passed > start] + 1)
+                    ids.append(at[passed > start] + 1)
                 if self.rule.looks_ahead:
                     rows.append(numbers[index.rows[passed[passed < stop]]])
-                    places.append(at[passed < stop])
-        return np.concatenate(rows), np.concatenate(places)
+                    ids.append(at[passed < stop])
+        return np.concatenate(rows), np.concatenate(ids)
 
-    def edge_rows(self, last: bool, *batches: Batch) -> Batch:
-        """Each group's last row, or its first."""
+    def first_rows(self, *batches: Batch) -> Batch:
+        """Return each group's earliest row."""
+        return self._edge_rows(batches, last=False)
+
+    def last_rows(self, *batches: Batch) -> Batch:
+        """Return each group's latest row."""
+        return self._edge_rows(batches, last=True)
+
+    def _edge_rows(self, batches: Sequence[Batch], last: bool) -> Batch:
         batch = Batch.concat(batches)
         with self.comparing():
-            index = self.index(batch, False)
+            index = self.index(batch, by_rank=False)
         edges = index.timeline.edges
         return batch.take(index.rows[edges[1:] - 1 if last else edges[:-1]])

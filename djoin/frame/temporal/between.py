@@ -1,4 +1,4 @@
-"""The interval join: each left row with every right row of its group that holds its time."""
+"""The rule of the interval join: a left row matches its group's intervals that hold its time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from djoin.errors import InputError
-from djoin.frame.temporal.boundaries import Cuts
+from djoin.frame.exec.joiner import exploding_row_bytes
+from djoin.frame.temporal.boundaries import Boundaries
 from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import show
@@ -22,7 +23,9 @@ from djoin.runtime.limits import explosion
 
 
 @dataclass(frozen=True)
-class BetweenMatcher(Matcher):
+class IntervalMatcher(Matcher):
+    """The matcher of an interval join. It counts the pairs, and guards, before it finds them."""
+
     rule: Between
 
     time_columns = 2  # On the left, the same one twice.
@@ -31,7 +34,7 @@ class BetweenMatcher(Matcher):
         return self.groups(right)
 
     def _bounds(self, right: Batch) -> tuple[Times, Times, Array]:
-        """The starts, the ends, and which rows wrap midnight."""
+        """Return the starts, the ends, and a mask of the intervals that wrap midnight."""
         start, end = (self.scale.times(column) for column in right.columns[:2])
         line = Line([start, end], need_ranks(start, end))
         wraps = start.spread(line.words(start), LOWEST) > end.spread(line.words(end), HIGHEST)
@@ -57,6 +60,7 @@ class BetweenMatcher(Matcher):
             end.spread(last - skip_end, HIGHEST),
         )
         plain, wrapped = np.flatnonzero((starts <= ends) & ~beyond), np.flatnonzero(wraps)
+        # An interval that wraps midnight becomes two: from its start on, and up to its end.
         rows = np.concatenate([plain, wrapped, wrapped])
         starts = np.concatenate([starts[plain], starts[wrapped], np.full(len(wrapped), LOWEST)])
         ends = np.concatenate([ends[plain], np.full(len(wrapped), HIGHEST), ends[wrapped]])
@@ -66,22 +70,23 @@ class BetweenMatcher(Matcher):
         self, index: tuple[Line, Intervals], batches: Sequence[Batch], times: Times
     ) -> Matches:
         line, intervals = index
-        points, held = line.words(times), len(batches[RIGHT])
+        points, right_rows = line.words(times), len(batches[RIGHT])
         stops, counts = intervals.count(self.groups(batches[LEFT], times.rows), points)
-        if self.joiner.spec.is_semi_or_anti:
-            return Matches(times.spread(np.where(counts > 0, 0, -1), -1), None, None, held)
+        if self.spec.is_semi_or_anti:
+            return Matches(times.spread(np.where(counts > 0, 0, -1), -1), None, None, right_rows)
         self._guard(batches, times.spread(counts, 0))
         partners = intervals.collect(points, stops, counts)
         if counts.max(initial=0) <= 1:
             found = np.full(len(counts), -1)
             found[counts > 0] = partners
-            return Matches(times.spread(found, -1), None, None, held)
+            return Matches(times.spread(found, -1), None, None, right_rows)
         firsts = np.where(counts > 0, np.cumsum(counts) - counts, -1)
-        return Matches(times.spread(firsts, -1), times.spread(counts, 0), partners, held)
+        return Matches(times.spread(firsts, -1), times.spread(counts, 0), partners, right_rows)
 
     def _guard(self, batches: Sequence[Batch], counts: Array) -> None:
+        """Raise, naming the heaviest group, if these pairs per left row are too many to make."""
         total = int(counts.sum())
-        row_bytes = self.joiner.exploding_row_bytes(batches, total)
+        row_bytes = exploding_row_bytes(batches, total, self.resources)
         if row_bytes is None:
             return
         encoder, groups = Encoder(self.group_domains), self.groups(batches[LEFT])
@@ -92,17 +97,17 @@ class BetweenMatcher(Matcher):
         ours = int(np.count_nonzero(found.start == found.start[row]))
         rows = ours, 1 if found.count is None else int(found.count[row])
         key = groups.key(row, len(groups.columns))
-        raise explosion(total, row_bytes, self.joiner.resources, key, rows)
+        raise explosion(total, row_bytes, self.resources, key, rows)
 
-    def reach(self, right: Batch, cuts: Cuts) -> tuple[Array, Array]:
-        """An interval goes to every range that it overlaps."""
+    def destinations(self, right: Batch, boundaries: Boundaries) -> tuple[Array, Array]:
+        """Send an interval to every partition that it overlaps."""
         start, end, wraps = self._bounds(right)
         hashes, _ = self.group_hashes(right, None)
-        firsts, lasts = cuts.spans(hashes)
-        for places, times in ((firsts, start), (lasts, end)):
+        firsts, lasts = boundaries.group_partitions(hashes)
+        for ids, times in ((firsts, start), (lasts, end)):
             plain = ~wraps[times.numbers]
             rows = times.numbers[plain]
-            places[rows] = cuts.place(hashes[rows], times.values[plain])
+            ids[rows] = boundaries.partition_ids(hashes[rows], times.values[plain])
         sizes = lasts - firsts + 1
         rows = np.repeat(np.arange(len(right)), sizes)
         return rows, np.arange(len(rows)) + np.repeat(firsts - np.cumsum(sizes) + sizes, sizes)

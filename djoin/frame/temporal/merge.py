@@ -1,8 +1,8 @@
-"""The as-of join of two sides sorted by time.
+"""The as-of join of two sides that are sorted by time.
 
-Time is cut into windows, and nothing moves but overlapping slices. Each group's last row so far
-passes from one window to the next, and its first row to come passes back, so a match may lie any
-distance away. The output is in time order.
+Time is cut into output partitions as in any merge join, and only overlapping slices move. A match
+may lie any distance away. So each group's last right row so far is carried on from one partition
+to the next, and its first row to come is carried back. The output is in time order.
 """
 
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ import pandas as pd
 
 from djoin.compat.tasks import GraphNode, List, Task, TaskRef
 from djoin.frame.exec.input import JoinInput
-from djoin.frame.strategies.merge import cut_sources
+from djoin.frame.strategies.merge import slicing_tasks
 from djoin.frame.temporal.asof import AsOfMatcher
-from djoin.frame.temporal.matcher import Right
+from djoin.frame.temporal.joiner import TemporalJoiner
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.observe.metrics import stage
@@ -24,49 +24,50 @@ from djoin.shuffle.exchange import sparse
 from djoin.shuffle.exchange.shards import ReceivedShards
 
 
-def build(
-    graph: Graph, matcher: AsOfMatcher, feeds: Sequence[JoinInput], choice: Merge
+def outputs(
+    graph: Graph, joiner: TemporalJoiner, inputs: Sequence[JoinInput], strategy: Merge
 ) -> list[GraphNode]:
-    by_time, count = (
-        replace(matcher.joiner, domains=matcher.joiner.domains[:1]),
-        len(choice.windows),
-    )
+    matcher, count = joiner.matcher, len(strategy.partitions)
+    assert isinstance(matcher, AsOfMatcher)
+    by_time = replace(joiner, domains=joiner.domains[:1])  # The groups aren't in order.
     left, right = (
         sparse.exchange(
-            graph.within(str(s)), *cut_sources(graph, by_time, feeds[s], s, choice), count
+            graph.within(str(side)),
+            *slicing_tasks(graph, by_time, inputs[side], side, strategy),
+            count,
         )
-        for s in SIDES
+        for side in SIDES
     )
-    windows = [
-        graph.add(graph.task("window", i, _window, matcher, i, d)) for i, d in enumerate(right)
-    ]
+    own = [graph.add(graph.task("window", i, _right, joiner, i, r)) for i, r in enumerate(right)]
     earlier: list[list[TaskRef]] = [[]] * count
     later = earlier.copy()
     for i in range(1, count) if matcher.rule.looks_back else ():
-        rows = *earlier[i - 1], windows[i - 1]
-        earlier[i] = [graph.add(graph.task("carry-on", i, matcher.edge_rows, True, *rows))]
+        rows = *earlier[i - 1], own[i - 1]
+        earlier[i] = [graph.add(graph.task("carry-on", i, matcher.last_rows, *rows))]
     for i in reversed(range(count - 1)) if matcher.rule.looks_ahead else ():
-        rows = windows[i + 1], *later[i + 1]
-        later[i] = [graph.add(graph.task("carry-back", i, matcher.edge_rows, False, *rows))]
+        rows = own[i + 1], *later[i + 1]
+        later[i] = [graph.add(graph.task("carry-back", i, matcher.first_rows, *rows))]
     return [
-        Task(None, _join, matcher, i, left[i], List(*earlier[i], windows[i], *later[i]))
+        Task(None, _join, joiner, i, left[i], List(*earlier[i], own[i], *later[i]))
         for i in range(count)
     ]
 
 
-def _received(matcher: AsOfMatcher, side: Side, delivery: ReceivedShards) -> Batch:
-    return matcher.joiner.input_schemas[side].concat([batch for _, (_, (_, batch)) in delivery])
+def _concat(joiner: TemporalJoiner, side: Side, received: ReceivedShards) -> Batch:
+    return joiner.schemas[side].concat([shard.batch for _, shard in received])
 
 
-def _window(matcher: AsOfMatcher, index: int, delivery: ReceivedShards) -> Batch:
-    with stage(matcher.joiner.tag, "window", index) as metrics:
-        batch = _received(matcher, RIGHT, delivery)
-        matcher.count_right(batch, metrics)
+def _right(joiner: TemporalJoiner, index: int, received: ReceivedShards) -> Batch:
+    """Return and count the right rows of one output partition's own stretch of time."""
+    with stage(joiner.tag, "window", index) as metrics:
+        batch = _concat(joiner, RIGHT, received)
+        joiner.count_rows(RIGHT, batch, metrics)
         return batch
 
 
 def _join(
-    matcher: AsOfMatcher, index: int, left: ReceivedShards, right: list[Batch]
+    joiner: TemporalJoiner, index: int, left: ReceivedShards, right: list[Batch]
 ) -> pd.DataFrame:
-    with stage(matcher.joiner.tag, "join", index) as metrics:
-        return matcher.join(_received(matcher, LEFT, left), Right(Batch.concat(right)), metrics)
+    with stage(joiner.tag, "join", index) as metrics:
+        batches = _concat(joiner, LEFT, left), Batch.concat(right)
+        return joiner.output.frame([joiner.join(batches, metrics)], metrics)

@@ -1,96 +1,121 @@
-"""A time join of two large sides in any order.
+"""The router of a shuffle by time.
 
-A sample inside the graph cuts the rows into equal ranges of group and time. A left row goes to
-its range, and a right row to each range that may need it. The output is in no order.
+A sample cuts the rows into equal ranges of group and time. A left row goes to the partition of its
+range, and a right row to every partition that may need it. Each pair is then made exactly once.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from djoin.compat.tasks import GraphNode, Task
+from djoin.compat.tasks import GraphNode
 from djoin.frame.exec.input import JoinInput
-from djoin.frame.temporal.boundaries import Cuts, Points
-from djoin.frame.temporal.matcher import Matcher, Right
+from djoin.frame.strategies.shuffle import PlainRows
+from djoin.frame.temporal.boundaries import Boundaries, Sample
+from djoin.frame.temporal.joiner import TemporalJoiner
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.hash.buckets import key_hashes
-from djoin.observe.metrics import stage
-from djoin.plan.spec import LEFT, RIGHT, SIDE_NAMES, SIDES, Side
-from djoin.plan.strategies import Transport
-from djoin.shuffle.exchange import all_to_all
-from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.observe.metrics import StageMetrics, stage
+from djoin.plan.spec import RIGHT, SIDES, Side
+from djoin.plan.strategies import Shuffle
+from djoin.shuffle.hot_keys import Routed
+from djoin.shuffle.routing import Role
 
-_POINTS_PER_RANGE = 50
-
-
-def build(
-    graph: Graph, matcher: Matcher, feeds: Sequence[JoinInput], count: int, transport: Transport
-) -> list[GraphNode]:
-    samples = []
-    for name, feed in zip(SIDE_NAMES, feeds, strict=True):
-        # Each partition may hold a stretch of time of its own, so none is skipped.
-        sample = partial(_sample, matcher, name, max(20, _POINTS_PER_RANGE * count // len(feed)))
-        batches = map(feed.keys_only().batch, range(len(feed)))
-        samples += [graph.task(f"sample-{name}", i, sample, i, b) for i, b in enumerate(batches)]
-    points = graph.fold("digest", Points.concat, list(map(graph.add, samples)))
-    cuts = graph.add(graph.task("route", 0, _cuts, matcher, count, points))
-    split = partial(_split, matcher, transport)
-    sources = [
-        graph.task(f"split-{s}", i, split, s, i, cuts, feeds[s].batch(i))
-        for s in SIDES
-        for i in range(len(feeds[s]))
-    ]
-    deliveries = all_to_all(graph, sources, count, transport)
-    return [Task(None, _join, matcher, i, delivery) for i, delivery in enumerate(deliveries)]
+_SAMPLED_PER_PARTITION = 50
 
 
-def _sample(matcher: Matcher, name: str, size: int, index: int, keys: Batch) -> Points:
-    """Rows are chosen by their hash, so that a rerun in another order gives the same cuts."""
-    with stage(matcher.joiner.tag, f"sample-{name}", index) as metrics, matcher.comparing():
-        metrics.rows_in, (hashes, nulls) = len(keys), key_hashes(keys.columns)
-        if nulls is not None:  # An open interval still has its group.
-            hashes = key_hashes([keys.columns[0], *matcher.groups(keys).columns])[0]
-        chosen = np.flatnonzero(hashes > 0)
-        if len(chosen) > size:
-            chosen = chosen[hashes[chosen] <= np.partition(hashes[chosen], size)[size]]
-        sample = keys.take(chosen)
-        times = matcher.scale.times(sample.columns[0])
-        weights = np.full(len(times.values), np.count_nonzero(hashes) / max(1, len(chosen)))
-        points = Points(matcher.group_hashes(sample, times.rows)[0], times.values, weights)
-        return points.quantiles(size)
+@dataclass(frozen=True)
+class TemporalRouter:
+    """The router of batches by their group and time. All rows have the plain role."""
 
+    joiner: TemporalJoiner
+    strategy: Shuffle
 
-def _cuts(matcher: Matcher, count: int, points: Points) -> Cuts:
-    with matcher.comparing():
-        firsts = points.quantiles(count)
-    return Cuts(count, firsts.hashes[1:], firsts.times[1:])
+    def plan(self, graph: Graph, inputs: Sequence[JoinInput]) -> GraphNode:
+        count, samples = self.strategy.partitioner.n, []
+        for side in SIDES:
+            size = _sample_size(count, len(inputs[side]))
+            # Each partition may hold a stretch of time of its own, so none is skipped.
+            for i, keys in enumerate(inputs[side].keys_only().batches()):
+                task = graph.task(f"sample-{side}", i, self._sample_task, side, i, size, keys)
+                samples.append(graph.add(task))
+        sample = graph.fold("sketch", Sample.concat, samples)
+        return graph.add(graph.task("route", 0, self._boundaries, count, sample))
 
+    def broadcasts(self, plan: Boundaries) -> bool:
+        return False
 
-def _split(
-    matcher: Matcher, transport: Transport, side: Side, index: int, cuts: Cuts, batch: Batch
-) -> dict[int, tuple[int, Batch]]:
-    with stage(matcher.joiner.tag, f"split-{side}", index) as metrics, matcher.comparing():
-        if side == RIGHT:
-            matcher.count_right(batch, metrics)
-            rows, places = matcher.reach(batch, cuts)
-            batch = batch.take(rows)
-        else:
+    def route(
+        self,
+        side: Side,
+        source: int,
+        plan: Boundaries,
+        partition: Iterable[Batch],
+        by_position: bool,
+        metrics: StageMetrics,
+    ) -> Routed[Batch]:
+        for batch in partition:
+            if side == RIGHT:  # Counted here, before they are copied.
+                self.joiner.count_rows(side, batch, metrics)
+            yield from ((Role.PLAIN, *shard) for shard in self._split(side, source, plan, batch))
+
+    def split_again(self, rows: PlainRows, count: int) -> Iterator[tuple[Side, int, Batch]]:
+        size = _sample_size(count, rows.shard_count)
+        samples = [self._sample(size, self.joiner.keys_of(batch)) for _, batch in rows]
+        boundaries = self._boundaries(count, Sample.concat(samples))
+        for source, (side, batch) in enumerate(rows):
+            yield from ((side, *part) for part in self._split(side, source, boundaries, batch))
+
+    def join_by_role(
+        self, received: Mapping[tuple[Side, Role], Sequence[Batch]], metrics: StageMetrics
+    ) -> Iterator[Batch]:
+        return iter(())
+
+    def _sample_task(self, side: Side, index: int, size: int, keys: Batch) -> Sample:
+        with stage(self.joiner.tag, f"sample-{side}", index) as metrics:
+            metrics.rows_in = len(keys)
+            return self._sample(size, keys)
+
+    def _sample(self, size: int, keys: Batch) -> Sample:
+        """Sample rows by their hash, so that a rerun in another order gives the same boundaries."""
+        matcher = self.joiner.matcher
+        with matcher.comparing():
+            hashes, nulls = key_hashes(keys.columns)
+            if nulls is not None:  # An interval with an open end still has a start and a group.
+                hashes = key_hashes([keys.columns[0], *matcher.groups(keys).columns])[0]
+            chosen = np.flatnonzero(hashes > 0)
+            if len(chosen) > size:
+                chosen = chosen[hashes[chosen] <= np.partition(hashes[chosen], size)[size]]
+            rows = keys.take(chosen)
+            times = matcher.scale.times(rows.columns[0])
+            weights = np.full(len(times.values), np.count_nonzero(hashes) / max(1, len(chosen)))
+            sample = Sample(matcher.group_hashes(rows, times.rows)[0], times.values, weights)
+            return sample.quantiles(size)
+
+    def _boundaries(self, count: int, sample: Sample) -> Boundaries:
+        with self.joiner.matcher.comparing():
+            firsts = sample.quantiles(count)
+        return Boundaries(count, firsts.hashes[1:], firsts.times[1:])
+
+    def _split(
+        self, side: Side, source: int, boundaries: Boundaries, batch: Batch
+    ) -> Iterable[tuple[int, Batch]]:
+        matcher = self.joiner.matcher
+        with matcher.comparing():
+            if side == RIGHT:
+                rows, ids = matcher.destinations(batch, boundaries)
+                return batch.take(rows).split(ids, boundaries.count).items()
             times = matcher.scale.times(batch.columns[0])
             hashes, nulls = matcher.group_hashes(batch, times.rows)
-            places = cuts.place(hashes, times.values)
-            if nulls is not None:
-                places[nulls] = index % cuts.count
-            places = times.spread(places, index % cuts.count)
-        if metrics.tracked:
-            metrics.count_shuffled(len(batch), batch.nbytes)
-            metrics.counters["spilled_bytes"] = batch.nbytes if transport.on_disk else 0
-        return {i: (side, piece) for i, piece in batch.split(places, cuts.count).items()}
+            ids = boundaries.partition_ids(hashes, times.values)
+        # Rows with a null time or group match nothing, so any partition will do.
+        anywhere = source % boundaries.count
+        if nulls is not None:
+            ids[nulls] = anywhere
+        return batch.split(times.spread(ids, anywhere), boundaries.count).items()
 
 
-def _join(matcher: Matcher, index: int, delivery: ReceivedShards) -> pd.DataFrame:
-    with stage(matcher.joiner.tag, "join", index) as metrics:
-        batches = matcher.joiner.by_side([piece for _, piece in delivery])
-        return matcher.join(batches[LEFT], Right(batches[RIGHT]), metrics)
+def _sample_size(count: int, sources: int) -> int:
+    return max(20, _SAMPLED_PER_PARTITION * count // sources)

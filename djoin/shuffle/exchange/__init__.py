@@ -25,6 +25,7 @@ from djoin.compat.tasks import GraphNode, Task
 from djoin.graph import Graph
 from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange import p2p, staged
+from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.exchange.spill import spill_all
 
 
@@ -35,6 +36,8 @@ def all_to_all(
 
     ``sources`` must not be in the graph yet. Return a node for each of ``count`` destinations.
     """
+    if not sources:
+        return [ReceivedShards([])] * count
     if transport.on_disk:
         sources = [Task(source.key, spill_all, source) for source in sources]
     if transport.peer_to_peer:

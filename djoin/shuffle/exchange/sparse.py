@@ -7,8 +7,7 @@ are held as Dask holds any result, and arrive in the order of their sources.
 
 from collections.abc import Sequence
 
-from djoin.compat.producers import producer_task
-from djoin.compat.tasks import GraphNode, List, Task
+from djoin.compat.tasks import GraphNode, List, Task, producer_task
 from djoin.graph import Graph
 from djoin.shuffle.exchange.shards import label, pick, receive
 

@@ -114,7 +114,9 @@ def _parse_manifest(found: dict[str, Any]) -> Manifest:
 def describe_partitioner(partitioner: Partitioner) -> dict[str, Any]:
     """Return a partitioner as the manifest stores it."""
     if isinstance(partitioner, RangePartitioner):
-        boundaries = [[_encode_value(value) for value in cut] for cut in partitioner._cuts()]
+        boundaries = [
+            [_encode_value(value) for value in cut] for cut in partitioner._boundary_keys()
+        ]
         return {"kind": "range", "n": partitioner.n, "boundaries": boundaries}
     return {
         "kind": "hash" if isinstance(partitioner, HashPartitioner) else "custom",

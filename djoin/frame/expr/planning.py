@@ -1,0 +1,49 @@
+"""The step from a join's analyzed inputs to its expression, which is where it is planned."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from djoin.compat.expr import frame_of
+from djoin.frame.expr.join import Join
+from djoin.frame.expr.lowering import JoinPlan
+from djoin.frame.expr.statistics import AnalyzedInput, with_measured_ranges
+from djoin.frame.schema.keys import KeyPairs
+from djoin.frame.schema.output import OutputSchema
+from djoin.frame.temporal.matcher import Matcher
+from djoin.kernels.keys.domains import Domain
+from djoin.observe.metrics import JoinTag
+from djoin.plan.describe import describe
+from djoin.plan.planner import Planner, choose_transport
+from djoin.plan.resources import Resources
+from djoin.plan.spec import JoinSpec
+from djoin.plan.strategies import Merge, Shuffle
+from djoin.plan.temporal import TemporalPlanner
+
+
+def planned_join(
+    spec: JoinSpec,
+    inputs: Sequence[AnalyzedInput],
+    keys: KeyPairs,
+    domains: Sequence[Domain],
+    schema: OutputSchema,
+    resources: Resources,
+    on: str,
+    matcher: Matcher | None = None,
+) -> Any:
+    """Choose the strategy, and return the lazy frame. ``on`` names the keys for ``explain``."""
+    planner_class = TemporalPlanner if spec.is_temporal else Planner
+    stats = [found.stats for found in inputs]
+    width = 1 if spec.is_temporal else len(domains)  # An as-of merge goes by the time alone.
+    for side in planner_class(spec, stats, resources).needs_key_pass():
+        stats[side] = with_measured_ranges(inputs[side], side, keys[side][:width], domains[:width])
+    planner = planner_class(spec, stats, resources)
+    strategy = planner.choose()
+    frames = [x.by_key_range if isinstance(strategy, Merge) else x.frame for x in inputs]
+    counts = [frame.npartitions for frame in frames]
+    outputs = strategy.partitioner.n if isinstance(strategy, Shuffle) else max(counts)
+    transport = choose_transport(stats, outputs, resources)
+    tag = JoinTag.new(spec.name, describe(planner, strategy, transport, on))
+    plan = JoinPlan(
+        tag, spec, keys, domains, schema, strategy, transport, resources, counts, matcher
+    )
+    return frame_of(Join.of(frames, plan, [column.label for column in schema.columns]))

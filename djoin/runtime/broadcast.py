@@ -1,0 +1,119 @@
+"""The graph of a broadcast join, for frames and bags.
+
+It needs one side, the build side, to fit in a worker. That side's partitions are weighed where
+they are read, so that one too large fails before it is gathered. It then goes to each worker once.
+The probe side's partitions stay where they are, and keep their order. Nothing spills.
+
+If build rows come out alone, as in an outer join, no one probe knows which those are. So each
+probe also returns a *matched set* of the build rows that it met, and one last partition is made
+from the union of those.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Generic
+
+from dask.sizeof import sizeof
+
+from djoin.compat.tasks import GraphNode, List, Task
+from djoin.graph import Graph
+from djoin.plan.spec import LEFT, JoinSpec, Side
+from djoin.runtime.build_side import BuildSide
+from djoin.runtime.joiner import Joiner, Part
+from djoin.runtime.limits import require_broadcast_fits
+
+
+def output_count(spec: JoinSpec, build_side: Side, probe_partitions: int) -> int:
+    """Return how many partitions a broadcast join's result has."""
+    return probe_partitions * _probes_emit(spec, build_side) + spec.emits_alone(build_side)
+
+
+def _probes_emit(spec: JoinSpec, build_side: Side) -> bool:
+    return not (spec.is_semi_or_anti and build_side == LEFT)
+
+
+@dataclass(frozen=True)
+class Probed:
+    """What one probe gives: a partition of the result, and its matched set.
+
+    It is a class because Dask takes a tuple apart when it sends one to another worker.
+    """
+
+    output: Any
+    matched: Any
+
+    def __sizeof__(self) -> int:
+        return int(sizeof(self.output) + sizeof(self.matched))
+
+
+@dataclass(frozen=True)
+class BroadcastJoin(ABC, Generic[Part]):
+    """The tasks of a broadcast of ``side``. A subclass supplies the steps that touch rows."""
+
+    joiner: Joiner[Part]
+    side: Side
+
+    def outputs(
+        self, graph: Graph, build_inputs: Sequence[GraphNode], probe_inputs: Sequence[GraphNode]
+    ) -> list[GraphNode]:
+        """Add the tasks to the graph, and return a node for each partition of the result."""
+        spec = self.joiner.spec
+        build = graph.add(graph.task("build", 0, self.build, *self.parts(graph, build_inputs)))
+        if not spec.emits_alone(self.side):
+            return [Task(None, self.probe, i, build, rows) for i, rows in enumerate(probe_inputs)]
+        probes = [
+            graph.add(graph.task("probe", i, self.probe_and_mark, i, build, rows))
+            for i, rows in enumerate(probe_inputs)
+        ]
+        # Tasks of their own, so that only the matched sets move to where they are united.
+        sets = [
+            graph.add(graph.task("matched", i, attrgetter("matched"), probe))
+            for i, probe in enumerate(probes)
+        ]
+        last = Task(
+            None, self.rest, len(probes), build, graph.fold("all-matched", self.union, sets)
+        )
+        if not _probes_emit(spec, self.side):
+            return [last]
+        return [*(Task(None, attrgetter("output"), probe) for probe in probes), last]
+
+    def parts(self, graph: Graph, inputs: Sequence[GraphNode]) -> list[GraphNode]:
+        """Return the build task's arguments: the side's parts, and a task that has weighed them."""
+        parts = [graph.add(graph.task("read", i, self.read, i, x)) for i, x in enumerate(inputs)]
+        weights = [
+            graph.add(graph.task("weigh", i, self.joiner.weight, part))
+            for i, part in enumerate(parts)
+        ]
+        return [List(*parts), graph.fold("weight", self.require_fits, weights)]
+
+    def build(self, parts: Sequence[Part], *_weighed: object) -> BuildSide[Any]:
+        """Gather the parts into the build side."""
+        self.require_fits([self.joiner.weight(part) for part in parts])
+        return self.joiner.build(self.side, parts)
+
+    def require_fits(self, weights: Sequence[int]) -> int:
+        """Return the sum of some parts' weights. Raise if a worker can't spare that much."""
+        return require_broadcast_fits(self.joiner.spec, self.side, self.joiner.resources, weights)
+
+    @abstractmethod
+    def read(self, index: int, rows: Any) -> Part:
+        """Return one partition of the build side, and count it."""
+
+    @abstractmethod
+    def probe(self, index: int, build: BuildSide[Any], rows: Any) -> Any:
+        """Join one partition of the probe side."""
+
+    @abstractmethod
+    def probe_and_mark(self, index: int, build: BuildSide[Any], rows: Any) -> Probed:
+        """Join one partition of the probe side, and note which build rows it matched."""
+
+    @staticmethod
+    @abstractmethod
+    def union(matched: Sequence[Any]) -> Any:
+        """Unite matched sets."""
+
+    @abstractmethod
+    def rest(self, index: int, build: BuildSide[Any], matched: Any) -> Any:
+        """Return the last partition: the build rows that come out alone."""

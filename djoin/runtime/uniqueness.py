@@ -1,0 +1,44 @@
+"""The check of ``validate`` on a side that the join itself leaves in place.
+
+A shuffle, an aligned join or a merge brings each key's rows into one task, which sees the repeats.
+A broadcast's probe side stays in its partitions, so its keys get a shuffle of their own.
+"""
+
+from collections.abc import Callable, Sequence
+
+from djoin.compat.tasks import DataNode, GraphNode, Task
+from djoin.graph import Graph, after
+from djoin.plan.partitioners import HashPartitioner
+from djoin.plan.spec import BOTH, Side
+from djoin.plan.strategies import Shuffle, Transport
+from djoin.runtime.joiner import Joiner, Part
+from djoin.shuffle.exchange import all_to_all
+from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.shuffle.routing import Role, ShufflePlan
+
+
+def with_unique_keys(
+    graph: Graph,
+    outputs: Sequence[GraphNode],
+    joiner: Joiner[Part],
+    side: Side,
+    npartitions: int,
+    split_keys: Callable[[Shuffle, GraphNode], Sequence[Task]],
+    transport: Transport,
+) -> list[GraphNode]:
+    """Return the outputs, made to fail if a key repeats anywhere in the side.
+
+    ``split_keys`` gives the tasks that split the side's keys, for a strategy and its plan. Only
+    the last output waits for the check, so that the others stream and ``head`` stays quick.
+    """
+    shuffle = Shuffle(HashPartitioner(npartitions), moves=BOTH, spreads=True)
+    sources = split_keys(shuffle, DataNode(None, ShufflePlan(npartitions)))
+    checks = [
+        graph.add(graph.task("validate", i, _check, joiner, side, received))
+        for i, received in enumerate(all_to_all(graph, sources, npartitions, transport))
+    ]
+    return [*outputs[:-1], Task(None, after, outputs[-1], graph.fold("validated", len, checks))]
+
+
+def _check(joiner: Joiner[Part], side: Side, received: ReceivedShards) -> None:
+    joiner.check_unique(side, [shard[side, Role.PLAIN] for _, shard in received])

@@ -1,0 +1,211 @@
+"""The hot-key protocol of a shuffle on equal keys, written once for frames and bags.
+
+A hot key's rows are spread over several tasks, one for each of its salts. The rows of its heavier
+side *probe*: each goes to one of those tasks, and is paired there with *copies* of all the lighter
+side's rows of that key.
+
+That gives the pairs, but an outer join must also emit each unmatched row once, and a semi join
+each matched row once. Copies can't do that. So each row of the lighter side also goes to just one
+task as a *lone* row, and every task receives *witnesses*: the distinct hot keys that the other
+side has. A lone row is matched if a witness has its key. In a semi or anti join no pairs are made,
+so the hot rows of both sides are lone rows.
+
+A graph can't change as it runs. So when one side turns out to be tiny, the other side's split
+tasks join against it on the spot, and pass the *joined* rows on whole. They send witnesses for the
+keys that matched, and the tiny side's rows go as lone rows.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from djoin.compat.tasks import DataNode, GraphNode, List, TaskRef
+from djoin.graph import Graph
+from djoin.kernels.compiled import Array
+from djoin.kernels.hash.buckets import partition_ids
+from djoin.observe.metrics import JoinTag, StageMetrics, stage
+from djoin.plan.resources import Resources
+from djoin.plan.spec import SIDES, JoinSpec, Side
+from djoin.plan.strategies import Shuffle
+from djoin.shuffle.routing import Role, ShufflePlan
+from djoin.shuffle.sampling import KeySketch, SkewSampler
+
+Rows = TypeVar("Rows")  # Rows in memory with their keys: a frame's batch, or a chunk of a bag.
+Routed: TypeAlias = Iterator[tuple[Role, int, Rows]]  # Rows, after their role and partition id
+
+
+@dataclass(frozen=True)
+class HashRouter(ABC, Generic[Rows]):
+    """The protocol's steps for one join. A subclass supplies the operations on rows."""
+
+    tag: JoinTag
+    spec: JoinSpec
+    resources: Resources
+    strategy: Shuffle
+
+    def unsampled_plan(self) -> GraphNode:
+        """Return the plan for a shuffle in which a sample could change nothing."""
+        return DataNode(None, ShufflePlan(self.strategy.partitioner.n))
+
+    def sampled_plan(
+        self, graph: Graph, sampler: SkewSampler, sketches: Sequence[Sequence[TaskRef]]
+    ) -> GraphNode:
+        """Add the tasks that merge each side's sketches and make the plan, and return its node."""
+        merged = [graph.fold(f"sketch-{side}", sampler.merge, sketches[side]) for side in SIDES]
+        return graph.add(graph.task("route", 0, self._plan, sampler, List(*merged)))
+
+    def _plan(self, sampler: SkewSampler, sketches: Sequence[KeySketch]) -> ShufflePlan:
+        with stage(self.tag, "route", 0) as metrics:
+            plan = sampler.plan(sketches)
+            metrics.counters["hot_keys"] = len(plan.hot)
+            if plan.tiny is None:
+                return plan
+            build = self.build(plan.tiny, plan.build)
+            metrics.counters["broadcast_bytes"] = build.rows.nbytes
+            return replace(plan, build=build)
+
+    def matchable_keys(self, rows: Rows) -> tuple[Array, Array | None]:
+        """Return the hashes and normalized keys of the rows that can match, to sketch."""
+        (hashes, nulls), normalized = self.hashes(rows), self.normalized_keys(rows)
+        if nulls is None or self.spec.nulls_equal:
+            return hashes, normalized
+        return hashes[~nulls], None if normalized is None else normalized[~nulls]
+
+    def route(
+        self,
+        side: Side,
+        source: int,
+        plan: ShufflePlan,
+        partition: Iterable[Rows],
+        by_position: bool,
+        metrics: StageMetrics,
+    ) -> Routed[Rows]:
+        """Split input partition ``source`` by the plan. ``by_position`` is as in ``assign``."""
+        if plan.tiny is not None:
+            yield from self._route_beside_tiny(side, source, plan, partition, metrics)
+            return
+        key_filter, spreads = plan.filters[side], self.strategy.spreads
+        for rows in partition:
+            if spreads or key_filter:
+                hashes, nulls = self.hashes(rows)
+            kept = key_filter and key_filter.passes(hashes, self.normalized_keys(rows), nulls)
+            if isinstance(kept, np.ndarray):
+                metrics.count_filtered(side, kept, nulls)
+                numbers = np.flatnonzero(kept)
+                rows, hashes = self.take(rows, numbers), hashes[numbers]
+                nulls = None if nulls is None else nulls[numbers]
+            if not spreads:
+                yield from self._in_role(Role.PLAIN, rows, self.partition_ids(rows), plan.count)
+                continue
+            assigned = plan.assign(self.spec, side, hashes, nulls, source, by_position)
+            for slot, part in self.split(rows, assigned.slots, plan.slot_count):
+                yield *plan.role_and_partition(slot), part
+            if len(assigned.copied):
+                yield from self._to_every_salt(plan, Role.COPY, self.take(rows, assigned.copied))
+            if len(assigned.witnessed):
+                witnesses = self.witnesses(rows, assigned.witnessed)
+                yield from self._to_every_salt(plan, Role.WITNESS, witnesses)
+
+    def _route_beside_tiny(
+        self,
+        side: Side,
+        source: int,
+        plan: ShufflePlan,
+        partition: Iterable[Rows],
+        metrics: StageMetrics,
+    ) -> Routed[Rows]:
+        count = plan.lone_partitions(self.resources)
+        made = (
+            ((Role.LONE, rows) for rows in partition)
+            if side == plan.tiny
+            else self.probe_tiny(side, plan.build, partition, metrics)
+        )
+        for role, rows in made:
+            if role is Role.JOINED:
+                yield role, source % plan.count, rows
+            else:
+                ids = partition_ids(self.hashes(rows)[0], count)
+                yield from self._in_role(role, rows, ids, count)
+
+    def _to_every_salt(self, plan: ShufflePlan, role: Role, rows: Rows) -> Routed[Rows]:
+        numbers, ids = plan.to_every_salt(self.hashes(rows)[0])
+        return self._in_role(role, self.take(rows, numbers), ids, plan.count)
+
+    def _in_role(self, role: Role, rows: Rows, ids: Array, count: int) -> Routed[Rows]:
+        return ((role, partition, part) for partition, part in self.split(rows, ids, count))
+
+    def join_by_role(
+        self, received: Mapping[tuple[Side, Role], Sequence[Any]], metrics: StageMetrics
+    ) -> Iterator[Any]:
+        """Give a join task's output for the rows that it received in any role but plain."""
+        for side in SIDES:
+            ours = {role: received.get((side, role), ()) for role in Role}
+            theirs = {role: received.get((side.other, role), ()) for role in Role}
+            yield from self.pass_on(ours[Role.JOINED], metrics)
+            if probes := ours[Role.PROBE]:
+                copies, totals = theirs[Role.COPY], ours[Role.WITNESS]
+                yield from self.probe_copies(side, probes, copies, totals, metrics)
+            if lone := ours[Role.LONE]:
+                yield from self.emit_lone(side, lone, theirs[Role.WITNESS], metrics)
+
+    @abstractmethod
+    def hashes(self, rows: Rows) -> tuple[Array, Array | None]:
+        """Return each row's key hash, and a mask of the null keys if there are any."""
+
+    def normalized_keys(self, rows: Rows) -> Array | None:
+        """Return integers that are ordered as the keys are, if such come cheap."""
+        return None
+
+    @abstractmethod
+    def partition_ids(self, rows: Rows) -> Array:
+        """Return each row's partition by the strategy's partitioner."""
+
+    @abstractmethod
+    def take(self, rows: Rows, numbers: Array) -> Rows:
+        """Return the rows of these numbers."""
+
+    @abstractmethod
+    def split(self, rows: Rows, ids: Array, count: int) -> Iterable[tuple[int, Rows]]:
+        """Give each id below ``count`` that has any rows, with those rows in their order."""
+
+    @abstractmethod
+    def witnesses(self, rows: Rows, numbers: Array) -> Rows:
+        """Return the distinct keys of the rows of these numbers, each with its count of rows."""
+
+    @abstractmethod
+    def build(self, side: Side, parts: Sequence[Any]) -> Any:
+        """Return the build side that is made of a tiny side's parts."""
+
+    @abstractmethod
+    def probe_tiny(
+        self, side: Side, build: Any, partition: Iterable[Rows], metrics: StageMetrics
+    ) -> Iterator[tuple[Role, Rows]]:
+        """Join a partition to a tiny build side. Give the joined rows, and then the witnesses."""
+
+    @abstractmethod
+    def pass_on(self, joined: Sequence[Any], metrics: StageMetrics) -> Iterable[Any]:
+        """Give rows that a split task joined as this task's output."""
+
+    @abstractmethod
+    def probe_copies(
+        self,
+        side: Side,
+        probes: Sequence[Any],
+        copies: Sequence[Any],
+        totals: Sequence[Any],
+        metrics: StageMetrics,
+    ) -> Iterable[Any]:
+        """Give the output of a side's probe rows.
+
+        ``totals`` are that side's own witnesses. They tell an error how many rows a key has in
+        all, since this task has only some of them.
+        """
+
+    @abstractmethod
+    def emit_lone(
+        self, side: Side, lone: Sequence[Any], witnesses: Sequence[Any], metrics: StageMetrics
+    ) -> Iterable[Any]:
+        """Give those of a side's lone rows that come out, by the other side's witnesses."""
