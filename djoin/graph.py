@@ -62,7 +62,7 @@ class Graph:
 
 
 @contextmanager
-def building() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Pause the cycle collector, which would walk a large graph again and again as it grows."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -83,7 +83,7 @@ def task_name(stage: str, token: str) -> str:
     return f"djoin-{stage}-{token}"
 
 
-def token_in(key: Any) -> str | None:
+def token_of(key: Any) -> str | None:
     """Return the token of the operation that a task belongs to, or None if it isn't djoin's."""
     name = key[0] if isinstance(key, tuple) and key else None
     return name.rpartition("-")[2] if isinstance(name, str) and name.startswith("djoin-") else None

@@ -69,7 +69,8 @@ UNDOCUMENTED = {
     *("executed_count", "executing", "memory_manager", "rpc", "digest_metric", "scheduler_info"),
     *("add_partition", "get_output_partition", "raise_if_closed", "local_address"),
 }
-PYTHONS_OWN = {"_name_", "_repr_html_"}
+# Underscored, but documented by Python, IPython and pandas.
+NOT_PRIVATE = {"_name_", "_repr_html_", "_concat_same_type"}
 
 
 @cache
@@ -155,7 +156,7 @@ def test_only_compat_touches_dasks_private_attributes():
     for module, tree in outside_compat().items():
         for node in ast.walk(tree):
             if isinstance(node, ast.keyword) and part_of("djoin", module) != "kernels":
-                assert not (node.arg or "").startswith("_"), (module, node.arg)
+                assert not (node.arg or "").startswith("_") or node.arg in own, (module, node.arg)
             if not isinstance(node, ast.Attribute):
                 continue
             name = node.attr
@@ -164,7 +165,7 @@ def test_only_compat_touches_dasks_private_attributes():
             if isinstance(node.value, ast.Name) and node.value.id == "dask":
                 assert name in DOCUMENTED_FROM_DASK, (module, name)
             if name.startswith("_") and not name.endswith("__"):
-                assert name in own | PYTHONS_OWN, (module, name)
+                assert name in own | NOT_PRIVATE, (module, name)
 
 
 def test_only_compat_overrides_dasks_hooks():

@@ -15,7 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 import djoin
 from djoin.observe.dashboard import PAGE
-from djoin.observe.progress import followed
+from djoin.observe.progress import polling
 from djoin.observe.remote import require_same_version
 
 # A wrong address should fail quickly, unless the user has set a timeout of their own.
@@ -106,5 +106,5 @@ def _progress_bar(run: djoin.Run) -> Iterator[None]:
     def show(done: int, planned: int) -> None:
         bar.update(task, completed=done, total=planned or None)
 
-    with bar, followed(run._progress, show):
+    with bar, polling(run._progress, show):
         yield

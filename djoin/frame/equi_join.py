@@ -62,4 +62,4 @@ def _ready_for(
     scan, in_place = whole_scan(frame), spec.strategy in ("aligned", "merge")
     if scan is None:
         return frame
-    return with_source(frame, scan, scan.source.for_claim(partitioner, keys, in_place))
+    return with_source(frame, scan, scan.source.for_partitioner(partitioner, keys, in_place))

@@ -17,7 +17,7 @@ from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.schema.batch import BatchSchema, name_of
 from djoin.frame.schema.keys import fields_named, require_partitionable
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.sort.ranges import quantile_cuts
+from djoin.kernels.sort.ranges import quantile_boundaries
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import DescendingRanges, Partitioner, RangePartitioner
 from djoin.plan.planner import choose_transport
@@ -68,7 +68,7 @@ def _sampled_ranges(
         size = max(20, _SAMPLES_PER_OUTPUT * count // frame.npartitions)
         sample = Batch.concat(pass_over_keys(frame, schema, partial(_sample, size=size)))
         names = [name_of(key) for key in schema.fields]
-        boundaries = quantile_cuts(sample, names, descending, count)
+        boundaries = quantile_boundaries(sample, names, descending, count)
     if any(descending):
         return DescendingRanges(boundaries, descending)
     return RangePartitioner(boundaries)

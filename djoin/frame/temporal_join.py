@@ -28,7 +28,7 @@ from djoin.frame.temporal.between import IntervalMatcher
 from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.keys.domains import Domain, key_type
-from djoin.kernels.temporal.times import Scale
+from djoin.kernels.temporal.times import TimeScale
 from djoin.plan.spec import LEFT, NEITHER, SIDES, Field, JoinSpec, Level, Side
 from djoin.plan.temporal import AsOf, Between
 from djoin.runtime.resources import current_resources
@@ -59,7 +59,7 @@ def join(
     keys = (*left, *by[0]), (*right, *by[1])
     frames = type_text_keys(type_text_times(frames, (left, right)), keys)
     domains, dtypes = compare_keys(frames, keys)
-    scale = Scale.of([key_type(dtype) for pair in dtypes[: len(left)] for dtype in pair])
+    scale = TimeScale.of([key_type(dtype) for pair in dtypes[: len(left)] for dtype in pair])
     metas, resources = list(map(meta_of, frames)), current_resources()
     matcher: Matcher
     if isinstance(rule, AsOf):

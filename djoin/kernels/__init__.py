@@ -19,10 +19,10 @@ output value is copied once and keeps its type.
 >>> from djoin.kernels.columns.gather import gather
 >>> from djoin.kernels.hash.table import HashTable
 >>> from djoin.kernels.keys.domains import domain_of
->>> from djoin.kernels.keys.encoding import Encoder
+>>> from djoin.kernels.keys.encoding import KeyEncoder
 >>> users = Batch([pa.array([7, 8]), pa.array(["Ada", "Bo"])], length=2)
 >>> visits = Batch([pa.array([8.0, 9.0, 7.0])], length=3)
->>> encoder = Encoder([domain_of(pa.int64(), pa.float64(), names=("id", "user_id"))])
+>>> encoder = KeyEncoder([domain_of(pa.int64(), pa.float64(), names=("id", "user_id"))])
 >>> (build_keys,) = encoder.learn(users)
 >>> matches = HashTable(build_keys).probe(encoder.encode(visits))
 >>> probe_rows, build_rows = matches.pairs(keep_unmatched=False)

@@ -146,7 +146,7 @@ def empty(length: int, dtype: DTypeLike = np.int64) -> Array:
     return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
 
 
-def frozen(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     """Return a read-only, contiguous view of an array, to pass to a kernel.
 
     Numba treats read-only and writable arrays as different types, and would compile the kernel
@@ -172,9 +172,9 @@ def text_buffers(array: pa.Array) -> tuple[Array, Array]:
     Row ``i`` is ``data[offsets[i] : offsets[i + 1]]``.
     """
     if not len(array):
-        return frozen(np.zeros(1, np.int64)), frozen(np.empty(0, np.uint8))
+        return read_only(np.zeros(1, np.int64)), read_only(np.empty(0, np.uint8))
     _, offsets, data = array.buffers()
     return (
-        frozen(np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)),
-        frozen(np.frombuffer(data or b"", np.uint8)),
+        read_only(np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)),
+        read_only(np.frombuffer(data or b"", np.uint8)),
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from djoin.kernels.columns.gather import Rows
+from djoin.kernels.columns.gather import RowSelection
 from djoin.kernels.compiled import LOOKAHEAD, Array, empty, loop, prefetch
 
 
@@ -42,22 +42,22 @@ class Matches:
         most = np.argmax(sizes if self.count is None else sizes * self.count[matched[firsts]])
         return int(matched[firsts[most]]), int(sizes[most])
 
-    def pairs(self, keep_unmatched: bool) -> tuple[Rows | None, Rows]:
+    def pairs(self, keep_unmatched: bool) -> tuple[RowSelection | None, RowSelection]:
         """Return the probe row and the build row of each output row, in probe order.
 
         With ``keep_unmatched``, a probe row that has no match appears once, with build row -1. None
         in place of the probe rows stands for all of them, once each, and so saves a gather.
         """
         if self.count is None:
-            first_matches = Rows(self.start)
+            first_matches = RowSelection(self.start)
             if keep_unmatched or not first_matches.has_missing:
                 return None, first_matches
             hits = np.flatnonzero(self.probe_matched())
-            return Rows(hits), Rows(self.start[hits])
+            return RowSelection(hits), RowSelection(self.start[hits])
         total = int(self.count.sum()) + (int((self.start < 0).sum()) if keep_unmatched else 0)
         probe_rows, build_rows = empty(total), empty(total)
         _expand_pairs(self.start, self.count, self.order, keep_unmatched, probe_rows, build_rows)
-        return Rows(probe_rows), Rows(build_rows)
+        return RowSelection(probe_rows), RowSelection(build_rows)
 
 
 @loop

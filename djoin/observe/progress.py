@@ -13,7 +13,7 @@ _BAR_DELAY_SECONDS = 1
 
 
 @contextmanager
-def followed(progress: Progress, show: Callable[[int, int], object]) -> Iterator[None]:
+def polling(progress: Progress, show: Callable[[int, int], object]) -> Iterator[None]:
     """Pass the progress to ``show`` several times a second, from a thread, during the block."""
     stop = threading.Event()
 
@@ -48,7 +48,7 @@ def shown_in_notebook(progress: Progress) -> Iterator[None]:
             display.update({"text/html": bar, "text/plain": text}, raw=True)
 
     try:
-        with followed(progress, show):
+        with polling(progress, show):
             yield
     finally:
         display.update(blank, raw=True)

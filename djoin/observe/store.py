@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from djoin.graph import token_in
+from djoin.graph import token_of
 from djoin.observe.metrics import MAX_COUNTERS, JoinTag, TaskRecord
 from djoin.plan.explain import Plan
 
@@ -99,13 +99,13 @@ class MetricsStore:
         """Count these tasks as planned."""
         for key in keys:
             self.planned += 1
-            if token := token_in(key):
+            if token := token_of(key):
                 self._planned_by_graph[compute, token] += 1
 
     def add(self, compute: int, key: Any, worker: str, record: TaskRecord | None) -> None:
         """Count a task as done, and add its record to the totals if it wrote one."""
         self.done += 1
-        if token := token_in(key):
+        if token := token_of(key):
             self._done_by_graph[compute, token] += 1
         if record is None:
             return

@@ -14,7 +14,7 @@ import numpy as np
 from djoin.errors import InputError, KeyTypeError, LayoutError
 from djoin.kernels.columns.arrays import plain_values
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.columns.values import NULL, Key, as_key, holds_null, plain, show
+from djoin.kernels.columns.values import NULL, Key, as_key, format_key, holds_null, plain
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import buckets, partition_ids, value_hashes
 from djoin.kernels.sort.ranges import range_partition_ids
@@ -93,9 +93,8 @@ class RangePartitioner(Partitioner):
         except TypeError as error:
             raise KeyTypeError(f"The boundaries can't be ordered: {error}.") from error
         if disorder:
-            raise InputError(
-                f"Boundaries must ascend, but {show(disorder[1])} follows {show(disorder[0])}."
-            )
+            before, after = map(format_key, disorder)
+            raise InputError(f"Boundaries must ascend, but {after} follows {before}.")
         bare = (c[0] if len(c) == 1 and not isinstance(c[0], tuple) else c for c in cuts)
         object.__setattr__(self, "boundaries", tuple(bare))
         object.__setattr__(self, "n", len(cuts) + 1)
@@ -154,7 +153,7 @@ class CustomPartitioner(Partitioner):
         found = self.func(key[0] if len(key) == 1 else key)
         if not (isinstance(found, int | np.integer | np.bool_) and 0 <= found < self.n):
             raise LayoutError(
-                f"The CustomPartitioner gave {found!r} for the key {show(key)}. "
+                f"The CustomPartitioner gave {found!r} for the key {format_key(key)}. "
                 f"It must give an integer from 0 to {self.n - 1}."
             )
         return int(found)

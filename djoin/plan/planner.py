@@ -8,7 +8,7 @@ from dask.utils import format_bytes
 
 from djoin.choices import Strategy
 from djoin.errors import KeyTypeError, LayoutError, PlanError
-from djoin.kernels.columns.values import show
+from djoin.kernels.columns.values import format_key
 from djoin.messages import Message, Option, Phrase, Python, Shell
 from djoin.plan.merge_partitions import first_overlap, plan_merge_partitions
 from djoin.plan.partitioners import HashPartitioner, Partitioner
@@ -151,8 +151,8 @@ class Planner:
                     before, after = overlap
                     raise not_sorted(
                         side,
-                        f"{before.label} reaches {show(before.high[: len(after.low)])}, but "
-                        f"{after.label} starts at {show(after.low)}",
+                        f"{before.label} reaches {format_key(before.high[: len(after.low)])}, but "
+                        f"{after.label} starts at {format_key(after.low)}",
                     )
             return self._merge_by_ranges(strict=True)
         except TypeError as error:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dask.utils import format_bytes
 
 from djoin.errors import LimitError
-from djoin.kernels.columns.values import Key, show
+from djoin.kernels.columns.values import Key, format_key
 from djoin.messages import Message, Option, Phrase, Setting
 from djoin.plan.resources import Resources
 from djoin.plan.spec import LEFT, RIGHT, JoinSpec, Side
@@ -36,7 +36,7 @@ def explosion(
         f"{format_bytes(resources.output_limit)}."
     )
     if key:
-        cause += f" Its heaviest key is {show(key)}, with {rows}."
+        cause += f" Its heaviest key is {format_key(key)}, with {rows}."
         return LimitError(Message(cause, "drop repeats", "join on more columns", _RAISE_THE_LIMIT))
     cause += f" It pairs {rows}."
     return LimitError(Message(cause, "cut the larger side into more partitions", _RAISE_THE_LIMIT))

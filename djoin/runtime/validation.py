@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from djoin.errors import LayoutError, ValidationError
-from djoin.kernels.columns.values import Key, holds_null, show
+from djoin.kernels.columns.values import Key, format_key, holds_null
 from djoin.kernels.compiled import Array
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.plan.partitioners import Partitioner
@@ -21,7 +21,7 @@ _SHOWN_KEYS = 5
 
 def require_no_repeats(side: Side, repeated: Iterable[Key]) -> None:
     """Raise if ``repeated`` gives any key. Only the first few are taken from it, to be shown."""
-    if shown := ", ".join(map(show, islice(repeated, _SHOWN_KEYS))):
+    if shown := ", ".join(map(format_key, islice(repeated, _SHOWN_KEYS))):
         validate = Option("validate")
         cause = Phrase(
             "{} says that the {} side's keys are unique, but these repeat: {}.",
@@ -53,7 +53,7 @@ def misplaced(
     """Return the error for a key that was found in ``partition`` but belongs in ``home``."""
     return LayoutError(
         Message(
-            f"Partition {partition} of the {side} side holds the key {show(key)}, which "
+            f"Partition {partition} of the {side} side holds the key {format_key(key)}, which "
             f"{partitioner._describe()} puts in partition {home}.",
             Phrase("lay the side out with {}", Python("djoin.partition")),
             Phrase("use {}", Option("strategy", "shuffle")),
@@ -63,4 +63,4 @@ def misplaced(
 
 def out_of_order(side: Side, where: str, before: Key, after: Key) -> LayoutError:
     """Return the error for two neighbouring keys of a side that should be sorted."""
-    return not_sorted(side, f"in {where}, {show(after)} comes after {show(before)}")
+    return not_sorted(side, f"in {where}, {format_key(after)} comes after {format_key(before)}")

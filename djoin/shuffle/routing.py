@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from djoin.kernels.compiled import Array
-from djoin.kernels.hash.bloom import may_hold, within
+from djoin.kernels.hash.bloom import might_contain, within
 from djoin.kernels.hash.buckets import partition_ids
 from djoin.plan.resources import Resources
 from djoin.plan.spec import JoinSpec, Side
@@ -43,7 +43,7 @@ class KeyFilter:
 
     def passes(self, hashes: Array, normalized: Array | None, nulls: Array | None) -> Array | None:
         """Return a mask of the rows that may match, or None if dropping the rest wouldn't pay."""
-        kept = None if self.bloom is None else may_hold(self.bloom, hashes)
+        kept = None if self.bloom is None else might_contain(self.bloom, hashes)
         if self.bounds is not None and normalized is not None:
             inside = within(normalized, *self.bounds)
             if nulls is not None:  # Their values are arbitrary, and a rerun must drop the same.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from djoin.kernels.compiled import Array
-from djoin.kernels.hash.bloom import bloom_of, may_hold
+from djoin.kernels.hash.bloom import build_bloom_filter, might_contain
 from djoin.plan.resources import Resources
 from djoin.plan.sampling import SamplePlan
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
@@ -154,6 +154,6 @@ def _chained(lists: Sequence[list[Any] | None], fits: bool) -> list[Any] | None:
 
 def _filter(theirs: KeySketch, sample: Array) -> KeyFilter:
     """Return a filter by ``theirs``, with a Bloom filter if that drops enough of the sample."""
-    bloom = None if theirs.hashes is None else bloom_of(theirs.hashes)
-    pays = bloom is not None and may_hold(bloom, sample).mean() <= MOST_KEPT
+    bloom = None if theirs.hashes is None else build_bloom_filter(theirs.hashes)
+    pays = bloom is not None and might_contain(bloom, sample).mean() <= MOST_KEPT
     return KeyFilter(bloom if pays else None, theirs.bounds)

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import fsspec
 import pyarrow as pa
-from dask.utils import natural_sort_key
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from djoin.choices import Format
+from djoin.compat.system import natural_sort_key
 from djoin.errors import InputError, MissingFileError
 from djoin.messages import Message, Option, Phrase
 

@@ -59,7 +59,9 @@ class Source(ABC):
         """Return the same rows with one fragment for each file."""
         return self
 
-    def for_claim(self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool) -> Source:
+    def for_partitioner(
+        self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool
+    ) -> Source:
         """Return the source to read for a join that was given ``partitioner=``.
 
         ``in_place`` means that the caller claims the rows are already partitioned that way. Unless

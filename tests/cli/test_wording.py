@@ -117,9 +117,10 @@ def test_the_advised_environment_variable_changes_the_setting(run, tmp_path):
 
 def test_a_diagnosis_words_its_hints_for_the_command(run, tmp_path):
     pd.DataFrame({"id": ["7"]}).to_parquet(tmp_path / "text.parquet")
-    hints = " ".join(run("--on id", "users.parquet text.parquet", "diagnose")[1].split())
+    pd.DataFrame({"id": [7]}).to_parquet(tmp_path / "numbers.parquet")
+    hints = " ".join(run("--on id", "numbers.parquet text.parquet", "diagnose")[1].split())
     assert "never equals" in hints
     assert ".astype" not in hints
     (tmp_path / "codes.csv").write_text("id\nx7\n")
-    hints = " ".join(run("--on id", "users.parquet codes.csv", "diagnose")[1].split())
+    hints = " ".join(run("--on id", "numbers.parquet codes.csv", "diagnose")[1].split())
     assert "--dtype 'id=str'" in hints

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from djoin.kernels.columns.gather import Rows, gather
+from djoin.kernels.columns.gather import RowSelection, gather
 
 COLUMNS = {
     "int64": pa.array(range(50)),
@@ -20,7 +20,7 @@ COLUMNS = {
 def test_minus_one_picks_a_missing_value(name, start):
     column = COLUMNS[name][start:]
     numbers = np.random.default_rng(0).integers(-1, len(column), 301)
-    found = gather(column, Rows(numbers))
+    found = gather(column, RowSelection(numbers))
     found.validate(full=True)
     values = [*column.to_pylist(), None]
     assert found.to_pylist() == [values[i] for i in numbers]

@@ -7,7 +7,7 @@ from djoin.errors import KeyTypeError
 from djoin.kernels.columns.arrays import objects
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.keys.domains import domain_of
-from djoin.kernels.keys.encoding import Encoder
+from djoin.kernels.keys.encoding import KeyEncoder
 from djoin.messages import Message
 
 NAMES = ("a", "b")
@@ -47,7 +47,7 @@ def test_clashing_types(left, right, in_python, elsewhere):
 
 
 def test_a_clashing_value_is_quoted_as_it_is():
-    encoder = Encoder([domain_of(None, pa.int64(), NAMES)])
+    encoder = KeyEncoder([domain_of(None, pa.int64(), NAMES)])
     with pytest.raises(KeyTypeError, match="astype") as caught:
         encoder.learn(Batch([objects([1, None, "{} sort= x"])], 3))
     assert without_python(caught.value) == (
@@ -58,5 +58,5 @@ def test_a_clashing_value_is_quoted_as_it_is():
 
 def test_objects_that_cannot_be_hashed():
     with pytest.raises(KeyTypeError, match="a and b can't serve as keys") as caught:
-        Encoder([domain_of(None, None, NAMES)]).learn(Batch([objects([[1]])], 1))
+        KeyEncoder([domain_of(None, None, NAMES)]).learn(Batch([objects([[1]])], 1))
     assert without_python(caught.value).endswith("can be hashed and ordered, such as text.")

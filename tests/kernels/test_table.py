@@ -8,19 +8,19 @@ import pyarrow as pa
 import pytest
 
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.compiled import frozen
+from djoin.kernels.compiled import read_only
 from djoin.kernels.hash import table
 from djoin.kernels.keys.domains import domain_of
-from djoin.kernels.keys.encoding import Encoder
+from djoin.kernels.keys.encoding import KeyEncoder
 from djoin.kernels.sort.order import merge
 from tests.support import expected_pairs, nulls_last
 
 
 def test_text_with_equal_hashes_is_told_apart(monkeypatch):
-    monkeypatch.setattr(table, "_tags", lambda keys: frozen(np.zeros(len(keys), np.int64)))
+    monkeypatch.setattr(table, "_tags", lambda keys: read_only(np.zeros(len(keys), np.int64)))
     text = pa.large_string()
     batches = [Batch([pa.array(list(x), text)], len(x)) for x in ("abcb", "cxba")]
-    build, probe = Encoder([domain_of(text, text, ("a", "b"))]).learn(*batches)
+    build, probe = KeyEncoder([domain_of(text, text, ("a", "b"))]).learn(*batches)
     probe_rows, build_rows = table.HashTable(build).probe(probe).pairs(keep_unmatched=True)
     assert probe_rows.numbers.tolist() == [0, 1, 2, 2, 3]
     assert build_rows.numbers.tolist() == [2, -1, 1, 3, 0]
@@ -34,7 +34,7 @@ def words(values):
 
 
 def encoded(*sides):
-    return Encoder([domain_of(pa.int64(), pa.int64(), ("a", "b"))]).learn(*map(words, sides))
+    return KeyEncoder([domain_of(pa.int64(), pa.int64(), ("a", "b"))]).learn(*map(words, sides))
 
 
 def assert_pairs(matches, probe, build):

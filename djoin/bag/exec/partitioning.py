@@ -16,7 +16,7 @@ from djoin.compat.tasks import GraphNode, Task
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import group_rows
 from djoin.kernels.columns.values import Key, as_key
-from djoin.kernels.compiled import Array, empty, frozen
+from djoin.kernels.compiled import Array, empty, read_only
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.resources import Resources
 from djoin.plan.spec import Side
@@ -43,7 +43,7 @@ def shard_limit(resources: Resources) -> int:
 def split_chunk(chunk: Chunk, ids: Array, count: int) -> Iterator[tuple[int, Chunk]]:
     """Yield each partition id that occurs in ``ids``, with its records in their original order."""
     order = empty(len(ids))
-    edges = group_rows(frozen(ids), count, order)
+    edges = group_rows(read_only(ids), count, order)
     rows = order.tolist()
     keys, records = ([column[row] for row in rows] for column in chunk)
     for i in np.flatnonzero(np.diff(edges)).tolist():

@@ -23,7 +23,7 @@ from djoin.bag.streaming import fused_streams
 from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LayoutError
 from djoin.graph import Graph
-from djoin.kernels.columns.values import Key, as_key, holds_null, show
+from djoin.kernels.columns.values import Key, as_key, format_key, holds_null
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side, by_side
 from djoin.plan.statistics import KeyRange
@@ -137,8 +137,8 @@ def in_order(
                 raise out_of_order(side, label, as_key(keys[row]), as_key(keys[row + 1]))
             if strays:
                 raise LayoutError(
-                    f"The key {show(as_key(strays[0]))} lies outside the bounds that {label} of "
-                    f"the {side} side had when the join was planned. Join it again."
+                    f"The key {format_key(as_key(strays[0]))} lies outside the bounds that "
+                    f"{label} of the {side} side had when the join was planned. Join it again."
                 )
             last = keys[-1:]
             yield chunk

@@ -14,8 +14,8 @@ from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import buckets
 from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.domains import Domain, domain_of, key_type, kind_of_type
-from djoin.kernels.keys.encoding import Encoder, kinds_in
-from djoin.kernels.keys.near_miss import AS_NUMBERS, RELAXATIONS, Relax, as_text, loosest
+from djoin.kernels.keys.encoding import KeyEncoder, kinds_in
+from djoin.kernels.keys.near_miss import AS_NUMBERS, RELAXATIONS, Relaxation, as_text, loosest
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 from djoin.shuffle.exchange.shards import ReceivedShards
 
@@ -46,13 +46,13 @@ class KeyCounter:
         """Return each key that isn't null once, and its row count. ``rows`` weighs the keys."""
         types = map(key_type, self.schemas[side].dtypes)
         domains = [domain_of(t, t, names) for t, names in zip(types, self.names, strict=True)]
-        table = HashTable(Encoder(domains).learn(keys)[0])
+        table = HashTable(KeyEncoder(domains).learn(keys)[0])
         firsts, counts = table.distinct()
         if rows is not None and len(firsts):
             counts = np.add.reduceat(rows[table.by_group()], np.cumsum(counts) - counts)
         return keys.take(firsts), counts
 
-    def _relaxed(self, keys: Batch, relax: Relax) -> Batch:
+    def _relaxed(self, keys: Batch, relax: Relaxation) -> Batch:
         columns = enumerate(keys.columns)
         return Batch(
             [relax(as_text(c)) if self._may_be_text(i) else c for i, c in columns], len(keys)
@@ -76,7 +76,9 @@ class KeyCounter:
         for side in SIDES:
             found.counts[side, "nulls"] = sum(nulls for s, _, nulls in shards if s == side)
             parts = [batch for s, batch, _ in shards if s == side]
-            whole = self.schemas[side].concat([part.leading(len(self.names)) for part in parts])
+            whole = self.schemas[side].concat(
+                [part.first_columns(len(self.names)) for part in parts]
+            )
             weights = np.concatenate([np.arange(0), *(p.columns[-1].to_numpy() for p in parts)])
             distinct, counts = self._distinct(side, whole, weights)
             keys.append(distinct)
@@ -102,7 +104,7 @@ class KeyCounter:
         ]
         return found
 
-    def _partners(self, keys: Sequence[Batch], side: Side, relax: Relax | None) -> Array:
+    def _partners(self, keys: Sequence[Batch], side: Side, relax: Relaxation | None) -> Array:
         """Return for each of a side's keys the number of an equal one of the other's, or -1."""
         domains = []
         for column, names in enumerate(self.names):
@@ -117,7 +119,7 @@ class KeyCounter:
                 left, right = (key_type(shape.dtypes[column]) for shape in self.schemas)
                 domains.append(domain_of(left, right, names))
         keys = keys if relax is None else [self._relaxed(batch, relax) for batch in keys]
-        encoder = Encoder(domains)
+        encoder = KeyEncoder(domains)
         table = HashTable(encoder.learn(keys[side.other])[0])
         at = table.probe(encoder.encode(keys[side])).start
         return np.append(table.by_group(), -1)[at]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from djoin.kernels.keys.domains import clash
+from djoin.kernels.keys.domains import kind_mismatch_error
 from djoin.messages import Message
 from djoin.observe.diagnosis import Diagnosis, HeavyKey, KeySummary
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
@@ -81,7 +81,9 @@ class Findings:
                 {k for s, c, k in self.kinds if (s, c) == (side, column)} for side in SIDES
             )
             if left and right and left != right:
-                yield Message.of(clash(pair, min(left - right or left), min(right - left or right)))
+                yield Message.of(
+                    kind_mismatch_error(pair, min(left - right or left), min(right - left or right))
+                )
 
     def _near_misses(self, relaxed: Sequence[str]) -> Iterator[str]:
         for condition in sorted(relaxed, key=lambda name: -self.counts[LEFT, name]):

@@ -7,13 +7,13 @@ import numpy as np
 
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.hash.table import HashTable
-from djoin.kernels.keys.encoding import Encoder
+from djoin.kernels.keys.encoding import KeyEncoder
 
 
 class HashIndex:
     """A hash table on a batch's keys, with the encoder that the probing keys must go through."""
 
-    def __init__(self, batch: Batch, encoder: Encoder) -> None:
+    def __init__(self, batch: Batch, encoder: KeyEncoder) -> None:
         self.encoder = encoder
         self.table = HashTable(encoder.learn(batch)[0])
 

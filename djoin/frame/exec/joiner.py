@@ -14,10 +14,10 @@ from djoin.frame.exec.output import OutputBuilder, Picks
 from djoin.frame.exec.validation import require_unique
 from djoin.frame.schema.batch import BatchSchema
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.columns.gather import Rows
+from djoin.kernels.columns.gather import RowSelection
 from djoin.kernels.compiled import Array
 from djoin.kernels.keys.domains import Domain
-from djoin.kernels.keys.encoding import Encoder, Keys, count_null_keys
+from djoin.kernels.keys.encoding import KeyEncoder, NormalizedKeys, count_null_keys
 from djoin.kernels.matches import Matches
 from djoin.observe.metrics import StageMetrics
 from djoin.plan.resources import Resources
@@ -44,11 +44,11 @@ class FrameJoiner(Joiner[Batch]):
     def schemas(self) -> Sequence[BatchSchema]:
         return self.output.inputs
 
-    def encoder(self) -> Encoder:
-        return Encoder(self.domains, self.spec.nulls_equal)
+    def encoder(self) -> KeyEncoder:
+        return KeyEncoder(self.domains, self.spec.nulls_equal)
 
     def keys_of(self, batch: Batch) -> Batch:
-        return batch.leading(len(self.domains))
+        return batch.first_columns(len(self.domains))
 
     def concat_sides(self, parts: Iterable[tuple[Side, Batch]]) -> list[Batch]:
         """Return one batch for each side, from batches that each come after their side."""
@@ -104,7 +104,7 @@ class FrameJoiner(Joiner[Batch]):
     def all_rows(
         self,
         batches: Sequence[Batch],
-        keys: Sequence[Keys],
+        keys: Sequence[NormalizedKeys],
         build: Side,
         matches: Matches,
         metrics: StageMetrics,
@@ -126,14 +126,14 @@ class FrameJoiner(Joiner[Batch]):
             return self.probed_rows(batches, build, matches)
         lone = self._lone(build_matched)
         if self.spec.is_semi_or_anti:
-            return self.output.rows(batches, (Rows(lone), None))
+            return self.output.rows(batches, (RowSelection(lone), None))
         picks = self._pairs(batches, build, matches)
         probes, partners = picks[build.other], picks[build]
         assert partners is not None
         numbers = np.arange(len(partners)) if probes is None else probes.numbers
         at = len(numbers) if before is None else np.searchsorted(before[numbers], lone, "right")
-        build_rows = Rows(np.insert(partners.numbers, at, lone))
-        probe_rows = Rows(np.insert(numbers, at, np.full(len(lone), -1)))
+        build_rows = RowSelection(np.insert(partners.numbers, at, lone))
+        probe_rows = RowSelection(np.insert(numbers, at, np.full(len(lone), -1)))
         return self.output.rows(batches, by_side(build, build_rows, probe_rows))
 
     def probed_rows(
@@ -157,7 +157,9 @@ class FrameJoiner(Joiner[Batch]):
             return self.output.no_rows()
         rows = self._lone(matched)
         batches = by_side(side, batch, self.schemas[side.other].empty())
-        return self.output.rows(batches, by_side(side, Rows(rows), Rows(np.full(len(rows), -1))))
+        return self.output.rows(
+            batches, by_side(side, RowSelection(rows), RowSelection(np.full(len(rows), -1)))
+        )
 
     def _lone(self, matched: Array) -> Array:
         return np.flatnonzero(matched if self.spec.how == "semi" else ~matched)

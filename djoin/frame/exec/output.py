@@ -11,13 +11,14 @@ from djoin.frame.schema.batch import BatchSchema, PandasConverter
 from djoin.frame.schema.output import INDICATOR, OutputColumn, OutputSchema
 from djoin.kernels.columns.arrays import Column, concat, conform
 from djoin.kernels.columns.batch import Batch, column_bytes
-from djoin.kernels.columns.gather import Rows, gather
+from djoin.kernels.columns.gather import RowSelection, gather
 from djoin.observe.metrics import StageMetrics
 from djoin.plan.resources import Resources
 from djoin.plan.spec import LEFT, RIGHT, JoinSpec
 from djoin.runtime.limits import require_output_fits
 
-Picks = Sequence[Rows | None]  # For each side, its row behind each output row. None is every row.
+# For each side, its row behind each output row. None is every row.
+Picks = Sequence[RowSelection | None]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class OutputBuilder:
         return Batch([self._column(c, batches, picks, length) for c in self._outputs], length)
 
     def no_rows(self) -> Batch:
-        return self.rows([shape.empty() for shape in self.inputs], [Rows(np.arange(0))] * 2)
+        return self.rows([shape.empty() for shape in self.inputs], [RowSelection(np.arange(0))] * 2)
 
     def frame(self, made: Iterable[Batch], metrics: StageMetrics) -> pd.DataFrame:
         """Return these batches of output as one partition, and count it."""
@@ -75,8 +76,8 @@ class OutputBuilder:
         # An outer join's shared key: the left row's value where there is one, else the right's.
         has_left = left >= 0
         parts = (
-            gather(sources[LEFT], Rows(left[has_left])),
-            gather(sources[RIGHT], Rows(right[~has_left])),
+            gather(sources[LEFT], RowSelection(left[has_left])),
+            gather(sources[RIGHT], RowSelection(right[~has_left])),
         )
         try:
             both = concat([conform(part, output.dtype) for part in parts])
@@ -87,7 +88,7 @@ class OutputBuilder:
             ) from error
         from_left = np.cumsum(has_left)
         order = np.where(has_left, from_left - 1, len(parts[LEFT]) + np.arange(length) - from_left)
-        return gather(both, Rows(order))
+        return gather(both, RowSelection(order))
 
 
 def _concat(parts: Sequence[Column], output: OutputColumn) -> Column:

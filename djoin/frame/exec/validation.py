@@ -6,8 +6,8 @@ from functools import partial
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import Key
 from djoin.kernels.hash.table import HashTable
-from djoin.kernels.keys.encoding import Keys
-from djoin.kernels.sort.order import first_disorder
+from djoin.kernels.keys.encoding import NormalizedKeys
+from djoin.kernels.sort.order import first_unsorted_row
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Side
 from djoin.runtime.validation import first_misplaced, misplaced, out_of_order, require_no_repeats
@@ -34,9 +34,11 @@ def require_placed(
         raise misplaced(side, partition, *found, partitioner)
 
 
-def require_sorted(side: Side, keys: Batch, encoded: Keys, label: Callable[[int], str]) -> None:
+def require_sorted(
+    side: Side, keys: Batch, encoded: NormalizedKeys, label: Callable[[int], str]
+) -> None:
     """Raise unless the keys ascend. ``label`` names the input partition that a row came from."""
-    row = first_disorder(encoded)
+    row = first_unsorted_row(encoded)
     if row is not None:
         width = len(keys.columns)
         raise out_of_order(side, label(row), keys.key(row - 1, width), keys.key(row, width))

@@ -19,7 +19,7 @@ from djoin.frame.expr.lowering import JoinPlan, lower
 from djoin.frame.schema.batch import PandasConverter
 from djoin.frame.schema.output import OutputSchema
 from djoin.frame.schema.output_partitioning import output_layouts
-from djoin.graph import Graph, after, building, task_name
+from djoin.graph import Graph, after, gc_paused, task_name
 from djoin.plan.layout import Lineage
 from djoin.plan.spec import SIDES, Level, Side
 
@@ -64,7 +64,7 @@ class Join(NodeWithLineage, operands=["left", "right", "plan", "labels"]):
     def output_count(self) -> int:
         return self.plan.output_count(self._frames)
 
-    @building()
+    @gc_paused()
     def build_tasks(self, token: str) -> dict[Any, Task]:
         graph, converter = Graph(token), PandasConverter.of(meta_of(self))
         for i, output in enumerate(lower(graph, self.plan, self._frames, self._schema, converter)):

@@ -89,7 +89,7 @@ class RepartitionByKey(NodeWithLineage, operands=["frame", "target"]):
 
 
 def _split(batch: Batch, partitioner: Partitioner, width: int) -> dict[int, Batch]:
-    return batch.split(partitioner._partition_ids(batch.leading(width)), partitioner.n)
+    return batch.split(partitioner._partition_ids(batch.first_columns(width)), partitioner.n)
 
 
 @dataclass(frozen=True)

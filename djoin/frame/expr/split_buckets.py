@@ -18,7 +18,7 @@ from djoin.frame.expr.repartition import RepartitionByKey, Repartitioning
 from djoin.frame.schema.keys import KeyPairs
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.columns.values import show
+from djoin.kernels.columns.values import format_key
 from djoin.kernels.hash.buckets import key_hashes, partition_ids
 from djoin.plan.layout import Lineage
 from djoin.plan.partitioners import HashPartitioner, Partitioner
@@ -74,7 +74,7 @@ def _split(batch: Batch, width: int, finer: range) -> dict[int, Batch]:
     for row in np.flatnonzero(ids % finer.step != finer.start)[:1].tolist():
         raise LayoutError(
             f"Partition {finer.start} of a side with {finer.step} buckets holds the key "
-            f"{show(batch.key(row, width))}, which belongs in partition "
+            f"{format_key(batch.key(row, width))}, which belongs in partition "
             f"{ids[row] % finer.step}. Write or partition that side again."
         )
     return batch.split(ids, finer.stop)

@@ -17,7 +17,7 @@ from djoin.frame.strategies.merge import in_order
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.keys.domains import Domain
-from djoin.kernels.keys.encoding import Encoder
+from djoin.kernels.keys.encoding import KeyEncoder
 from djoin.plan.layout import with_layout
 from djoin.plan.spec import Field, Level, Side
 from djoin.plan.statistics import InputStats, KeyRange, open_ended
@@ -94,5 +94,5 @@ def _measure(
     if not len(keys):
         return None
     label, width = f"partition {index}", len(domains)
-    in_order(Encoder(domains), side, label, keys, width, strict=True)
+    in_order(KeyEncoder(domains), side, label, keys, width, strict=True)
     return KeyRange(keys.key(0, width), keys.key(len(keys) - 1, width), index, label, nbytes)

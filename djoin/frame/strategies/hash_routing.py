@@ -16,7 +16,7 @@ from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import key_hashes, subpartition_ids
 from djoin.kernels.keys.domains import key_type
-from djoin.kernels.keys.encoding import Encoder
+from djoin.kernels.keys.encoding import KeyEncoder
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.sampling import SamplePlan
 from djoin.plan.spec import SIDES, Side, by_side
@@ -75,7 +75,7 @@ class BatchRouter(HashRouter[Batch]):
         forms = [domain.form for domain in self.joiner.domains]
         if self.spec.nulls_equal or forms not in (["integer"], ["float"], ["ticks"]):
             return None
-        return Encoder(self.joiner.domains).encode(self.joiner.keys_of(rows)).values
+        return KeyEncoder(self.joiner.domains).encode(self.joiner.keys_of(rows)).values
 
     def partition_ids(self, rows: Batch) -> Array:
         return self.strategy.partitioner._partition_ids(self.joiner.keys_of(rows))

@@ -22,9 +22,9 @@ from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.exec.validation import require_sorted
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.columns.values import NULL, Key, show
-from djoin.kernels.keys.encoding import Encoder
-from djoin.kernels.sort.order import first_disorder, merge, sort_order
+from djoin.kernels.columns.values import NULL, Key, format_key
+from djoin.kernels.keys.encoding import KeyEncoder
+from djoin.kernels.sort.order import first_unsorted_row, merge, sort_order
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
@@ -71,13 +71,13 @@ def slicing_tasks(
 
 
 def in_order(
-    encoder: Encoder, side: Side, label: str, batch: Batch, width: int, strict: bool
+    encoder: KeyEncoder, side: Side, label: str, batch: Batch, width: int, strict: bool
 ) -> Batch:
     """Return the batch in key order. If it isn't, sort it, or if ``strict`` raise."""
     (keys,) = encoder.learn(batch, ordered=True)
     if strict:
-        require_sorted(side, batch.leading(width), keys, lambda _: label)
-    elif first_disorder(keys) is not None:
+        require_sorted(side, batch.first_columns(width), keys, lambda _: label)
+    elif first_unsorted_row(keys) is not None:
         return batch.take(sort_order(keys))
     return batch
 
@@ -122,8 +122,9 @@ class _Slicer:
     def _false_bounds(self, key: Key) -> LayoutError:
         return LayoutError(
             Message(
-                f"The key {show(key)} lies outside the bounds recorded for {self.key_range.label} "
-                f"of the {self.side} side. Its divisions or statistics are false.",
+                f"The key {format_key(key)} lies outside the bounds recorded for "
+                f"{self.key_range.label} of the {self.side} side. Its divisions or statistics are "
+                "false.",
                 Phrase("use {}", Option("strategy", "shuffle")),
                 Phrase("sort it with {}", Python("djoin.sort")),
             )
@@ -149,7 +150,7 @@ def merge_join(
         if strict:
             label = partial(_label_of, [part for part in slices if part.side == side])
             require_sorted(side, joiner.keys_of(batches[side]), keys[side], label)
-        elif first_disorder(keys[side]) is not None:
+        elif first_unsorted_row(keys[side]) is not None:
             batches[side] = batches[side].take(sort_order(keys[side]))
             keys[side] = encoder.encode(batches[side])
         joiner.check_unique(side, [batches[side]])

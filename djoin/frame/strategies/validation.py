@@ -7,7 +7,7 @@ from djoin.compat.tasks import TaskRef
 from djoin.frame.exec.input import JoinInput
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.keys.domains import Domain, clash
+from djoin.kernels.keys.domains import Domain, kind_mismatch_error
 from djoin.kernels.keys.encoding import kinds_in
 from djoin.plan.spec import SIDES
 
@@ -45,4 +45,4 @@ def _require_comparable(domains: Sequence[Domain], *seen: frozenset[tuple[int, s
     for i, domain in enumerate(domains):
         left, right = ({kind for at, kind in side if at == i} for side in seen)
         if left and right and not left & right:
-            raise clash(domain.names, min(left), min(right))
+            raise kind_mismatch_error(domain.names, min(left), min(right))

@@ -11,7 +11,7 @@ from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.matches import Matches
 from djoin.kernels.temporal.timeline import Timeline, search
-from djoin.kernels.temporal.times import Line, Times, gaps, need_ranks
+from djoin.kernels.temporal.times import TimeColumn, TimeEncoder, gaps, need_ranks
 from djoin.plan.spec import LEFT, RIGHT
 from djoin.plan.temporal import AsOf
 
@@ -20,7 +20,7 @@ from djoin.plan.temporal import AsOf
 class _Index:
     """The right rows in order of group and time, with their row numbers and times."""
 
-    line: Line
+    line: TimeEncoder
     timeline: Timeline
     rows: Array  # It ends with a -1, so that position -1 gives no row.
     values: Array
@@ -39,12 +39,12 @@ class AsOfMatcher(Matcher):
 
     def index(self, right: Batch, by_rank: bool) -> _Index:
         times = self.scale.times(right.columns[0])
-        line = Line([times], by_rank or need_ranks(times))
+        line = TimeEncoder([times], by_rank or need_ranks(times))
         timeline = Timeline(self.groups(right, times.rows), line.words(times), self.group_domains)
         order = timeline.order
         return _Index(line, timeline, np.append(times.numbers[order], -1), times.values[order])
 
-    def match(self, index: _Index, batches: Sequence[Batch], times: Times) -> Matches:
+    def match(self, index: _Index, batches: Sequence[Batch], times: TimeColumn) -> Matches:
         rule, words = self.rule, index.line.words(times)
         starts, sizes = index.timeline.ranges(self.groups(batches[LEFT], times.rows))
         if rule.looks_back:

@@ -10,13 +10,13 @@ from djoin.frame.exec.joiner import exploding_row_bytes
 from djoin.frame.temporal.boundaries import Boundaries
 from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.columns.values import show
+from djoin.kernels.columns.values import format_key
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.table import HashTable
-from djoin.kernels.keys.encoding import Encoder
+from djoin.kernels.keys.encoding import KeyEncoder
 from djoin.kernels.matches import Matches
-from djoin.kernels.temporal.intervals import Intervals
-from djoin.kernels.temporal.times import HIGHEST, LOWEST, Line, Times, need_ranks
+from djoin.kernels.temporal.intervals import IntervalIndex
+from djoin.kernels.temporal.times import HIGHEST, LOWEST, TimeColumn, TimeEncoder, need_ranks
 from djoin.plan.spec import LEFT, RIGHT
 from djoin.plan.temporal import Between
 from djoin.runtime.limits import explosion
@@ -33,22 +33,22 @@ class IntervalMatcher(Matcher):
     def right_keys(self, right: Batch) -> Batch:
         return self.groups(right)
 
-    def _bounds(self, right: Batch) -> tuple[Times, Times, Array]:
+    def _bounds(self, right: Batch) -> tuple[TimeColumn, TimeColumn, Array]:
         """Return the starts, the ends, and a mask of the intervals that wrap midnight."""
         start, end = (self.scale.times(column) for column in right.columns[:2])
-        line = Line([start, end], need_ranks(start, end))
+        line = TimeEncoder([start, end], need_ranks(start, end))
         wraps = start.spread(line.words(start), LOWEST) > end.spread(line.words(end), HIGHEST)
         if wraps.any() and not start.of_day:
             first, last = right.key(int(np.argmax(wraps)), 2)
             raise InputError(
-                f"An interval of the right side starts at {show((first,))}, after its end at "
-                f"{show((last,))}. Swap or drop such rows. Only times of day wrap midnight."
+                f"An interval of the right side starts at {format_key((first,))}, after its end at "
+                f"{format_key((last,))}. Swap or drop such rows. Only times of day wrap midnight."
             )
         return start, end, wraps
 
-    def index(self, right: Batch, by_rank: bool) -> tuple[Line, Intervals]:
+    def index(self, right: Batch, by_rank: bool) -> tuple[TimeEncoder, IntervalIndex]:
         start, end, wraps = self._bounds(right)
-        line = Line([start, end], by_rank or need_ranks(start, end))
+        line = TimeEncoder([start, end], by_rank or need_ranks(start, end))
         # Words are integers, so an open end is the closed one next to it.
         skip_start = self.rule.closed in ("right", "neither")
         skip_end = self.rule.closed in ("left", "neither")
@@ -64,10 +64,10 @@ class IntervalMatcher(Matcher):
         rows = np.concatenate([plain, wrapped, wrapped])
         starts = np.concatenate([starts[plain], starts[wrapped], np.full(len(wrapped), LOWEST)])
         ends = np.concatenate([ends[plain], np.full(len(wrapped), HIGHEST), ends[wrapped]])
-        return line, Intervals(self.groups(right, rows), starts, ends, rows, self.group_domains)
+        return line, IntervalIndex(self.groups(right, rows), starts, ends, rows, self.group_domains)
 
     def match(
-        self, index: tuple[Line, Intervals], batches: Sequence[Batch], times: Times
+        self, index: tuple[TimeEncoder, IntervalIndex], batches: Sequence[Batch], times: TimeColumn
     ) -> Matches:
         line, intervals = index
         points, right_rows = line.words(times), len(batches[RIGHT])
@@ -89,7 +89,7 @@ class IntervalMatcher(Matcher):
         row_bytes = exploding_row_bytes(batches, total, self.resources)
         if row_bytes is None:
             return
-        encoder, groups = Encoder(self.group_domains), self.groups(batches[LEFT])
+        encoder, groups = KeyEncoder(self.group_domains), self.groups(batches[LEFT])
         table = HashTable(encoder.learn(self.groups(batches[RIGHT]))[0])
         found = table.probe(encoder.encode(groups))
         pairs = np.bincount(found.start + 1, counts)[found.start + 1]

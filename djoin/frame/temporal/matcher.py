@@ -15,7 +15,7 @@ from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import key_hashes
 from djoin.kernels.keys.domains import Domain
 from djoin.kernels.matches import Matches
-from djoin.kernels.temporal.times import Scale, Times
+from djoin.kernels.temporal.times import TimeColumn, TimeScale
 from djoin.plan.resources import Resources
 from djoin.plan.spec import JoinSpec
 
@@ -31,7 +31,7 @@ class Matcher(ABC):
     spec: JoinSpec
     resources: Resources
     domains: Sequence[Domain]
-    scale: Scale
+    scale: TimeScale
 
     time_columns: ClassVar[int]
 
@@ -40,7 +40,7 @@ class Matcher(ABC):
         """Index the right rows. ``by_rank`` says that the left times aren't machine numbers."""
 
     @abstractmethod
-    def match(self, index: Any, batches: Sequence[Batch], times: Times) -> Matches:
+    def match(self, index: Any, batches: Sequence[Batch], times: TimeColumn) -> Matches:
         """Find the partners of the left batch, whose times are ``times``, in the right batch."""
 
     @abstractmethod
@@ -57,7 +57,7 @@ class Matcher(ABC):
 
     def keys_of(self, batch: Batch) -> Batch:
         """Return the time and group columns."""
-        return batch.leading(len(self.domains))
+        return batch.first_columns(len(self.domains))
 
     def groups(self, batch: Batch, rows: Array | None = None) -> Batch:
         """Return the group columns, of the rows of these numbers or of all."""

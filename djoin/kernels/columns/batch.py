@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Column, concat, contiguous, is_arrow, plain_values
-from djoin.kernels.columns.gather import Rows, gather
+from djoin.kernels.columns.gather import RowSelection, gather
 from djoin.kernels.columns.scatter import scatter
 from djoin.kernels.columns.values import Key
-from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, kernel, prefetch
+from djoin.kernels.compiled import LOOKAHEAD, Array, empty, kernel, prefetch, read_only
 
 # The assumed size of a value in an object column: a pointer, and a typical small object behind it.
 _OBJECT_BYTES = 64
@@ -54,13 +54,13 @@ class Batch:
 
     def take(self, numbers: Array) -> Batch:
         """Return the rows with these numbers, where -1 gives a row of missing values."""
-        rows = Rows(numbers)
+        rows = RowSelection(numbers)
         return Batch([gather(column, rows) for column in self.columns], len(rows))
 
     def slice(self, start: int, stop: int) -> Batch:
         return Batch([column[start:stop] for column in self.columns], stop - start)
 
-    def leading(self, width: int) -> Batch:
+    def first_columns(self, width: int) -> Batch:
         """Return a batch of the first ``width`` columns, which are usually the keys."""
         return Batch(self.columns[:width], self.length)
 
@@ -73,16 +73,16 @@ class Batch:
 
         Return a batch for each partition that gets any rows. The rows keep their order.
         """
-        sizes, partition_ids = np.bincount(partition_ids, minlength=count), frozen(partition_ids)
+        sizes, partition_ids = np.bincount(partition_ids, minlength=count), read_only(partition_ids)
         non_empty = np.flatnonzero(sizes).tolist()
         if len(non_empty) <= 1:
             return dict.fromkeys(non_empty, self)
 
         @cache  # Made at most once, and only if some column can't be scattered.
-        def rows_by_partition() -> list[Rows]:
+        def rows_by_partition() -> list[RowSelection]:
             order = empty(self.length)
             edges = group_rows(partition_ids, count, order)
-            return [Rows(order[edges[i] : edges[i + 1]]) for i in non_empty]
+            return [RowSelection(order[edges[i] : edges[i + 1]]) for i in non_empty]
 
         columns = [
             scatter(column, partition_ids, sizes)

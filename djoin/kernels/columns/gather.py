@@ -19,14 +19,14 @@ from djoin.kernels.compiled import (
     copy_bytes,
     empty,
     fixed_values,
-    frozen,
     loop,
     prefetch,
+    read_only,
     text_buffers,
 )
 
 
-class Rows:
+class RowSelection:
     """The row numbers to gather, where -1 gives a missing value.
 
     The numbers are trusted to be in range. One instance serves every column of a batch, so that
@@ -34,7 +34,7 @@ class Rows:
     """
 
     def __init__(self, numbers: Array) -> None:
-        self.numbers = frozen(numbers)
+        self.numbers = read_only(numbers)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -56,7 +56,7 @@ class Rows:
         return pa.array(self.numbers, mask=self.numbers < 0 if self.has_missing else None)
 
 
-def gather(column: Column, rows: Rows | None) -> Column:
+def gather(column: Column, rows: RowSelection | None) -> Column:
     """Return these rows of a column. None means all rows, and returns the column uncopied."""
     if rows is None:
         return column
@@ -71,7 +71,7 @@ def gather(column: Column, rows: Rows | None) -> Column:
     return pc.take(column, rows.arrow, boundscheck=False)
 
 
-def _gather_pandas(column: Column, rows: Rows) -> Column:
+def _gather_pandas(column: Column, rows: RowSelection) -> Column:
     if not rows.has_missing:
         return column.take(rows.numbers)
     if column.dtype == object or isinstance(column.dtype, pd.IntervalDtype | pd.SparseDtype):
@@ -82,14 +82,14 @@ def _gather_pandas(column: Column, rows: Rows) -> Column:
     return pd.api.extensions.take(column, rows.numbers, allow_fill=True)
 
 
-def _gather_fixed(column: pa.Array, rows: Rows) -> pa.Array:
+def _gather_fixed(column: pa.Array, rows: RowSelection) -> pa.Array:
     raw_type = np.dtype(f"i{column.type.byte_width}")
     picked = empty(len(rows), raw_type)
-    _gather_values(frozen(fixed_values(column, raw_type)), rows.numbers, picked)
+    _gather_values(read_only(fixed_values(column, raw_type)), rows.numbers, picked)
     return pa.Array.from_buffers(column.type, len(rows), [rows.validity, pa.py_buffer(picked)])
 
 
-def _gather_text(column: pa.Array, rows: Rows) -> pa.Array:
+def _gather_text(column: pa.Array, rows: RowSelection) -> pa.Array:
     offsets, data = text_buffers(column)
     starts, new_offsets = empty(len(rows)), empty(len(rows) + 1)
     size = _measure_text(offsets, rows.numbers, starts, new_offsets)
@@ -109,11 +109,13 @@ def decode_dictionary(column: pa.DictionaryArray) -> pa.Array:
     offsets, data = text_buffers(dictionary)
     lengths = np.diff(offsets)
     if column.null_count or not len(dictionary) or lengths.max() > min(BLOCK, 4 * lengths.min()):
-        return gather(dictionary, Rows(column.indices.cast(pa.int64()).fill_null(-1).to_numpy()))
+        return gather(
+            dictionary, RowSelection(column.indices.cast(pa.int64()).fill_null(-1).to_numpy())
+        )
     new_offsets = empty(len(column) + 1)
     new_data = empty(len(column) * int(lengths.max()) + BLOCK, np.uint8)
     padded = np.concatenate([data, np.zeros(BLOCK, np.uint8)])
-    codes = frozen(fixed_values(column.indices.cast(pa.int32()), np.int32))
+    codes = read_only(fixed_values(column.indices.cast(pa.int32()), np.int32))
     size = _decode_short_text(offsets, padded, codes, new_offsets, new_data)
     buffers = [None, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
     return pa.Array.from_buffers(dictionary.type, len(column), buffers)

@@ -14,8 +14,8 @@ from djoin.kernels.compiled import (
     Array,
     empty,
     fixed_values,
-    frozen,
     loop,
+    read_only,
     store_at,
     store_bytes_at,
     text_buffers,
@@ -37,7 +37,7 @@ def scatter(column: Column, partition_ids: Array, sizes: Array) -> list[Column] 
         return None
     width, non_empty = column.type.byte_width, np.flatnonzero(sizes)
     buffers, cursors = _allocate(sizes * width, non_empty)
-    _scatter_values(frozen(fixed_values(column, f"i{width}")), partition_ids, cursors)
+    _scatter_values(read_only(fixed_values(column, f"i{width}")), partition_ids, cursors)
     return [
         pa.Array.from_buffers(column.type, rows, [None, buffer])
         for rows, buffer in zip(sizes[non_empty].tolist(), buffers, strict=True)
@@ -62,9 +62,9 @@ def _scatter_text(column: pa.Array, partition_ids: Array, sizes: Array) -> list[
     text_data, addresses = _allocate(nbytes + BLOCK, non_empty)
     _copy_text(offsets, data, partition_ids, addresses, starts)
     offset_buffers, cursors = _allocate(8 * (sizes + 1), non_empty)
-    _scatter_values(frozen(starts), partition_ids, cursors)
+    _scatter_values(read_only(starts), partition_ids, cursors)
     # Arrow's offsets have one more entry than there are rows: the total size.
-    _scatter_values(frozen(nbytes[non_empty]), frozen(non_empty), cursors)
+    _scatter_values(read_only(nbytes[non_empty]), read_only(non_empty), cursors)
     return [
         pa.Array.from_buffers(column.type, rows, [None, offset_buffer, text[:size]])
         for rows, size, offset_buffer, text in zip(

@@ -95,6 +95,6 @@ def kind_of(value: object) -> str:
     return "tuple" if isinstance(value, tuple) else type(value).__name__
 
 
-def show(key: Key) -> str:
+def format_key(key: Key) -> str:
     """Format a key for a message, with no parentheses if it has one column."""
     return repr(key[0] if len(key) == 1 else key)

@@ -8,31 +8,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, loop, prefetch
+from djoin.kernels.compiled import LOOKAHEAD, Array, empty, loop, prefetch, read_only
 
 _KEYS_PER_BLOCK = 4  # This gives a false positive rate of about 1 in 200.
 _U64 = np.uint64
 
 
-def bloom_of(hashes: Sequence[Array]) -> Array:
+def build_bloom_filter(hashes: Sequence[Array]) -> Array:
     """Build a Bloom filter that holds the 32-bit key hashes of all these arrays."""
     bloom = np.zeros(sum(map(len, hashes)) // _KEYS_PER_BLOCK + 1, _U64)
     for part in hashes:
-        _add(frozen(part), bloom)
+        _add(read_only(part), bloom)
     return bloom
 
 
-def may_hold(bloom: Array, hashes: Array) -> Array:
+def might_contain(bloom: Array, hashes: Array) -> Array:
     """Return a mask of the hashes that may be in the filter. False is always right."""
     found = empty(len(hashes), bool)
-    _test_bloom(frozen(hashes), frozen(bloom), found)
+    _test_bloom(read_only(hashes), read_only(bloom), found)
     return found
 
 
 def within(words: Array, low: int, high: int) -> Array:
     """Return a mask of the words from ``low`` to ``high``, both included."""
     found = empty(len(words), bool)
-    _test_range(frozen(words), low, high, found)
+    _test_range(read_only(words), low, high, found)
     return found
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Column, is_arrow, objects, plain_values
 from djoin.kernels.columns.values import NULL, holds_null
-from djoin.kernels.compiled import Array, empty, frozen, kernel, loop, text_buffers
+from djoin.kernels.compiled import Array, empty, kernel, loop, read_only, text_buffers
 from djoin.kernels.keys.domains import kind_of_type, ticks_per_second
 from djoin.kernels.keys.normalized_keys import decoded, floats, integers, null_mask
 from djoin.kernels.keys.stable_bytes import stable_bytes
@@ -29,7 +29,7 @@ def buckets(columns: Sequence[Column], count: int) -> Array:
 def partition_ids(hashes: Array, count: int) -> Array:
     """Return the partition id of each hash: its low 31 bits modulo ``count``, as in Iceberg."""
     ids = empty(len(hashes))
-    _modulo(frozen(hashes), count, ids)
+    _modulo(read_only(hashes), count, ids)
     return ids
 
 
@@ -94,7 +94,7 @@ def _whole_decimals_as_integers(column: pa.Array) -> pa.Array:
 def _as_words(column: pa.Array) -> Array:
     """Return each number or time as the same eight bytes that ``stable_bytes`` gives it."""
     if pa.types.is_floating(column.type):
-        return _float_words(frozen(floats(column)))
+        return _float_words(read_only(floats(column)))
     values = integers(column)
     if not pa.types.is_temporal(column.type):
         return values
@@ -105,7 +105,7 @@ def _as_words(column: pa.Array) -> Array:
 
 def _hash_words(words: Array) -> Array:
     hashes = empty(len(words), _U32)
-    _murmur_words(frozen(words), hashes)
+    _murmur_words(read_only(words), hashes)
     return hashes
 
 

@@ -1,8 +1,8 @@
 """The hash table of a hash join, which finds the build rows that have each probe row's key.
 
-It needs both sides' normalized keys from one ``Encoder``, in any order. It holds the build side's
-keys in memory and spills nothing. Matches come in probe order, and those of one probe row in build
-order.
+It needs both sides' normalized keys from one ``KeyEncoder``, in any order. It holds the build
+side's keys in memory and spills nothing. Matches come in probe order, and those of one probe row in
+build order.
 
 The table uses open addressing with linear probing, and is at most half full. A slot is two words: a
 key's *tag*, and the first build row with that key, or -1 if the slot is empty. A one-word key is
@@ -14,9 +14,9 @@ repeats, a separate array lists the build rows grouped by key.
 import numpy as np
 
 from djoin.kernels.columns.batch import group_rows
-from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, load_word, loop, prefetch
+from djoin.kernels.compiled import LOOKAHEAD, Array, empty, load_word, loop, prefetch, read_only
 from djoin.kernels.hash.dense import DenseIndex
-from djoin.kernels.keys.encoding import Keys
+from djoin.kernels.keys.encoding import NormalizedKeys
 from djoin.kernels.matches import Matches
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -29,7 +29,7 @@ class HashTable:
 
     BYTES_PER_ROW = 32  # For estimates of memory: two slots of two words each.
 
-    def __init__(self, keys: Keys) -> None:
+    def __init__(self, keys: NormalizedKeys) -> None:
         self.keys, self.tags = keys, _tags(keys)
         self._dense = DenseIndex.if_dense(keys.values) if keys.data is None else None
         first_rows, skip = empty(len(keys)), keys.unmatchable
@@ -43,7 +43,7 @@ class HashTable:
         self._groups: tuple[Array, Array] | None = None
         if repeats:
             order = empty(len(keys))
-            self._groups = group_rows(frozen(first_rows), len(keys), order), order
+            self._groups = group_rows(read_only(first_rows), len(keys), order), order
 
     def repeated_rows(self) -> Array:
         """Return the first row of each key that occurs more than once."""
@@ -68,7 +68,7 @@ class HashTable:
         firsts = np.flatnonzero(counts)
         return firsts, counts[firsts]
 
-    def probe(self, keys: Keys) -> Matches:
+    def probe(self, keys: NormalizedKeys) -> Matches:
         """Find the build rows that match each of the probe side's keys."""
         tags, found = _tags(keys), empty(len(keys))
         if self._dense:
@@ -90,13 +90,13 @@ class HashTable:
         return Matches(found, count, order, len(self.keys))
 
 
-def _tags(keys: Keys) -> Array:
+def _tags(keys: NormalizedKeys) -> Array:
     """Return each key's tag: the word itself, or a hash of the byte string."""
     if keys.data is None:
         return keys.values
     tags = empty(len(keys))
     _hash_bytes(keys.values, keys.data, tags)
-    return frozen(tags)
+    return read_only(tags)
 
 
 @loop

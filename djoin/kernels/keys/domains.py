@@ -18,7 +18,7 @@ from djoin.messages import Message, Phrase, Python
 #   ticks        one word, for temporal types with the same unit
 #   mixed ticks  two words, for temporal types with different units
 #   text         the bytes themselves, for text or binary
-#   object       one word, a code that the ``Encoder`` gives to each distinct Python value
+#   object       one word, a code that the ``KeyEncoder`` gives to each distinct Python value
 Form = Literal["integer", "float", "mixed", "decimal", "ticks", "mixed ticks", "text", "object"]
 
 _KINDS = (
@@ -85,7 +85,7 @@ def kind_of_type(type_: pa.DataType | None) -> str | None:
     return next((kind for test, kind in _KINDS if test(type_)), None)
 
 
-def clash(
+def kind_mismatch_error(
     names: tuple[str, str], left_kind: str, right_kind: str, example: object = None
 ) -> KeyTypeError:
     """Return the error for two key columns whose values are of different kinds.
@@ -115,7 +115,7 @@ def domain_of(
         kind = left_kind or right_kind
         return Domain("text" if kind == "text" else "object", kind, names)
     if left_kind != right_kind:
-        raise clash(names, left_kind, right_kind)
+        raise kind_mismatch_error(names, left_kind, right_kind)
     if left_kind in ("text", "bytes"):
         return Domain("text", left_kind, names)
     if left_kind != "number":

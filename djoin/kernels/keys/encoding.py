@@ -17,16 +17,16 @@ from djoin.errors import KeyTypeError
 from djoin.kernels.columns.arrays import Column, is_arrow, plain_values
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL, kind_of
-from djoin.kernels.compiled import Array, frozen, text_buffers
-from djoin.kernels.keys.domains import Domain, clash, domain_of, kind_of_type
+from djoin.kernels.compiled import Array, read_only, text_buffers
+from djoin.kernels.keys.domains import Domain, domain_of, kind_mismatch_error, kind_of_type
 from djoin.kernels.keys.normalized_keys import decoded, null_mask, word_count, words_of
-from djoin.kernels.keys.row_format import Part, pack
+from djoin.kernels.keys.row_format import EncodedColumn, pack
 from djoin.kernels.keys.stable_bytes import stable_bytes
 from djoin.messages import Message
 
 
 @dataclass(frozen=True)
-class Keys:
+class NormalizedKeys:
     """The normalized keys of a batch.
 
     If ``data`` is None, ``values`` holds one word per row. Otherwise row ``i``'s key is the byte
@@ -48,7 +48,7 @@ class Keys:
         return 0 if self.nulls is None else int(self.nulls.sum())
 
 
-class Encoder:
+class KeyEncoder:
     """Turns batches into normalized keys that can be compared with one another.
 
     It takes one domain for each key column, and ignores a batch's later columns. Call ``learn`` on
@@ -68,9 +68,9 @@ class Encoder:
         self._descending = descending or [False] * len(domains)
         self._dictionaries: dict[int, dict[Any, int]] = {}
 
-    def blank(self) -> "Encoder":
+    def blank(self) -> "KeyEncoder":
         """Return an encoder with the same settings that has learnt no objects."""
-        return Encoder(self._domains, self._nulls_equal, self._descending)
+        return KeyEncoder(self._domains, self._nulls_equal, self._descending)
 
     def fingerprint(self) -> int:
         """Return a checksum of the learnt objects, in the order of their codes.
@@ -83,7 +83,7 @@ class Encoder:
             )
         )
 
-    def learn(self, *batches: Batch, ordered: bool = False) -> list[Keys]:
+    def learn(self, *batches: Batch, ordered: bool = False) -> list[NormalizedKeys]:
         """Encode batches, and keep a new dictionary of their objects for ``encode``.
 
         The codes sort as the objects do only if ``ordered``. Otherwise they are good for equality
@@ -97,7 +97,7 @@ class Encoder:
                 )
         return [self._encode(c, len(batch)) for c, batch in zip(prepared, batches, strict=True)]
 
-    def encode(self, batch: Batch) -> Keys:
+    def encode(self, batch: Batch) -> NormalizedKeys:
         """Encode a batch to compare with the learnt ones. An unseen object matches none of them."""
         return self._encode(self._prepare(batch), len(batch))
 
@@ -106,7 +106,7 @@ class Encoder:
             _prepare(c, domain) for c, domain in zip(batch.columns, self._domains, strict=False)
         ]
 
-    def _encode(self, columns: list[Any], length: int) -> Keys:
+    def _encode(self, columns: list[Any], length: int) -> NormalizedKeys:
         parts = [
             _encode_objects(column, self._dictionaries[i], domain)
             if i in self._dictionaries
@@ -114,16 +114,16 @@ class Encoder:
             for i, (column, domain) in enumerate(zip(columns, self._domains, strict=True))
         ]
         if not parts:  # A cross join: every row has the same key.
-            return Keys(frozen(np.zeros(length, np.int64)), None, None, None, None)
+            return NormalizedKeys(read_only(np.zeros(length, np.int64)), None, None, None, None)
         masks = [part.nulls for part in parts if part.nulls is not None]
-        nulls = frozen(reduce(np.logical_or, masks)) if masks else None
+        nulls = read_only(reduce(np.logical_or, masks)) if masks else None
         first = parts[0]
         simple = len(parts) == 1 and len(first.words) <= 1
         if simple and not (self._nulls_equal or self._descending[0]):
-            values, data = first.text or (frozen(first.words[0]), None)
-            return Keys(values, data, nulls, nulls, nulls)
+            values, data = first.text or (read_only(first.words[0]), None)
+            return NormalizedKeys(values, data, nulls, nulls, nulls)
         offsets, data = pack(parts, self._descending, length)
-        return Keys(offsets, data, nulls, None if self._nulls_equal else nulls, None)
+        return NormalizedKeys(offsets, data, nulls, None if self._nulls_equal else nulls, None)
 
 
 def domains_for(left: Batch, right: Batch, names: Sequence[tuple[str, str]]) -> list[Domain]:
@@ -179,7 +179,7 @@ def _prepare(column: Column, domain: Domain) -> Any:
     if domain.kind is not None:
         for value in values:
             if value is not NULL and kind_of(value) != domain.kind:
-                raise clash(domain.names, kind_of(value), domain.kind, example=value)
+                raise kind_mismatch_error(domain.names, kind_of(value), domain.kind, example=value)
     if domain.form == "object":
         return values
     if domain.form == "text":
@@ -188,13 +188,15 @@ def _prepare(column: Column, domain: Domain) -> Any:
     return pa.nulls(len(values))  # An all-null side, which has no type of its own.
 
 
-def _encode_typed(column: pa.Array, domain: Domain) -> Part:
+def _encode_typed(column: pa.Array, domain: Domain) -> EncodedColumn:
     """Encode an Arrow column in its domain's form."""
     if domain.form == "text":
-        return Part(null_mask(column), text=text_buffers(column))
+        return EncodedColumn(null_mask(column), text=text_buffers(column))
     if pa.types.is_null(column.type):
-        return Part(null_mask(column), [np.zeros(len(column), np.int64)] * word_count(domain))
-    return Part(null_mask(column), words_of(column, domain))
+        return EncodedColumn(
+            null_mask(column), [np.zeros(len(column), np.int64)] * word_count(domain)
+        )
+    return EncodedColumn(null_mask(column), words_of(column, domain))
 
 
 def _build_dictionary(columns: list[list[Any]], domain: Domain, ordered: bool) -> dict[Any, int]:
@@ -206,14 +208,14 @@ def _build_dictionary(columns: list[list[Any]], domain: Domain, ordered: bool) -
         raise _unusable_objects(domain, error) from error
 
 
-def _encode_objects(values: list[Any], dictionary: dict[Any, int], domain: Domain) -> Part:
+def _encode_objects(values: list[Any], dictionary: dict[Any, int], domain: Domain) -> EncodedColumn:
     """Encode plain values as their codes, with -1 for one that isn't in the dictionary."""
     try:
         codes = np.fromiter((dictionary.get(value, -1) for value in values), np.int64, len(values))
     except TypeError as error:
         raise _unusable_objects(domain, error) from error
     nulls = np.fromiter((value is NULL for value in values), bool, len(values))
-    return Part(nulls if nulls.any() else None, [codes])
+    return EncodedColumn(nulls if nulls.any() else None, [codes])
 
 
 def _unusable_objects(domain: Domain, error: TypeError) -> KeyTypeError:

@@ -18,7 +18,7 @@ from djoin.kernels.columns.values import kind_of
 from djoin.kernels.keys.normalized_keys import decoded
 from djoin.kernels.keys.stable_bytes import stable_bytes
 
-Relax = Callable[[pa.Array], pa.Array]
+Relaxation = Callable[[pa.Array], pa.Array]
 
 # These start the text of a value that isn't text, so that the number 1 doesn't equal "1".
 # Only ``_as_numbers`` removes a prefix, and only that of a number.
@@ -73,7 +73,7 @@ def loosest(text: pa.Array) -> pa.Array:
 
 # Each relaxation's name completes the hint "... more rows would match if".
 AS_NUMBERS = "numbers and text were compared alike"
-RELAXATIONS: dict[str, Relax] = {
+RELAXATIONS: dict[str, Relaxation] = {
     "case were ignored": _without_case,
     "surrounding spaces were ignored": pc.utf8_trim_whitespace,
     "leading zeros were ignored": _without_leading_zeros,

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Column, contiguous, from_pandas, is_arrow, physical_type
-from djoin.kernels.columns.gather import Rows, gather
-from djoin.kernels.compiled import Array, fixed_values, frozen, kernel
+from djoin.kernels.columns.gather import RowSelection, gather
+from djoin.kernels.compiled import Array, fixed_values, kernel, read_only
 from djoin.kernels.keys.domains import Domain, ticks_per_second
 
 _SIGN_BIT = np.int64(-(2**63))
@@ -26,7 +26,7 @@ def decoded(column: Column) -> Column:
         categories = decoded(from_pandas(column.categories))
         if not is_arrow(categories):
             return column
-        return gather(categories, Rows(column.codes.astype(np.int64)))
+        return gather(categories, RowSelection(column.codes.astype(np.int64)))
     if is_arrow(column):
         if pa.types.is_dictionary(column.type):
             column = column.cast(physical_type(column.type.value_type))
@@ -69,7 +69,7 @@ def word_count(domain: Domain) -> int:
 def words_of(column: pa.Array, domain: Domain) -> list[Array]:
     """Encode a column as ``word_count(domain)`` arrays of words, the most significant first."""
     if domain.form == "float":
-        return [ordered_bits(frozen(floats(column)))]
+        return [ordered_bits(read_only(floats(column)))]
     if domain.form == "mixed":
         return _nearest_float_and_remainder(column)
     if domain.form == "decimal":
@@ -89,7 +89,7 @@ def _nearest_float_and_remainder(column: pa.Array) -> list[Array]:
 
     No 64-bit type holds every int64, uint64 and float64, but this pair does.
     """
-    nearest = frozen(floats(column))
+    nearest = read_only(floats(column))
     if pa.types.is_floating(column.type):
         return [ordered_bits(nearest), np.zeros(len(column), np.int64)]
     # Halved, because the nearest float may be one past the integer type's range.

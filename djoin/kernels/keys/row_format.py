@@ -14,11 +14,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from djoin.kernels.compiled import Array, empty, frozen, loop, store_at, swap_bytes
+from djoin.kernels.compiled import Array, empty, loop, read_only, store_at, swap_bytes
 
 
 @dataclass(frozen=True)
-class Part:
+class EncodedColumn:
     """One encoded key column, ready to pack.
 
     It has either ``words``, with an array for each word of a value, or ``text``, as offsets and
@@ -30,9 +30,11 @@ class Part:
     text: tuple[Array, Array] | None = None
 
 
-def pack(parts: Sequence[Part], descending: Sequence[bool], length: int) -> tuple[Array, Array]:
+def pack(
+    parts: Sequence[EncodedColumn], descending: Sequence[bool], length: int
+) -> tuple[Array, Array]:
     """Pack ``length`` rows of these columns. Return the byte strings' offsets and bytes."""
-    masks = [frozen(np.zeros(length, bool) if p.nulls is None else p.nulls) for p in parts]
+    masks = [read_only(np.zeros(length, bool) if p.nulls is None else p.nulls) for p in parts]
     offsets, cursor = empty(length + 1), empty(length)
     # ``cursor`` first adds up each row's size, and then tracks where its next column goes.
     cursor.fill(sum(9 * len(part.words) for part in parts))
@@ -44,10 +46,10 @@ def pack(parts: Sequence[Part], descending: Sequence[bool], length: int) -> tupl
     for part, nulls, reverse in zip(parts, masks, descending, strict=True):
         flip = 0xFF if reverse else 0
         for word in part.words:
-            _write_words(frozen(word), nulls, flip, cursor, data)
+            _write_words(read_only(word), nulls, flip, cursor, data)
         if part.text is not None:
             _write_text(*part.text, nulls, flip, cursor, data)
-    return frozen(offsets), frozen(data)
+    return read_only(offsets), read_only(data)
 
 
 @loop

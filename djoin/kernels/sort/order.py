@@ -1,7 +1,7 @@
 """Kernels on the order of normalized keys: checking it, sorting, searching, and the merge join.
 
-Keys that are compared must come from one ``Encoder``, which learnt them with ``ordered=True``. The
-merge needs both sides sorted, with nulls last. It builds no table, holds only a few numbers per
+Keys that are compared must come from one ``KeyEncoder``, which learnt them with ``ordered=True``.
+The merge needs both sides sorted, with nulls last. It builds no table, holds only a few numbers per
 probe row, spills nothing, and keeps the order of both sides.
 """
 
@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 from numba.extending import overload
 
 from djoin.kernels.compiled import Array, empty, loop, opaque
-from djoin.kernels.keys.encoding import Keys
+from djoin.kernels.keys.encoding import NormalizedKeys
 from djoin.kernels.matches import Matches
 
 # Normalized keys as compiled code takes them: an array of words, or offsets and bytes.
 _Buffers: TypeAlias = Array | tuple[Array, Array]
 
 
-def first_disorder(keys: Keys) -> int | None:
+def first_unsorted_row(keys: NormalizedKeys) -> int | None:
     """Return the first row that sorts before the previous row, or None if the keys are sorted."""
     length = _encoded_length(keys)
     ascending = keys.data is None and _smallest_step_sign(keys.values[:length]) >= 0
@@ -32,7 +32,7 @@ def first_disorder(keys: Keys) -> int | None:
     return None
 
 
-def sort_order(keys: Keys) -> Array:
+def sort_order(keys: NormalizedKeys) -> Array:
     """Return the row numbers that sort the keys, stably and with nulls last."""
     valid = None if keys.valueless is None else pa.array(~keys.valueless).buffers()[1]
     buffers = [valid, *(pa.py_buffer(b) for b in (keys.values, keys.data) if b is not None)]
@@ -41,7 +41,7 @@ def sort_order(keys: Keys) -> Array:
     return order.view(np.int64)
 
 
-def count_not_above(keys: Keys, boundaries: Keys) -> Array:
+def count_not_above(keys: NormalizedKeys, boundaries: NormalizedKeys) -> Array:
     """Return, for each key, how many of the sorted boundaries are at or below it."""
     counts = empty(len(keys))
     _binary_search(_buffers(keys), _buffers(boundaries), _encoded_length(boundaries), counts)
@@ -50,7 +50,7 @@ def count_not_above(keys: Keys, boundaries: Keys) -> Array:
     return counts
 
 
-def merge(probe: Keys, build: Keys) -> tuple[Matches, Array]:
+def merge(probe: NormalizedKeys, build: NormalizedKeys) -> tuple[Matches, Array]:
     """Match two sorted sides by advancing a cursor along each.
 
     Also return how many build rows sort before each probe row. With that, an outer join can put the
@@ -73,12 +73,12 @@ def merge(probe: Keys, build: Keys) -> tuple[Matches, Array]:
     return Matches(start, count if longest > 1 else None, None, len(build)), before
 
 
-def _encoded_length(keys: Keys) -> int:
+def _encoded_length(keys: NormalizedKeys) -> int:
     """Return how many rows come before the first null that has no encoding."""
     return len(keys) if keys.valueless is None else int(np.argmax(keys.valueless))
 
 
-def _buffers(keys: Keys) -> _Buffers:
+def _buffers(keys: NormalizedKeys) -> _Buffers:
     return keys.values if keys.data is None else (keys.values, keys.data)
 
 

@@ -15,7 +15,7 @@ from djoin.kernels.columns.arrays import Column, objects, physical_type, plain_v
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL, Key
 from djoin.kernels.compiled import Array
-from djoin.kernels.keys.encoding import Encoder, domains_for
+from djoin.kernels.keys.encoding import KeyEncoder, domains_for
 from djoin.kernels.sort.order import count_not_above, sort_order
 
 
@@ -25,11 +25,11 @@ def sort_batch(batch: Batch, names: Sequence[str], descending: Sequence[bool] = 
     ``names`` describe those columns in errors.
     """
     domains = domains_for(batch, batch, [(name, name) for name in names])
-    (keys,) = Encoder(domains, descending=descending).learn(batch, ordered=True)
+    (keys,) = KeyEncoder(domains, descending=descending).learn(batch, ordered=True)
     return batch.take(sort_order(keys))
 
 
-def quantile_cuts(
+def quantile_boundaries(
     sample: Batch, names: Sequence[str], descending: Sequence[bool], count: int
 ) -> list[Key]:
     """Return boundaries that divide a sample into ``count`` key ranges of about equal weight.
@@ -55,7 +55,7 @@ def range_partition_ids(
         return np.zeros(len(keys), np.int64)
     batch = Batch([_column_of(values) for values in zip(*boundaries, strict=True)], len(boundaries))
     domains = domains_for(keys, batch, [("the key", "the boundaries")] * len(keys.columns))
-    encoded = Encoder(domains, descending=descending).learn(keys, batch, ordered=True)
+    encoded = KeyEncoder(domains, descending=descending).learn(keys, batch, ordered=True)
     return count_not_above(*encoded)
 
 

@@ -13,13 +13,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.compiled import LOOKAHEAD, Array, empty, frozen, kernel, loop, prefetch
+from djoin.kernels.compiled import LOOKAHEAD, Array, empty, kernel, loop, prefetch, read_only
 from djoin.kernels.keys.domains import Domain
 from djoin.kernels.temporal.timeline import Timeline, search
 from djoin.kernels.temporal.times import LOWEST
 
 
-class Intervals:
+class IntervalIndex:
     """An index of the build side's intervals, each with a group and a row number.
 
     ``starts`` and ``ends`` are times as words, and an interval includes both. No interval may end
@@ -31,12 +31,12 @@ class Intervals:
     ) -> None:
         self._timeline = Timeline(groups, starts, domains)
         order, edges = self._timeline.order, self._timeline.edges
-        self._rows, ends = frozen(rows[order]), ends[order]
+        self._rows, ends = read_only(rows[order]), ends[order]
         group_of = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
         ascending = ((ends[1:] >= ends[:-1]) | (np.diff(group_of) > 0)).all()
         # The ends sorted within each group, for counting. The tree has them in order of start.
         self._ends = ends if ascending else ends[np.lexsort((ends, group_of))]
-        self._tree = _max_end_tree(frozen(ends))
+        self._tree = _max_end_tree(read_only(ends))
 
     def count(self, groups: Batch, points: Array) -> tuple[Array, Array]:
         """Return the ``stops`` and ``counts`` that ``collect`` takes.
@@ -47,13 +47,13 @@ class Intervals:
         starts, sizes = self._timeline.ranges(groups)
         started = search(self._timeline.words, starts, sizes, points, True)
         stops = empty(len(points))
-        _count_containing(frozen(self._ends), starts, points, stops, started)
+        _count_containing(read_only(self._ends), starts, points, stops, started)
         return stops, started
 
     def collect(self, points: Array, stops: Array, counts: Array) -> Array:
         """Return the row numbers of each point's intervals, point by point, latest start first."""
         found = empty(int(counts.sum()))
-        _collect(self._tree, self._rows, points, frozen(stops), frozen(counts), found)
+        _collect(self._tree, self._rows, points, read_only(stops), read_only(counts), found)
         return found
 
 

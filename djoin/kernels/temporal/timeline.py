@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.compiled import Array, empty, frozen, loop, opaque, prefetch
+from djoin.kernels.compiled import Array, empty, loop, opaque, prefetch, read_only
 from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.domains import Domain
-from djoin.kernels.keys.encoding import Encoder
+from djoin.kernels.keys.encoding import KeyEncoder
 
 # How many binary searches advance together, so that their cache misses overlap.
 _INTERLEAVED_SEARCHES = 64
@@ -30,14 +30,14 @@ class Timeline:
     """
 
     def __init__(self, groups: Batch, words: Array, domains: Sequence[Domain]) -> None:
-        self._encoder = Encoder(domains)
+        self._encoder = KeyEncoder(domains)
         (keys,) = self._encoder.learn(groups)
         by_time = np.argsort(words, kind="stable")
         if keys.nulls is not None:
             by_time = by_time[~keys.nulls[by_time]]
         self._table = HashTable(self._encoder.encode(groups.take(by_time)))
         self.order = by_time[self._table.by_group()]
-        self.words = frozen(words[self.order])
+        self.words = read_only(words[self.order])
         _, sizes = self._table.distinct()
         self.edges = np.concatenate([[0], np.cumsum(sizes)])
 
@@ -45,7 +45,7 @@ class Timeline:
         """Return the start and size of each probe row's group, or -1 and 0 if it has none."""
         found = self._table.probe(self._encoder.encode(groups))
         sizes = found.probe_matched().astype(np.int64) if found.count is None else found.count
-        return frozen(found.start), frozen(sizes)
+        return read_only(found.start), read_only(sizes)
 
 
 def search(build: Array, starts: Array, sizes: Array, probe: Array, inclusive: bool) -> Array:
@@ -56,7 +56,7 @@ def search(build: Array, starts: Array, sizes: Array, probe: Array, inclusive: b
     counts = empty(len(probe))
     if len(build):
         _interleaved_search(
-            frozen(build), starts, sizes, probe, inclusive, counts, empty(_INTERLEAVED_SEARCHES)
+            read_only(build), starts, sizes, probe, inclusive, counts, empty(_INTERLEAVED_SEARCHES)
         )
     else:
         counts.fill(0)

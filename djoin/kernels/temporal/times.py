@@ -1,7 +1,8 @@
 """Converts the time columns of a temporal join, whatever their types, so that they compare exactly.
 
-There are two steps. ``Scale`` converts each column to ``Times`` in a unit that both sides share, in
-which differences can be taken. ``Line`` then encodes those as words, which the searches compare.
+There are two steps. ``TimeScale`` converts each column to ``TimeColumn`` in a unit that both sides
+share, in which differences can be taken. ``TimeEncoder`` then encodes those as words, which the
+searches compare.
 """
 
 import datetime as dt
@@ -18,7 +19,7 @@ import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Column, is_arrow, objects, plain_values
 from djoin.kernels.columns.values import NULL
-from djoin.kernels.compiled import Array, frozen
+from djoin.kernels.compiled import Array, read_only
 from djoin.kernels.keys.domains import kind_of_type, ticks_per_second
 from djoin.kernels.keys.normalized_keys import decoded, floats, integers, null_mask, ordered_bits
 
@@ -27,8 +28,8 @@ _NANOSECONDS_PER_SECOND = 10**9
 
 
 @dataclass(frozen=True)
-class Times:
-    """The times of one column in the unit of a ``Scale``, without its nulls.
+class TimeColumn:
+    """The times of one column in the unit of a ``TimeScale``, without its nulls.
 
     ``values`` are int64 or float64 where that is exact, and otherwise Python objects.
     """
@@ -53,7 +54,7 @@ class Times:
 
 
 @dataclass(frozen=True)
-class Scale:
+class TimeScale:
     """The representation and unit that all the time columns of one join are converted to.
 
     Temporal types become ticks of the finest unit among them, and times of day nanoseconds. Numbers
@@ -66,18 +67,18 @@ class Scale:
     dates: bool = False
 
     @staticmethod
-    def of(types: Sequence[pa.DataType | None]) -> "Scale":
+    def of(types: Sequence[pa.DataType | None]) -> "TimeScale":
         """Return the scale for columns of these types. None stands for an unknown type."""
         kinds = set(map(kind_of_type, types))
         if kinds & {None, "text", "bytes"} or any(map(pa.types.is_decimal, types)):
-            return Scale("object")
+            return TimeScale("object")
         if kinds == {"number"}:
-            return Scale("float" if any(map(pa.types.is_floating, types)) else "integer")
+            return TimeScale("float" if any(map(pa.types.is_floating, types)) else "integer")
         if kinds == {"time of day"}:
-            return Scale("ticks")
-        return Scale("ticks", max(map(ticks_per_second, types)), kinds == {"date"})
+            return TimeScale("ticks")
+        return TimeScale("ticks", max(map(ticks_per_second, types)), kinds == {"date"})
 
-    def times(self, column: Column) -> Times:
+    def times(self, column: Column) -> TimeColumn:
         """Convert a time column to this scale."""
         column, length = decoded(column), len(column)
         if not is_arrow(column) or (self.form == "object" and not pa.types.is_time(column.type)):
@@ -85,16 +86,16 @@ class Scale:
             rows = np.flatnonzero([value is not NULL for value in found])
             values = [found[row] for row in rows.tolist()]
             if values and all(type(v) is dt.time and v.tzinfo is None for v in values):
-                return Times(
+                return TimeColumn(
                     np.array(list(map(_nanoseconds_since_midnight, values))), rows, length, True
                 )
             if values or self.form == "object":
-                return Times(objects(list(map(_exact, values))), rows, length)
+                return TimeColumn(objects(list(map(_exact, values))), rows, length)
             column = pa.nulls(length)  # An all-null side, which has no type of its own.
         nulls = null_mask(column)
         present = None if nulls is None else np.flatnonzero(~nulls)
         column = column if present is None else column.take(present)
-        return Times(self._numbers(column), present, length, pa.types.is_time(column.type))
+        return TimeColumn(self._numbers(column), present, length, pa.types.is_time(column.type))
 
     def _numbers(self, column: pa.Array) -> Array:
         """Convert a column with no nulls to int64 or float64 if exact, else to Python integers."""
@@ -115,7 +116,7 @@ class Scale:
             return np.asarray(values.astype(object) * factor)
         return floats(column) if self.form == "float" else values * factor if factor > 1 else values
 
-    def length_of(self, tolerance: Any, times: Times) -> Any:
+    def length_of(self, tolerance: Any, times: TimeColumn) -> Any:
         """Convert an as-of join's tolerance to the unit of the ``gaps`` between these times."""
         if isinstance(tolerance, dt.timedelta) and (self.form == "ticks" or times.of_day):
             duration = pd.Timedelta(tolerance)
@@ -130,7 +131,7 @@ class Scale:
         return float(tolerance) if self.form == "float" else _exact(tolerance)
 
 
-class Line:
+class TimeEncoder:
     """Encodes times as words that compare with the build side's words as the times do.
 
     An int64 is its own word, and a float64 gives its ordered bits. Python objects fit no word, so
@@ -138,23 +139,25 @@ class Line:
     the odd numbers, and any other time gets the even number between its neighbours.
     """
 
-    def __init__(self, build: Sequence[Times], by_rank: bool) -> None:
+    def __init__(self, build: Sequence[TimeColumn], by_rank: bool) -> None:
         values = [times.values.astype(object) for times in build] if by_rank else []
         self._build_times = np.unique(np.concatenate(values)) if by_rank else None
 
-    def words(self, times: Times) -> Array:
+    def words(self, times: TimeColumn) -> Array:
         values = times.values
         if self._build_times is None:
-            return frozen(ordered_bits(frozen(values)) if values.dtype.kind == "f" else values)
+            return read_only(
+                ordered_bits(read_only(values)) if values.dtype.kind == "f" else values
+            )
         values = values.astype(object)
         ranks = np.searchsorted(self._build_times, values) + np.searchsorted(
             self._build_times, values, "right"
         )
-        return frozen(ranks)
+        return read_only(ranks)
 
 
-def need_ranks(*times: Times) -> bool:
-    """Return whether any of these times are Python objects, which ``Line`` must encode by rank."""
+def need_ranks(*times: TimeColumn) -> bool:
+    """Return whether any of these times are Python objects, which must be encoded by rank."""
     return any(column.values.dtype == object for column in times)
 
 

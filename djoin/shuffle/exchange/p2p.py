@@ -27,7 +27,7 @@ from djoin.graph import Graph
 from djoin.kernels.compiled import Array
 from djoin.shuffle.exchange.serialization import SpilledShard, concat_bytes, pack, read_bytes
 from djoin.shuffle.exchange.shards import ReceivedShards, ShardMap, combine, label, receive
-from djoin.shuffle.exchange.spill import no_room
+from djoin.shuffle.exchange.spill import spill_error
 
 # The shards from one source to one worker: a row of (destination, bytes) for each, and their bytes.
 _Bundle = tuple[Array, Array]
@@ -93,7 +93,7 @@ class _ShardFile:
                 offset = file.tell()
                 file.write(data.data)
         except OSError as error:
-            raise no_room(self._path.parent.parent, error.strerror) from error
+            raise spill_error(self._path.parent.parent, error.strerror) from error
         for destination, nbytes in lengths.tolist():
             self._index[destination].append((source, offset, nbytes))
             offset += nbytes

@@ -39,7 +39,7 @@ class SpillFile:
         try:
             descriptor, name = tempfile.mkstemp(".spill", "djoin-", folder)
         except OSError as error:
-            raise no_room(folder, error.strerror) from error
+            raise spill_error(folder, error.strerror) from error
         os.close(descriptor)
         self.path = Path(name)
         _live_files.add(self)
@@ -54,7 +54,7 @@ class SpillFile:
                 self.nbytes = file.tell()
         except OSError as error:
             self.remove()
-            raise no_room(self.path.parent, error.strerror) from error
+            raise spill_error(self.path.parent, error.strerror) from error
 
     def read(self, start: int, nbytes: int) -> Array:
         with self.path.open("rb") as file:
@@ -73,7 +73,7 @@ def spill_all(shards: Mapping[int, Any]) -> dict[int, SpilledShard]:
     return {destination: file.spill(shard) for destination, shard in shards.items()}
 
 
-def no_room(folder: object, reason: object) -> LimitError:
+def spill_error(folder: object, reason: object) -> LimitError:
     """Return the error for a folder that can't be written to."""
     return LimitError(
         Message(

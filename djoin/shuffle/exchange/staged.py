@@ -15,11 +15,11 @@ import math
 from collections.abc import Sequence
 
 from djoin.compat.tasks import GraphNode, List, Task, TaskRef
-from djoin.graph import Graph, building
+from djoin.graph import Graph, gc_paused
 from djoin.shuffle.exchange.shards import combine, label, pick, receive
 
 
-@building()
+@gc_paused()
 def exchange(graph: Graph, sources: Sequence[Task], count: int, max_fan: int) -> list[GraphNode]:
     """Add the exchange to the graph, and return a node for each of ``count`` destinations."""
     rounds = 1

@@ -81,7 +81,9 @@ class BucketedSource(Source):
     def nbytes(self, fields: Sequence[Field]) -> int:
         return self._parquet.nbytes(fields)
 
-    def for_claim(self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool) -> Source:
+    def for_partitioner(
+        self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool
+    ) -> Source:
         """Take a custom partitioner for the one that wrote the files, if its keys and count fit.
 
         That is safe because the join's tasks check the rows against it.
