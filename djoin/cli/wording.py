@@ -71,7 +71,8 @@ def _arguments(flag: str, value: Any) -> list[str]:
             return [_always_quoted(f"{column}={dtype}") for column, dtype in value.items()]
         case _, list() | tuple():
             return [shlex.quote(",".join(map(str, value)))]
-    return [shlex.quote(str(value))]
+        case _:
+            return [shlex.quote(str(value))]
 
 
 def _always_quoted(text: str) -> str:

@@ -70,7 +70,8 @@ class Manifest:
                 )
             case None | {"kind": "custom"}:
                 return None
-        raise ValueError(f"unknown partitioner {self.partitioner!r}")
+            case _:
+                raise ValueError(f"unknown partitioner {self.partitioner!r}")
 
 
 def read_manifest(fs: Any, folder: str) -> Manifest | None:
