@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Protocol, Self
 
 import pandas as pd
@@ -37,11 +38,13 @@ class Source(ABC):
     """Opened files: their schema, the fragments that tasks read, and facts for the planner.
 
     ``meta`` is an empty pandas frame with the labels and dtypes. ``layout`` says how the rows are
-    partitioned among the fragments, if that is known. A source never changes, so a method that cuts
-    or types it differently returns another.
+    partitioned among the fragments, if that is known. ``lacking`` maps each column that only some
+    of the files have to the path of one that lacks it. A source never changes, so a method that
+    cuts or types it differently returns another.
     """
 
     layout: Layout | None = None
+    lacking: Mapping[Any, str] = MappingProxyType({})
 
     def __init__(self, meta: pd.DataFrame, fragments: Sequence[Fragment]) -> None:
         self.meta = meta
@@ -54,6 +57,17 @@ class Source(ABC):
     @abstractmethod
     def nbytes(self, fields: Sequence[Field]) -> int | None:
         """Estimate how much memory these fields take, over all rows."""
+
+    def require_key(self, key: Field) -> None:
+        """Raise if a file lacks a join's key, since none of that file's rows could match."""
+        if key in self.lacking:
+            raise InputError(
+                Message(
+                    f"{self.lacking[key]} has no column {key!r}, which is a key of the join.",
+                    "leave that file out",
+                    "give the column the same name in every file",
+                )
+            )
 
     def by_file(self) -> Source:
         """Return the same rows with one fragment for each file."""
@@ -105,8 +119,9 @@ def dtype_of(meta: pd.DataFrame, field: Field) -> Dtype:
 
 def require_columns(wanted: Sequence[Any], present: Sequence[Any], where: str) -> None:
     """Raise unless every wanted label is present. ``where`` names their owner in the message."""
+    known = set(present)
     for label in wanted:
-        if label not in present:
+        if not pd.api.types.is_hashable(label) or label not in known:
             listed = ", ".join(map(repr, present[:30])) + (", ..." if len(present) > 30 else "")
             raise MissingColumnError(f"{where} has no column {label!r}. It has: {listed}.")
 
@@ -118,6 +133,44 @@ def require_distinct(labels: Sequence[Any], where: str | Option) -> None:
         repeated = index[index.duplicated()][0]
         cause = Phrase("{} has more than one column {}.", where, repr(repeated))
         raise InputError(Message(cause, "rename one of them"))
+
+
+def columns_of_parts(
+    parts: Mapping[str, Collection[Any]], columns: Sequence[Any] | None
+) -> tuple[list[Any], dict[Any, str]]:
+    """Return the columns of files that are read as one frame, and the source's ``lacking``.
+
+    ``parts`` maps each file's path to its labels. The frame has ``columns``, each of which some
+    file must have. Without those it has the columns of the first file that has them all. If none
+    does, a column may have been renamed, and nulls would hide that, so this raises.
+    """
+    present = {path: set(labels) for path, labels in parts.items()}
+    if columns is None:
+        widest = max(present, key=lambda path: len(present[path]))
+        for path, labels in present.items():
+            if not labels <= present[widest]:
+                raise _no_file_has_all(parts, widest, path)
+        columns = list(parts[widest])
+    else:
+        known = list(dict.fromkeys(label for labels in parts.values() for label in labels))
+        require_columns(columns, known, next(iter(parts)))
+    wanted = set(columns)
+    lacking = {label: path for path in reversed(present) for label in wanted - present[path]}
+    return list(columns), lacking
+
+
+def _no_file_has_all(parts: Mapping[str, Collection[Any]], first: str, other: str) -> InputError:
+    ours, theirs = (
+        next(label for label in parts[has] if label not in parts[lacks])
+        for has, lacks in ((first, other), (other, first))
+    )
+    return InputError(
+        Message(
+            f"{first} has a column {ours!r} that {other} lacks, and lacks its column {theirs!r}.",
+            Phrase("name the columns to read with {} (null where one is lacking)", COLUMNS_TO_READ),
+            "read the files separately",
+        )
+    )
 
 
 def columns_differ(first: str, other: str, label: Any) -> InputError:

@@ -123,6 +123,16 @@ def whole_scan(frame: Expr) -> Scan | None:
     return scan if isinstance(scan, Scan) and scan.has_all_partitions else None
 
 
+def require_key_in_every_file(frame: Expr, key: Field) -> None:
+    """Raise if a join's key comes unchanged from several files, of which one lacks it."""
+    while not isinstance(frame, Scan):
+        before = {new: old for old, new in (operations.untouched_columns(frame) or {}).items()}
+        if key not in before:
+            return
+        frame, key = input_of(frame), before[key]
+    frame.source.require_key(key)
+
+
 def with_source(frame: Expr, scan: Scan, source: Source) -> Expr:
     """Return the frame with a scan under it reading from another source."""
     return substituted(frame, scan, scan.with_source(source))

@@ -12,7 +12,12 @@ import pandas as pd
 from djoin.compat import operations
 from djoin.compat.expr import Expr, meta_of
 from djoin.errors import KeyTypeError
-from djoin.frame.expr.inputs import in_memory, under_selections, with_source
+from djoin.frame.expr.inputs import (
+    in_memory,
+    require_key_in_every_file,
+    under_selections,
+    with_source,
+)
 from djoin.frame.expr.scan import Scan
 from djoin.frame.schema.batch import name_of
 from djoin.frame.schema.keys import KeyPairs, labels_in
@@ -31,6 +36,8 @@ def compare_keys(frames: Sequence[Expr], keys: KeyPairs) -> tuple[list[Domain], 
     for pair in zip(*keys, strict=True):
         dtypes = [dtype_of(meta_of(frames[side]), pair[side]) for side in SIDES]
         names = names_of(frames, pair)
+        for side in SIDES:
+            require_key_in_every_file(frames[side], pair[side])
         try:
             domain_of(key_type(dtypes[0]), key_type(dtypes[1]), names)
         except KeyTypeError:
