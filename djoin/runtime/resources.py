@@ -1,6 +1,6 @@
 """Find out what the planner has to work with: workers, threads, memory and the settings."""
 
-from djoin.compat.client import current_client, worker_sizes
+from djoin.compat.client import planning_client, worker_sizes
 from djoin.compat.system import CPU_COUNT, MEMORY_LIMIT
 from djoin.errors import InputError
 from djoin.messages import Message, Phrase, Setting
@@ -14,7 +14,7 @@ def current_resources() -> Resources:
     This machine stands in for the workers of a local scheduler, and of a cluster that has none
     yet. Its memory also stands in for that of a worker with no limit.
     """
-    client = current_client()
+    client = planning_client()
     workers = worker_sizes(client) if client else []
     return Resources(
         distributed=client is not None,
