@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from distributed import Future
 
 from djoin.compat import operations
+from djoin.compat.client import futures_bytes
 from djoin.compat.expr import Expr, breadth_first, input_of
 from djoin.frame.expr.inputs import frame_bytes, in_memory, parquet_behind
 from djoin.frame.expr.join import Join
@@ -49,7 +49,4 @@ def is_filtered(expr: Expr) -> bool:
 def _persisted_bytes(partitions: Sequence[Any]) -> int | None:
     if all(isinstance(part, pd.DataFrame) for part in partitions):
         return sum(map(frame_bytes, partitions))
-    if not all(isinstance(part, Future) and part.status == "finished" for part in partitions):
-        return None
-    keys = [part.key for part in partitions]
-    return sum(partitions[0].client.nbytes(keys, summary=False).values())
+    return futures_bytes(partitions)
