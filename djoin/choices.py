@@ -6,7 +6,9 @@ module imports nothing slow, so that ``djoin --help`` stays quick.
 
 from typing import Literal, TypeAlias
 
-How: TypeAlias = Literal["inner", "left", "right", "outer", "semi", "anti", "cross"]
+How: TypeAlias = Literal[
+    "inner", "left", "right", "outer", "semi", "anti", "cross", "left_anti", "right_anti"
+]
 HowAlias: TypeAlias = Literal["full", "leftsemi"]
 Strategy: TypeAlias = Literal["auto", "shuffle", "broadcast", "aligned", "merge"]
 Validate: TypeAlias = Literal[

@@ -9,7 +9,7 @@ from djoin.choices import BroadcastSide, How, HowAlias, Strategy, Validate
 from djoin.errors import InputError, PlanError
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.partitioners import Partitioner, check_count
-from djoin.plan.spec import LEFT, NEITHER, RIGHT, JoinSpec, PerSide
+from djoin.plan.spec import LEFT, NEITHER, RIGHT, JoinSpec, PerSide, Side
 
 Word = TypeVar("Word", bound=str)
 
@@ -66,7 +66,7 @@ def join_spec(
     """Check the arguments that every kind of join has, each alone and then together."""
     strategy = one_of("strategy", strategy, Strategy)
     if broadcast is not None:
-        broadcast = LEFT if one_of("broadcast", broadcast, BroadcastSide) == "left" else RIGHT
+        broadcast = _broadcast_side(broadcast)
         if strategy not in ("auto", "broadcast"):
             cause = Phrase(
                 "{} forces a broadcast, which contradicts {}.",
@@ -90,6 +90,15 @@ def join_spec(
     )
     _require_consistent(spec)
     return spec
+
+
+def _broadcast_side(broadcast: Any) -> Side | None:
+    """Return the side that ``broadcast`` names, or None if it leaves that to the planner."""
+    if broadcast is True:
+        return None
+    if not isinstance(broadcast, str) or broadcast not in get_args(BroadcastSide):
+        raise InputError(f"broadcast must be one of 'left', 'right', True, not {broadcast!r}.")
+    return LEFT if broadcast == "left" else RIGHT
 
 
 def _unique_sides(validate: Validate) -> PerSide[bool]:

@@ -1,7 +1,7 @@
 """The public ``join``, which joins frames or bags by equal keys, and ``explain``."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import dask.dataframe as dd
 from dask.bag import Bag
@@ -38,7 +38,7 @@ def join(
     nulls_equal: bool = False,
     strategy: Strategy = "auto",
     partitioner: Partitioner | None = None,
-    broadcast: BroadcastSide | None = None,
+    broadcast: BroadcastSide | Literal[True] | None = None,
     npartitions: int | None = None,
     name: str | None = None,
 ) -> dd.DataFrame: ...
@@ -57,7 +57,7 @@ def join(
     nulls_equal: bool = False,
     strategy: Strategy = "auto",
     partitioner: Partitioner | None = None,
-    broadcast: BroadcastSide | None = None,
+    broadcast: BroadcastSide | Literal[True] | None = None,
     npartitions: int | None = None,
     name: str | None = None,
 ) -> Bag: ...
@@ -76,7 +76,7 @@ def join(
     nulls_equal: bool = False,
     strategy: Strategy = "auto",
     partitioner: Partitioner | None = None,
-    broadcast: BroadcastSide | None = None,
+    broadcast: BroadcastSide | Literal[True] | None = None,
     npartitions: int | None = None,
     name: str | None = None,
 ) -> Bag: ...
@@ -98,7 +98,7 @@ def join(
     nulls_equal: bool = False,
     strategy: Strategy = "auto",
     partitioner: Partitioner | None = None,
-    broadcast: BroadcastSide | None = None,
+    broadcast: BroadcastSide | Literal[True] | None = None,
     npartitions: int | None = None,
     name: str | None = None,
 ) -> dd.DataFrame | Bag:
@@ -121,7 +121,8 @@ def join(
     how
         ``inner``, ``left``, ``right``, ``outer`` (or ``full``) and ``cross`` are as in SQL.
         ``semi`` (or ``leftsemi``) gives the left rows that have a match, and ``anti`` those that
-        have none.
+        have none. ``left_anti`` and ``right_anti``, for frames, give that side's rows that have
+        none, with the other side's columns as nulls, as pandas does.
     left_index, right_index, suffixes, indicator
         As in ``pandas.merge``. Only frames take them.
     validate
@@ -140,7 +141,7 @@ def join(
         With ``aligned`` or ``merge``, a claim that both inputs are already partitioned this way,
         which the tasks check. With ``shuffle`` or ``auto``, how to partition the result.
     broadcast
-        The side to broadcast. The result keeps the row order of the other side.
+        The side to broadcast, or True for the smaller. The result keeps the other side's row order.
     npartitions
         How many partitions the result has.
     name
@@ -175,6 +176,12 @@ def join(
     if isinstance(left, Bag) or isinstance(right, Bag):
         if options != frames.FrameOptions():
             raise InputError("left_index, right_index, suffixes and indicator are for frames.")
+        if spec.how in ("left_anti", "right_anti"):
+            cause = Phrase(
+                "{} is for frames, since it gives null columns.", Option("how", spec.how)
+            )
+            remedy = "use {}" if spec.how == "left_anti" else "swap the sides and use {}"
+            raise InputError(Message(cause, Phrase(remedy, Option("how", "anti"))))
         return bags.join((left, right), on, (left_on, right_on), spec)
     return frames.join((left, right), on, (left_on, right_on), spec, options)
 
@@ -185,7 +192,7 @@ def _frame_options(
     """Check the arguments of ``join`` that only frames take."""
     if not isinstance(indicator, bool | str):
         raise InputError(f"indicator must be True, False or a column name, not {indicator!r}.")
-    if indicator and spec.is_semi_or_anti:
+    if indicator and spec.how in ("semi", "anti"):
         cause = Phrase("{} gives only left rows, so it has no indicator.", Option("how", spec.how))
         raise InputError(Message(cause, Phrase("drop {}", Option("indicator"))))
     label = "_merge" if indicator is True else indicator or None

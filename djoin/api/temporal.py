@@ -15,8 +15,9 @@ from djoin.api.hints import FrameKey, FrameLike
 from djoin.choices import AsOfStrategy, BetweenHow, BetweenStrategy, Closed, Direction
 from djoin.errors import InputError, PlanError
 from djoin.frame import temporal_join
+from djoin.frame.schema.keys import require_one_key_each
 from djoin.messages import Message, Option, Phrase
-from djoin.plan.spec import JoinKind, JoinSpec
+from djoin.plan.spec import JoinKind, JoinSpec, PerSide
 from djoin.plan.temporal import AsOf, Between
 
 Tolerance: TypeAlias = SupportsFloat | dt.timedelta | np.timedelta64 | pd.offsets.BaseOffset | str
@@ -29,6 +30,8 @@ def join_asof(
     *,
     left_on: FrameKey | None = None,
     right_on: FrameKey | None = None,
+    left_index: bool = False,
+    right_index: bool = False,
     by: FrameKey | None = None,
     left_by: FrameKey | None = None,
     right_by: FrameKey | None = None,
@@ -51,6 +54,8 @@ def join_asof(
         Dask or pandas DataFrames, Arrow tables, paths or URLs.
     on, left_on, right_on
         The time: one column or index of numbers or times. A null time matches nothing.
+    left_index, right_index
+        Whether that side's time is its index. The result then has the left side's index.
     by, left_by, right_by
         Columns that must also be equal. They compare as the keys of ``join`` do.
     direction
@@ -73,11 +78,8 @@ def join_asof(
     0     7    9.5
     1     2    9.0
     """
-    times = for_each_side("on", on, left_on, right_on)
-    if times[0] is None:
-        raise InputError(
-            Message(Phrase("Pass {} with the column that holds the time.", Option("on")))
-        )
+    by_index = PerSide(bool(left_index), bool(right_index))
+    times = _asof_times(on, (left_on, right_on), by_index)
     rule = AsOf(one_of("direction", direction, Direction), tolerance, bool(allow_exact_matches))
     return temporal_join.join(
         _frames(left, right),
@@ -86,6 +88,7 @@ def join_asof(
         _spec(JoinKind.AS_OF, "left", strategy, AsOfStrategy, name),
         rule,
         check_suffixes(suffixes),
+        by_index,
     )
 
 
@@ -146,6 +149,19 @@ def join_between(
         Between(one_of("closed", closed, Closed)),
         check_suffixes(suffixes),
     )
+
+
+def _asof_times(on: Any, own_times: Sequence[Any], by_index: PerSide[bool]) -> Sequence[Any]:
+    """Return the label of each side's time, or None where that is the index."""
+    if any(by_index):
+        require_one_key_each(on, own_times, by_index)
+        return own_times
+    times = for_each_side("on", on, *own_times)
+    if times[0] is None:
+        raise InputError(
+            Message(Phrase("Pass {} with the column that holds the time.", Option("on")))
+        )
+    return times
 
 
 def _frames(*inputs: Any) -> Sequence[Any]:

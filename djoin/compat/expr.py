@@ -150,6 +150,10 @@ class Node(Expr):  # type: ignore[misc]
         """Return the number of partitions."""
         raise NotImplementedError
 
+    def output_divisions(self) -> tuple[Any, ...] | None:
+        """Return the index values at which the partitions are cut, if those are known."""
+        return None
+
     def build_tasks(self, token: str) -> dict[Any, Task]:
         """Return all of the node's tasks. ``token`` differs between nodes that aren't equal."""
         raise NotImplementedError
@@ -181,8 +185,8 @@ class Node(Expr):  # type: ignore[misc]
         # pickles this attribute, so it lives as long as the frames that have that very meta.
         vars(meta)[_CARRIED] = _stage_of(self._name), self.carried()
 
-    def _divisions(self) -> tuple[None, ...]:
-        return (None,) * (self.output_count() + 1)
+    def _divisions(self) -> tuple[Any, ...]:
+        return self.output_divisions() or (None,) * (self.output_count() + 1)
 
     def _layer(self) -> dict[Any, Task]:
         return self.build_tasks(self.deterministic_token)
@@ -190,6 +194,8 @@ class Node(Expr):  # type: ignore[misc]
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
         if not isinstance(parent, Projection | Index):
             return self.push_down(parent, dependents)
+        if self._meta.columns.nlevels > 1:  # Dask takes the name of a group for a column's.
+            return None
         wanted = determine_column_projection(self, parent, dependents)
         narrower = self.with_columns(wanted if isinstance(wanted, list) else [wanted])
         if narrower is None:

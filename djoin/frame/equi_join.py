@@ -11,7 +11,7 @@ from djoin.frame.expr.planning import planned_join
 from djoin.frame.expr.split_buckets import with_equal_buckets
 from djoin.frame.expr.statistics import analyze
 from djoin.frame.schema.keys import KeyPairs, keys_text, require_partitionable, resolve_keys
-from djoin.frame.schema.output import output_schema
+from djoin.frame.schema.merge_rules import output_schema
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import NEITHER, SIDES, Field, JoinSpec, PerSide
 from djoin.runtime.resources import current_resources
@@ -44,12 +44,16 @@ def join(
         frames = with_equal_buckets(frames, keys, spec.partitioner)
     domains, key_dtypes = compare_keys(frames, keys)
     metas = list(map(meta_of, frames))
-    schema = output_schema(spec, metas, keys, key_dtypes, options.suffixes, options.indicator)
+    schema = output_schema(
+        spec, metas, keys, key_dtypes, options.suffixes, options.indicator, options.by_index
+    )
     analyzed = [analyze(frames[s], keys[s], list({*keys[s], *schema.fields(s)})) for s in SIDES]
     result = planned_join(
         spec, analyzed, keys, domains, schema, current_resources(), keys_text(keys)
     )
-    if spec.npartitions not in (None, result.npartitions):
+    if spec.npartitions is not None and spec.npartitions != result.npartitions:
+        if spec.npartitions > result.npartitions:  # By divisions, Dask may cut too few.
+            result = result.clear_divisions() if result.known_divisions else result
         return result.repartition(npartitions=spec.npartitions)
     return result
 

@@ -22,14 +22,15 @@ from djoin.frame.expr.key_types import (
 from djoin.frame.expr.planning import planned_join
 from djoin.frame.expr.statistics import analyze
 from djoin.frame.schema.keys import KeyPairs, fields_named, keys_text, resolve_keys
-from djoin.frame.schema.output import output_schema
+from djoin.frame.schema.merge_rules import output_schema
 from djoin.frame.temporal.asof import AsOfMatcher
 from djoin.frame.temporal.between import IntervalMatcher
 from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.keys.domains import Domain, key_type
 from djoin.kernels.temporal.times import TimeScale
-from djoin.plan.spec import LEFT, NEITHER, SIDES, Field, JoinSpec, Level, Side
+from djoin.messages import Message, Option, Phrase
+from djoin.plan.spec import LEFT, NEITHER, SIDES, Field, JoinSpec, Level, PerSide, Side
 from djoin.plan.temporal import AsOf, Between
 from djoin.runtime.resources import current_resources
 
@@ -41,18 +42,23 @@ def join(
     spec: JoinSpec,
     rule: AsOf | Between,
     suffixes: Sequence[str | None],
+    by_index: PerSide[bool] = NEITHER,
 ) -> Any:
     """Join two frames by time.
 
     ``times`` has each side's time labels, which pair up: for an interval join the left one stands
     twice, against the start and the end. ``groups`` has each side's ``by``, or None.
+    ``by_index`` says which sides' time is the index instead.
     """
     frames = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
     for labels in (times, groups):
         frames = [with_key_case_matched(frames[side], labels[side]) for side in SIDES]
     if isinstance(rule, Between):
         frames = [_with_times_as_columns(frames[side], side, times[side]) for side in SIDES]
-    left, right = (_time_fields(frames[side], side, times[side]) for side in SIDES)
+    left, right = (
+        _index_field(frames[s], s) if by_index[s] else _time_fields(frames[s], s, times[s])
+        for s in SIDES
+    )
     by: KeyPairs = ((), ())
     if groups[LEFT] is not None:
         by = resolve_keys(list(map(meta_of, frames)), None, groups, NEITHER)
@@ -65,7 +71,7 @@ def join(
     if isinstance(rule, AsOf):
         rule = replace(rule, tolerance=_tolerance(rule.tolerance, domains[0]))
         matcher = AsOfMatcher(spec, resources, domains, scale, rule)
-        schema = output_schema(spec, metas, keys, dtypes, suffixes, None)
+        schema = output_schema(spec, metas, keys, dtypes, suffixes, None, by_index)
         on = keys_text((left, right))
     else:
         matcher = IntervalMatcher(spec, resources, domains, scale, rule)
@@ -80,6 +86,16 @@ def join(
 
 def _time_fields(frame: Expr, side: Side, labels: Sequence[Any]) -> tuple[Field, ...]:
     return fields_named(meta_of(frame), list(labels), f"The {side} side")
+
+
+def _index_field(frame: Expr, side: Side) -> tuple[Field, ...]:
+    if (count := meta_of(frame).index.nlevels) > 1:
+        cause = f"A time is one index level, but the {side} side's index has {count}."
+        remedy = Phrase(
+            "name the level with {} in place of {}", Option(f"{side}_on"), Option(f"{side}_index")
+        )
+        raise InputError(Message(cause, remedy))
+    return (Level(0),)
 
 
 def _with_times_as_columns(frame: Expr, side: Side, labels: Sequence[Any]) -> Expr:

@@ -96,24 +96,28 @@ class JoinSpec:
 
     @property
     def is_semi_or_anti(self) -> bool:
-        """Whether the result holds left rows alone, each at most once."""
-        return self.how in ("semi", "anti")
+        """Whether the result holds one side's rows alone, each at most once.
+
+        ``emits_alone`` says which side: the right for ``right_anti``, and otherwise the left.
+        """
+        return self.how in ("semi", "anti", "left_anti", "right_anti")
 
     def preserves(self, side: Side) -> bool:
         """Whether the side's unmatched rows reach the result."""
-        return self.how in (("left", "outer", "anti"), ("right", "outer"))[side]
+        hows = ("left", "outer", "anti", "left_anti"), ("right", "outer", "right_anti")
+        return self.how in hows[side]
 
     def may_lack(self, side: Side) -> bool:
         """Whether a result row may have nulls in place of a row of this side."""
-        return not self.is_semi_or_anti and self.preserves(side.other)
+        return self.how != "anti" and self.preserves(side.other)
 
     def emits_alone(self, side: Side) -> bool:
         """Whether rows of the side come out with no partner beside them.
 
-        These are an outer join's unmatched rows, and a semi or anti join's left rows. Such a row
+        These are an outer join's unmatched rows, and a semi or anti join's rows. Such a row
         can be emitted only by a task that knows whether *any* row of the other side matched it.
         """
-        return self.preserves(side) or (side == LEFT and self.is_semi_or_anti)
+        return self.preserves(side) or (side == LEFT and self.how == "semi")
 
     def may_prune(self, side: Side) -> bool:
         """Whether the side's rows that can't match may go unread, as nothing needs them."""

@@ -19,7 +19,7 @@ from dask.sizeof import sizeof
 
 from djoin.compat.tasks import GraphNode, List, Task
 from djoin.graph import Graph
-from djoin.plan.spec import LEFT, JoinSpec, Side
+from djoin.plan.spec import JoinSpec, Side
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.joiner import Joiner, Part
 from djoin.runtime.limits import require_broadcast_fits
@@ -31,7 +31,7 @@ def output_count(spec: JoinSpec, build_side: Side, probe_partitions: int) -> int
 
 
 def _probes_emit(spec: JoinSpec, build_side: Side) -> bool:
-    return not (spec.is_semi_or_anti and build_side == LEFT)
+    return not (spec.is_semi_or_anti and spec.emits_alone(build_side))
 
 
 @dataclass(frozen=True)

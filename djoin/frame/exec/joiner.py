@@ -124,9 +124,9 @@ class FrameJoiner(Joiner[Batch]):
                 metrics.count_matched(side, len(matched[side]), np.count_nonzero(matched[side]))
         if not self.spec.emits_alone(build):
             return self.probed_rows(batches, build, matches)
-        lone = self._lone(build_matched)
         if self.spec.is_semi_or_anti:
-            return self.output.rows(batches, (RowSelection(lone), None))
+            return self.lone_rows(build, batches[build], build_matched)
+        lone = self._lone(build_matched)
         picks = self._pairs(batches, build, matches)
         probes, partners = picks[build.other], picks[build]
         assert partners is not None

@@ -16,6 +16,7 @@ from djoin.observe.metrics import StageMetrics
 from djoin.plan.resources import Resources
 from djoin.plan.spec import LEFT, RIGHT, JoinSpec
 from djoin.runtime.limits import require_output_fits
+from djoin.storage.source import empty_batch
 
 # For each side, its row behind each output row. None is every row.
 Picks = Sequence[RowSelection | None]
@@ -62,6 +63,8 @@ class OutputBuilder:
     def _column(
         self, output: OutputColumn, batches: Sequence[Batch], picks: Picks, length: int
     ) -> Column:
+        if output.all_null:
+            return gather(empty_batch([output.dtype]).columns[0], RowSelection(np.full(length, -1)))
         sources = {
             side: batches[side].columns[self.inputs[side].fields.index(field)]
             for side, field in output.sources.items()

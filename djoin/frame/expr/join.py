@@ -18,7 +18,7 @@ from djoin.frame.expr.lineage import NodeWithLineage, layouts_of
 from djoin.frame.expr.lowering import JoinPlan, lower
 from djoin.frame.schema.batch import PandasConverter
 from djoin.frame.schema.output import OutputSchema
-from djoin.frame.schema.output_partitioning import output_layouts
+from djoin.frame.schema.output_partitioning import output_divisions, output_layouts
 from djoin.graph import Graph, after, gc_paused, task_name
 from djoin.plan.layout import Lineage
 from djoin.plan.spec import SIDES, Level, Side
@@ -63,6 +63,10 @@ class Join(NodeWithLineage, operands=["left", "right", "plan", "labels"]):
 
     def output_count(self) -> int:
         return self.plan.output_count(self._frames)
+
+    def output_divisions(self) -> tuple[Any, ...] | None:
+        plan = self.plan
+        return output_divisions(plan.spec, plan.strategy, plan.keys, plan.schema, self._frames)
 
     @gc_paused()
     def build_tasks(self, token: str) -> dict[Any, Task]:

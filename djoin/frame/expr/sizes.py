@@ -31,7 +31,7 @@ def estimate_bytes(expr: Expr, fields: Sequence[Field] | None = None) -> int | N
     if isinstance(expr, RepartitionByKey) or operations.adds_nothing(expr):
         return estimate_bytes(input_of(expr), fields)
     if isinstance(expr, Join):
-        return estimate_bytes(expr.left) if expr.plan.spec.is_semi_or_anti else None
+        return estimate_bytes(expr.left) if expr.plan.spec.how in ("semi", "anti") else None
     if (parts := operations.concatenated(expr)) is not None:
         sizes = [estimate_bytes(part) for part in parts]
         return None if None in sizes else sum(filter(None, sizes))

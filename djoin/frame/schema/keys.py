@@ -8,8 +8,9 @@ import pandas as pd
 
 from djoin.errors import InputError
 from djoin.frame.schema.batch import BatchSchema, levels_of, name_of
+from djoin.frame.schema.labels import padded
 from djoin.kernels.keys.domains import domain_of, key_type
-from djoin.messages import Message, Option, Phrase
+from djoin.messages import Message, Option, Phrase, Python
 from djoin.plan.partitioners import Partitioner, RangePartitioner
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Field, Level
 from djoin.storage.source import require_columns
@@ -35,13 +36,17 @@ def fields_named(meta: pd.DataFrame, names: Any, owner: str) -> tuple[Field, ...
             "To join on something computed, assign it as a column first."
         )
     levels = {name: Level(i) for i, name in enumerate(meta.index.names) if name is not None}
-    require_columns(labels, [*meta.columns, *levels], owner)
+    columns, fields = list(meta.columns), []
     for label in labels:
-        if label in levels and label in meta.columns:
+        column = padded(label, meta.columns.nlevels)
+        if label in levels and column in columns:
             raise InputError(
                 f"{owner} has both a column and an index called {label!r}. Rename one."
             )
-    return tuple(levels.get(label, label) for label in labels)
+        if column not in columns:
+            require_columns([label], [*columns, *levels], owner)
+        fields.append(levels.get(label, column))
+    return tuple(fields)
 
 
 def label_of(meta: pd.DataFrame, field: Field) -> Any:
@@ -53,16 +58,31 @@ def resolve_keys(
     metas: Sequence[pd.DataFrame], on: Any, own_keys: Sequence[Any], by_index: Sequence[bool]
 ) -> KeyPairs:
     """Return both keys, from ``on``, ``left_on`` and ``right_on``, and the index flags."""
-    given = [own_keys[side] is not None or by_index[side] for side in SIDES]
-    if on is not None and any(given):
-        cause = Phrase("Pass {}, or a key for each side, but not both.", Option("on"))
-        raise InputError(Message(cause))
-    if not any(given):
+    if any(by_index) or any(key is not None for key in own_keys):
+        require_one_key_each(on, own_keys, by_index)
+    else:
         shared = [label for label in metas[LEFT].columns if label in metas[RIGHT].columns]
         if on is None and not shared:
             raise InputError(Message("The sides share no column.", Phrase("pass {}", _OWN_KEYS)))
         own_keys = [shared if on is None else on] * 2
-    found = []
+    left, right = (
+        tuple(levels_of(metas[side]))
+        if by_index[side]
+        else fields_named(metas[side], own_keys[side], f"The {side} side")
+        for side in SIDES
+    )
+    if all(by_index) and (paired := _levels_by_name(metas)):
+        return paired
+    if len(left) != len(right):
+        raise InputError(f"The left key has {len(left)} column(s), but the right has {len(right)}.")
+    return left, right
+
+
+def require_one_key_each(on: Any, own_keys: Sequence[Any], by_index: Sequence[bool]) -> None:
+    """Raise unless each side has either its own key or its index flag, and ``on`` isn't given."""
+    if on is not None:
+        cause = Phrase("Pass {}, or a key for each side, but not both.", Option("on"))
+        raise InputError(Message(cause))
     for side in SIDES:
         if (own_keys[side] is not None) == by_index[side]:
             raise InputError(
@@ -72,14 +92,25 @@ def resolve_keys(
                     Phrase("only {}", Option(f"{side}_index", True)),
                 )
             )
-        meta, owner = metas[side], f"The {side} side"
-        found.append(
-            tuple(levels_of(meta)) if by_index[side] else fields_named(meta, own_keys[side], owner)
+
+
+def _levels_by_name(metas: Sequence[pd.DataFrame]) -> KeyPairs | None:
+    """Pair the index levels that have one name on both sides. None means to go by position."""
+    left, right = (list(meta.index.names) for meta in metas)
+    shared = [name for name in left if name in right]
+    if left == right or not shared:
+        return None
+    if any(names.count(name) > 1 for name in shared for names in (left, right)):
+        raise InputError(
+            Message(
+                f"Index levels pair by name, which is ambiguous for {left} and {right}.",
+                Phrase("give each level a name of its own with {}", Python(".rename_axis")),
+            )
         )
-    left, right = found
-    if len(left) != len(right):
-        raise InputError(f"The left key has {len(left)} column(s), but the right has {len(right)}.")
-    return left, right
+    return (
+        tuple(Level(left.index(name)) for name in shared),
+        tuple(Level(right.index(name)) for name in shared),
+    )
 
 
 def keys_text(keys: KeyPairs) -> str:

@@ -1,9 +1,13 @@
-"""The layouts that a join's result is sure to have."""
+"""The layouts and divisions that a join's result is sure to have."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
 
+from djoin.compat.expr import Expr, meta_of
 from djoin.frame.schema.keys import KeyPairs
-from djoin.frame.schema.output import OutputSchema
+from djoin.frame.schema.output import OutputColumn, OutputSchema
+from djoin.kernels.columns.values import Key, plain
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner, RangePartitioner
 from djoin.plan.spec import LEFT, SIDES, Field, JoinSpec, Level, Side
@@ -47,3 +51,53 @@ def _output_fields(
     if not spec.may_lack(side):
         fields = {out.sources[side]: field for field, out in outputs if side in out.sources}
     return fields | {keys[side][out.key]: field for field, out in outputs if out.key is not None}
+
+
+def output_divisions(
+    spec: JoinSpec,
+    strategy: JoinStrategy,
+    keys: KeyPairs,
+    schema: OutputSchema,
+    frames: Sequence[Expr],
+) -> tuple[Any, ...] | None:
+    """Return the result's divisions, or None unless they follow from those of the inputs."""
+    if len(schema.levels) != 1:
+        return None
+    (level,) = schema.levels
+
+    def passes_on(side: Side) -> bool:
+        """Whether the side has divisions, and its rows have their own index in the result."""
+        index = meta_of(frames[side]).index
+        is_key = level.key is not None and keys[side][level.key] == Level(0)
+        # In a join by time the two sides' keys aren't equal.
+        kept = level.sources.get(side) == Level(0) or (is_key and not spec.is_temporal)
+        # Equal categorical dtypes may still list their categories in another order.
+        same_order = side in level.sources or index.dtype != "category"
+        alike = index.nlevels == 1 and index.dtype == level.dtype and same_order
+        return bool(kept and alike and frames[side].known_divisions)
+
+    match strategy:
+        case Broadcast(side) if not spec.emits_alone(side) and passes_on(side.other):
+            return tuple(frames[side.other].divisions)
+        case Merge(partitions) if level.key == 0 and level.dtype != "category":
+            sides = [side for side in SIDES if passes_on(side)]
+            # A row lies within its own side's divisions, and a pair within those of each.
+            if sides and all(side in sides for side in SIDES if spec.preserves(side)):
+                edges = [
+                    edge for frame in frames if _is_like(frame, level) for edge in frame.divisions
+                ]
+                return _cut_at(partitions.boundaries, edges)
+    return None
+
+
+def _is_like(frame: Expr, level: OutputColumn) -> bool:
+    return bool(frame.known_divisions and meta_of(frame).index.dtype == level.dtype)
+
+
+def _cut_at(boundaries: Sequence[Key], edges: Sequence[Any]) -> tuple[Any, ...] | None:
+    """Return the divisions of a merge, if each of its boundaries is one of the inputs' edges."""
+    by_key = {(plain(edge),): edge for edge in edges}
+    if not all(boundary in by_key for boundary in boundaries):
+        return None
+    starts = [min(edges), *(by_key[boundary] for boundary in boundaries)]
+    return (*starts, max(edges)) if all(a < b for a, b in pairwise(starts)) else None

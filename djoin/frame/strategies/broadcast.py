@@ -18,7 +18,7 @@ from djoin.kernels.compiled import Array
 from djoin.kernels.matches import Matches
 from djoin.messages import Message, Option, Phrase
 from djoin.observe.metrics import StageMetrics, stage
-from djoin.plan.spec import LEFT, by_side
+from djoin.plan.spec import by_side
 from djoin.plan.strategies import Broadcast, Shuffle, Transport
 from djoin.runtime.broadcast import BroadcastJoin, Probed
 from djoin.runtime.build_side import BuildSide
@@ -90,7 +90,7 @@ class _Broadcast(BroadcastJoin[Batch]):
             matches = self.joiner.probe(self.side.other, rows, build, metrics)
             bits = np.packbits(matches.build_matched())
             matched = _MatchedBitmap(bits, self.joiner.index(build).checksum)
-            if self.joiner.spec.is_semi_or_anti and self.side == LEFT:
+            if self.joiner.spec.is_semi_or_anti:
                 return Probed(None, matched)
             return Probed(self._frame(build, rows, matches, metrics), matched)
 
