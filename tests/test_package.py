@@ -40,6 +40,7 @@ LAYERS = {
         ("keys", "matches"),
         "columns",
         "compiled",
+        "cache",
     ],
 }
 
@@ -71,6 +72,8 @@ UNDOCUMENTED = {
 }
 # Underscored, but documented by Python, IPython and pandas.
 NOT_PRIVATE = {"_name_", "_repr_html_", "_concat_same_type"}
+# Numba's, which only the cache of kernels uses.
+NUMBAS = {"djoin.kernels.cache": {"_impl"}, "djoin.kernels.compiled": {"_cache"}}
 
 
 @cache
@@ -165,7 +168,7 @@ def test_only_compat_touches_dasks_private_attributes():
             if isinstance(node.value, ast.Name) and node.value.id == "dask":
                 assert name in DOCUMENTED_FROM_DASK, (module, name)
             if name.startswith("_") and not name.endswith("__"):
-                assert name in own | NOT_PRIVATE, (module, name)
+                assert name in own | NOT_PRIVATE | NUMBAS.get(module, set()), (module, name)
 
 
 def test_only_compat_overrides_dasks_hooks():

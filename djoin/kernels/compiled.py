@@ -7,6 +7,7 @@ index.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -16,6 +17,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
+
+from djoin.kernels.cache import KernelCache
 
 Array: TypeAlias = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,11 +32,10 @@ BLOCK = 32
 
 def kernel(func: F, **options: Any) -> F:
     """Compile a function on its first call, to run without the GIL, and cache it on disk."""
-    options |= {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(F, numba.njit(cache=True, **options)(func))
-    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        return cast(F, numba.njit(**options)(func))
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(func)
+    with suppress(RuntimeError):  # Neither the install nor the user's cache folder is writable.
+        dispatcher._cache = KernelCache(func)
+    return cast(F, dispatcher)
 
 
 def loop(func: F) -> F:
