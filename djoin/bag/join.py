@@ -11,6 +11,7 @@ from djoin.bag.inputs import KeyedBag, as_bag, estimate_bytes, new_bag
 from djoin.bag.lineage import with_lineage
 from djoin.bag.strategies import aligned, broadcast, merge, shuffle
 from djoin.bag.streaming import fused_streams
+from djoin.compat.client import require_blocking_allowed
 from djoin.compat.tasks import Task
 from djoin.errors import InputError
 from djoin.graph import Graph
@@ -103,6 +104,7 @@ def _output_layouts(spec: JoinSpec, strategy: JoinStrategy, left_key: KeyOf) -> 
 
 def _measure_key_ranges(keyed: KeyedBag, side: Side) -> list[KeyRange]:
     """Compute one pass over the keys, to find each partition's key range and check its order."""
+    require_blocking_allowed()
     streams = fused_streams([keyed], [(0, i) for i in range(len(keyed))])
     outputs = [Task(None, _key_range, side, i, stream) for (_, i), stream in streams.items()]
     key_ranges: list[KeyRange] = new_bag(

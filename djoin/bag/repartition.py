@@ -25,6 +25,7 @@ from djoin.bag.exec.partitioning import (
 from djoin.bag.exec.sort import Order, quantile_keys, sample_keys, sorted_rows, ties
 from djoin.bag.exec.spill_buffer import SpillBuffer
 from djoin.bag.inputs import KeyedBag, as_bag, new_bag
+from djoin.compat.client import require_blocking_allowed
 from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import InputError
 from djoin.graph import Graph
@@ -60,6 +61,8 @@ def sort(bag: Any, by: Any, ascending: Any, compare: Compare, npartitions: int |
         descending_flags(ascending, max(1, len(keyed.key.items)) if per_item else 1), compare
     )
     count = npartitions or len(keyed)
+    if count > 1:
+        require_blocking_allowed()
     sample = bag.map_partitions(partial(sample_keys, key=keyed.key)).compute() if count > 1 else []
     cuts = quantile_keys(sample, order, count)
     # A RangePartitioner can describe only the ascending order of ``<``.

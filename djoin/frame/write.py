@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from djoin.compat.client import require_blocking_allowed
 from djoin.compat.expr import Expr, frame_of, meta_of
 from djoin.errors import InputError
 from djoin.frame.exec.validation import misplaced_row
@@ -27,6 +28,7 @@ def write(
     data: Any, destination: Destination, on: Any, partitioner: Partitioner | None, sort: bool
 ) -> None:
     """Write the frame now. An append takes what isn't given from the dataset's own layout."""
+    require_blocking_allowed()
     frame, before = as_expr(data, "The frame"), destination.appends_to
     if before is not None:
         stored = open_dataset(destination.fs, destination.folder, before, None)

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from djoin.compat.client import require_blocking_allowed
 from djoin.compat.expr import (
     Expr,
     Node,
@@ -77,6 +78,7 @@ def _diagnosis(frames: Sequence[Expr], keys: KeyPairs) -> Diagnosis:
     names = [names_of(frames, pair) for pair in zip(*keys, strict=True)]
     plan = _Plan(KeyCounter(schemas, names, count), choose_transport(stats, count, resources))
     barriers = [OptimizerBarrier(narrowed(frames[side], keys[side])) for side in SIDES]
+    require_blocking_allowed()
     findings: Findings = compute_partitions(_Diagnose(*barriers, plan))[0]
     return findings.diagnosis(keys_text(keys), names, [*RELAXATIONS, SEVERAL])
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from djoin.compat.client import require_blocking_allowed
 from djoin.compat.expr import Expr, Node, Operand, OptimizerBarrier, compute_partitions, input_of
 from djoin.compat.tasks import Task
 from djoin.frame.expr.inputs import join_input, narrowed
@@ -20,6 +21,7 @@ def pass_over_keys(
     frame: Expr, schema: BatchSchema, func: Callable[[int, Batch], T]
 ) -> Sequence[T]:
     """Run ``func(partition number, keys)`` on every partition now, and return the results."""
+    require_blocking_allowed()
     keys = schema.keys_only()
     barrier = OptimizerBarrier(narrowed(frame, keys.fields))
     return compute_partitions(_KeyPass(barrier, _Reader(keys, func)))
