@@ -8,6 +8,7 @@ from typing import Any
 import djoin
 from djoin.errors import InputError
 from djoin.storage.dataset.writer import Destination
+from djoin.storage.locations import printable
 from djoin.storage.single_file import SingleFile, stream_csv
 
 # Whoever gives one of these means a file, and wouldn't want a folder of that name.
@@ -27,7 +28,9 @@ def writer_for(
         )
     name = path.lower()
     if name.endswith(_UNSUPPORTED_ENDINGS):
-        raise InputError(f"Can't write {path}: -o takes a .csv file, a .parquet file or a folder.")
+        raise InputError(
+            f"Can't write {printable(path)}: -o takes a .csv file, a .parquet file or a folder."
+        )
     if name.endswith(".csv"):
         return partial(SingleFile(path, overwrite=overwrite).write_csv, spreadsheet=spreadsheet)
     if name.endswith(".parquet"):

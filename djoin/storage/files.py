@@ -1,23 +1,22 @@
-"""Find the files behind a path, a folder, a glob or a URL."""
+"""One stored file: its name, what the name says of its format, and the version that was listed."""
 
-import glob
+import io
 import os
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-import fsspec
 import pyarrow as pa
-from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from djoin.choices import Format
-from djoin.compat.system import natural_sort_key
 from djoin.errors import InputError, MissingFileError
-from djoin.messages import Message, Option, Phrase
+from djoin.storage.locations import Path as Path
+from djoin.storage.locations import is_local, is_object_store, name_of, reporting
+from djoin.storage.remote import RemoteStream
 
-Path: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
 FILE_ENDINGS: dict[Format, tuple[str, ...]] = {
@@ -26,33 +25,33 @@ FILE_ENDINGS: dict[Format, tuple[str, ...]] = {
     "tsv": (".tsv", ".tab"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
 }
-# The names that file systems give to something that changes whenever a file does.
-_VERSION_FIELDS = ("mtime", "ETag", "etag", "LastModified", "updated", "created")
+PARQUET_MAGIC = b"PAR1"  # The first and the last four bytes of a Parquet file.
+
+# The names that file systems give to something that changes when a file does, the best first.
+_TAG_FIELDS = ("ETag", "etag")
+_TIME_FIELDS = ("mtime", "LastModified", "Last-Modified", "last_modified", "modify", "updated")
+_HEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class File:
-    """One file on an fsspec file system, as it was when djoin listed it."""
+    """One file on an fsspec file system, as it was when djoin listed it.
+
+    Two are equal only if the same plan holds for both, so a ``File`` can be the key of a cache.
+    """
 
     fs: Any
-    path: str
+    path: str  # The name to print. It has no password or query string, so it may not open.
+    location: str = field(repr=False)
     size: int
-    version: str  # A modification time or an ETag.
-    # The folders from the path that the user gave (".") down to the file. Empty if they named it.
+    version: str
+    # The folders above the file whose ``key=value`` names give it columns, outermost first.
     folders: tuple[str, ...] = ()
 
     @property
     def compression(self) -> str | None:
-        found: str | None = infer_compression(self.path)
+        found: str | None = infer_compression(self.path) or infer_compression(self.location)
         return found
-
-    @property
-    def format(self) -> str | None:
-        """The format that the file's name shows, ignoring an ending for compression."""
-        name = (os.path.splitext(self.path)[0] if self.compression else self.path).lower()
-        return next(
-            (format for format, endings in FILE_ENDINGS.items() if name.endswith(endings)), None
-        )
 
     def open(self) -> Any:
         """Open the stored bytes, or raise if the file has changed since it was listed.
@@ -60,108 +59,100 @@ class File:
         Fragments are cut by offset, so reading a changed file would lose rows.
         """
         try:
-            info = self.fs.info(self.path)
-        except FileNotFoundError:
+            with reporting("read", self.location):
+                stream = self._open_if_unchanged()
+                if stream is None:  # What differed may have been this process's old listing.
+                    self.fs.invalidate_cache()
+                    stream = self._open_if_unchanged()
+        except MissingFileError:
             raise MissingFileError(
                 f"{self.path} is gone, or this worker can't see it. "
                 "Every worker must reach the file under the same path."
             ) from None
-        if (info["size"], _version_of(info)) != (self.size, self.version):
+        if stream is None:
             raise InputError(f"{self.path} changed after djoin planned with it. Read it again.")
-        local = isinstance(self.fs, LocalFileSystem)
-        return pa.OSFile(self.path) if local else self.fs.open(self.path, "rb")
+        return stream
+
+    def _open_if_unchanged(self) -> Any:
+        size, version, whole = _examine(self.fs, self.location)
+        if (size, version) != (self.size, self.version):
+            return None
+        if whole is not None:
+            return io.BytesIO(whole)
+        if is_local(self.fs):
+            return pa.OSFile(self.location)
+        return RemoteStream(self.fs, self.location)
 
 
-def find_files(
-    paths: Path | Sequence[Path], format: str | None, options: Mapping[str, Any] | None
-) -> tuple[list[File], str]:
-    """Return the data files behind the paths, and their format.
+def file_at(fs: Any, location: str, folders: tuple[str, ...] = ()) -> File:
+    """Return the ``File`` at this exact location, as it is now."""
+    with reporting("read", location):
+        size, version, _ = _examine(fs, location)
+    return File(fs, name_of(fs, location), location, size, version, folders)
 
-    The files of each path are in natural order, so ``part-2`` comes before ``part-10``. Given a
-    ``format``, a folder or glob yields only the files with that format's endings, if it has any.
-    Otherwise the files' names must all show the same format.
+
+def files_at(fs: Any, locations: Sequence[str]) -> list[File]:
+    """Return a ``File`` for each of these exact locations."""
+    return in_parallel(lambda location: file_at(fs, location), locations)
+
+
+def without_compression(name: str) -> str:
+    """Return a file's name without the ending that shows how it is compressed, if it has one."""
+    return os.path.splitext(name)[0] if infer_compression(name) else name
+
+
+def format_named(name: str) -> Format | None:
+    """Return the format that a file's name shows, or None if it shows none."""
+    name = without_compression(name).lower()
+    return next((format for format, ends in FILE_ENDINGS.items() if name.endswith(ends)), None)
+
+
+def _examine(fs: Any, location: str) -> tuple[int, str, bytes | None]:
+    """Return a file's size, its version, and its bytes if they had to be fetched whole.
+
+    An object store's ETag changes with the bytes. A time of modification needn't, as after
+    ``cp -p``, and web servers make their ETags from that time. So elsewhere the version includes a
+    checksum of the bytes that a plan is made from.
     """
-    known = ", ".join(FILE_ENDINGS)
-    if format is not None and format not in FILE_ENDINGS:
-        cause = Phrase("{} must be one of {}, not {}.", Option("format"), known, repr(format))
-        raise InputError(Message(cause))
-    given = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    files = [file for path in given for file in _expand(path, options or {})]
-    if not files:
-        raise MissingFileError(f"There are no data files in {', '.join(given) or 'an empty list'}.")
-    if format is not None:
-        chosen = [file for file in files if file.format == format]
-        return (chosen if chosen and files[0].folders else files), format
-    formats = {file.format: file for file in files}
-    if None in formats:
-        raise InputError(
-            Message(
-                f"Can't tell the format of {formats[None].path} from its name.",
-                Phrase("pass {} ({})", Option("format"), known),
-                "pass a glob that leaves it out",
-            )
-        )
-    if len(formats) > 1:
-        names = " and ".join(file.path for file in formats.values())
-        raise InputError(f"{names} have different formats. Pass a glob that picks one kind.")
-    return files, str(files[0].format)
+    if is_local(fs):
+        with open(location, "rb") as file:
+            status = os.fstat(file.fileno())
+
+            def read_local(start: int, stop: int) -> bytes:
+                file.seek(start)
+                return file.read(stop - start)
+
+            checksum = _checksum(file.read(_HEAD_BYTES), status.st_size, read_local)
+        return status.st_size, f"{status.st_mtime} {checksum}", None
+
+    def read(start: int, stop: int) -> bytes:
+        return bytes(fs.cat_file(location, start=start, end=stop))
+
+    info = fs.info(location)
+    size = info["size"]
+    if is_object_store(fs) and (tag := _first_of(info, _TAG_FIELDS)):
+        return size, tag, None
+    in_one_piece = size is None or size <= _HEAD_BYTES or not info.get("partial", True)
+    head = fs.cat_file(location) if in_one_piece else read(0, _HEAD_BYTES)
+    if in_one_piece or len(head) > _HEAD_BYTES:  # A server may ignore the range.
+        return len(head), str(zlib.crc32(head)), head
+    stamp = _first_of(info, (*_TAG_FIELDS, *_TIME_FIELDS))
+    return size, f"{stamp} {_checksum(head, size, read)}", None
 
 
-def files_at(fs: Any, paths: Sequence[str]) -> list[File]:
-    """Return a ``File`` for each of these exact paths."""
-    return in_parallel(lambda path: _file_at(fs, path, ()), paths)
+def _checksum(head: bytes, size: int, read: Callable[[int, int], bytes]) -> int:
+    """Return a checksum of a file's first bytes and, if it is Parquet, of its footer."""
+    checksum = zlib.crc32(head)
+    if size > len(head) and head.startswith(PARQUET_MAGIC):
+        trailer = read(size - 8, size)  # The footer's length, and the magic bytes again.
+        if trailer.endswith(PARQUET_MAGIC):
+            start = size - 8 - int.from_bytes(trailer[:4], "little")
+            checksum = zlib.crc32(read(max(0, start), size), checksum)
+    return checksum
 
 
-def locate(given: Path, options: Mapping[str, Any] | None) -> tuple[Any, str]:
-    """Return the fsspec file system of a path or URL, and the path on it."""
-    try:
-        fs, path = fsspec.url_to_fs(os.fspath(given), **(options or {}))
-    except (ImportError, ValueError, TypeError) as error:
-        raise InputError(f"Can't open {given}: {error}") from error
-    fs.invalidate_cache()
-    return fs, path.rstrip("/") or "/"
-
-
-def is_hidden(relative: str) -> bool:
-    """Return whether a relative path is a marker or a temporary file rather than data.
-
-    It is if any of its names starts with a dot or an underscore, other than a ``key=value`` folder.
-    """
-    return any(step.startswith((".", "_")) and "=" not in step for step in relative.split("/"))
-
-
-def _expand(given: str, options: Mapping[str, Any]) -> list[File]:
-    """Return the files behind one file's name, folder or glob."""
-    fs, path = locate(given, options)
-    if fs.isfile(path):
-        return [_file_at(fs, path, ())]
-    if fs.isdir(path):
-        return _walk(fs, path, path)
-    matches = sorted(fs.glob(path), key=natural_sort_key) if glob.has_magic(path) else []
-    if not matches:
-        raise MissingFileError(f"No such file or folder: {given}")
-    root = path[: min(path.index(magic) for magic in "*?[" if magic in path)].rpartition("/")[0]
-    walked = {file.path: file for match in matches for file in _walk(fs, match, root)}
-    return list(walked.values())
-
-
-def _walk(fs: Any, path: str, root: str) -> list[File]:
-    """Return the files at or below ``path`` that aren't hidden, as seen from ``root``."""
-    files = []
-    for found in sorted(fs.find(path), key=natural_sort_key):
-        relative = found.removeprefix(root.rstrip("/")).strip("/")
-        if not is_hidden(relative):
-            files.append((found, (".", *relative.split("/")[:-1])))
-    return in_parallel(lambda file: _file_at(fs, *file), files)
-
-
-def _file_at(fs: Any, path: str, folders: tuple[str, ...]) -> File:
-    info = fs.info(path)
-    return File(fs, path, info["size"], _version_of(info), folders)
-
-
-def _version_of(info: Mapping[str, Any]) -> str:
-    return next((str(info[name]) for name in _VERSION_FIELDS if name in info), "")
+def _first_of(info: Mapping[str, Any], fields: Sequence[str]) -> str:
+    return next((str(info[name]) for name in fields if info.get(name)), "")
 
 
 def in_parallel(func: Callable[[Any], T], items: Sequence[Any]) -> list[T]:

@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from djoin.errors import InputError, MissingFileError
 from djoin.messages import Message, Option, Phrase
 from djoin.storage.dataset.manifest import read_manifest
 from djoin.storage.dataset.reader import open_dataset, without_leftovers
-from djoin.storage.files import Path, find_files, locate
+from djoin.storage.listing import find_files
+from djoin.storage.locations import Path, has_query, locate, printable, reporting
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.source import Source, require_distinct
 from djoin.storage.text.delimited import open_delimited
 from djoin.storage.text.json_lines import open_json_lines
 from djoin.storage.text.options import TextOptions
+from djoin.storage.walk import is_folder
 
 
 def open_source(
@@ -30,7 +33,7 @@ def open_source(
     options = options or TextOptions()
     require_distinct(columns or (), Option("columns"))
     if format in (None, "parquet") and (dataset := _dataset_at(path, storage_options)):
-        _require_no_text_options(dataset[1], options)
+        _require_no_text_options(printable(dataset[1]), options)
         return open_dataset(*dataset, columns)
     files, format = find_files(path, format, storage_options)
     if format == "jsonl":
@@ -38,9 +41,12 @@ def open_source(
     if format != "parquet":
         return open_delimited(files, format, columns, options)
     _require_no_text_options(files[0].path, options)
-    if not (files := without_leftovers(files)):
-        raise MissingFileError(f"{path} holds only what an unfinished write left. Write it again.")
-    return ParquetSource(files, columns)
+    if not (finished := without_leftovers(files)):
+        folder = files[0].path.rpartition("/")[0]
+        raise MissingFileError(
+            f"{folder} holds only what an unfinished write left. Write it again."
+        )
+    return ParquetSource(finished, columns)
 
 
 def format_of(path: Path, format: str | None) -> str:
@@ -53,7 +59,11 @@ def _dataset_at(path: Path | Sequence[Path], storage_options: Any) -> tuple[Any,
     if not isinstance(path, str | os.PathLike):
         return None
     fs, folder = locate(path, storage_options)
-    manifest = read_manifest(fs, folder) if fs.isdir(folder) else None
+    may_be_dataset = False
+    # One may have the right to read an object, but not to list what lies under its name.
+    with reporting("read", os.fspath(path)), suppress(PermissionError):
+        may_be_dataset = not has_query(folder) and is_folder(fs, folder)
+    manifest = read_manifest(fs, folder) if may_be_dataset else None
     return (fs, folder, manifest) if manifest else None
 
 

@@ -27,7 +27,7 @@ from djoin.storage.arrow_tables import (
     table_of,
     unified_schema,
 )
-from djoin.storage.files import Path, locate
+from djoin.storage.locations import Path, locate_destination, printable
 from djoin.storage.staging import StagingArea
 from djoin.storage.text import csv_writer
 
@@ -42,7 +42,8 @@ class SingleFile:
     """
 
     def __init__(self, path: Path, *, overwrite: bool) -> None:
-        self.fs, self.path = locate(path, None)
+        self.fs, self.path = locate_destination(path, None)
+        path = printable(path)
         if self.fs.isdir(self.path):
             raise InputError(
                 f"{path} is a folder. End its name with a slash to write a dataset there."
@@ -80,7 +81,7 @@ class SingleFile:
         try:
             with staging.create(staged) as file:
                 yield file
-            self.fs.mv(staged, self.path)
+            staging.rename(staged, self.path)
         finally:
             with suppress(OSError):
                 self.fs.rm_file(staged)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 import pyarrow as pa
-from fsspec.implementations.local import LocalFileSystem
+from fsspec import AbstractFileSystem
 
 from djoin.errors import InputError
+from djoin.storage.locations import is_local, is_object_store
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,15 @@ class StagingArea:
         """Return the path of the staged file with this label, such as a bucket's number."""
         return f"{self.folder}/_djoin-{self.write_id}-{label}.staged"
 
+    def rename(self, staged: str, final: str) -> None:
+        """Give a staged file its final path."""
+        if is_object_store(self.fs) or type(self.fs).mv is AbstractFileSystem.mv:
+            # Here ``mv`` would copy and delete too, but would take brackets in a name for a glob.
+            self.fs.cp_file(staged, final)
+            self.fs.rm_file(staged)
+        else:
+            self.fs.mv(staged, final)
+
     @contextmanager
     def create(self, path: str) -> Iterator[IO[bytes]]:
         """Open a new file. A failure to write it, such as a full disk, raises ``InputError``."""
@@ -36,7 +46,7 @@ class StagingArea:
             with self.fs.open(path, "wb") as file:
                 yield file
                 # The data must reach the disk before the rename that commits it can.
-                if isinstance(self.fs, LocalFileSystem):
+                if is_local(self.fs):
                     file.flush()
                     os.fsync(file.fileno())
         except InputError:

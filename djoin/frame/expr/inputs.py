@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from djoin.compat import operations
 from djoin.compat.expr import Expr, expr_of, input_of, meta_of, partition_key, substituted
+from djoin.compat.parquet_reads import given_paths
 from djoin.compat.predicates import columns_used
 from djoin.compat.tasks import Task, TaskRef
 from djoin.errors import InputError
@@ -25,6 +26,7 @@ from djoin.storage.files import files_at
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.reader import open_source
 from djoin.storage.source import Source, dtype_of, require_distinct
+from djoin.storage.table_formats import require_no_table_behind
 
 _SAMPLED_ROWS = 1000
 
@@ -150,7 +152,10 @@ def parquet_behind(expr: Expr) -> ParquetSource | None:
 def _with_own_reader(expr: Expr) -> Expr:
     """Swap a plain ``read_parquet`` for a scan, which knows its footers and skips pandas."""
     read, filtered = under_selections(expr)
-    source = parquet_behind(read) if operations.is_plain_read_parquet(read) else None
+    if not (operations.is_plain_read_parquet(read) and (found := operations.parquet_files(read))):
+        return expr
+    require_no_table_behind(given_paths(read), *found)
+    source = parquet_behind(read)
     if source is None:
         return expr
     ours, theirs = source.meta, meta_of(read)

@@ -15,6 +15,7 @@ import pandas as pd
 from djoin.errors import InputError
 from djoin.kernels.columns.values import NULL
 from djoin.plan.partitioners import HashPartitioner, Partitioner, RangePartitioner
+from djoin.storage.locations import printable, reporting
 
 MANIFEST_NAME = "_djoin.json"
 FORMAT_VERSION = 1
@@ -76,11 +77,13 @@ class Manifest:
 
 def read_manifest(fs: Any, folder: str) -> Manifest | None:
     """Return a folder's manifest, or None if it has none. Raise if it is damaged or too new."""
-    path = f"{folder}/{MANIFEST_NAME}"
-    try:
-        text = fs.cat_file(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    location = f"{folder}/{MANIFEST_NAME}"
+    path = printable(location)
+    with reporting("read", location):
+        try:
+            text = fs.cat_file(location)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
     try:
         found = json.loads(text)
         if found["format_version"] <= FORMAT_VERSION:

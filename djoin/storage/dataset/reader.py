@@ -24,10 +24,12 @@ from djoin.storage.dataset.manifest import (
     marker_name,
     read_manifest,
 )
-from djoin.storage.files import FILE_ENDINGS, File, files_at, in_parallel, is_hidden
+from djoin.storage.files import FILE_ENDINGS, File, files_at, in_parallel
+from djoin.storage.locations import printable, reporting
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.source import Fragment, Source, dtype_of, empty_batch, require_columns
+from djoin.storage.walk import is_hidden
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,9 @@ def open_dataset(fs: Any, folder: str, manifest: Manifest, columns: Sequence[Any
 def names_in(fs: Any, folder: str) -> set[str]:
     """Return the path of every file below the folder, relative to it."""
     fs.invalidate_cache()
-    return {path.removeprefix(f"{folder}/") for path in fs.find(folder)}
+    with reporting("list", folder):
+        # An object store may mark the folder with an empty object of the same name.
+        return {path.removeprefix(f"{folder}/") for path in fs.find(folder) if path != folder}
 
 
 def is_leftover(name: str, names: Collection[str], manifest: Manifest | None) -> bool:
@@ -131,7 +135,8 @@ def require_no_foreign_parquet(
         ):
             raise InputError(
                 Message(
-                    f"{folder}/{name} isn't part of a dataset that djoin wrote in that folder.",
+                    f"{printable(folder)}/{name} isn't part of a dataset that djoin wrote in that "
+                    "folder.",
                     "choose another folder",
                     Phrase("move it away ({} adds rows)", Python("djoin.write(..., append=True)")),
                     Phrase("move it away ({} adds rows)", Shell("djoin write --append")),
@@ -145,8 +150,8 @@ def verified_files(fs: Any, folder: str, manifest: Manifest) -> list[File]:
     for entry in manifest.files:
         if entry.name not in names:
             raise MissingFileError(
-                f"{folder}/{entry.name} is in {MANIFEST_NAME} but is missing. Restore it, or "
-                "write the dataset again."
+                f"{printable(folder)}/{entry.name} is in {MANIFEST_NAME} but is missing. "
+                "Restore it, or write the dataset again."
             )
     require_no_foreign_parquet(folder, names, manifest)
     files = files_at(fs, [f"{folder}/{entry.name}" for entry in manifest.files])
@@ -173,8 +178,8 @@ def _verify_file(file: File, entry: FileEntry) -> None:
 def without_leftovers(files: Sequence[File]) -> list[File]:
     """Drop the leftovers among files that a glob or a parent folder found inside datasets."""
     kept: list[File] = []
-    for folder, group in groupby(files, lambda file: file.path.rpartition("/")[0]):
-        named = {file: file.path.rpartition("/")[2] for file in group}
+    for folder, group in groupby(files, lambda file: file.location.rpartition("/")[0]):
+        named = {file: file.location.rpartition("/")[2] for file in group}
         if any(map(DATA_FILE.fullmatch, named.values())):
             fs = next(iter(named)).fs
             names, manifest = names_in(fs, folder), read_manifest(fs, folder)

@@ -39,8 +39,10 @@ from djoin.storage.dataset.reader import (
     verified_files,
 )
 from djoin.storage.dataset.staging import BucketStager, StagedFile
-from djoin.storage.files import Path, in_parallel, is_hidden, locate
+from djoin.storage.files import in_parallel
+from djoin.storage.locations import Path, locate_destination
 from djoin.storage.parquet.footers import footer_of
+from djoin.storage.walk import is_folder, is_hidden
 
 _OVERWRITE, _APPEND = Option("overwrite", True), Option("append", True)
 
@@ -55,8 +57,8 @@ class Destination:
     def __init__(self, path: Path, storage_options: Any, overwrite: bool, append: bool) -> None:
         if overwrite and append:
             raise InputError(Message(Phrase("Pass {} or {}, not both.", _OVERWRITE, _APPEND)))
-        self.fs, self.folder = locate(path, storage_options)
-        if self.fs.isfile(self.folder):
+        self.fs, self.folder = locate_destination(path, storage_options)
+        if self.fs.isfile(self.folder) and not is_folder(self.fs, self.folder):
             raise InputError(
                 f"{self.folder} is a file, but a dataset is a folder. Choose another name."
             )
@@ -125,12 +127,12 @@ class Destination:
             replaced = _write_ids(entry.name for entry in self._old_manifest.files)
             self._create_markers(stager, sorted(replaced))
         in_parallel(
-            lambda entry: self.fs.mv(stager.path(entry.bucket), f"{self.folder}/{entry.name}"),
+            lambda entry: stager.rename(stager.path(entry.bucket), f"{self.folder}/{entry.name}"),
             [file.entry for file in staged],
         )
         if read_manifest(self.fs, self.folder) != self._old_manifest:
             raise InputError(f"Another write changed {self.folder} during this one. Write again.")
-        self.fs.mv(stager.path("manifest"), f"{self.folder}/{MANIFEST_NAME}")
+        stager.rename(stager.path("manifest"), f"{self.folder}/{MANIFEST_NAME}")
 
     def _delete_leftovers(self, write_id: str) -> None:
         """Delete the unlisted files of this write and, if it committed, of those before it."""

@@ -3,12 +3,10 @@
 import codecs
 from collections.abc import Callable
 from dataclasses import dataclass
-from zipfile import ZipFile
-
-import fsspec.compression
 
 from djoin.errors import InputError
 from djoin.messages import Message, Option, Phrase, Setting
+from djoin.storage.archives import unpacked
 from djoin.storage.files import File
 
 # How far past a block's nominal edge the search for a row's start looks at a time.
@@ -31,10 +29,7 @@ class TextFile:
         """Return the first ``size`` bytes, or all, as UTF-8, and whether that is the whole file."""
         try:
             with self.file.open() as stored:
-                if self.file.compression == "zip" and len(ZipFile(stored).namelist()) != 1:
-                    raise InputError(f"{self.file.path} holds several files. Unpack it first.")
-                unpack = fsspec.compression.compr[self.file.compression]
-                stream = unpack(stored, mode="rb") if self.file.compression else stored
+                stream = unpacked(self.file, stored)
                 data = stream.read(size) if size >= 0 else stream.read()
             whole = size < 0 or len(data) < size
             text = codecs.getincrementaldecoder(self.encoding)().decode(data, whole)

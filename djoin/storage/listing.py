@@ -1,0 +1,216 @@
+"""Choose the data files behind a path, a folder, a glob or a URL, and tell their format."""
+
+import glob
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import unquote
+
+from djoin.choices import Format
+from djoin.compat.system import natural_sort_key
+from djoin.errors import InputError, MissingFileError
+from djoin.messages import Message, Option, Phrase
+from djoin.storage.files import (
+    FILE_ENDINGS,
+    PARQUET_MAGIC,
+    File,
+    file_at,
+    format_named,
+    in_parallel,
+    without_compression,
+)
+from djoin.storage.hive import folders_in_list, pairs_in
+from djoin.storage.locations import (
+    Path,
+    has_query,
+    is_http,
+    is_local,
+    locate,
+    name_of,
+    printable,
+    reporting,
+)
+from djoin.storage.table_formats import ICEBERG_METADATA, require_no_table
+from djoin.storage.walk import Walker, child, is_folder, split_glob
+
+_ENDING = re.compile(r"\.[a-z][a-z0-9]*$", re.IGNORECASE)
+_NOTES = {"readme", "license", "licence", "notice", "manifest"}  # Not data, though with no ending.
+
+
+@dataclass(frozen=True)
+class _Found:
+    """A file that a path leads to, which may or may not be data."""
+
+    fs: Any
+    location: str
+    start: str  # The folder that was given, or in which the given file or glob starts.
+    folders: tuple[str, ...] = ()  # Those from ``start`` down to the file.
+
+    @property
+    def path(self) -> str:
+        return name_of(self.fs, self.location)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def format(self) -> Format | None:
+        # A download link may name its file only in the query string.
+        return format_named(self.path) or format_named(self.location)
+
+
+def find_files(
+    paths: Path | Sequence[Path], format: str | None, options: Mapping[str, Any] | None
+) -> tuple[list[File], str]:
+    """Return the data files behind the paths, and their format.
+
+    The files of each path are in natural order, so ``part-2`` comes before ``part-10``. Without a
+    ``format``, their names must all show the same one. docs/files.md has the rules in full.
+    """
+    if format is not None and format not in FILE_ENDINGS:
+        known = ", ".join(FILE_ENDINGS)
+        cause = Phrase("{} must be one of {}, not {}.", Option("format"), known, repr(format))
+        raise InputError(Message(cause))
+    is_list = not isinstance(paths, str | os.PathLike)
+    given = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    found = [file for path in given for file in _expand(path, format, options)]
+    if not found:
+        names = ", ".join(map(printable, given)) or "an empty list"
+        raise MissingFileError(f"There are no data files in {names}.")
+    format = format or _shared_format(found)
+    if is_list:
+        in_list = folders_in_list([(_steps(x.start), x.folders) for x in found])
+        found = [replace(x, folders=folders) for x, folders in zip(found, in_list, strict=True)]
+    return _as_files(found), format
+
+
+def _as_files(found: Sequence[_Found]) -> list[File]:
+    def as_file(file: _Found) -> File:
+        return file_at(file.fs, file.location, file.folders)
+
+    # Local files answer so fast that threads would only wait for each other.
+    return list(map(as_file, found)) if is_local(found[0].fs) else in_parallel(as_file, found)
+
+
+def _expand(given: str, format: str | None, options: Mapping[str, Any] | None) -> list[_Found]:
+    """Return the files to read for one file's name, folder or glob."""
+    fs, location = locate(given, options)
+    with reporting("read", given):
+        start, pattern = location, list[str]()
+        if _is_file(fs, location):
+            return [_Found(fs, location, name_of(fs, location).rpartition("/")[0])]
+        if is_http(location) or not is_folder(fs, location):
+            start, pattern = split_glob(fs, location)
+            if not pattern or not (start in ("", "/") or is_folder(fs, start)):
+                raise FileNotFoundError
+        walker = Walker(fs)
+        found = _walk(walker, start, pattern)
+        if format is not None:
+            found = _of_format(found, format)
+        # A table holds no rows as text, so text files that happen to lie in one are plain files.
+        suspects = [x for x in found if _may_be_in_table(x, format)]
+        folders = [x.location.rpartition("/")[0] for x in suspects] if found else [start]
+        require_no_table(walker, dict.fromkeys(folders))
+        if pattern and not found:
+            raise FileNotFoundError
+        return found
+
+
+def _is_file(fs: Any, location: str) -> bool:
+    """Return whether a location is one file. Unlike fsspec's ``isfile``, raise if it can't tell."""
+    if is_http(location) and (has_query(location) or not glob.has_magic(location)):
+        return True  # If it isn't there, the request for its size says so.
+    try:
+        info = fs.info(location)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except PermissionError:
+        # With rights to a prefix alone, S3 refuses to say that a folder or a glob isn't an object.
+        with suppress(OSError):
+            if glob.has_magic(location) or fs.isdir(location):
+                return False
+        raise
+    if info["type"] == "directory":
+        return False
+    return info["type"] != "other" and (info["size"] != 0 or not is_folder(fs, location))
+
+
+def _walk(walker: Walker, start: str, pattern: Sequence[str]) -> list[_Found]:
+    """Return each file below a folder that the pattern picks, once, without empty markers."""
+    # Real folders come first, so that it is a link to one of them that is seen as the repeat.
+    matches = sorted(
+        set(walker.matches(start, pattern)),
+        key=lambda match: (_is_linked(walker, start, match[0]), match),
+    )
+    found, seen = [], dict[tuple[str, str], list[dict[str, str]]]()
+    for folder, name in matches:
+        steps = _steps(folder)[len(_steps(start)) :]
+        pairs, earlier = pairs_in(steps), seen.setdefault((walker.real(folder), name), [])
+        # A link such as day=2 -> day=1 is no repeat, since it gives the rows other values.
+        if any(pairs.items() <= other.items() for other in earlier):
+            continue
+        earlier.append(pairs)
+        file = _Found(walker.fs, child(folder, name), start, steps)
+        may_be_marker = not file.format or name in walker.contents(folder).folders
+        if not may_be_marker or _size(walker, folder, name) != 0:
+            found.append(file)
+    return sorted(found, key=lambda file: natural_sort_key(file.location))
+
+
+def _is_linked(walker: Walker, start: str, folder: str) -> bool:
+    below = folder.removeprefix(start).lstrip("/")
+    return bool(below) and walker.real(folder) != child(walker.real(start), below)
+
+
+def _size(walker: Walker, folder: str, name: str) -> int | None:
+    known = walker.contents(folder).files[name]
+    return walker.fs.size(child(folder, name)) if known is None else known
+
+
+def _steps(folder: str) -> tuple[str, ...]:
+    """Return the names in a folder's location. Those in a web address are decoded."""
+    names = filter(None, folder.split("/"))
+    return tuple(map(unquote, names) if is_http(folder) else names)
+
+
+def _of_format(found: list[_Found], format: str) -> list[_Found]:
+    """Return the files that may be in the format: all but those that their names rule out."""
+
+    def fits(file: _Found) -> bool:
+        if file.format == format or not _ENDING.search(without_compression(file.name)):
+            return True
+        return format == "parquet" and _starts_as_parquet(file)
+
+    found = [file for file in found if file.name.lower() not in _NOTES]
+    chosen = [file for file, fit in zip(found, in_parallel(fits, found), strict=True) if fit]
+    # Where no name shows a text format, an ending such as .dat rules nothing out.
+    trusts_names = chosen if format == "parquet" else any(x.format == format for x in found)
+    return chosen if trusts_names else found
+
+
+def _starts_as_parquet(file: _Found) -> bool:
+    with reporting("read", file.location), file.fs.open(file.location, block_size=64) as stream:
+        return bool(stream.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC)
+
+
+def _may_be_in_table(file: _Found, format: str | None) -> bool:
+    is_text = (file.format or format) not in (None, "parquet")
+    return not is_text or ICEBERG_METADATA.fullmatch(file.name) is not None
+
+
+def _shared_format(found: Sequence[_Found]) -> str:
+    """Return the one format that all of the files' names show."""
+    formats = {file.format: file for file in found}
+    pass_format = Phrase("pass {} ({})", Option("format"), ", ".join(FILE_ENDINGS))
+    if None in formats:
+        cause = f"Can't tell the format of {formats[None].path} from its name."
+        leave_out = ["pass a glob that leaves it out"] if len(formats) > 1 else []
+        raise InputError(Message(cause, pass_format, *leave_out))
+    if len(formats) > 1:
+        names = " and ".join(file.path for file in formats.values())
+        raise InputError(f"{names} have different formats. Pass a glob that picks one kind.")
+    return str(found[0].format)
