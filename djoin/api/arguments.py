@@ -65,7 +65,7 @@ def join_spec(
 ) -> JoinSpec:
     """Check the arguments that every kind of join has, each alone and then together."""
     strategy = one_of("strategy", strategy, Strategy)
-    if broadcast is not None:
+    if by_broadcast := broadcast is not None:
         broadcast = _broadcast_side(broadcast)
         if strategy not in ("auto", "broadcast"):
             cause = Phrase(
@@ -88,7 +88,7 @@ def join_spec(
         npartitions=None if npartitions is None else check_count(npartitions, "npartitions"),
         name=name,
     )
-    _require_consistent(spec)
+    _require_consistent(spec, by_broadcast)
     return spec
 
 
@@ -107,8 +107,11 @@ def _unique_sides(validate: Validate) -> PerSide[bool]:
     return PerSide(left=word.startswith(("1", "one")), right=word.endswith(("1", "one")))
 
 
-def _require_consistent(spec: JoinSpec) -> None:
-    """Raise if arguments that are each valid contradict one another."""
+def _require_consistent(spec: JoinSpec, by_broadcast: bool) -> None:
+    """Raise if arguments that are each valid contradict one another.
+
+    ``by_broadcast`` says that the strategy comes from ``broadcast``, not from ``strategy``.
+    """
     if spec.how == "cross":
         _require_no_use_of_key(spec)
     if spec.partitioner and spec.strategy == "broadcast":
@@ -119,7 +122,9 @@ def _require_consistent(spec: JoinSpec) -> None:
                     Option("partitioner"),
                 ),
                 "drop it",
-                Phrase("use {}", Option("strategy", "shuffle")),
+                _drop("broadcast")
+                if by_broadcast
+                else Phrase("use {}", Option("strategy", "shuffle")),
             )
         )
     if spec.partitioner and spec.npartitions not in (None, spec.partitioner.n):

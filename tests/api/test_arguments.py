@@ -24,7 +24,7 @@ def marked(term):
         ("join", {"how": "cross", "partitioner": TWO}, "Drop <partitioner>."),
         ("join", {"how": "anti", "indicator": True}, "<how anti> gives only left rows"),
         ("join", {"broadcast": "left", "strategy": "merge"}, "contradicts <strategy merge>"),
-        ("join", {"broadcast": "left", "partitioner": TWO}, "or use <strategy shuffle>."),
+        ("join", {"strategy": "broadcast", "partitioner": TWO}, "or use <strategy shuffle>."),
         ("join", {"partitioner": TWO, "npartitions": 3}, "Drop <npartitions>."),
         ("join_asof", {}, "Pass <on> with"),
         ("join_asof", {"on": ["t", "k"]}, "Pass the others as <by>."),

@@ -84,14 +84,13 @@ def require_one_key_each(on: Any, own_keys: Sequence[Any], by_index: Sequence[bo
         cause = Phrase("Pass {}, or a key for each side, but not both.", Option("on"))
         raise InputError(Message(cause))
     for side in SIDES:
-        if (own_keys[side] is not None) == by_index[side]:
-            raise InputError(
-                Message(
-                    f"The {side} side has {'two keys' if by_index[side] else 'no key'}.",
-                    Phrase("pass only {}", Option(f"{side}_on")),
-                    Phrase("only {}", Option(f"{side}_index", True)),
-                )
-            )
+        options = Option(f"{side}_on"), Option(f"{side}_index", True)
+        if own_keys[side] is None and not by_index[side]:
+            remedies = (Phrase("pass {} too", option) for option in options)
+            raise InputError(Message(f"The {side} side has no key.", *remedies))
+        if own_keys[side] is not None and by_index[side]:
+            remedy = Phrase("pass only {} or only {}", *options)
+            raise InputError(Message(f"The {side} side has two keys.", remedy))
 
 
 def _levels_by_name(metas: Sequence[pd.DataFrame]) -> KeyPairs | None:

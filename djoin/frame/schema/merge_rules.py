@@ -46,7 +46,7 @@ def output_schema(
     """
     rules = _Rules(spec, metas, keys, key_dtypes, by_index)
     columns = rules.columns(suffixes)
-    _require_distinct(columns, Phrase("pass two different {}", Option("suffixes")))
+    _require_distinct(columns, Phrase("pass other {}", Option("suffixes")))
     if indicator is not None:
         columns.append(OutputColumn(padded(indicator, len(rules.header_names)), INDICATOR, {}))
         _require_distinct(columns, Phrase("pass another name as {}", Option("indicator")))
@@ -115,7 +115,8 @@ class _Rules:
     def _both_indexes(self) -> list[OutputColumn]:
         """Return one side's levels, and then those of the other side that aren't keys."""
         first = self._leading
-        if self.metas[first].index.nlevels == 1 < self.metas[first.other].index.nlevels:
+        is_multi = [isinstance(meta.index, pd.MultiIndex) for meta in self.metas]
+        if is_multi[first.other] and not is_multi[first]:
             first = first.other
         return self._index_of(first) + [x for x in self._index_of(first.other) if x.key is None]
 
@@ -142,13 +143,16 @@ class _Rules:
                 continue
             field = self.keys[side][key]
             label = padded(self._key_name(key), depth) if isinstance(field, Level) else field
-            if (side, field) in columns and label in taken:
-                columns[side, field] = self._shared(key, columns[side, field].label, side)
-            else:  # It is a level, or suffixes have left no column of its name.
+            if isinstance(field, Level) or label not in taken:  # Suffixes may have renamed it.
                 inserted.append((position, self._shared(key, label, side)))
+            # Of two columns with the key's name, pandas looks only at the left one.
+            elif columns[side, field].label == label and (side == LEFT or field not in overlap):
+                columns[side, field] = self._shared(key, label, side)
+        # pandas counts the keys that it then moves to the index as columns too.
+        moved = [] if any(self.by_index) else [order.index(x.key or 0) for x in self.levels]
         result = list(columns.values())
         for position, column in inserted:
-            result.insert(position, column)
+            result.insert(position - sum(other < position for other in moved), column)
         return result
 
     def _holder(self, key: int) -> Side | None:
@@ -158,6 +162,8 @@ class _Rules:
         in_index = any(level.key == key for level in self.levels)
         if in_index and isinstance(self.keys[side][key], Level):
             return None
+        if flags.left and self.spec.is_temporal:  # The times differ, so two names keep both.
+            return side if self._name(LEFT, key) == self._name(RIGHT, key) else None
         shared = any(flags) or self._has_one_name(key) or (self._left_only and is_level)
         return side if shared else None
 
