@@ -115,7 +115,7 @@ def _examine(fs: Any, location: str) -> tuple[int, str, bytes | None]:
     checksum of the bytes that a plan is made from.
     """
     if is_local(fs):
-        with open(location, "rb") as file:
+        with open(location, "rb", buffering=0) as file:
             status = os.fstat(file.fileno())
 
             def read_local(start: int, stop: int) -> bytes:

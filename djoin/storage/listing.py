@@ -3,13 +3,12 @@
 import glob
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
-from djoin.choices import Format
 from djoin.compat.system import natural_sort_key
 from djoin.errors import InputError, MissingFileError
 from djoin.messages import Message, Option, Phrase
@@ -22,12 +21,11 @@ from djoin.storage.files import (
     in_parallel,
     without_compression,
 )
-from djoin.storage.hive import folders_in_list, pairs_in
+from djoin.storage.hive import Folders, folders_in_list, pairs_in
 from djoin.storage.locations import (
     Path,
     has_query,
     is_http,
-    is_local,
     locate,
     name_of,
     printable,
@@ -40,27 +38,19 @@ _ENDING = re.compile(r"\.[a-z][a-z0-9]*$", re.IGNORECASE)
 _NOTES = {"readme", "license", "licence", "notice", "manifest"}  # Not data, though with no ending.
 
 
-@dataclass(frozen=True)
 class _Found:
-    """A file that a path leads to, which may or may not be data."""
+    """A file that a path leads to, which may or may not be data.
 
-    fs: Any
-    location: str
-    start: str  # The folder that was given, or in which the given file or glob starts.
-    folders: tuple[str, ...] = ()  # Those from ``start`` down to the file.
+    ``start`` is the folder that was given, or in which the given file or glob starts. ``folders``
+    are those from there down to the file.
+    """
 
-    @property
-    def path(self) -> str:
-        return name_of(self.fs, self.location)
-
-    @property
-    def name(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    @property
-    def format(self) -> Format | None:
+    def __init__(self, fs: Any, location: str, start: str, folders: Folders = ()) -> None:
+        self.fs, self.location, self.start, self.folders = fs, location, start, folders
+        self.path = name_of(fs, location)
+        self.name = self.path.rpartition("/")[2]
         # A download link may name its file only in the query string.
-        return format_named(self.path) or format_named(self.location)
+        self.format = format_named(self.name) or format_named(location)
 
 
 def find_files(
@@ -84,16 +74,9 @@ def find_files(
     format = format or _shared_format(found)
     if is_list:
         in_list = folders_in_list([(_steps(x.start), x.folders) for x in found])
-        found = [replace(x, folders=folders) for x, folders in zip(found, in_list, strict=True)]
-    return _as_files(found), format
-
-
-def _as_files(found: Sequence[_Found]) -> list[File]:
-    def as_file(file: _Found) -> File:
-        return file_at(file.fs, file.location, file.folders)
-
-    # Local files answer so fast that threads would only wait for each other.
-    return list(map(as_file, found)) if is_local(found[0].fs) else in_parallel(as_file, found)
+        for file, folders in zip(found, in_list, strict=True):
+            file.folders = folders
+    return in_parallel(lambda x: file_at(x.fs, x.location, x.folders), found), format
 
 
 def _expand(given: str, format: str | None, options: Mapping[str, Any] | None) -> list[_Found]:
@@ -141,24 +124,26 @@ def _is_file(fs: Any, location: str) -> bool:
 
 def _walk(walker: Walker, start: str, pattern: Sequence[str]) -> list[_Found]:
     """Return each file below a folder that the pattern picks, once, without empty markers."""
+    picked: dict[str, set[str]] = defaultdict(set)
+    for folder, name in walker.matches(start, pattern):
+        picked[folder].add(name)
+    found, depth = [], len(_steps(start))
+    visits: dict[str, list[tuple[dict[str, str], set[str]]]] = defaultdict(list)
     # Real folders come first, so that it is a link to one of them that is seen as the repeat.
-    matches = sorted(
-        set(walker.matches(start, pattern)),
-        key=lambda match: (_is_linked(walker, start, match[0]), match),
-    )
-    found, seen = [], dict[tuple[str, str], list[dict[str, str]]]()
-    for folder, name in matches:
-        steps = _steps(folder)[len(_steps(start)) :]
-        pairs, earlier = pairs_in(steps), seen.setdefault((walker.real(folder), name), [])
+    for folder in sorted(picked, key=lambda folder: (_is_linked(walker, start, folder), folder)):
+        steps = _steps(folder)[depth:]
+        pairs, earlier = pairs_in(steps), visits[walker.real(folder)]
         # A link such as day=2 -> day=1 is no repeat, since it gives the rows other values.
-        if any(pairs.items() <= other.items() for other in earlier):
-            continue
-        earlier.append(pairs)
-        file = _Found(walker.fs, child(folder, name), start, steps)
-        may_be_marker = not file.format or name in walker.contents(folder).folders
-        if not may_be_marker or _size(walker, folder, name) != 0:
-            found.append(file)
-    return sorted(found, key=lambda file: natural_sort_key(file.location))
+        repeats = [names for other, names in earlier if pairs.items() <= other.items()]
+        earlier.append((pairs, picked[folder]))
+        for name in picked[folder].difference(*repeats):
+            file = _Found(walker.fs, child(folder, name), start, steps)
+            may_be_marker = not file.format or name in walker.contents(folder).folders
+            if not may_be_marker or _size(walker, folder, name) != 0:
+                found.append(file)
+    # What the files' locations share is left out of the key, which is slow to make.
+    found.sort(key=lambda file: (natural_sort_key(file.location[len(start) :]), file.location))
+    return found
 
 
 def _is_linked(walker: Walker, start: str, folder: str) -> bool:
@@ -171,7 +156,7 @@ def _size(walker: Walker, folder: str, name: str) -> int | None:
     return walker.fs.size(child(folder, name)) if known is None else known
 
 
-def _steps(folder: str) -> tuple[str, ...]:
+def _steps(folder: str) -> Folders:
     """Return the names in a folder's location. Those in a web address are decoded."""
     names = filter(None, folder.split("/"))
     return tuple(map(unquote, names) if is_http(folder) else names)

@@ -18,9 +18,9 @@ from djoin.errors import DJoinError, InputError, MissingFileError
 Path: TypeAlias = str | os.PathLike[str]
 
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
-_URL = re.compile(r"\w+://[^\s'\"]+")
+_URL = re.compile(r"\w+://\S+")
 # A password may hold a slash, as a key for S3 does. Only digits after the colon are a port.
-_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@:?]+:(?!\d+[/?])[^@]*@(?:[^/?]*@)?|[^/?]*@)")
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@:?\[]+:(?!\d+[/?])[^@]*@(?:[^/?]*@)?|[^/?]*@)")
 _HTTP_QUERY = re.compile(r"[?#].*", re.DOTALL)
 # Elsewhere a question mark may be part of a glob.
 _OTHER_QUERY = re.compile(r"\?[\w-]+=.*", re.DOTALL)

@@ -45,7 +45,13 @@ class Walker:
     def real(self, folder: str) -> str:
         """Return a folder's location with every link resolved."""
         if folder not in self._real:
-            self._real[folder] = os.path.realpath(folder) if is_local(self.fs) else folder
+            parent, _, name = folder.rpartition("/")
+            if not is_local(self.fs):
+                self._real[folder] = folder
+            elif parent in self.listed and not os.path.islink(folder):
+                self._real[folder] = child(self.real(parent), name)
+            else:
+                self._real[folder] = os.path.realpath(folder)
         return self._real[folder]
 
     def matches(
@@ -68,7 +74,7 @@ class Walker:
         contents = self.contents(folder)
 
         def picked(name: str) -> bool:
-            return step == name or fnmatchcase(name, step)
+            return step in (name, "**") or fnmatchcase(name, step)
 
         for name in sorted(contents.unusable):
             # A broken link may have led to a folder, so it counts at any level of the pattern.
@@ -134,6 +140,10 @@ def split_glob(fs: Any, location: str) -> tuple[str, list[str]]:
     A folder that exists is taken as it is spelled, also if its name has brackets.
     """
     steps = location.split("/")
+    if any("**" in step and step != "**" for step in steps):
+        raise InputError(
+            f"In {printable(location)}, ** must stand alone between slashes, as in **/*.csv."
+        )
     for at, step in enumerate(steps):
         is_last = at == len(steps) - 1
         if glob.has_magic(step) and (is_last or "*" in step or not fs.isdir(_start(steps, at + 1))):

@@ -103,6 +103,10 @@ def test_an_unreadable_folder_is_an_error_unless_it_isnt_needed(tmp_path, monkey
             with pytest.raises(djoin.InputError, match="Can't list .*/b: .*Permission denied"):
                 djoin.read(tmp_path / path)
         assert keys(tmp_path / "a*/*.csv") == [1]
+    djoin.write(pd.DataFrame({"k": [1]}), tmp_path / "stored/b")
+    monkeypatch.setattr(os, "scandir", guarded)
+    with pytest.raises(djoin.InputError, match="Can't list .*stored/b: .*Permission denied"):
+        djoin.read(tmp_path / "stored/b")
 
 
 @pytest.mark.parametrize("path", ["", "*/*.csv", "**/*.csv", "**", "*"])
@@ -179,6 +183,9 @@ def test_globs_and_order(tmp_path):
     assert keys(tmp_path / "d[1]") == keys(tmp_path / "d[1]/*.csv") == [1, 2, 10]
     assert keys(tmp_path / "*/part-?.csv") == [1, 2]
     assert keys(tmp_path / "d[0-9]") == [0]
+    with pytest.raises(djoin.InputError, match="must stand alone"):
+        djoin.read(tmp_path / "**.csv")
+    assert sorted(keys(tmp_path / "**/*.csv")) == [0, 1, 2, 10]
     for missing in ("d2", "d2/*.csv", "*.csv", "d1/x.csv/y"):
         with pytest.raises(FileNotFoundError, match="No such file"):
             djoin.read(tmp_path / missing)

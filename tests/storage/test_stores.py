@@ -6,6 +6,7 @@ import traceback
 import dask
 import pandas as pd
 import pytest
+import s3fs
 
 import djoin
 from djoin.storage.locations import printable
@@ -98,6 +99,31 @@ def test_a_url_with_a_query_string_on_any_server(tmp_path, site, ranges, sizes):
     assert all(path.endswith(f"?expires=1&sig={SECRET}/") for path in site.requests)
 
 
+def test_a_url_that_is_signed_only_for_get(tmp_path, site):
+    make(tmp_path, {"a.parquet": parquet(*range(2000))})
+    site.refuses = lambda request: request.command == "HEAD"
+    assert keys(signed(site, "a.parquet")) == list(range(2000))
+
+
+def test_an_object_in_a_bucket_that_may_not_be_listed(s3, monkeypatch):
+    async def denied(*args, **options):
+        raise PermissionError("Access Denied")
+
+    s3.put("t/a.parquet", parquet(1))
+    monkeypatch.setattr(s3fs.S3FileSystem, "_lsdir", denied)
+    assert keys(f"{s3.url}/t/a.parquet", **s3.options) == [1]
+    assert "Access Denied" in failure(lambda: djoin.read(f"{s3.url}/t", **s3.options))
+
+
+@pytest.mark.exhaustive
+def test_a_workers_error_hides_the_secrets(tmp_path, site, client):
+    make(tmp_path, {"a.parquet": parquet(*range(2000))})
+    frame = djoin.read(signed(site, "a.parquet"))
+    assert len(frame.compute()) == 2000
+    site.refuses = lambda request: True
+    assert SECRET not in failure(frame.compute) + str(client.get_worker_logs())
+
+
 def test_a_link_that_names_its_file_in_the_query(tmp_path, site):
     make(tmp_path, {"download": gzip.compress(csv(1))})
     assert keys(f"{site.url}/download?file=a.csv.gz") == [1]
@@ -178,6 +204,7 @@ def test_plans_and_destinations_hide_the_secrets(tmp_path, site, run):
         ("https://token@host/a.csv#key", "https://host/a.csv"),
         ("https://host:8080/@ann/a.csv?mail=a@b", "https://host:8080/@ann/a.csv"),
         ("https://[::1]:80/a.csv?token", "https://[::1]:80/a.csv"),
+        ("https://[::1]/a@b.csv", "https://[::1]/a@b.csv"),
         ("s3://bucket/a.csv?versionId=7", "s3://bucket/a.csv"),
         ("simplecache::https://ann:pw@host/a.csv?x=1", "simplecache::https://host/a.csv"),
         ("/data/a@b/what?x=1.csv", "/data/a@b/what?x=1.csv"),

@@ -25,7 +25,7 @@ from djoin.storage.dataset.manifest import (
     read_manifest,
 )
 from djoin.storage.files import FILE_ENDINGS, File, files_at, in_parallel
-from djoin.storage.locations import printable, reporting
+from djoin.storage.locations import is_local, printable, reporting
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.source import Fragment, Source, dtype_of, empty_batch, require_columns
@@ -110,6 +110,8 @@ def names_in(fs: Any, folder: str) -> set[str]:
     """Return the path of every file below the folder, relative to it."""
     fs.invalidate_cache()
     with reporting("list", folder):
+        if is_local(fs) and fs.isdir(folder):
+            fs.ls(folder)  # It raises where ``find`` would call an unreadable folder empty.
         # An object store may mark the folder with an empty object of the same name.
         return {path.removeprefix(f"{folder}/") for path in fs.find(folder) if path != folder}
 
