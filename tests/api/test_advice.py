@@ -2,7 +2,10 @@
 
 from collections import Counter
 
+import duckdb
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import djoin
@@ -137,3 +140,21 @@ def test_a_meta_that_a_partition_contradicts():
         djoin.join(from_parts([part], meta=LEFT[:0]), RIGHT).compute()
     for mended in (from_parts([part]), from_parts([part], meta=LEFT[:0]).astype({"x": float})):
         assert rows(djoin.join(mended, RIGHT), "x", "y") == Counter([(8.5, 3)])
+
+
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [(pl.from_pandas, "polars.DataFrame"), (duckdb.from_df, "duckdb.DuckDBPyRelation")],
+)
+def test_another_librarys_frame(make, kind):
+    left = make(LEFT.assign(name=["a", "b"]))
+    with pytest.raises(djoin.InputError, match=rf"left side is a {kind}\..*pyarrow\.table\(\)"):
+        djoin.join(left, RIGHT, "k")
+    assert rows(djoin.join(pa.table(left), RIGHT, "k"), "name", "y") == Counter([("b", 3)])
+
+
+def test_a_series_with_no_name():
+    left, options = pd.Series([7, 8]), {"left_index": True, "right_on": "k"}
+    with pytest.raises(djoin.InputError, match=r"Series with no name.*\.rename"):
+        djoin.join(left, RIGHT, **options)
+    assert rows(djoin.join(left.rename("x"), RIGHT, **options), "x", "y") == Counter(PAIR)

@@ -41,15 +41,25 @@ def as_expr(data: Any, owner: str) -> Expr:
     if isinstance(data, pd.Series | dd.Series) and data.name is not None:
         data = data.to_frame()
     if not isinstance(data, pd.DataFrame | dd.DataFrame):
-        raise InputError(
-            f"{owner} is a {type(data).__name__}. It must be a Dask or pandas DataFrame, "
-            "a named Series, an Arrow table, or a path."
-        )
+        raise _not_a_frame(data, owner)
     require_distinct(list(data.columns), owner)
     if isinstance(data, dd.DataFrame):
         return _with_own_reader(expr_of(data))
     count = math.ceil(frame_bytes(data) / size_setting("partition-size"))
     return InMemory(Slices(data, max(1, min(count, len(data)))))
+
+
+def _not_a_frame(data: Any, owner: str) -> InputError:
+    if isinstance(data, pd.Series | dd.Series):
+        return InputError(f"{owner} is a Series with no name. Give it one with .rename('name').")
+    # Other libraries have a DataFrame too, so the class's name alone would say nothing.
+    package = type(data).__module__.partition(".")[0].lstrip("_")
+    kind = f"{package}.{type(data).__name__}".removeprefix("builtins.")
+    advice = " Convert it with pyarrow.table()." if hasattr(data, "__arrow_c_stream__") else ""
+    return InputError(
+        f"{owner} is a {kind}. It must be a Dask or pandas DataFrame, a named Series, "
+        f"an Arrow table, or a path.{advice}"
+    )
 
 
 def _is_path_list(data: Any) -> bool:
