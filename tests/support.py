@@ -10,6 +10,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import djoin
@@ -74,6 +75,24 @@ def join_by(strategy, left, right, on="k", **options):
     if strategy == "merge":
         left, right = djoin.sort(left, on, npartitions=3), djoin.sort(right, on, npartitions=2)
     return djoin.join(left, right, on, strategy=strategy, **options)
+
+
+def parquet_reads(monkeypatch):
+    """A list that gains each table that Arrow reads from a Parquet file, for djoin or for Dask."""
+    tables = []
+
+    class Reader(pq.ParquetReader):
+        def read_all(self, *args, **options):
+            tables.append(super().read_all(*args, **options))
+            return tables[-1]
+
+        def read_row_groups(self, *args, **options):
+            tables.append(super().read_row_groups(*args, **options))
+            return tables[-1]
+
+    for module in (pq, pq.core):
+        monkeypatch.setattr(module, "ParquetReader", Reader)
+    return tables
 
 
 def exact(value):

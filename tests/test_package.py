@@ -51,6 +51,7 @@ DOCUMENTED = {
     "dask.bag.Bag",
     "dask.config",
     "dask.dataframe",
+    "dask.dataframe.extensions.make_array_nonempty",
     "dask.sizeof.sizeof",
     "dask.utils.format_bytes",
     "dask.utils.parse_bytes",

@@ -1,15 +1,28 @@
 """Choose the pandas dtypes in which Arrow data can be read without changing a value."""
 
-from collections.abc import Collection
+import json
+import re
+from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.internals import create_dataframe_from_blocks
 
-from djoin.kernels.columns.arrays import UNKNOWN_CATEGORIES, nullable, physical_type
+from djoin.kernels.columns.arrays import UNKNOWN_CATEGORIES, Dtype, nullable, physical_type
 from djoin.plan.spec import Field, Level
+from djoin.storage.logical_dtypes import logical_dtype
 
-_DASK_UNNAMED_INDEX = "__null_dask_index__"
+# The Arrow names that pandas and Dask give to an index level that has no name.
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+_ARROW_BACKED = ("nested", "decimal", "date", "time", "binary", "large_binary", "binary_view")
+
+# pandas tells Arrow of its period and interval types only when it first converts one. Until then
+# Arrow would read them as integers and structs.
+pa.array(pd.array([], "period[D]"))
 
 
 def meta_from_schema(
@@ -21,40 +34,110 @@ def meta_from_schema(
     that isn't stored as a column has no Arrow name.
     """
     pandas_metadata = schema.pandas_metadata or {}
-    index = [n for n in pandas_metadata.get("index_columns", ()) if isinstance(n, str)]
-    index = [name for name in index if name in schema.names]
-    meta = schema.empty_table().to_pandas(types_mapper=_arrow_backed_dtype)
-    names: dict[Field, str] = {Level(i): name for i, name in enumerate(index)}
-    names.update(zip(meta.columns, [n for n in schema.names if n not in index], strict=True))
-    for label in meta.columns:
-        meta[label] = _with_lossless_dtype(meta[label], schema.field(names[label]), with_nulls)
+    described = {name_described(column): column for column in pandas_metadata.get("columns", ())}
+    dtypes = {}
+    for field in schema:
+        column = described.get(field.name, {})
+        zone = (column.get("metadata") or {}).get("timezone")
+        dtype = _lossless_dtype(field.type, column.get("numpy_type", "object"), zone)
+        dtypes[field.name] = nullable(dtype) if field.name in with_nulls else dtype
+    index = pandas_metadata.get("index_columns", ())
+    stored = [name for name in index if isinstance(name, str) and name in dtypes]
     levels = [
-        _with_lossless_dtype(meta.index.get_level_values(i), schema.field(name), with_nulls)
-        for i, name in enumerate(index)
-    ]
-    if levels:
-        meta.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
-    else:
-        ranges = [n for n in pandas_metadata.get("index_columns", ()) if isinstance(n, dict)]
-        meta.index = pd.RangeIndex(0, name=ranges[0]["name"] if ranges else None)
-    if meta.index.name == _DASK_UNNAMED_INDEX:
-        meta.index.name = None
-    return meta, names
+        pd.Index(_no_values(dtypes[name]), name=_level_name(name, described), dtype=dtypes[name])
+        for name in stored
+    ] or [pd.RangeIndex(0, name=next((x["name"] for x in index if isinstance(x, dict)), None))]
+    columns = [name for name in dtypes if name not in stored]
+    labels = _labels(columns, pandas_metadata)
+    meta = _empty_frame(labels, [dtypes[name] for name in columns], levels)
+    names: dict[Field, str] = {Level(i): name for i, name in enumerate(stored)}
+    return meta, names | dict(zip(labels, columns, strict=True))
 
 
-def _arrow_backed_dtype(type_: pa.DataType) -> pd.ArrowDtype | None:
-    """Return an Arrow-backed dtype for a type that pandas would otherwise spoil, or None.
+def _empty_frame(labels: pd.Index, dtypes: list[Dtype], levels: list[pd.Index]) -> pd.DataFrame:
+    """Return a frame with no rows, in time that grows only as the number of its columns."""
+    positions: dict[Dtype, list[int]] = {}
+    blocks = []
+    for i, dtype in enumerate(dtypes):
+        if isinstance(dtype, np.dtype):
+            positions.setdefault(dtype, []).append(i)
+        else:
+            blocks.append((_no_values(dtype), np.array([i])))
+    blocks += [(np.empty((len(at), 0), dtype), np.array(at)) for dtype, at in positions.items()]
+    index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+    return create_dataframe_from_blocks(blocks, index, labels)
 
-    pandas would make objects of these values, and floats of the integers inside a list.
+
+def is_unnamed_index(name: Any) -> bool:
+    """Return whether this is a stand-in for the name of an index level that has none."""
+    return isinstance(name, str) and _UNNAMED_INDEX.fullmatch(name) is not None
+
+
+def name_described(column: Mapping[str, Any]) -> str:
+    """Return the Arrow name of a column that pandas' metadata describes."""
+    return str(column.get("field_name") or column["name"])
+
+
+def dtype_named(name: str) -> Dtype | None:
+    """Return the dtype that pandas recorded by this name, or None if it can't read that back."""
+    try:
+        return pd.api.types.pandas_dtype(name)
+    except (TypeError, ValueError, NotImplementedError):
+        return None
+
+
+def _no_values(dtype: Dtype) -> Any:
+    if isinstance(dtype, np.dtype):
+        return np.empty(0, dtype)
+    if isinstance(dtype, pd.ArrowDtype):  # Arrow can't build every nested type from a list.
+        return pd.arrays.ArrowExtensionArray(pa.nulls(0, dtype.pyarrow_dtype))
+    return pd.array([], dtype)
+
+
+def _level_name(name: str, described: Mapping[str, Mapping[str, Any]]) -> Any:
+    label = described.get(name, {}).get("name", name)
+    return None if is_unnamed_index(label) else label
+
+
+def _labels(names: list[str], pandas_metadata: Mapping[str, Any]) -> pd.Index:
+    """Return the columns' labels. pandas records how to make numbers or tuples of the names."""
+    levels = pandas_metadata.get("column_indexes") or [{"numpy_type": "str", "name": None}]
+    renamed = any(
+        x["name"] not in (None, name_described(x)) for x in pandas_metadata.get("columns", ())
+    )
+    if len(levels) == 1 and levels[0]["numpy_type"] == "str" and not renamed:
+        return pd.Index(names, dtype="str", name=levels[0]["name"])
+    plain = {"pandas_type": "empty", "numpy_type": "object", "metadata": None}
+    columns = [{**column, **plain} for column in pandas_metadata["columns"]]
+    metadata = {"pandas": json.dumps({**pandas_metadata, "index_columns": [], "columns": columns})}
+    table = pa.table([pa.nulls(0)] * len(names), names=names, metadata=metadata)
+    return table.to_pandas(use_threads=False).columns
+
+
+def _lossless_dtype(type_: pa.DataType, recorded: str, zone: str | None) -> Dtype:
+    """Return the dtype for an Arrow type, given the dtype and the zone that pandas recorded.
+
+    pandas itself would make objects of decimals, dates, times and bytes, and floats of the
+    integers inside a list.
     """
-    tests = ("nested", "decimal", "date", "time", "binary", "large_binary", "fixed_size_binary")
-    return pd.ArrowDtype(type_) if any(getattr(pa.types, f"is_{t}")(type_) for t in tests) else None
+    if pa.types.is_dictionary(type_):
+        return pd.CategoricalDtype([UNKNOWN_CATEGORIES], type_.ordered)
+    if isinstance(type_, pa.BaseExtensionType):  # These can't be hashed, and so aren't cached.
+        return logical_dtype(type_) or pa.nulls(0, type_).to_pandas().dtype
+    if pa.types.is_fixed_size_binary(type_) or any(
+        getattr(pa.types, f"is_{name}")(type_) for name in _ARROW_BACKED
+    ):
+        return pd.ArrowDtype(type_)
+    if pa.types.is_timestamp(type_) and type_.tz is None and zone:  # INT96 stores no zone.
+        type_ = pa.timestamp(type_.unit, zone)
+    return _simple_dtype(type_, recorded)
 
 
-def _with_lossless_dtype(empty: Any, field: pa.Field, with_nulls: Collection[str]) -> Any:
-    """Return the empty Series or Index in a dtype that holds all of the field's values."""
-    if empty.dtype == object and physical_type(field.type) == pa.large_string():
-        return empty.astype("str")
-    if isinstance(empty.dtype, pd.CategoricalDtype):
-        return empty.astype(pd.CategoricalDtype([UNKNOWN_CATEGORIES], empty.dtype.ordered))
-    return empty.astype(nullable(empty.dtype)) if field.name in with_nulls else empty
+@cache
+def _simple_dtype(type_: pa.DataType, recorded: str) -> Dtype:
+    dtype = dtype_named(recorded)
+    if hasattr(dtype, "__from_arrow__") and not isinstance(dtype, pd.DatetimeTZDtype):
+        return dtype
+    if physical_type(type_) == pa.large_string():
+        return pd.api.types.pandas_dtype("str")
+    return pa.nulls(0, type_).to_pandas().dtype

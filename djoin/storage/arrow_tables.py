@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import cast_exactly
+from djoin.storage.arrow_schema import dtype_named
 
 
 def table_of(frame: pd.DataFrame) -> pa.Table:
@@ -24,7 +25,7 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
     pandas_metadata = table.schema.pandas_metadata
     fields = []
     for field, described in zip(table.schema, pandas_metadata["columns"], strict=True):
-        if pa.types.is_nested(field.type):
+        if pa.types.is_nested(field.type) or dtype_named(described["numpy_type"]) is None:
             described["numpy_type"] = "object"  # pandas can't read its own name for these back.
         if pa.types.is_dictionary(field.type):
             # The codes have one width, however many categories a partition has.

@@ -22,6 +22,7 @@ from djoin.plan.statistics import KeyRange
 # Not an Option: a command applies --columns after it has opened the files, so the flag can't help
 # with a column that stops them from being read.
 COLUMNS_TO_READ = Python("columns=")
+LEAVE_COLUMN_OUT = Phrase("leave the column out with {}", COLUMNS_TO_READ)
 
 
 class Fragment(Protocol):
@@ -68,6 +69,10 @@ class Source(ABC):
                     "give the column the same name in every file",
                 )
             )
+
+    def with_dtypes(self, meta: pd.DataFrame) -> Self:
+        """Return the same source, read in the dtypes of another empty frame."""
+        return self._replace(meta=meta)
 
     def by_file(self) -> Source:
         """Return the same rows with one fragment for each file."""

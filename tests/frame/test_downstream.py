@@ -12,7 +12,7 @@ import pytest
 
 import djoin
 from djoin.frame.expr.join import Join
-from tests.support import HOWS, STRATEGIES, cut, join_by, keyed, rows
+from tests.support import HOWS, STRATEGIES, cut, join_by, keyed, parquet_reads, rows
 
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 
@@ -148,19 +148,10 @@ READERS = {
 
 @pytest.mark.parametrize("read", READERS)
 def test_selecting_columns_reads_only_those(wide, read, monkeypatch):
-    asked = set()
-    for method in ("read", "read_row_groups"):
-        original = getattr(pq.ParquetFile, method)
-
-        def spy(self, *args, original=original, **options):
-            table = original(self, *args, **options)
-            asked.update(table.column_names)
-            return table
-
-        monkeypatch.setattr(pq.ParquetFile, method, spy)
+    tables = parquet_reads(monkeypatch)
     result = djoin.join(READERS[read](wide), READERS[read](wide), "k")
     assert len(result[["a_x", "c_y"]].compute()) == 800
-    assert asked == {"k", "a", "c"}
+    assert {name for table in tables for name in table.column_names} == {"k", "a", "c"}
 
 
 @pytest.mark.parametrize("read", READERS)

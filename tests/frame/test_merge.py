@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
-from tests.support import HOWS, expected_pairs, keyed, partitions, rows
+from tests.support import HOWS, expected_pairs, keyed, parquet_reads, partitions, rows
 
 
 def write(folder, files, label="n", type_=None, **options):
@@ -82,13 +82,7 @@ def test_a_composite_key_out_of_order_across_files(tmp_path):
 def test_files_and_row_groups_that_cant_match_go_unread(tmp_path, monkeypatch):
     left = write(tmp_path / "left", np.arange(40).reshape(4, 10), row_group_size=5)
     right = write(tmp_path / "right", [[11], [12]])
-    original, read = pq.ParquetFile.read_row_groups, []
-
-    def spy(self, *args, **options):
-        read.append(original(self, *args, **options))
-        return read[-1]
-
-    monkeypatch.setattr(pq.ParquetFile, "read_row_groups", spy)
+    read = parquet_reads(monkeypatch)
     result = djoin.join(left, right, "k")
     assert result.compute().k.tolist() == [11, 12]
     assert sum(map(len, read)) == 5 + 2

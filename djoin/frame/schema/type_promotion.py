@@ -26,7 +26,7 @@ def promote_types(left: Dtype, right: Dtype) -> Dtype:
         return _OBJECT
     if kind == "number":
         return _promote_numbers(left, right, ours, theirs)
-    if kind in ("text", "bytes") or ticks_per_second(ours) >= ticks_per_second(theirs):
+    if kind in ("text", "bytes", "UUID") or ticks_per_second(ours) >= ticks_per_second(theirs):
         return left
     if kind == "zoned time":
         zone = left.tz if isinstance(left, pd.DatetimeTZDtype) else left.pyarrow_dtype.tz

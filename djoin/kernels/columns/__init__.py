@@ -4,5 +4,6 @@
 - ``batch``: ``Batch``, a group of columns of one length.
 - ``gather``: picks rows by number, to build a join's output.
 - ``scatter``: splits a column among partitions, for a shuffle.
+- ``uuids``: UUID columns as bytes and as text.
 - ``values``: single key values as Python objects.
 """

@@ -30,8 +30,12 @@ def is_arrow(column: Column) -> bool:
 
 
 def has_unknown_categories(dtype: Dtype) -> bool:
+    """Return whether a dtype is categorical, and only the values can tell its categories.
+
+    Dask lists no categories at all for a Parquet dictionary that pandas didn't write.
+    """
     return isinstance(dtype, pd.CategoricalDtype) and (
-        dtype.categories is None or UNKNOWN_CATEGORIES in dtype.categories
+        dtype.categories is None or dtype.categories.empty or UNKNOWN_CATEGORIES in dtype.categories
     )
 
 
@@ -39,8 +43,12 @@ def physical_type(declared: pa.DataType) -> pa.DataType:
     """Return the Arrow type in which djoin holds values of a declared Arrow type.
 
     All text becomes ``large_string`` and all bytes ``large_binary``, so that kernels see one
-    layout.
+    layout. A dictionary gets indices wide enough for the values of several partitions together.
     """
+    if pa.types.is_dictionary(declared) and declared.index_type.bit_width < 32:
+        return pa.dictionary(pa.int32(), declared.value_type, declared.ordered)
+    if isinstance(declared, pa.JsonType):
+        return pa.large_string()
     if pa.types.is_string(declared) or pa.types.is_string_view(declared):
         return pa.large_string()
     if pa.types.is_binary(declared) or pa.types.is_binary_view(declared):
@@ -61,7 +69,7 @@ def arrow_type(dtype: Dtype) -> pa.DataType | None:
         return pa.timestamp(dtype.unit, "UTC")
     if issubclass(dtype.construct_array_type(), _MASKED):
         return pa.from_numpy_dtype(dtype.numpy_dtype)
-    return None
+    return getattr(dtype, "physical_type", None)  # djoin's own dtypes name theirs.
 
 
 def nullable(dtype: Dtype) -> Dtype:
@@ -146,6 +154,8 @@ def _as_pandas(column: Column, dtype: Dtype) -> Column:
 def _as_categorical(column: Column, dtype: pd.CategoricalDtype) -> pd.Categorical:
     """Convert a column to ``dtype``'s categories, or to its own if those are unknown."""
     if is_arrow(column):
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(physical_type(column.type))
         column = column.to_pandas(integer_object_nulls=True).array
     column = pd.Categorical(column)
     if has_unknown_categories(dtype):
@@ -165,7 +175,10 @@ def to_pandas(column: Column, dtype: Dtype) -> Any:
     if not is_arrow(column):
         return column.copy() if _is_read_only(column) else column
     if isinstance(dtype, pd.ArrowDtype):
-        return pd.arrays.ArrowExtensionArray(column.cast(dtype.pyarrow_dtype))
+        declared = dtype.pyarrow_dtype
+        if pa.types.is_dictionary(declared) and declared != column.type:
+            column = pa.chunked_array(_narrowed(contiguous(column), declared), declared)
+        return pd.arrays.ArrowExtensionArray(column.cast(declared))
     if not isinstance(dtype, np.dtype):
         return dtype.__from_arrow__(column)
     if column.null_count and dtype.kind in "biu":
@@ -175,6 +188,23 @@ def to_pandas(column: Column, dtype: Dtype) -> Any:
         return column.to_numpy(zero_copy_only=False, writable=True)
     values = fixed_values(column, dtype)
     return values.copy() if _is_read_only(values) else values
+
+
+def _narrowed(column: pa.DictionaryArray, declared: pa.DictionaryType) -> list[pa.Array]:
+    """Cut a dictionary column into chunks that each have few enough values for narrow indices."""
+    limit = np.iinfo(declared.index_type.to_pandas_dtype()).max
+    if len(column.dictionary) <= limit:
+        return [column.cast(declared)]
+    used = column.indices.drop_null().unique().sort()
+    if len(used) > limit:
+        half = len(column) // 2
+        return _narrowed(column[:half], declared) + _narrowed(column[half:], declared)
+    indices = pc.index_in(column.indices, used).cast(declared.index_type)
+    return [
+        pa.DictionaryArray.from_arrays(
+            indices, column.dictionary.take(used), ordered=declared.ordered
+        )
+    ]
 
 
 def _is_read_only(values: Any) -> bool:

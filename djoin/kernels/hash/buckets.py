@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Column, is_arrow, objects, plain_values
+from djoin.kernels.columns.uuids import UUID, uuid_bytes
 from djoin.kernels.columns.values import NULL, holds_null
 from djoin.kernels.compiled import Array, empty, kernel, loop, read_only, text_buffers
 from djoin.kernels.keys.domains import kind_of_type, ticks_per_second
@@ -72,6 +73,8 @@ def hash_column(column: Column) -> tuple[Array, Array | None]:
     column = decoded(column)
     if is_arrow(column) and pa.types.is_decimal(column.type):
         column = _whole_decimals_as_integers(column)
+    if is_arrow(column) and column.type == UUID:
+        column = uuid_bytes(column)
     kind = kind_of_type(column.type) if is_arrow(column) else None
     if kind is None or pa.types.is_decimal(column.type):
         encoded = [None if v is NULL else stable_bytes(v) for v in plain_values(column)]

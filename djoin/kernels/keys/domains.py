@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from djoin.errors import KeyTypeError
 from djoin.kernels.columns.arrays import Dtype, arrow_type, has_unknown_categories, physical_type
+from djoin.kernels.columns.uuids import UUID
 from djoin.messages import Message, Phrase, Python
 
 # How both columns of a domain are encoded:
@@ -17,7 +18,7 @@ from djoin.messages import Message, Phrase, Python
 #   decimal      one or two words, after a cast to a decimal type that holds both
 #   ticks        one word, for temporal types with the same unit
 #   mixed ticks  two words, for temporal types with different units
-#   text         the bytes themselves, for text or binary
+#   text         the bytes themselves, for text, binary or UUIDs
 #   object       one word, a code that the ``KeyEncoder`` gives to each distinct Python value
 Form = Literal["integer", "float", "mixed", "decimal", "ticks", "mixed ticks", "text", "object"]
 
@@ -28,6 +29,7 @@ _KINDS = (
     (pa.types.is_decimal, "number"),
     (pa.types.is_large_string, "text"),
     (pa.types.is_large_binary, "bytes"),
+    (UUID.equals, "UUID"),
     (pa.types.is_date, "date"),
     (pa.types.is_time, "time of day"),
     (pa.types.is_duration, "duration"),
@@ -41,6 +43,10 @@ _REMEDIES: dict[frozenset[str], tuple[str | Phrase, ...]] = {
             Python(".astype('str')"),
             Python("dask.dataframe.to_numeric"),
         ),
+        "store both keys with the same type",
+    ),
+    frozenset({"UUID", "text"}): (
+        Phrase("convert the UUIDs with {}", Python(".astype('str')")),
         "store both keys with the same type",
     ),
     frozenset({"naive time", "zoned time"}): (
@@ -116,7 +122,7 @@ def domain_of(
         return Domain("text" if kind == "text" else "object", kind, names)
     if left_kind != right_kind:
         raise kind_mismatch_error(names, left_kind, right_kind)
-    if left_kind in ("text", "bytes"):
+    if left_kind in ("text", "bytes", "UUID"):
         return Domain("text", left_kind, names)
     if left_kind != "number":
         same_unit = ticks_per_second(left) == ticks_per_second(right)

@@ -4,6 +4,7 @@ A single key column that fits one word, or is text, is used as it is. Everything
 ``row_format``: several columns, two-word forms, descending order, and nulls that equal each other.
 """
 
+import uuid
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import pyarrow as pa
 from djoin.errors import KeyTypeError
 from djoin.kernels.columns.arrays import Column, is_arrow, plain_values
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.uuids import UUID, uuid_bytes
 from djoin.kernels.columns.values import NULL, kind_of
 from djoin.kernels.compiled import Array, read_only, text_buffers
 from djoin.kernels.keys.domains import Domain, domain_of, kind_mismatch_error, kind_of_type
@@ -174,7 +176,7 @@ def _prepare(column: Column, domain: Domain) -> Any:
     if domain.form != "object":
         column = decoded(column)
         if is_arrow(column) and kind_of_type(column.type) == domain.kind:
-            return column
+            return uuid_bytes(column) if column.type == UUID else column
     values = plain_values(column)
     if domain.kind is not None:
         for value in values:
@@ -183,9 +185,13 @@ def _prepare(column: Column, domain: Domain) -> Any:
     if domain.form == "object":
         return values
     if domain.form == "text":
-        encoded = [None if v is NULL else v.encode("utf-8", "surrogatepass") for v in values]
+        encoded = [None if v is NULL else _text_bytes(v) for v in values]
         return pa.array(encoded, pa.large_binary())
     return pa.nulls(len(values))  # An all-null side, which has no type of its own.
+
+
+def _text_bytes(value: str | uuid.UUID) -> bytes:
+    return value.bytes if isinstance(value, uuid.UUID) else value.encode("utf-8", "surrogatepass")
 
 
 def _encode_typed(column: pa.Array, domain: Domain) -> EncodedColumn:

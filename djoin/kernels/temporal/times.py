@@ -70,7 +70,7 @@ class TimeScale:
     def of(types: Sequence[pa.DataType | None]) -> "TimeScale":
         """Return the scale for columns of these types. None stands for an unknown type."""
         kinds = set(map(kind_of_type, types))
-        if kinds & {None, "text", "bytes"} or any(map(pa.types.is_decimal, types)):
+        if kinds & {None, "text", "bytes", "UUID"} or any(map(pa.types.is_decimal, types)):
             return TimeScale("object")
         if kinds == {"number"}:
             return TimeScale("float" if any(map(pa.types.is_floating, types)) else "integer")

@@ -1,5 +1,9 @@
 """Reading Parquet files.
 
-``footers`` gets statistics and sizes from a file's metadata. ``source`` cuts the files into
-fragments of whole row groups, and reads them.
+- ``footers``: a file's schema, sizes, and those of its statistics that can be trusted.
+- ``int96``: the old timestamps, which no one Arrow type holds.
+- ``pages``: the one call to Arrow's reader.
+- ``row_groups``: the fragment that a task reads.
+- ``schema``: the one schema of several files.
+- ``source``: opens the files, and cuts them into fragments.
 """

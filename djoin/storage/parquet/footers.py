@@ -1,84 +1,207 @@
 """Read what a Parquet file's footer says about its row groups: bounds, nulls and sizes."""
 
+import re
+import uuid
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from djoin.errors import InputError
-from djoin.kernels.columns.values import NULL, plain
+from djoin.kernels.columns.arrays import physical_type
+from djoin.kernels.columns.values import NULL, kind_of, plain
+from djoin.kernels.keys.domains import kind_of_type
+from djoin.storage.arrow_schema import is_unnamed_index
 from djoin.storage.files import File
 
 _SAMPLED_GROUPS = 16
 
+# The encodings of text that Arrow can read as a dictionary.
+_DICTIONARY_OR_PLAIN = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
+_BYTES = ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY")
+
+# Writers that compared bytes and unsigned integers as signed: parquet-mr before 1.10 and
+# parquet-cpp before 1.3. parquet-cpp, as Arrow called itself before 4.0, also misordered decimals.
+_SIGNED_WRITERS = re.compile(
+    r"parquet-mr(?! version (1\.\d\d|[2-9]))|parquet-cpp version 1\.[0-2]\."
+)
+_DECIMAL_MISORDERING_WRITER = "parquet-cpp version"
+
+# In Thrift's compact encoding, the header of a list that is the next field of its struct.
+_NEXT_FIELD_IS_A_LIST = b"\x19"
+
 
 class Footer:
-    """The metadata of one Parquet file. Methods take a row group's number and a column's name."""
+    """The metadata of one Parquet file. Methods take a row group's number and a column's name.
 
-    def __init__(self, metadata: pq.FileMetaData) -> None:
-        self.metadata = metadata
-        self.schema: pa.Schema = metadata.schema.to_arrow_schema()
+    Parquet stores a nested column as several *leaf* columns. ``leaves`` has their numbers for each
+    column of ``schema``, and ``int96`` names the columns that have a leaf of that type. ``enums``
+    names the text columns that Arrow reads as bytes.
+    """
+
+    def __init__(self, reader: pq.ParquetReader) -> None:
+        self.metadata = metadata = reader.metadata
         self.groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-        self._paths = [metadata.schema.column(i).path for i in range(metadata.num_columns)]
+        self.schema: pa.Schema = reader.schema_arrow
+        self.leaves: dict[str, list[int]] = {}
+        self.int96: set[str] = set()
+        self.enums: set[str] = set()
+        self._flat: dict[str, int] = {}  # The one leaf of each column that isn't nested.
+        stored = metadata.schema
+        # A path as text wouldn't do: "a.b" may be a column's name, or a field of the struct "a".
+        for i, (name, *inner) in enumerate(reader.column_paths):
+            self.leaves.setdefault(name, []).append(i)
+            leaf = stored.column(i)
+            if not inner and not leaf.max_repetition_level:
+                self._flat[name] = i
+            if (stored_as := leaf.physical_type) == "INT96":
+                self.int96.add(name)
+            elif stored_as == "BYTE_ARRAY" and name in self._flat and leaf.converted_type == "ENUM":
+                self.enums.add(name)
+        if self.enums:
+            fields = [f.with_type(pa.string()) if f.name in self.enums else f for f in self.schema]
+            self.schema = pa.schema(fields, self.schema.metadata)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Footer, (self.metadata,)
+        return _footer_from, (self.metadata,)
 
-    def statistics(self, group: int, name: str) -> Any:
-        """Return a column's statistics in a row group, or None if it has none or is nested."""
-        if name not in self._paths:
-            return None
-        return self.groups[group].column(self._paths.index(name)).statistics
+    @cached_property
+    def pandas_metadata(self) -> dict[str, Any]:
+        """What pandas recorded of the frame that it wrote, which is empty for other writers."""
+        return self.schema.pandas_metadata or {}
+
+    @cached_property
+    def range_index(self) -> dict[str, Any]:
+        """The ``name``, ``start`` and ``step`` that pandas stores in place of a ``RangeIndex``."""
+        described = self.pandas_metadata.get("index_columns", ())
+        return next((level for level in described if isinstance(level, dict)), {})
+
+    def reader(self, stream: Any, **options: Any) -> pq.ParquetReader:
+        """Return Arrow's reader for the open file, which takes columns by their leaves."""
+        return _reader(stream, metadata=self.metadata, **options)
+
+    def counts_rows(self, name: str | None) -> bool:
+        """Return whether a name stands for the file's ``RangeIndex``, which isn't stored."""
+        if name in self.leaves:
+            return False
+        return name in (None, self.range_index.get("name")) or is_unnamed_index(name)
 
     def may_hold_nulls(self, name: str) -> bool:
         """Return False only if the schema or the statistics rule nulls out."""
-        if not self.schema.field(name).nullable:
-            return False
-        found = (self.statistics(i, name) for i, group in enumerate(self.groups) if group.num_rows)
-        return any(s is None or not s.has_null_count or s.null_count for s in found)
+        if name not in self.leaves:
+            return not self.counts_rows(name) and any(group.num_rows for group in self.groups)
+        found = (self._statistics(i, name) for i, group in enumerate(self.groups) if group.num_rows)
+        counted = all(s is not None and s.has_null_count and not s.null_count for s in found)
+        return not counted and bool(self.schema.field(name).nullable)
 
     def bounds(self, group: int, name: str) -> tuple[Any, Any, bool] | None:
-        """Return a column's lowest and highest value in a row group, or None if unknown.
+        """Return plain values below and above a column's in a row group, or None if unknown.
 
-        Nulls sort last, so the highest is ``NULL`` if any are counted. The third item says whether
-        there may be nulls all the same: the count may be missing, and it leaves out NaN.
+        This alone decides which statistics can be trusted. A writer may shorten or round the
+        bounds, so they needn't be values of the column. Nulls sort last, so the upper bound is
+        ``NULL`` if any are counted, and both are if the file lacks the column. The third item says
+        whether there may be nulls all the same: the count may be missing, and it leaves out NaN.
         """
-        found = self.statistics(group, name)
+        if name not in self.leaves:
+            return None if self.counts_rows(name) else (NULL, NULL, False)
+        found, rows = self._statistics(group, name), self.groups[group].num_rows
         if found is None:
             return None
         nulls = found.null_count if found.has_null_count else None
-        if nulls == self.groups[group].num_rows:
-            return NULL, NULL, False
+        if nulls is not None and not 0 <= nulls <= rows:
+            return None
         if not found.has_min_max:
-            return None
-        try:
-            low, high = plain(found.min), plain(found.max)
-        except (ValueError, OverflowError):  # Text cut inside a character, or a far-off date.
-            return None
+            return (NULL, NULL, False) if nulls == rows else None
         type_ = self.schema.field(name).type
-        if low is NULL or high is NULL or type_ == pa.float16() or pa.types.is_duration(type_):
-            return None  # These types' statistics don't come back as their values.
+        type_ = physical_type(type_.value_type if pa.types.is_dictionary(type_) else type_)
+        if nulls == rows or not self._is_ordered_as_its_type(found, type_):
+            return None
+        low, high = _lowest_and_highest(found, type_)
+        if low is NULL or high is NULL or low > high:
+            return None
         return low, NULL if nulls else high, nulls is None or isinstance(low, float)
 
     def is_low_cardinality(self, groups: range, name: str) -> bool:
         """Return whether a column is text with few distinct values in these row groups.
 
-        The sign is that it is stored in under two bytes a row, which only a dictionary achieves.
+        The sign is that it is stored in under two bytes a row, without a delta encoding.
         """
+        if self.schema.field(name).type not in (pa.string(), pa.large_string()):
+            return False
+        chunks = [self.groups[i].column(self.leaves[name][0]) for i in groups]
         rows = sum(self.groups[i].num_rows for i in groups)
-        is_text = self.schema.field(name).type in (pa.string(), pa.large_string())
-        return is_text and sum(self.stored_bytes(i, name) for i in groups) < 2 * rows
+        return sum(chunk.total_uncompressed_size for chunk in chunks) < 2 * rows and all(
+            _DICTIONARY_OR_PLAIN.issuperset(chunk.encodings) for chunk in chunks
+        )
 
     def stored_bytes(self, group: int, name: str) -> int:
         """Return a column's encoded size in a row group, before compression."""
-        chunks = (
-            self.groups[group].column(i)
-            for i, path in enumerate(self._paths)
-            if path == name or path.startswith(f"{name}.")
-        )
+        chunks = map(self.groups[group].column, self.leaves.get(name, ()))
         return sum(chunk.total_uncompressed_size for chunk in chunks)
+
+    def example_bytes(self, group: int, name: str) -> float:
+        """Return the mean length of a row group's lowest and highest text, or 0 if unknown."""
+        found = self._statistics(group, name)
+        if found is None or not found.has_min_max or found.physical_type not in _BYTES:
+            return 0
+        return (len(found.min_raw) + len(found.max_raw)) / 2
+
+    def _statistics(self, group: int, name: str) -> Any:
+        """Return a column's statistics in a row group, or None if it has none or is nested."""
+        leaf = self._flat.get(name)
+        return None if leaf is None else self.groups[group].column(leaf).statistics
+
+    def _is_ordered_as_its_type(self, found: Any, type_: pa.DataType) -> bool:
+        """Return whether the writer chose a column's bounds by the order of its values.
+
+        The format first compared everything as signed. That is wrong for bytes and unsigned
+        integers, whose bounds count only in a file that declares its column orders.
+        """
+        if found.physical_type == "INT96":
+            return False
+        if found.physical_type not in _BYTES and not pa.types.is_unsigned_integer(type_):
+            return True
+        writer = self.metadata.created_by or ""
+        if pa.types.is_decimal(type_) and writer.startswith(_DECIMAL_MISORDERING_WRITER):
+            return False
+        return not _SIGNED_WRITERS.match(writer) and self._declares_column_orders
+
+    @cached_property
+    def _declares_column_orders(self) -> bool:
+        # pyarrow doesn't show column_orders. In the footer's bytes it follows the writer's name.
+        writer, sink = (self.metadata.created_by or "").encode(), pa.BufferOutputStream()
+        self.metadata.write_metadata_file(sink)
+        after = sink.getvalue().to_pybytes().rpartition(writer)[2] if writer else b""
+        return after.startswith(_NEXT_FIELD_IS_A_LIST)
+
+
+def _reader(stream: Any, **options: Any) -> pq.ParquetReader:
+    reader = pq.ParquetReader()
+    reader.open(stream, arrow_extensions_enabled=True, **options)
+    return reader
+
+
+def _footer_from(metadata: pq.FileMetaData) -> Footer:
+    return Footer(_reader(pa.BufferReader(b""), metadata=metadata))
+
+
+def _lowest_and_highest(found: Any, type_: pa.DataType) -> tuple[Any, Any]:
+    """Return the statistics' bounds as plain values of the type, with ``NULL`` where that fails."""
+    kind = "bytes" if pa.types.is_fixed_size_binary(type_) else kind_of_type(type_)
+    try:
+        if kind == "text":
+            return found.min_raw.decode(), found.max_raw.decode()
+        if kind == "UUID":
+            return uuid.UUID(bytes=found.min_raw), uuid.UUID(bytes=found.max_raw)
+        low, high = plain(found.min), plain(found.max)
+    except (ValueError, OverflowError):  # Text cut inside a character, or a far-off date.
+        return NULL, NULL
+    # Durations, periods and 16-bit floats come back as they are stored, and times without their
+    # nanoseconds.
+    is_exact = kind_of(low) == kind and type_ != pa.time64("ns")
+    return (low, high) if is_exact else (NULL, NULL)
 
 
 @lru_cache(maxsize=256)
@@ -86,7 +209,7 @@ def footer_of(file: File) -> Footer:
     """Read a file's footer. It is cached, since every fragment of the file needs it again."""
     try:
         with file.open() as stream:
-            return Footer(pq.read_metadata(stream))
+            return Footer(_reader(stream))
     except InputError:
         raise
     except (pa.ArrowException, OSError) as error:
@@ -100,6 +223,8 @@ def row_bytes(footers: Sequence[Footer], field: pa.Field) -> float:
     """
     if pa.types.is_primitive(field.type) or pa.types.is_decimal(field.type):
         return float(field.type.bit_width / 8)
+    if isinstance(field.type, pa.UuidType):
+        return 16.0
     if pa.types.is_dictionary(field.type):
         return 4.0
     groups = [(f, i) for f in footers for i, group in enumerate(f.groups) if group.num_rows]
@@ -107,7 +232,7 @@ def row_bytes(footers: Sequence[Footer], field: pa.Field) -> float:
     for footer, i in groups[:: max(1, len(groups) // _SAMPLED_GROUPS)]:
         count = footer.groups[i].num_rows
         # Dictionary pages hide the length of repeated text, but the bounds are examples of it.
-        examples = [v for v in footer.bounds(i, field.name) or () if isinstance(v, str | bytes)]
-        size += max(footer.stored_bytes(i, field.name), count * sum(map(len, examples)) // 2)
+        repeated = count * footer.example_bytes(i, field.name)
+        size += max(footer.stored_bytes(i, field.name), int(repeated))
         rows += count
     return 8 + size / max(rows, 1)

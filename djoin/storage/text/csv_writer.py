@@ -8,16 +8,18 @@ import pyarrow.compute as pc
 
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, contiguous, physical_type
+from djoin.kernels.columns.uuids import UUID, uuid_text
 from djoin.kernels.compiled import text_buffers
 
 _FORMULA = r"^([\t\r]|\s*[-+=@])"
-_NEEDS_QUOTES = r'[",\r\n]|^[ \t]|[ \t]$|^$'
+_NEEDS_QUOTES = r'[",\r\n]|^[ \t]|[ \t]$|^$|^\\N$'
 
 
 def require_writable(schema: pa.Schema) -> None:
     """Raise if a column is nested or binary, which CSV can't hold."""
     for field in schema:
-        if pa.types.is_nested(field.type) or physical_type(field.type) == pa.large_binary():
+        is_bytes = physical_type(field.type) == pa.large_binary()
+        if pa.types.is_nested(field.type) or is_bytes or pa.types.is_fixed_size_binary(field.type):
             raise InputError(
                 f"CSV can't hold the column {field.name!r} ({field.type}). "
                 "Write Parquet instead, or leave the column out."
@@ -43,7 +45,11 @@ def lines(table: pa.Table, *, spreadsheet: bool) -> bytes:
 
 def _cells(column: Column, spreadsheet: bool) -> Column:
     """Return a column's values as CSV cells, quoted where needed. Nulls stay null."""
-    if pa.types.is_duration(column.type) or isinstance(column.type, pa.BaseExtensionType):
+    if column.type == UUID:
+        return uuid_text(contiguous(column))
+    if isinstance(column.type, pa.JsonType):
+        column = column.cast(pa.large_string())
+    elif pa.types.is_duration(column.type) or isinstance(column.type, pa.BaseExtensionType):
         column = pa.array(column.to_pandas().astype("str"))  # Arrow would drop the unit.
     cells = column.cast(pa.large_string())
     if physical_type(column.type) != pa.large_string():
