@@ -35,7 +35,7 @@ LAYERS = {
     ],
     "djoin.bag": [("join", "repartition"), "strategies", "streaming", "inputs", "lineage", "exec"],
     "djoin.kernels": [
-        ("temporal", "sort", "delimited"),
+        ("temporal", "sort", "delimited", "digits"),
         "hash",
         ("keys", "matches"),
         "columns",

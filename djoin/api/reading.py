@@ -1,7 +1,7 @@
 """The public ``read``, which opens files as a Dask DataFrame."""
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import dask.dataframe as dd
@@ -26,6 +26,12 @@ def read(
     names: Sequence[str] | None = None,
     decimal: str | None = None,
     dtype: Any = None,
+    quote: str | None = '"',
+    escape: str | None = None,
+    comment: str | None = None,
+    skip_footer: int = 0,
+    nulls: Sequence[str] | None = None,
+    trim: bool = True,
     storage_options: Mapping[str, Any] | None = None,
 ) -> dd.DataFrame:
     """Open a file, folder, glob or URL, or a list of them, as a lazy Dask DataFrame.
@@ -45,6 +51,18 @@ def read(
     sep, encoding, header, names, decimal, dtype
         For text files, as in ``pandas.read_csv``. A column that ``dtype`` doesn't name gets its
         type from the first block. A later value that doesn't fit that type raises ``InputError``.
+    quote
+        The character around a CSV or TSV field that holds separators. None turns quoting off.
+    escape
+        The character, usually a backslash, that makes text of a quote, separator or line break.
+    comment
+        The character that starts a line to skip. Elsewhere in a line it is ordinary text.
+    skip_footer
+        The number of lines to skip at the end of each file, not counting blank ones.
+    nulls
+        More spellings of null, in any column.
+    trim
+        Whether to remove the spaces around unquoted fields.
     storage_options
         Options for fsspec's file system, such as credentials.
 
@@ -59,10 +77,27 @@ def read(
     """
     if not isinstance(path, str | os.PathLike | list | tuple):
         raise InputError(f"read takes a path or a list of paths, not a {type(path).__name__}.")
-    options = TextOptions(sep, encoding, header, _listed(names), decimal, dtype)
+    options = TextOptions(
+        sep=sep,
+        encoding=encoding,
+        header=header,
+        names=_listed(names),
+        decimal=decimal,
+        dtype=dtype,
+        quote=quote,
+        escape=escape,
+        comment=comment,
+        skip_footer=skip_footer,
+        nulls=_listed(nulls),
+        trim=trim,
+    )
     return frame_of(Scan(open_source(path, format, _listed(columns), options, storage_options)))
 
 
 def _listed(labels: Any) -> list[Any] | None:
     """Return the labels as a list, taking a string for one label."""
-    return None if labels is None else [labels] if isinstance(labels, str) else list(labels)
+    if labels is None:
+        return None
+    return (
+        list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
+    )

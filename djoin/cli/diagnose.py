@@ -12,11 +12,11 @@ from djoin.cli.wording import Command
 from djoin.messages import Message
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, epilog=options.ONE_SIDE)
 @click.argument("left")
 @click.argument("right")
 @options.keys
-@options.reading
+@options.reading_two
 @options.running
 def diagnose(
     left: str,

@@ -22,7 +22,7 @@ _FLAGS_BY_KIND = {
 }
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, epilog=options.ONE_SIDE)
 @click.argument("left")
 @click.argument("right")
 @options.keys
@@ -59,7 +59,7 @@ _FLAGS_BY_KIND = {
     "--spreadsheet", is_flag=True, help="Keep CSV cells that start like a formula as text."
 )
 @click.option("--explain", is_flag=True, help="Print the plan, and run nothing.")
-@options.reading
+@options.reading_two
 @options.running
 def join(
     left: str,

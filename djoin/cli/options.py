@@ -31,8 +31,14 @@ def _dtypes(_context: object, _option: object, values: Sequence[str]) -> dict[st
     return dict(value.rsplit("=", 1) for value in values) or None
 
 
-def _header(_context: object, _option: object, value: str) -> str | int | None:
+def _header(_context: object, _option: object, value: str | None) -> str | int | None:
+    if value is None:
+        return "infer"
     return None if value.lower() == "none" else int(value) if value.isdecimal() else value
+
+
+def _character(_context: object, _option: object, value: str | None) -> str | None:
+    return None if value is None or value.lower() in ("none", "") else value
 
 
 def _separator(_context: object, _option: object, value: str | None) -> str | None:
@@ -54,28 +60,46 @@ keys = _all_of(
     click.option("--right-on", **names, help="The right key."),
 )
 
-# The options of ``djoin.read``.
-reading = _all_of(
-    click.option(
-        "--format",
-        metavar="|".join(get_args(Format)),
-        help="The inputs' format, if the file names don't say.",
-    ),
-    click.option("--columns", **names, help="Read only these columns, and the key."),
-    click.option("--sep", callback=_separator, help="A text file's separator."),
-    click.option("--encoding", help="A text file's encoding, if not UTF-8."),
-    click.option(
-        "--header", default="infer", callback=_header, help="The header's row, from 0, or none."
-    ),
-    click.option("--names", **names, help="A text file's column names."),
-    click.option("--decimal", help="A text file's decimal mark."),
-    click.option(
-        "--dtype",
-        multiple=True,
-        callback=_dtypes,
-        metavar="COLUMN=TYPE",
-        help="A text column's type.",
-    ),
+# The options of ``djoin.read``, each with the arguments of its ``click.option``.
+_READING: dict[str, dict[str, Any]] = {
+    "format": {
+        "metavar": "|".join(get_args(Format)),
+        "help": "The inputs' format, if the file names don't say.",
+    },
+    "columns": {**names, "help": "Read only these columns, and the key."},
+    "sep": {"callback": _separator, "help": "A text file's separator."},
+    "encoding": {"help": "A text file's encoding, if not UTF-8."},
+    "header": {"callback": _header, "help": "The header's row, from 0, or none."},
+    "names": {**names, "help": "A text file's column names."},
+    "decimal": {"help": "A text file's decimal mark."},
+    "dtype": {
+        "multiple": True,
+        "callback": _dtypes,
+        "metavar": "COLUMN=TYPE",
+        "help": "A text column's type.",
+    },
+    "quote": {"callback": _character, "help": 'The quote, if not ", or none.'},
+    "escape": {"callback": _character, "help": "The character that escapes a quote or separator."},
+    "comment": {"callback": _character, "help": "The character that starts a line to skip."},
+    "skip-footer": {"type": click.IntRange(min=0), "help": "The lines to skip at a file's end."},
+    "nulls": {**names, "metavar": "WORDS", "help": "More spellings of null."},
+    "trim": {"default": True, "help": "Whether to remove spaces around unquoted fields."},
+}
+READING = [name.replace("-", "_") for name in _READING]
+
+
+def _reading(prefix: str) -> Callable[[Any], Any]:
+    """Return the decorator for the reading flags. Those with a prefix are left out of the help."""
+    flags = {name: f"--{prefix}{name}" for name in _READING}
+    flags["trim"] += f"/--{prefix}no-trim"
+    return _all_of(*(click.option(flags[x], **_READING[x], hidden=bool(prefix)) for x in flags))
+
+
+reading = _reading("")
+reading_two = _all_of(reading, _reading("left-"), _reading("right-"))
+ONE_SIDE = (
+    "Each flag from --format to --trim also has a form for one input, such as --left-encoding, "
+    "--right-header or --left-no-trim."
 )
 
 # Where the work runs, and where its counters go.

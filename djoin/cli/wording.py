@@ -50,6 +50,8 @@ def _flag_with_value(flag: click.Option, value: Any) -> str | None:
     if value is ...:
         return name
     if flag.is_flag:
+        if value is False and flag.secondary_opts:
+            return flag.secondary_opts[0]
         return name if value is True else None
     if isinstance(flag.type, click.Choice) and value not in flag.type.choices:
         return None
@@ -59,10 +61,10 @@ def _flag_with_value(flag: click.Option, value: Any) -> str | None:
 
 def _arguments(flag: str, value: Any) -> list[str]:
     """Return the shell word for each use of the flag. This undoes the callbacks in ``options``."""
-    match flag, value:
-        case "--header", None:
+    match flag.rpartition("-")[2], value:
+        case "header" | "quote", None:
             return ["none"]
-        case "--sep", "\t":
+        case "sep", "\t":
             return ["tab"]
         case _, None:
             return []

@@ -16,11 +16,11 @@ from djoin.frame.expr.inputs import as_expr
 from djoin.frame.expr.key_types import (
     compare_keys,
     type_text_keys,
-    type_text_times,
     with_key_case_matched,
 )
 from djoin.frame.expr.planning import planned_join
 from djoin.frame.expr.statistics import analyze
+from djoin.frame.expr.time_types import type_text_times
 from djoin.frame.schema.keys import KeyPairs, fields_named, keys_text, resolve_keys
 from djoin.frame.schema.merge_rules import output_schema
 from djoin.frame.temporal.asof import AsOfMatcher
@@ -63,7 +63,7 @@ def join(
     if groups[LEFT] is not None:
         by = resolve_keys(list(map(meta_of, frames)), None, groups, NEITHER)
     keys = (*left, *by[0]), (*right, *by[1])
-    frames = type_text_keys(type_text_times(frames, (left, right)), keys)
+    frames = type_text_keys(type_text_times(frames, (left, right), isinstance(rule, Between)), by)
     domains, dtypes = compare_keys(frames, keys)
     scale = TimeScale.of([key_type(dtype) for pair in dtypes[: len(left)] for dtype in pair])
     metas, resources = list(map(meta_of, frames)), current_resources()

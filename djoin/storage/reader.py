@@ -68,11 +68,10 @@ def _dataset_at(path: Path | Sequence[Path], storage_options: Any) -> tuple[Any,
 
 
 def _require_no_text_options(path: str, options: TextOptions) -> None:
-    if options != TextOptions():
+    if given := options.given():
         cause = Phrase(
-            "{} is Parquet, which carries its own names and types. "
-            "{}, {}, {}, {}, {} and {} are for text files.",
+            "{} is Parquet, which carries its own names and types. {} is for text files.",
             path,
-            *map(Option, ("sep", "encoding", "header", "names", "decimal", "dtype")),
+            Option(given[0]),
         )
         raise InputError(Message(cause))

@@ -13,15 +13,13 @@ import pandas as pd
 from djoin.errors import InputError, MissingColumnError
 from djoin.kernels.columns.arrays import Dtype, conform, from_pandas
 from djoin.kernels.columns.batch import Batch
-from djoin.messages import Message, Option, Phrase, Python
+from djoin.messages import Message, Option, Phrase
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field, Level
 from djoin.plan.statistics import KeyRange
 
-# Not an Option: a command applies --columns after it has opened the files, so the flag can't help
-# with a column that stops them from being read.
-COLUMNS_TO_READ = Python("columns=")
+COLUMNS_TO_READ = Option("columns")
 LEAVE_COLUMN_OUT = Phrase("leave the column out with {}", COLUMNS_TO_READ)
 
 
@@ -173,17 +171,6 @@ def _no_file_has_all(parts: Mapping[str, Collection[Any]], first: str, other: st
         Message(
             f"{first} has a column {ours!r} that {other} lacks, and lacks its column {theirs!r}.",
             Phrase("name the columns to read with {} (null where one is lacking)", COLUMNS_TO_READ),
-            "read the files separately",
-        )
-    )
-
-
-def columns_differ(first: str, other: str, label: Any) -> InputError:
-    """Return the error for two files of one input, of which only one has a column."""
-    return InputError(
-        Message(
-            f"Only one of {first} and {other} has the column {label!r}.",
-            Phrase("pass {} with the columns that all files have", COLUMNS_TO_READ),
             "read the files separately",
         )
     )

@@ -158,7 +158,7 @@ def test_files_with_no_ending_are_read_once_the_format_is_given(tmp_path, format
         djoin.read(folder)
     assert keys(folder, format=format) == [1, 2, 3]
     assert keys(folder / f"*.{format}") == [1]
-    assert "Pass --format" in run("--on k", "t t")[2]
+    assert "Pass --left-format" in run("--on k", "t t")[2]
     assert sorted(run(f"--on k --format {format}", "t t")[1].split()) == ["1", "2", "3", "k"]
 
 

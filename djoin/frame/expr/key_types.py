@@ -25,9 +25,13 @@ from djoin.kernels.columns.arrays import Dtype, nullable
 from djoin.kernels.keys.domains import Domain, domain_of, key_type
 from djoin.plan.spec import SIDES, Field
 from djoin.storage.source import dtype_of, values_of
+from djoin.storage.text.misfit import KeyRule
+from djoin.storage.text.numbers import comparable_numbers, shared_spelling
 from djoin.storage.text.options import match_case
 from djoin.storage.text.source import TextSource
 from djoin.storage.text.types import TEXT
+
+_IMPOSED = KeyRule(imposed=True)
 
 
 def compare_keys(frames: Sequence[Expr], keys: KeyPairs) -> tuple[list[Domain], list[list[Dtype]]]:
@@ -41,7 +45,7 @@ def compare_keys(frames: Sequence[Expr], keys: KeyPairs) -> tuple[list[Domain], 
         try:
             domain_of(key_type(dtypes[0]), key_type(dtypes[1]), names)
         except KeyTypeError:
-            blank = next((side for side in SIDES if _is_blank(frames[side], pair[side])), None)
+            blank = next((side for side in SIDES if is_blank(frames[side], pair[side])), None)
             if blank is None:
                 raise
             dtypes[blank] = nullable(dtypes[blank.other])
@@ -78,37 +82,46 @@ def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
     frames = list(frames)
     for pair in zip(*keys, strict=True):
         dtypes = [dtype_of(meta_of(frames[side]), pair[side]) for side in SIDES]
-        untyped = all(_untyped(frames[side], pair[side]) for side in SIDES)
+        sources = [x[1] for side in SIDES if (x := untyped(frames[side], pair[side]))]
+        if len(sources) == 2:
+            settled, rules = _untyped_pair(sources, pair, dtypes)
+        else:
+            settled, rules = dtypes[::-1], [KeyRule(imposed=True, by_equality=True)] * 2
+        blank = [is_blank(frames[side], pair[side]) for side in SIDES]
         for side in SIDES:
-            theirs = dtypes[side.other]
-            if (theirs == TEXT or not untyped) and not _is_blank(
-                frames[side.other], pair[side.other]
-            ):
-                frames[side] = read_as(frames[side], pair[side], theirs)
+            if not blank[side.other]:
+                frames[side] = read_as(frames[side], pair[side], settled[side], rules[side])
     return frames
 
 
-def type_text_times(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
-    """Read ISO 8601 text as times, if no side of a join by time gives the times a type."""
-    fields = [(side, field) for side in SIDES for field in keys[side]]
-    found = [_untyped(frames[side], field) for side, field in fields]
-    inferred = (x[1].time_dtype(field) for x, (_, field) in zip(found, fields, strict=True) if x)
-    dtype, frames = next((x for x in inferred if x is not None), None), list(frames)
-    for side, field in fields if all(found) and dtype is not None else ():
-        frames[side] = read_as(frames[side], field, dtype)
-    return frames
+def _untyped_pair(
+    sources: Sequence[TextSource], pair: Sequence[Field], dtypes: Sequence[Dtype]
+) -> tuple[Sequence[Dtype], list[KeyRule]]:
+    """Return the dtype and the rule for each of two keys that both come from text files.
+
+    Keys that look like numbers stay numbers only if that makes no two different keys equal.
+    """
+    if any(dtype == TEXT for dtype in dtypes):
+        return [TEXT] * 2, [KeyRule()] * 2
+    found = [x for side in SIDES if (x := sources[side].spellings(pair[side])) is not None]
+    spelling = shared_spelling(found) if len(found) == 2 else None
+    if len(found) == 2 and spelling is None:
+        return [TEXT] * 2, [KeyRule(numbers_as_text=True)] * 2
+    examples = [value for side in SIDES for value in sources[side].examples(pair[side])]
+    dtypes = comparable_numbers(dtypes, examples)
+    return dtypes, [KeyRule(spelling=None if x.kind in "iu" else spelling) for x in dtypes]
 
 
-def read_as(frame: Expr, field: Field, dtype: Dtype) -> Expr:
+def read_as(frame: Expr, field: Field, dtype: Dtype, rule: KeyRule = _IMPOSED) -> Expr:
     """Read a field in a type that holds ``dtype``'s values, if its own type was only inferred."""
-    found = _untyped(frame, field)
+    found = untyped(frame, field)
     if found is None or key_type(dtype) is None:  # Objects: only the tasks can tell what they are.
         return frame
     wanted = nullable(dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype)
-    return with_source(frame, found[0], found[1].retyped(field, wanted))
+    return with_source(frame, found[0], found[1].retyped(field, wanted, rule))
 
 
-def _untyped(frame: Expr, field: Field) -> tuple[Scan, TextSource] | None:
+def untyped(frame: Expr, field: Field) -> tuple[Scan, TextSource] | None:
     """Return the text scan behind a field, if the field's type is still open to change."""
     scan, filtered = under_selections(frame)
     if not (isinstance(scan, Scan) and isinstance(scan.source, TextSource)):
@@ -117,7 +130,7 @@ def _untyped(frame: Expr, field: Field) -> tuple[Scan, TextSource] | None:
     return (scan, scan.source) if is_open else None
 
 
-def _is_blank(frame: Expr, field: Field) -> bool:
+def is_blank(frame: Expr, field: Field) -> bool:
     """Whether the key is in memory, and empty or all null, so that its type says nothing."""
     data = in_memory(under_selections(frame)[0])
     if not isinstance(data, pd.DataFrame):

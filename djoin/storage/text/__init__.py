@@ -6,8 +6,10 @@ types, and a value that doesn't fit is an error.
 
 - ``source`` holds what the formats share, and ``options`` what a user may say about a file.
 - ``file`` gets the bytes of a block, decompressed and as UTF-8.
-- ``delimited`` parses CSV and TSV, whose separator and header ``dialect`` detects.
+- ``delimited`` parses CSV and TSV, whose separator and header ``dialect`` and ``header`` detect.
+  ``faults`` words the error for a row that it can't read.
 - ``json_lines`` parses JSON Lines.
-- ``types`` infers a column's type and converts its text.
+- ``types`` infers a column's type and converts its text, and ``misfit`` words the error for a
+  value that doesn't fit. ``numbers`` tells decimal marks and codes from how numbers are spelled.
 - ``csv_writer`` formats a table as CSV.
 """

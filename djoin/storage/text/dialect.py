@@ -1,102 +1,103 @@
 """Detect a delimited file's separator, header and first data row from its first block."""
 
 import codecs
-import csv
-import io
 import re
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from djoin.errors import InputError
+from djoin.kernels.delimited import Syntax, row_at
 from djoin.messages import Message, Option, Phrase
-from djoin.storage.source import require_distinct
+from djoin.storage.text.file import TextFile
+from djoin.storage.text.header import Row, first_wide_row, row_width, title_signs
 from djoin.storage.text.options import TextOptions
 
 _SEPARATORS = ",;\t|"
 _ROWS_LOOKED_AT = 100
 _EXCEL_HINT = re.compile(rb'"?sep=(.)"?[,;]*\r?\n')
-_NUMBER = re.compile(r"-?[\d.,]+")
 
 
 @dataclass(frozen=True)
 class Dialect:
     """How one CSV or TSV file is written. The files of one input may each have their own."""
 
-    separator: str
-    names: Sequence[Any]
+    syntax: Syntax
+    names: Sequence[Any]  # One for each field of a row. An empty file has none.
     first_row: int  # The first data row's byte offset in the file's UTF-8 form.
-    unnamed: Sequence[Any] = ()  # The names made up for blank header cells.
+    unnamed: Sequence[Any] = ()  # The names made up for fields that the header doesn't name.
 
 
-class _Row(NamedTuple):
-    """A row near the start of a file, with the blanks stripped from its cells."""
-
-    cells: list[str]
-    end: int  # The offset just past the row, in characters.
-
-
-def dialect_of(path: str, head: bytes, format: str, options: TextOptions) -> Dialect:
+def dialect_of(text: TextFile, head: bytes, format: str, options: TextOptions) -> Dialect:
     """Return the dialect of the file that starts with ``head``, detecting what isn't given."""
+    path, separator = text.file.path, options.sep
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    separator = options.sep
     if hint := _EXCEL_HINT.match(head, start):
         separator, start = separator or hint[1].decode(), hint.end()
-    text = head[start:].decode()
     header = None if options.header == "infer" and options.names else options.header
-    separator = separator or _separator(path, text, "\t" if format == "tsv" else ",", header)
-    rows = _rows(text, separator, header)
-    at = _header_row(rows) if header == "infer" else header
-    if len(rows) <= (at or 0) and not (at is None and options.names):
+    count = _ROWS_LOOKED_AT + (header if isinstance(header, int) else 0)
+    usual = separator or ("\t" if format == "tsv" else ",")
+    taken = (usual, options.quote, options.escape, options.comment)
+    others = [x for x in _SEPARATORS if not separator and x not in taken and x.encode() in head]
+    readings = {x: _rows(head, start, options.syntax(x), count) for x in (usual, *others)}
+    separator = _separator(path, readings, usual, header)
+    rows, syntax = readings[separator], options.syntax(separator)
+    if not rows:
+        return Dialect(syntax, list(options.names or ()) if header is None else [], start)
+    if header is None:
+        return Dialect(syntax, list(options.names or range(len(rows[0].cells))), start)
+    at = first_wide_row(rows) if header == "infer" else header
+    if at >= len(rows):
         raise InputError(f"{path} is empty or has no header row.")
-    if at is None:
-        return Dialect(separator, list(options.names or range(len(rows[0].cells))), start)
-    cells = rows[at].cells
-    if header == "infer" and at and not _could_be_names(cells):
+    if header == "infer" and at:
+        one_column = separator != usual and _is_one_column(readings[usual])
+        if title_signs(rows, at) <= one_column:
+            raise _unclear_header(text, rows, at, usual if one_column else None)
+    if rows[at].misquoted:
         raise InputError(
             Message(
-                f"{path} starts with {rows[0].cells}, which is too short for a header, and no "
-                "clear header follows.",
-                Phrase("pass {} with its row number from 0", Option("header")),
-                Phrase("pass {}", Option("sep")),
+                f"The header of {path} has a quote that doesn't enclose a whole name.",
+                Phrase("pass {} if quotes are ordinary text", Option("quote", None)),
+                Phrase("check {} and {}", Option("sep"), Option("escape")),
             )
         )
-    if options.names is not None and len(options.names) != len(cells):
-        cause = Phrase(
-            "{} has {} columns, but {} has {}.",
-            path,
-            len(cells),
-            Option("names"),
-            len(options.names),
-        )
-        raise InputError(Message(cause))
-    names = options.names or [cell or f"Unnamed: {i}" for i, cell in enumerate(cells)]
-    require_distinct(names, path)
-    unnamed = (
-        [] if options.names else [name for name, cell in zip(names, cells, strict=True) if not cell]
-    )
-    return Dialect(separator, list(names), start + len(text[: rows[at].end].encode()), unnamed)
+    return _with_header(path, syntax, rows[at], row_width(rows[at], rows[at + 1 :]), options.names)
 
 
-def _separator(path: str, text: str, usual: str, header: Any) -> str:
-    """Return the separator under which the largest share of rows is as wide as the header.
+def _with_header(
+    path: str, syntax: Syntax, header: Row, width: int, given: Sequence[Any] | None
+) -> Dialect:
+    """Return the dialect of rows of ``width`` fields, named by the header or by ``given``."""
+    if given is not None and len(given) not in (width, len(header.cells)):
+        if len(given) < width:
+            cause = Phrase(
+                "{} has {} columns, but {} has {}.", path, width, Option("names"), len(given)
+            )
+            raise InputError(Message(cause))
+        width = len(given)  # The header is too short, or else the rows will be.
+    cells = [*(header.cells if given is None else given), *[""] * width][:width]
+    names = [f"Unnamed: {i}" if cell == "" else cell for i, cell in enumerate(cells)]
+    unnamed = [name for name, cell in zip(names, cells, strict=True) if cell == ""]
+    return Dialect(syntax, names, header.end, unnamed)
+
+
+def _separator(path: str, readings: dict[str, list[Row]], usual: str, header: Any) -> str:
+    """Return the separator under which the largest share of rows is as wide as it should be.
 
     A tie goes to the one with fewer rows above the header, and then to a tab. Any other tie raises.
     """
     scores = {}
-    for candidate in _SEPARATORS:
-        rows = _rows(text, candidate, header)
-        at = _header_row(rows) if header == "infer" else header or 0
-        widths = [len(row.cells) for row in rows[at:]]
-        if (
-            widths
-            and widths[0] > 1
-            and (not at or header != "infer" or _could_be_names(rows[at].cells))
-        ):
-            scores[candidate] = widths.count(widths[0]) / len(widths), -at
+    for candidate, rows in readings.items():
+        at = first_wide_row(rows) if header == "infer" else header or 0
+        if at >= len(rows) or len(rows[at].cells) == 1:
+            continue
+        # A separator that the first line lacks is text, unless that line looks like a title.
+        doubtful = header == "infer" and at and not title_signs(rows, at)
+        if doubtful and _is_one_column(readings[usual]):
+            continue
+        width = row_width(rows[at], rows[at + 1 :])
+        fitting = [len(row.cells) == width and not row.misquoted for row in rows[at + 1 :]]
+        scores[candidate] = (sum(fitting) + (not rows[at].misquoted)) / (len(fitting) + 1), -at
     best = [candidate for candidate in scores if scores[candidate] == max(scores.values())]
     if not best or "\t" in best:  # A tab is rarely a part of the text.
         return "\t" if best else usual
@@ -106,35 +107,41 @@ def _separator(path: str, text: str, usual: str, header: Any) -> str:
     return best[0]
 
 
-def _header_row(rows: Sequence[_Row]) -> int:
-    """Return the number of the first row that isn't a title.
-
-    A title is narrower than the data, or has nothing after its first cell.
-    """
-    widths = Counter(len(row.cells) for row in rows)
-    width = max(widths, key=lambda w: (widths[w], w), default=0)
-
-    def is_title(at: int) -> bool:
-        cells = rows[at].cells
-        lone = width > 1 and not any(cells[1:])
-        # One name and a stray separator look like a padded title, but nothing wider follows.
-        return len(cells) < width or (lone and any(any(row.cells[1:]) for row in rows[at + 1 :]))
-
-    return next((at for at in range(len(rows)) if not is_title(at)), 0)
+def _is_one_column(rows: Sequence[Row]) -> bool:
+    return all(len(row.cells) == 1 and not row.misquoted for row in rows)
 
 
-def _could_be_names(cells: Sequence[str]) -> bool:
-    return not any(map(_NUMBER.fullmatch, cells))
-
-
-def _rows(text: str, separator: str, header: Any) -> list[_Row]:
-    """Parse the first rows that aren't blank."""
-    stream = io.StringIO(text, newline="")
-    reader = csv.reader(iter(stream.readline, ""), delimiter=separator, skipinitialspace=True)
-    filled = (
-        _Row(cells, stream.tell()) for row in reader if any(cells := [c.strip() for c in row])
+def _unclear_header(text: TextFile, rows: Sequence[Row], at: int, usual: str | None) -> InputError:
+    """Return the error for a short first row. Under ``usual`` the file would be one column."""
+    first, wide = (text.line_at(rows[i].start) for i in (0, at))
+    remedies = [Phrase("pass {} if line {} is the header", Option("header", at), wide)]
+    if len(rows[0].cells) >= len(rows[at].cells):
+        remedies.append(Phrase("pass {} if line {} is", Option("header", 0), first))
+    elif all(len(row.cells) == len(rows[at].cells) for row in rows[1:]):
+        both = Option("header", 0), Option("names")
+        remedies.append(Phrase("pass {} and {} to name every column yourself", *both))
+    if len(rows[0].cells) == 1:
+        one_column = Option("sep", usual or "\t")
+        remedies.append(Phrase("pass {} if the file has one column", one_column))
+    return InputError(
+        Message(
+            f"Line {first} of {text.file.path} may be a title, or a header with too few names: "
+            f"{rows[0].cells!r:.200}.",
+            *remedies,
+        )
     )
-    rows: list[_Row] = []
-    with suppress(csv.Error):  # A field too long for this module. The rows before it will do.
-        rows.extend(islice(filled, _ROWS_LOOKED_AT + (header if isinstance(header, int) else 0)))
+
+
+def _rows(head: bytes, at: int, syntax: Syntax, count: int) -> list[Row]:
+    """Parse the first rows from an offset on that aren't blank or comments."""
+    rows: list[Row] = []
+    after_blank = False
+    while at < len(head) and len(rows) < count:
+        fields, end = row_at(head, at, syntax)
+        if misquoted := fields is None:
+            fields, end = row_at(head, at, replace(syntax, quote=None, escape=None))
+        cells = [field.strip() for field in fields or ()]
+        if any(cells):
+            rows.append(Row(cells, at, end, after_blank, misquoted))
+        at, after_blank = end, not any(cells) and (after_blank or bool(cells))
     return rows

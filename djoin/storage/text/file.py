@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from djoin.errors import InputError
 from djoin.messages import Message, Option, Phrase, Setting
@@ -13,12 +14,26 @@ from djoin.storage.files import File
 _WINDOW = 2**20
 
 
+class Rows(NamedTuple):
+    """Some whole rows of a text file, as UTF-8."""
+
+    data: bytes
+    offset: int  # Where they start in the file's UTF-8 form.
+    are_last: bool  # Whether no row follows them.
+
+
 @dataclass(frozen=True)
 class TextFile:
-    """A file of text in a known encoding, which may be compressed."""
+    """A file of text in a known encoding, which may be compressed.
+
+    Its last ``footer`` lines that aren't blank are no part of any block. ``encoding_is_shared``
+    says that the encoding was given for several files at once, so that it may be wrong for this.
+    """
 
     file: File
     encoding: str
+    footer: int = 0
+    encoding_is_shared: bool = False
 
     @property
     def splittable(self) -> bool:
@@ -41,16 +56,48 @@ class TextFile:
             raise
         except Exception as error:  # Each decompressor has errors of its own.
             raise InputError(f"Can't read {self.file.path}: {error}") from error
+        if self.encoding_is_shared:
+            self._refuse_utf8(data, whole)
         return text.encode(), whole
+
+    def _refuse_utf8(self, data: bytes, whole: bool) -> None:
+        """Raise if the bytes are UTF-8, which most other encodings would garble with no error."""
+        if codecs.lookup(self.encoding).name.startswith("utf") or data.isascii():
+            return
+        try:
+            is_utf8 = not codecs.getincrementaldecoder("utf-8")().decode(data, whole).isascii()
+        except UnicodeError:
+            return
+        if is_utf8:
+            raise InputError(
+                Message(
+                    f"{self.file.path} is UTF-8, and {self.encoding} would garble it.",
+                    Phrase("pass {}", Option("encoding", "utf-8")),
+                    "read parts with different encodings separately",
+                )
+            )
 
     def first_lines(self, size: int) -> tuple[bytes, bool]:
         """Return about ``size`` bytes of whole lines, at least two, and whether they are all."""
         head, whole = self.head(size)
         if whole:
-            return head, True
+            return head[: _start_of_last(head, self.footer)], True
+        # The footer may start within these lines.
+        head = head[: _start_of_last(head[: _line_start(head, len(head))], self.footer)]
         if head.count(b"\n") + head.count(b"\r") < 4:
             return self.first_lines(4 * size)
-        return head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1], False
+        return head, False
+
+    def line_at(self, offset: int) -> int:
+        """Return the number, from 1, of the line at an offset in the file's UTF-8 form."""
+        if not self.splittable:
+            return 1 + _line_breaks(self.head()[0][:offset])
+        line, last = 1, b""
+        with self.file.open() as stream:
+            for at in range(0, offset, _WINDOW):
+                data = bytes(stream.read(min(_WINDOW, offset - at)))
+                line, last = line + _line_breaks(last + data) - _line_breaks(last), data[-1:]
+        return line
 
     def undecodable(self, detail: str) -> InputError:
         """Return the error for bytes that aren't in the file's encoding."""
@@ -73,24 +120,41 @@ class TextFile:
         ``first`` is the offset of the file's first data row. ``find_start`` gives the offset at
         which a row starts in some bytes from the middle of the file, or None if none does.
         """
+        return self.placed_block(first, byte_range, find_start).data
+
+    def placed_block(
+        self, first: int, byte_range: range | None, find_start: Callable[[bytes], int | None]
+    ) -> Rows:
+        """Return the rows that ``block`` does, and where in the file they are."""
         if byte_range is None:
-            return self.head()[0][first:]
+            data = self.head()[0]
+            return Rows(data[first : _start_of_last(data, self.footer)], first, True)
         with self.file.open() as stream:
+            end = self._footer_start(stream)
 
             def row_start(offset: int) -> int:
-                while first < offset < self.file.size:
+                while first < offset < end:
                     stream.seek(offset)
                     found = find_start(stream.read(_WINDOW))
                     if found is not None:
-                        return offset + found
+                        return min(offset + found, end)
                     offset += _WINDOW
-                return min(max(first, offset), self.file.size)
+                return min(max(first, offset), end)
 
             start, stop = row_start(byte_range.start), row_start(byte_range.stop)
             if stop < start:
                 raise unclosed_quote(self.file)
             stream.seek(start)
-            return bytes(stream.read(stop - start))
+            return Rows(bytes(stream.read(stop - start)), start, stop == end)
+
+    def _footer_start(self, stream: Any) -> int:
+        start, window = self.file.size, 2**12
+        while self.footer and start:
+            start, window = max(0, self.file.size - window), 16 * window
+            stream.seek(start)
+            if found := _start_of_last(bytes(stream.read()), self.footer):
+                return start + found
+        return start
 
     def byte_ranges(self, block_bytes: int) -> list[range | None]:
         """Cut the file into byte ranges, one for each block. None stands for the whole file."""
@@ -99,13 +163,30 @@ class TextFile:
         return [range(at, at + block_bytes) for at in range(0, self.file.size, block_bytes)]
 
 
+def _line_breaks(data: bytes) -> int:
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+
+
+def _line_start(data: bytes, at: int) -> int:
+    """Return the offset just past the last line break before ``at``, or 0."""
+    after_feed = data.rfind(b"\n", 0, at) + 1
+    return max(after_feed, data.rfind(b"\r", after_feed, at) + 1)
+
+
+def _start_of_last(data: bytes, lines: int) -> int:
+    """Return where the last few lines start. A line of only blanks and separators doesn't count."""
+    end = len(data)
+    while lines and end:
+        start = _line_start(data, end - 1)
+        lines, end = lines - bool(data[start:end].strip(b" \t\r\n,;|")), start
+    return end
+
+
 def unclosed_quote(file: File) -> InputError:
     """Return the error for a file whose quotes make it impossible to tell where rows start."""
     return InputError(
         Message(
-            f"{file.path} has a quote that never closes, or quoted text that hides where its rows "
-            "start.",
-            "mend the quote",
+            f"{file.path} has quoted text that hides where its rows start.",
             Phrase("raise {} to over twice the file's size", Setting("partition-size")),
         )
     )

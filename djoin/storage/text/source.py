@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from djoin.errors import InputError
-from djoin.kernels.columns.arrays import UNKNOWN_CATEGORIES, Column, Dtype, has_unknown_categories
+from djoin.kernels.columns.arrays import (
+    UNKNOWN_CATEGORIES,
+    Column,
+    Dtype,
+    concat,
+    has_unknown_categories,
+)
 from djoin.kernels.columns.batch import Batch
-from djoin.messages import Message, Option, Phrase
 from djoin.plan.spec import Field, Level
 from djoin.settings import size_setting
 from djoin.storage.files import File, in_parallel
+from djoin.storage.hive import folder_columns
 from djoin.storage.source import Source, require_columns
+from djoin.storage.text import numbers
+from djoin.storage.text import types as text_types
 from djoin.storage.text.file import TextFile
+from djoin.storage.text.misfit import KeyRule, misfit_error
 from djoin.storage.text.options import TextOptions, match_case
-from djoin.storage.text.types import TEXT, MisfitError, first_values, infer_time
+from djoin.storage.text.types import TEXT, MisfitError, first_values
 
 _SAMPLE_BYTES = 2**20
 _TOTAL_SAMPLE_BYTES = 2**26
 _ASSUMED_COMPRESSION = 10
+_FILES_WITH_EXAMPLES, _SPELLED_VALUES = 10, 5000
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,9 @@ class TextBlock:
     text: TextFile
     options: TextOptions
     byte_range: range | None  # None for the whole file.
+    # The text of the columns that the file's key=value folders give.
+    constants: Mapping[Any, str | None] = field(default_factory=dict, kw_only=True)
+    rules: Mapping[Any, KeyRule] = field(default_factory=dict, kw_only=True)
 
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
         """Read the block, and return its columns before they have a type and its row count."""
@@ -53,25 +67,39 @@ class TextBlock:
         """
         raise NotImplementedError
 
+    def numerals(self, raw: Any) -> Column | None:
+        """Return an untyped column's numbers as they are written, if they might be codes."""
+        return None
+
     def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
-        raw, length = self.raw_columns([f for f in fields if not isinstance(f, Level)])
-        columns = [
-            pa.array(np.arange(length)) if isinstance(f, Level) else self._typed(f, raw[f], dtype)
-            for f, dtype in zip(fields, dtypes, strict=True)
-        ]
+        stored = [f for f in fields if match_case(f, self.constants) not in self.constants]
+        with self.options.advising():
+            raw, length = self.raw_columns([f for f in stored if not isinstance(f, Level)])
+            columns = [
+                pa.array(np.arange(length))
+                if isinstance(f, Level)
+                else self._typed(f, raw, length, dtype)
+                for f, dtype in zip(fields, dtypes, strict=True)
+            ]
         return Batch(columns, length)
 
-    def _typed(self, label: Any, raw: Any, dtype: Dtype) -> Column:
+    def _typed(self, label: Any, raw: Mapping[Any, Any], length: int, dtype: Dtype) -> Column:
+        declared = self.options.declared(label) is not None
+        rule = self.rules.get(match_case(label, self.rules), KeyRule())
         try:
-            return self.convert(raw, dtype, self.options.declared(label) is not None)
+            if (name := match_case(label, self.constants)) in self.constants:
+                text = pa.repeat(pa.scalar(self.constants[name], pa.large_string()), length)
+                return text_types.parse(text, dtype, ".", declared)
+            column = self.convert(raw[label], dtype, declared)
+            if rule.spelling and (numerals := self.numerals(raw[label])) is not None:
+                text_types.require_pattern(numerals, numerals, rule.spelling)
+            return text_types.without_null_words(column) if rule.numbers_as_text else column
         except MisfitError as error:
-            raise InputError(
-                Message(
-                    f"Column {label!r} of {self.text.file.path} is read as {dtype}, but holds "
-                    f"{error.args[0]!r:.200}.",
-                    Phrase("give it a type that fits, such as {}", Option("dtype", {label: "str"})),
-                )
-            ) from None
+            value, mark = error.args[0], self.options.decimal or "."
+            text = pa.array([str(value)], pa.large_string())
+            convert = partial(text_types.parse, text, decimal=mark, declared=True)
+            path = self.text.file.path
+            raise misfit_error(path, label, dtype, value, rule, self.options, convert) from None
 
 
 @dataclass(frozen=True)
@@ -99,9 +127,10 @@ def first_blocks(
     ``sample`` is given the file, some whole lines, and whether those are the whole file.
     """
     size = min(_SAMPLE_BYTES, max(2**16, _TOTAL_SAMPLE_BYTES // len(files)))
+    is_shared = len(files) > 1 or "encoding" in options.shared
 
     def of(file: File) -> Sample:
-        text = TextFile(file, options.encoding or "utf-8")
+        text = TextFile(file, options.encoding or "utf-8", options.skip_footer, is_shared)
         return sample(text, *text.first_lines(size))
 
     return in_parallel(of, files)
@@ -111,29 +140,53 @@ class TextSource(Source):
     """Text files that are read as one frame, in which a column has one type over all files.
 
     A file that can be split is cut into blocks of half of ``djoin.partition-size``. Any other file
-    is one fragment.
+    is one fragment. ``present`` is the files' columns, to which their ``key=value`` folders add,
+    and ``columns`` picks among all those.
     """
 
     def __init__(
-        self, samples: Sequence[Sample], labels: Sequence[Any], options: TextOptions
+        self,
+        samples: Sequence[Sample],
+        present: Sequence[Any],
+        options: TextOptions,
+        columns: Sequence[Any] | None = None,
+        lacking: Mapping[Any, str] | None = None,
     ) -> None:
-        self.options, self._files = options, [sample.block for sample in samples]
+        self.options, self.lacking = options, lacking or {}
+        self._files, folders = _with_folder_columns([sample.block for sample in samples], present)
+        labels = [*present, *folders]
+        wanted = [*(columns or ()), *options.declared_labels()]
+        require_any_case(wanted, labels, self._files[0].text.file.path)
         dtypes, self._sizes, self._examples = {}, {}, {}
-        for label in labels:
-            found = [(s, x) for s in samples if (x := match_case(label, s.columns)) in s.columns]
+        self._spellings: dict[Any, frozenset[str]] = {}
+        for label in labels if columns is None else columns:
             dtypes[label] = _declared_dtype(options, label)
-            if dtypes[label] is None:
-                dtypes[label] = self._files[0].infer([s.columns[x] for s, x in found])
-            if dtypes[label] == TEXT:
-                self._examples[label] = [first_values(s.columns[x]) for s, x in found[:10]]
+            if (name := match_case(label, labels)) in folders:
+                dtypes[label] = folders[name] if dtypes[label] is None else dtypes[label]
+                self._examples[label] = [x for b in self._files[:100] if (x := b.constants[name])]
+                continue
+            found = [(s, x) for s in samples if (x := match_case(label, s.columns)) in s.columns]
             self._sizes[label] = sum(s.nbytes[x] * s.scale for s, x in found)
+            if dtypes[label] is None:
+                raws = [s.columns[x] for s, x in found]
+                block = next((s.block for s, _ in found if s.block.options.decimal), self._files[0])
+                dtypes[label] = block.infer(raws)
+                self._remember(label, dtypes[label], block, raws[:_FILES_WITH_EXAMPLES])
         block_bytes = max(1, size_setting("partition-size") // 2)
         fragments = [
             replace(b, byte_range=byte_range)
             for b in self._files
             for byte_range in b.text.byte_ranges(block_bytes)
         ]
-        super().__init__(pd.DataFrame({x: pd.Series(dtype=dtypes[x]) for x in labels}), fragments)
+        super().__init__(pd.DataFrame({x: pd.Series(dtype=dtypes[x]) for x in dtypes}), fragments)
+
+    def _remember(self, label: Any, dtype: Dtype, block: TextBlock, raws: Sequence[Any]) -> None:
+        """Keep what a join needs to know about a column's text, should it become a key."""
+        self._examples[label] = [value for raw in raws for value in first_values(raw)]
+        if pd.api.types.is_numeric_dtype(dtype) and dtype.kind != "b":
+            found = [block.numerals(raw[:_SPELLED_VALUES]) for raw in raws]
+            if found and all(numerals is not None for numerals in found):
+                self._spellings[label] = numbers.spellings(concat(found))
 
     def nbytes(self, fields: Sequence[Field]) -> int:
         return int(sum(self._sizes.get(match_case(field, self._sizes), 0) for field in fields))
@@ -145,16 +198,27 @@ class TextSource(Source):
         """Return whether the field's type is djoin's guess, so that a join may choose another."""
         return not isinstance(field, Level) and self.options.declared(field) is None
 
-    def time_dtype(self, field: Field) -> Dtype | None:
-        """Return the temporal dtype that a text column's first values fit, or None."""
-        examples = self._examples.get(match_case(field, self._examples), ())
-        return infer_time([value for values in examples for value in values])
+    def require_key(self, key: Field) -> None:
+        super().require_key(match_case(key, self.lacking))
 
-    def retyped(self, field: Field, dtype: Dtype) -> Source:
-        """Return the same source, with one column read in another dtype."""
+    def examples(self, field: Field) -> Sequence[str]:
+        """Return some of the text that the first blocks hold in a column with an inferred type."""
+        return self._examples.get(match_case(field, self._examples), ())
+
+    def spellings(self, field: Field) -> frozenset[str] | None:
+        """Return ``numbers.spellings`` for a column of numbers that may be codes, or else None."""
+        return self._spellings.get(match_case(field, self._spellings))
+
+    def retyped(self, field: Field, dtype: Dtype, rule: KeyRule) -> Source:
+        """Return the same source, with one column read in another dtype and under a rule."""
         meta = self.meta.copy()
         meta[field] = pd.Series(dtype=dtype)
-        return self._replace(meta=meta)
+        rules = {**self._files[0].rules, field: rule}
+        fragments, files = (
+            [replace(cast(TextBlock, block), rules=rules) for block in blocks]
+            for blocks in (self.fragments, self._files)
+        )
+        return self._replace(fragments, meta=meta, _files=files)
 
     def renamed(self, labels: Mapping[Any, Any]) -> Source:
         """Return the same source, with some labels in another letter case.
@@ -162,6 +226,23 @@ class TextSource(Source):
         Blocks find their columns in any case, so they needn't change.
         """
         return self._replace(meta=self.meta.rename(columns=labels))
+
+
+def _with_folder_columns(
+    blocks: Sequence[TextBlock], present: Sequence[Any]
+) -> tuple[list[TextBlock], dict[str, Dtype]]:
+    """Give each block its folders' values, and return those columns' dtypes too.
+
+    A column that the files have themselves is left to them.
+    """
+    schema, values = folder_columns([block.text.file for block in blocks])
+    dtypes = {
+        x.name: pd.Int64Dtype() if pa.types.is_integer(x.type) else TEXT
+        for x in schema
+        if match_case(x.name, present) not in present
+    }
+    texts = [{x: None if found[x] is None else str(found[x]) for x in dtypes} for found in values]
+    return [replace(b, constants=c) for b, c in zip(blocks, texts, strict=True)], dtypes
 
 
 def require_any_case(wanted: Sequence[Any], present: Sequence[Any], where: str) -> None:

@@ -1,0 +1,70 @@
+"""Word the error for a row of a delimited file that can't be read.
+
+The error names the row's line, and advises an option only if the rows can be read with it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from djoin.errors import InputError
+from djoin.kernels.delimited import Fault, Syntax, Tidied, row_at, tidy
+from djoin.messages import Message, Option, Phrase, Setting
+from djoin.storage.text.file import Rows, TextFile
+
+_LONGEST_FOOTER = 20
+
+
+def row_error(text: TextFile, rows: Rows, syntax: Syntax, width: int, found: Tidied) -> InputError:
+    """Return the error for the fault that ``tidy`` found in some rows of ``width`` fields."""
+    line = rows.data[found.at : found.at + 400].splitlines()[0].decode(errors="replace")
+    remedies: list[str | Phrase] = [*_other_syntaxes(rows, syntax, width, line)]
+    if footer := _footer_lines(rows, found.at, syntax, width):
+        skip = Option("skip_footer", text.footer + footer)
+        remedies.insert(0, Phrase("pass {} if it starts a footer", skip))
+    match found.fault:
+        case Fault.SWALLOWED:
+            problem = "opens a quote around lines that look like rows"
+            doubled = Option("escape", syntax.quote)
+            remedies.append(Phrase("pass {} if those lines are one value", doubled))
+        case Fault.RAGGED:
+            count = len(row_at(rows.data, found.at, syntax)[0] or ())
+            problem = f"doesn't fit its header, with {count} fields rather than {width}"
+            remedies += ["mend the row", Phrase("check {} and {}", Option("sep"), Option("header"))]
+        case Fault.UNCLOSED:
+            problem = "has a quote that never closes"
+            remedies.append("mend the quote")
+        case _:
+            problem = "opens a quote that closes in the middle of a field"
+            remedies.append("mend the quote")
+    if found.fault == Fault.UNCLOSED and not rows.are_last:  # The block's edge may be misplaced.
+        remedies.append(Phrase("raise {} to over twice the file's size", Setting("partition-size")))
+    where = f"Line {text.line_at(rows.offset + found.at)} of {text.file.path}"
+    return InputError(Message(f"{where} {problem}: {line!r:.200}.", *remedies))
+
+
+def _other_syntaxes(rows: Rows, syntax: Syntax, width: int, line: str) -> Iterator[Phrase]:
+    """Yield the advice to pass each option under which all of the rows have the right width."""
+    changes = [
+        ("escape", "\\", "a backslash escapes quotes and separators"),
+        ("quote", None, "quotes are ordinary text"),
+        ("quote", "'", "that is the file's quote"),
+    ]
+    if line[:1] in ("#", "%", "/", "-", "!", "*"):
+        changes.insert(0, ("comment", line[0], "the line is a comment"))
+    for name, value, condition in changes:
+        if (value or syntax.quote or "").encode() not in rows.data:
+            continue
+        other = replace(syntax, **{name: value})  # type: ignore[arg-type]
+        if other != syntax and not tidy(rows.data, other, width).fault:
+            yield Phrase("pass {} if {}", Option(name, value), condition)
+            if name == "quote":
+                return
+
+
+def _footer_lines(rows: Rows, at: int, syntax: Syntax, width: int) -> int:
+    """Return the number of lines from an offset to the file's end, if few and all too short."""
+    if not rows.are_last or len(rows.data) - at > 2**16:
+        return 0
+    lines = [line for line in rows.data[at:].splitlines() if line.strip(b" \t,;|")]
+    are_short = (len(row_at(line, 0, syntax)[0] or ()) < width for line in lines)
+    return len(lines) if len(lines) <= _LONGEST_FOOTER and all(are_short) else 0

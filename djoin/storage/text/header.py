@@ -1,0 +1,90 @@
+"""Find the header among a delimited file's first rows.
+
+The header is the first row, unless that is too short for the data. Rows above a later header are a
+*title*. They are dropped only if something shows that they aren't the header themselves.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from djoin.storage.text.types import NULL_WORDS
+
+_NUMBER = re.compile(r"-?[\d.,]+")
+_NUMBER_OR_TIME = re.compile(r"[-+]?\.?\d[-+\d.,:/ TZ]*")
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+
+
+class Row(NamedTuple):
+    """A row near the start of a file that isn't blank, with the blanks stripped from its cells."""
+
+    cells: list[str]
+    start: int  # Its offset in the file's UTF-8 form.
+    end: int  # The offset just past it.
+    after_blank: bool  # Whether a blank row stands right above it.
+    misquoted: bool  # Whether its quotes are faulty, and so were taken for text.
+
+    @property
+    def extent(self) -> int:
+        """The number of cells up to the last one that has a value."""
+        return max(at for at, cell in enumerate(self.cells, 1) if cell)
+
+
+def first_wide_row(rows: Sequence[Row]) -> int:
+    """Return the number of the first row that has enough cells to name the data's columns."""
+    width = _usual_width(rows)
+    needed = max((row.extent for row in rows if len(row.cells) == width), default=0)
+
+    def is_short(at: int) -> bool:
+        # A spreadsheet pads a title with separators.
+        padded = rows[at].extent == 1 and any(row.extent > 1 for row in rows[at + 1 :])
+        return len(rows[at].cells) < needed or (padded and width > 1)
+
+    return next((at for at in range(len(rows)) if not is_short(at)), 0)
+
+
+def title_signs(rows: Sequence[Row], at: int) -> int:
+    """Count the signs that row ``at`` is the header, and that the rows above it are a title.
+
+    One is a blank row that sets the title apart. The other is a name above a column of numbers or
+    dates. A row that holds a number other than a year has none.
+    """
+    header, data = rows[at], rows[at + 1 :]
+    if any(_NUMBER.fullmatch(cell) and not _YEAR.fullmatch(cell) for cell in header.cells):
+        return 0
+    double_spaced = bool(data) and all(row.after_blank for row in data)
+    set_apart = any(row.after_blank for row in rows[1 : at + 1]) and not double_spaced
+    named = (
+        _names_numbers(name, [cell for row in data for cell in row.cells[i : i + 1]])
+        for i, name in enumerate(header.cells)
+    )
+    return set_apart + any(named)
+
+
+def row_width(header: Row, data: Sequence[Row]) -> int:
+    """Return how many fields each data row must have.
+
+    That differs from the header's number if only one of the two ends in stray separators.
+    """
+    width, named = _usual_width(data), len(header.cells)
+    if width > named:
+        fits = all(row.extent <= named for row in data if len(row.cells) == width)
+    else:
+        fits = header.extent <= width
+    return width if fits else named
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _names_numbers(name: str, cells: Sequence[str]) -> bool:
+    """Return whether the cells are all numbers or times, and the name isn't one of their kind."""
+    values = [cell for cell in cells if cell and cell not in NULL_WORDS]
+    if not (name and values and all(map(_NUMBER_OR_TIME.fullmatch, values))):
+        return False
+    if _YEAR.fullmatch(name):
+        return not any(len(value) == 4 and value.isdecimal() for value in values)
+    return name not in NULL_WORDS and not _NUMBER_OR_TIME.fullmatch(name)
