@@ -8,7 +8,7 @@ from djoin.compat.expr import Expr, frame_of, meta_of
 from djoin.errors import InputError
 from djoin.frame.exec.validation import misplaced_row
 from djoin.frame.expr.inputs import as_expr
-from djoin.frame.expr.key_types import read_as, with_key_case_matched
+from djoin.frame.expr.key_types import read_as, type_stored_keys, with_key_case_matched
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.expr.split_buckets import hash_partitioner_of
 from djoin.frame.repartition import partition
@@ -47,6 +47,8 @@ def write(
         return
     frame = with_key_case_matched(frame, on)
     keys = fields_named(meta_of(frame), on, "The frame")
+    if before is None:
+        frame = type_stored_keys(frame, keys)
     partitioner = partitioner or hash_partitioner_of(frame, keys) or _sized_for(frame)
     names = [str(label_of(meta_of(frame), key)) for key in keys]
     layout = Manifest(names, [], describe_partitioner(partitioner), sort, [])

@@ -94,6 +94,19 @@ def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
     return frames
 
 
+def type_stored_keys(frame: Expr, keys: Sequence[Field]) -> Expr:
+    """Read a text file's keys as text, if as numbers some that differ would be stored as one."""
+    for key in keys:
+        found = untyped(frame, key)
+        if found and (spellings := found[1].spellings(key)) is not None:
+            dtype, spelling = dtype_of(meta_of(frame), key), shared_spelling([spellings])
+            if spelling is None:
+                frame = read_as(frame, key, TEXT, KeyRule(numbers_as_text=True))
+            elif dtype.kind not in "iu":
+                frame = read_as(frame, key, dtype, KeyRule(spelling=spelling))
+    return frame
+
+
 def _untyped_pair(
     sources: Sequence[TextSource], pair: Sequence[Field], dtypes: Sequence[Dtype]
 ) -> tuple[Sequence[Dtype], list[KeyRule]]:

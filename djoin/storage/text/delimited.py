@@ -23,7 +23,7 @@ from djoin.storage.source import COLUMNS_TO_READ, columns_of_parts
 from djoin.storage.text import numbers
 from djoin.storage.text import types as text_types
 from djoin.storage.text.dialect import Dialect, dialect_of
-from djoin.storage.text.faults import row_error
+from djoin.storage.text.faults import require_clear_backslashes, row_error
 from djoin.storage.text.file import Rows, TextFile
 from djoin.storage.text.options import TextOptions, match_case
 from djoin.storage.text.source import Sample, TextBlock, TextSource, first_blocks
@@ -61,9 +61,9 @@ class _DelimitedBlock(TextBlock):
     def infer(self, samples: Sequence[Any]) -> Dtype:
         return text_types.infer(samples, self.options.decimal or ".")
 
-    def numerals(self, raw: Any) -> Column | None:
-        # Numbers with a decimal comma are no codes.
-        return text_types.as_numerals(raw, ".") if self.options.decimal in (None, ".") else None
+    @property
+    def may_hold_codes(self) -> bool:
+        return self.options.decimal in (None, ".")  # Codes have no decimal comma.
 
     def convert(self, raw: Any, dtype: Dtype, declared: bool) -> Column:
         target = arrow_type(dtype)
@@ -88,7 +88,8 @@ class _DelimitedBlock(TextBlock):
     def checked(self, rows: Rows, found: Tidied) -> Array:
         """Return the tidied rows, or raise the error for their fault."""
         if found.fault:
-            raise row_error(self.text, rows, self.dialect.syntax, len(self.dialect.names), found)
+            syntax, width = self.dialect.syntax, len(self.dialect.names)
+            raise row_error(self.text, rows, syntax, width, found, self.byte_range is not None)
         return found.rows
 
     def parse(self, rows: Array, labels: Sequence[Any]) -> tuple[dict[Any, Column], int]:
@@ -175,11 +176,13 @@ def _sample(
     if found.fault == Fault.UNCLOSED and not whole:  # A sample may end inside quotes.
         rows = rows._replace(data=rows.data[: found.at])
         found = block.tidy(rows)
-    columns, length = block.parse(block.checked(rows, found), dialect.names)
+    tidied = block.checked(rows, found).tobytes()
+    require_clear_backslashes(text, head, dialect, tidied)
+    columns, length = block.parse(found.rows, dialect.names)
     padding = [label for label in dialect.unnamed if columns[label].null_count == length]
     columns = {label: column for label, column in columns.items() if label not in padding}
     block = replace(block, padding=padding, uses_quotes=quoted_header or found.quoted > 0)
-    if options.decimal is None:
+    if options.decimal is None and (dialect.syntax.separator == ";" or b"\\," in tidied):
         block = _with_decimal_mark(block, columns)
     nbytes = {label: column.nbytes for label, column in columns.items()}
     return Sample(block, columns, nbytes, None if whole else len(rows.data))

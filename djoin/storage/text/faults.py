@@ -1,4 +1,4 @@
-"""Word the error for a row of a delimited file that can't be read.
+"""Word the error for a row of a delimited file that can't be read, or can be read in two ways.
 
 The error names the row's line, and advises an option only if the rows can be read with it.
 """
@@ -9,16 +9,22 @@ from dataclasses import replace
 from djoin.errors import InputError
 from djoin.kernels.delimited import Fault, Syntax, Tidied, row_at, tidy
 from djoin.messages import Message, Option, Phrase, Setting
+from djoin.storage.text.dialect import Dialect
 from djoin.storage.text.file import Rows, TextFile
 
 _LONGEST_FOOTER = 20
 
 
-def row_error(text: TextFile, rows: Rows, syntax: Syntax, width: int, found: Tidied) -> InputError:
-    """Return the error for the fault that ``tidy`` found in some rows of ``width`` fields."""
+def row_error(
+    text: TextFile, rows: Rows, syntax: Syntax, width: int, found: Tidied, is_split: bool
+) -> InputError:
+    """Return the error for the fault that ``tidy`` found in some rows of ``width`` fields.
+
+    ``is_split`` says that the rows are one block of several.
+    """
     line = rows.data[found.at : found.at + 400].splitlines()[0].decode(errors="replace")
     remedies: list[str | Phrase] = [*_other_syntaxes(rows, syntax, width, line)]
-    if footer := _footer_lines(rows, found.at, syntax, width):
+    if found.fault == Fault.RAGGED and (footer := _footer_lines(rows, found.at, syntax, width)):
         skip = Option("skip_footer", text.footer + footer)
         remedies.insert(0, Phrase("pass {} if it starts a footer", skip))
     match found.fault:
@@ -36,10 +42,29 @@ def row_error(text: TextFile, rows: Rows, syntax: Syntax, width: int, found: Tid
         case _:
             problem = "opens a quote that closes in the middle of a field"
             remedies.append("mend the quote")
-    if found.fault == Fault.UNCLOSED and not rows.are_last:  # The block's edge may be misplaced.
+    if found.fault == Fault.UNCLOSED and is_split:  # The block's edge may be misplaced.
         remedies.append(Phrase("raise {} to over twice the file's size", Setting("partition-size")))
     where = f"Line {text.line_at(rows.offset + found.at)} of {text.file.path}"
     return InputError(Message(f"{where} {problem}: {line!r:.200}.", *remedies))
+
+
+def require_clear_backslashes(text: TextFile, head: bytes, dialect: Dialect, tidied: bytes) -> None:
+    """Raise if a backslash stands before every quote that is text in a file's first block.
+
+    Such a backslash is either an escape or text, and the rows are whole both ways.
+    """
+    quote = (dialect.syntax.quote or "").encode()
+    if not quote or dialect.syntax.escape or (at := head.find(b"\\" + quote)) < 0:
+        return
+    values = tidied + "".join(map(str, dialect.names)).replace("\\", "\\\\").encode()
+    if values.count(quote) == values.count(b"\\\\" + quote) > 0:
+        raise InputError(
+            Message(
+                f"Line {text.line_at(at)} of {text.file.path} has a backslash before a quote.",
+                Phrase("pass {} if it escapes the quote", Option("escape", "\\")),
+                Phrase("pass {} if it is text", Option("escape", dialect.syntax.quote)),
+            )
+        )
 
 
 def _other_syntaxes(rows: Rows, syntax: Syntax, width: int, line: str) -> Iterator[Phrase]:

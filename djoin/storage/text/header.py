@@ -37,9 +37,12 @@ def first_wide_row(rows: Sequence[Row]) -> int:
     needed = max((row.extent for row in rows if len(row.cells) == width), default=0)
 
     def is_short(at: int) -> bool:
+        row, below = rows[at], rows[at + 1 :]
+        if len(row.cells) < width:
+            return row.extent < needed
         # A spreadsheet pads a title with separators.
-        padded = rows[at].extent == 1 and any(row.extent > 1 for row in rows[at + 1 :])
-        return len(rows[at].cells) < needed or (padded and width > 1)
+        stands_out = row.extent == 1 or _is_set_apart(below[:1], below[1:])
+        return width > 1 and stands_out and any(x.extent > row.extent for x in below)
 
     return next((at for at in range(len(rows)) if not is_short(at)), 0)
 
@@ -53,8 +56,9 @@ def title_signs(rows: Sequence[Row], at: int) -> int:
     header, data = rows[at], rows[at + 1 :]
     if any(_NUMBER.fullmatch(cell) and not _YEAR.fullmatch(cell) for cell in header.cells):
         return 0
-    double_spaced = bool(data) and all(row.after_blank for row in data)
-    set_apart = any(row.after_blank for row in rows[1 : at + 1]) and not double_spaced
+    set_apart = _is_set_apart(rows[1 : at + 1], data)
+    if not set_apart and 1 < rows[0].extent == header.extent - 1:
+        return 0  # R writes such a header, which has no name for the rows' labels.
     named = (
         _names_numbers(name, [cell for row in data for cell in row.cells[i : i + 1]])
         for i, name in enumerate(header.cells)
@@ -73,6 +77,12 @@ def row_width(header: Row, data: Sequence[Row]) -> int:
     else:
         fits = header.extent <= width
     return width if fits else named
+
+
+def _is_set_apart(rows: Sequence[Row], later: Sequence[Row]) -> bool:
+    """Return whether one of the rows follows a blank one, unless every later row does too."""
+    double_spaced = bool(later) and all(row.after_blank for row in later)
+    return any(row.after_blank for row in rows) and not double_spaced
 
 
 def _usual_width(rows: Sequence[Row]) -> int:

@@ -43,6 +43,8 @@ def misfit_error(
     if not rule.imposed:
         kind = ForBothSides if declared and "dtype" in options.shared else Phrase
         remedies.append(kind("give it a type that fits, such as {}", as_text))
+        if not declared and (name := next(_types_that_hold(dtype, convert), None)):
+            remedies.append(Phrase("pass {} to convert it", Option("dtype", {label: name})))
     elif (name := next(_types_that_hold(dtype, convert), None)) is not None:
         aim = f"if its times are in {dtype.tz}" if hasattr(dtype, "tz") else "to convert it"
         remedies.append(Phrase("pass {} {}", Option("dtype", {label: name}), aim))

@@ -8,13 +8,14 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from djoin.kernels.columns.arrays import Column, Dtype
-from djoin.storage.text.types import as_numerals, decimal_dtype
+from djoin.storage.text.types import as_numerals, decimal_dtype, without_null_words
 
 # In 1.234 and 1,234 the mark may start a fraction, or a group of thousands.
 GROUPED = r"^-?[1-9]\d{0,2}\.\d{3}$"
 _FRACTION = r"^-?(\d*\.?\d*([eE][-+]?\d+)?|inf|Infinity)$"
 _WHOLE = r"^-?\d+(\.0*)?$"
-_SHORTEST = r"^-?\d+(\.0*|\.\d*[1-9])?$|^-?inf$"
+# Programs print an exponent with a sign or after a point. Codes such as 12E3 have neither.
+_SHORTEST = r"^-?(\d*(\.0*|\.\d*[1-9])?|\d(\.\d+[eE][-+]?|[eE][-+])\d+|inf|Infinity)$"
 
 
 class Mark(NamedTuple):
@@ -45,9 +46,7 @@ def spellings(numerals: Column) -> frozenset[str]:
     (1.50 and 1.25). Two keys that match the same one differ as numbers if they differ as text. The
     exception is that 7 may be written 7.0, as programs write integers that have nulls among them.
     """
-    if not pc.any(pc.match_substring_regex(numerals, "[.a-zA-Z]")).as_py():
-        return frozenset([_WHOLE])
-    distinct = numerals.unique().drop_null()
+    distinct = without_null_words(numerals).unique().drop_null()
     whole = distinct.filter(pc.match_substring_regex(distinct, _WHOLE))
     if len(pc.replace_substring_regex(whole, r"\.0*$", "").unique()) < len(whole):
         return frozenset()
@@ -58,11 +57,16 @@ def spellings(numerals: Column) -> frozenset[str]:
     return frozenset(x for x in (_SHORTEST, rf"^-?\d+(\.0*|\.\d{{{places}}})?$") if _all(others, x))
 
 
-def shared_spelling(found: Sequence[frozenset[str]]) -> str | None:
-    """Return a pattern that several columns all match, given the ``spellings`` of each."""
+def common(found: Iterable[frozenset[str]]) -> frozenset[str]:
+    """Return the ``spellings`` of several columns together, given those of each."""
     with_fractions = [patterns for patterns in found if patterns != {_WHOLE}]
-    shared = frozenset.intersection(*with_fractions) if with_fractions else {_SHORTEST}
-    return _SHORTEST if _SHORTEST in shared else min(shared, default=None)
+    return frozenset.intersection(*with_fractions) if with_fractions else frozenset([_WHOLE])
+
+
+def shared_spelling(found: Iterable[frozenset[str]]) -> str | None:
+    """Return one pattern that several columns all match, given the ``spellings`` of each."""
+    shared = common(found)
+    return _SHORTEST if shared & {_SHORTEST, _WHOLE} else min(shared, default=None)
 
 
 def comparable_numbers(dtypes: Sequence[Dtype], examples: Sequence[str]) -> list[Dtype]:

@@ -12,13 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.errors import InputError
-from djoin.kernels.columns.arrays import (
-    UNKNOWN_CATEGORIES,
-    Column,
-    Dtype,
-    concat,
-    has_unknown_categories,
-)
+from djoin.kernels.columns.arrays import UNKNOWN_CATEGORIES, Column, Dtype, has_unknown_categories
 from djoin.kernels.columns.batch import Batch
 from djoin.plan.spec import Field, Level
 from djoin.settings import size_setting
@@ -35,7 +29,8 @@ from djoin.storage.text.types import TEXT, MisfitError, first_values
 _SAMPLE_BYTES = 2**20
 _TOTAL_SAMPLE_BYTES = 2**26
 _ASSUMED_COMPRESSION = 10
-_FILES_WITH_EXAMPLES, _SPELLED_VALUES = 10, 5000
+_FILES_WITH_EXAMPLES = 10
+_KEPT_NUMERALS, _FEWEST_NUMERALS = 20_000, 50  # For a whole source, and for one file's column.
 
 
 @dataclass(frozen=True)
@@ -67,9 +62,10 @@ class TextBlock:
         """
         raise NotImplementedError
 
-    def numerals(self, raw: Any) -> Column | None:
-        """Return an untyped column's numbers as they are written, if they might be codes."""
-        return None
+    @property
+    def may_hold_codes(self) -> bool:
+        """Whether what looks like a number here may be a code, whose spelling matters."""
+        return False
 
     def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
         stored = [f for f in fields if match_case(f, self.constants) not in self.constants]
@@ -91,7 +87,8 @@ class TextBlock:
                 text = pa.repeat(pa.scalar(self.constants[name], pa.large_string()), length)
                 return text_types.parse(text, dtype, ".", declared)
             column = self.convert(raw[label], dtype, declared)
-            if rule.spelling and (numerals := self.numerals(raw[label])) is not None:
+            if rule.spelling and self.may_hold_codes:
+                numerals = text_types.without_null_words(raw[label])
                 text_types.require_pattern(numerals, numerals, rule.spelling)
             return text_types.without_null_words(column) if rule.numbers_as_text else column
         except MisfitError as error:
@@ -158,7 +155,9 @@ class TextSource(Source):
         wanted = [*(columns or ()), *options.declared_labels()]
         require_any_case(wanted, labels, self._files[0].text.file.path)
         dtypes, self._sizes, self._examples = {}, {}, {}
-        self._spellings: dict[Any, frozenset[str]] = {}
+        self._numerals: dict[Any, list[Column]] = {}
+        shares = len(labels) * min(len(samples), _FILES_WITH_EXAMPLES)
+        self._numerals_kept = max(_FEWEST_NUMERALS, _KEPT_NUMERALS // shares)
         for label in labels if columns is None else columns:
             dtypes[label] = _declared_dtype(options, label)
             if (name := match_case(label, labels)) in folders:
@@ -182,11 +181,12 @@ class TextSource(Source):
 
     def _remember(self, label: Any, dtype: Dtype, block: TextBlock, raws: Sequence[Any]) -> None:
         """Keep what a join needs to know about a column's text, should it become a key."""
-        self._examples[label] = [value for raw in raws for value in first_values(raw)]
-        if pd.api.types.is_numeric_dtype(dtype) and dtype.kind != "b":
-            found = [block.numerals(raw[:_SPELLED_VALUES]) for raw in raws]
-            if found and all(numerals is not None for numerals in found):
-                self._spellings[label] = numbers.spellings(concat(found))
+        if block.may_hold_codes and pd.api.types.is_numeric_dtype(dtype) and dtype.kind != "b":
+            # Copies, since a slice would keep its whole sample alive.
+            firsts = (raw.drop_null()[: self._numerals_kept] for raw in raws)
+            self._numerals[label] = [pa.concat_arrays(x.chunks) for x in firsts if len(x)]
+        else:
+            self._examples[label] = [value for raw in raws for value in first_values(raw)]
 
     def nbytes(self, fields: Sequence[Field]) -> int:
         return int(sum(self._sizes.get(match_case(field, self._sizes), 0) for field in fields))
@@ -203,11 +203,14 @@ class TextSource(Source):
 
     def examples(self, field: Field) -> Sequence[str]:
         """Return some of the text that the first blocks hold in a column with an inferred type."""
+        if found := self._numerals.get(match_case(field, self._numerals)):
+            return [value for numerals in found for value in first_values(numerals)]
         return self._examples.get(match_case(field, self._examples), ())
 
     def spellings(self, field: Field) -> frozenset[str] | None:
         """Return ``numbers.spellings`` for a column of numbers that may be codes, or else None."""
-        return self._spellings.get(match_case(field, self._spellings))
+        found = self._numerals.get(match_case(field, self._numerals))
+        return numbers.common(map(numbers.spellings, found)) if found else None
 
     def retyped(self, field: Field, dtype: Dtype, rule: KeyRule) -> Source:
         """Return the same source, with one column read in another dtype and under a rule."""
