@@ -126,6 +126,24 @@ REFUSED = {
         "may be a title",
         [[("r1", "a", "none"), ("r2", "b", 5)]],
     ),
+    "a header of two rows": (
+        "Sales,,Cost\nk,v,w\na,1,2\n",
+        "line 2 looks like a header",
+        [
+            [("k", "v", "w"), ("a", 1, 2)],
+            [("Sales", "Unnamed: 1", "Cost"), ("k", "v", "w"), ("a", "1", "2")],
+        ],
+    ),
+    "thousands beside commas, between tabs": (
+        "k\tv\n1,125\t1.200\n",
+        "1.200",
+        [[("k", "v"), ("1,125", 1.2)], [("k", "v"), (1.125, "1.200")]],
+    ),
+    "thousands beside both marks": (
+        'k,v\n"1.125,5",1.200\n',
+        "1.200",
+        [[("k", "v"), ("1.125,5", 1.2)], [("k", "v"), ("1.125,5", "1.200")]],
+    ),
     "a point or thousands": (
         "k;v\na;12.500\n",
         "12.500",

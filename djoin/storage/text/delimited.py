@@ -210,7 +210,7 @@ def _with_decimal_mark(block: _DelimitedBlock, columns: Mapping[Any, Column]) ->
     """
     shown = [c for x, c in columns.items() if text_types.may_be_number(block.options.declared(x))]
     comma, is_european = numbers.use_of(",", shown), block.dialect.syntax.separator == ";"
-    if not (is_european or comma.is_certain):
+    if not (is_european or comma.is_seen or numbers.group_with_points(shown)):
         return block
     point = numbers.use_of(".", shown)
     if not is_european:

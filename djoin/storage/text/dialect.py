@@ -10,7 +10,7 @@ from djoin.errors import InputError
 from djoin.kernels.delimited import Syntax, row_at
 from djoin.messages import Message, Option, Phrase
 from djoin.storage.text.file import TextFile
-from djoin.storage.text.header import Row, first_wide_row, row_width, title_signs
+from djoin.storage.text.header import Row, first_wide_row, may_be_two_rows, row_width, title_signs
 from djoin.storage.text.options import TextOptions
 
 _SEPARATORS = ",;\t|"
@@ -53,6 +53,8 @@ def dialect_of(text: TextFile, head: bytes, format: str, options: TextOptions) -
         one_column = separator != usual and _is_one_column(readings[usual])
         if title_signs(rows, at) <= one_column:
             raise _unclear_header(text, rows, at, usual if one_column else None)
+    if header == "infer" and may_be_two_rows(rows[at:]):
+        raise _two_row_header(text, rows, at)
     if rows[at].misquoted:
         raise InputError(
             Message(
@@ -128,6 +130,18 @@ def _unclear_header(text: TextFile, rows: Sequence[Row], at: int, usual: str | N
             f"Line {first} of {text.file.path} may be a title, or a header with too few names: "
             f"{rows[0].cells!r:.200}.",
             *remedies,
+        )
+    )
+
+
+def _two_row_header(text: TextFile, rows: Sequence[Row], at: int) -> InputError:
+    upper, lower = (text.line_at(row.start) for row in rows[at : at + 2])
+    return InputError(
+        Message(
+            f"Line {upper} of {text.file.path} leaves columns with no name, and line {lower} "
+            "looks like a header too.",
+            Phrase("pass {} if line {} is the header", Option("header", at + 1), lower),
+            Phrase("pass {} if line {} is", Option("header", at), upper),
         )
     )
 

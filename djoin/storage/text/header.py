@@ -59,11 +59,15 @@ def title_signs(rows: Sequence[Row], at: int) -> int:
     set_apart = _is_set_apart(rows[1 : at + 1], data)
     if not set_apart and 1 < rows[0].extent == header.extent - 1:
         return 0  # R writes such a header, which has no name for the rows' labels.
-    named = (
-        _names_numbers(name, [cell for row in data for cell in row.cells[i : i + 1]])
-        for i, name in enumerate(header.cells)
-    )
-    return set_apart + any(named)
+    return set_apart + _names_any_numbers(header, data)
+
+
+def may_be_two_rows(rows: Sequence[Row]) -> bool:
+    """Return whether the first row has gaps, as merged cells leave, above what looks like names."""
+    if len(rows) < 3 or len(rows[0].cells) != len(rows[1].cells):
+        return False
+    upper, lower = (row.cells[: rows[1].extent] for row in rows[:2])
+    return not all(upper[1:]) and all(lower[1:]) and _names_any_numbers(rows[1], rows[2:])
 
 
 def row_width(header: Row, data: Sequence[Row]) -> int:
@@ -88,6 +92,13 @@ def _is_set_apart(rows: Sequence[Row], later: Sequence[Row]) -> bool:
 def _usual_width(rows: Sequence[Row]) -> int:
     widths = Counter(len(row.cells) for row in rows)
     return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _names_any_numbers(header: Row, data: Sequence[Row]) -> bool:
+    return any(
+        _names_numbers(name, [cell for row in data for cell in row.cells[i : i + 1]])
+        for i, name in enumerate(header.cells)
+    )
 
 
 def _names_numbers(name: str, cells: Sequence[str]) -> bool:

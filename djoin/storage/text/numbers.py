@@ -39,6 +39,12 @@ def use_of(mark: str, columns: Iterable[Column]) -> Mark:
     return Mark(is_seen, False)
 
 
+def group_with_points(columns: Iterable[Column]) -> bool:
+    """Return whether any of the columns holds a number like 1.234,5."""
+    found = (pc.match_substring_regex(x, r"^-?\d{1,3}(\.\d{3})+,\d+$") for x in columns)
+    return any(pc.any(matches).as_py() for matches in found)
+
+
 def spellings(numerals: Column) -> frozenset[str]:
     """Return the patterns that all of the numerals match, among those that spell a number one way.
 
