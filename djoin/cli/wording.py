@@ -72,7 +72,9 @@ def _arguments(flag: str, value: Any) -> list[str]:
             # The quotes show where a column's name starts, even if the shell doesn't need them.
             return [_always_quoted(f"{column}={dtype}") for column, dtype in value.items()]
         case _, list() | tuple():
-            return [shlex.quote(",".join(map(str, value)))]
+            words = [str(item) for item in value]
+            survives = all("," not in word and word == word.strip() for word in words)
+            return [shlex.quote(",".join(words))] if survives else []
         case _:
             return [shlex.quote(str(value))]
 

@@ -14,7 +14,7 @@ CLEAN = "k,w\nMünchen,x\n"
 
 @pytest.fixture
 def join(tmp_path, monkeypatch, capfd):
-    """``djoin join`` of two files with the given contents, and flags as a shell would split them."""
+    """``djoin join`` of two files with these contents, and flags as a shell would split them."""
     monkeypatch.chdir(tmp_path)
 
     def join(left, right, flags="", names=("a.csv", "b.csv")):
@@ -90,4 +90,35 @@ def test_a_key_that_doesnt_fit_the_other_side(join, left, right, flags, expected
 def test_a_flag_for_csv_passes_over_json_lines_unless_it_names_that_side(join):
     files, names = ("k:v\n1:a\n", '{"k": 1}\n'), ("a.csv", "b.jsonl")
     assert join(*files, "--sep :", names) == "k,v\n1,a\n"
-    assert "--right-quote is for CSV" in join(*files, "--sep : --right-quote none", names)
+    assert re.search(
+        "JSON Lines. --right-sep.* for CSV", join(*files, "--sep : --right-sep :", names)
+    )
+
+
+def test_intervals_of_text_advise_one_side(join):
+    files, flags = ("k\n1.2.3\n", "a,b\n1.2.0,1.3.0\n"), "--between a b"
+    advised = first_flag(join(*files, flags))
+    assert advised == "--left-dtype 'k=str'"
+    assert join(*files, f"{flags} {advised}") == "k,a,b\n1.2.3,1.2.0,1.3.0\n"
+
+
+def test_a_type_for_both_sides_is_changed_for_both(join):
+    files = "k\n1\nA7\n", "k,w\n1,x\n"
+    advised = first_flag(join(*files, "--dtype k=Int64"))
+    assert advised == "--dtype 'k=str'"
+    assert join(*files, advised) == "k,w\n1,x\n"
+
+
+@pytest.mark.parametrize(("word", "advised"), [("-", "--left-nulls -"), ("no, sorry", None)])
+def test_a_word_for_null_is_advised_only_if_the_flag_can_take_it(join, word, advised):
+    files, flags = (f'k,v\n1,"{word}"\n', "k\n1\n"), "--left-dtype v=Int64"
+    found = re.search(r"--left-nulls \S+", join(*files, flags))
+    assert (found and found[0]) == advised
+    if advised:
+        assert join(*files, f"{flags} {advised}") == "k,v\n1,\n"
+
+
+def test_a_format_for_one_side(join):
+    files, names = ("k,v\nMünchen,a\n", '{"k": "München"}\n'), ("a.csv", "b.dat")
+    assert "Pass --right-format" in join(*files, "", names)
+    assert join(*files, "--right-format jsonl", names) == "k,v\nMünchen,a\n"

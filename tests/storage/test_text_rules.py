@@ -109,6 +109,11 @@ REFUSED = {
         "Line 3 of .* backslash",
         [[("k", "v"), (1, "x"), (2, '5"')], [("k", "v"), (1, "x"), (2, '5\\"')]],
     ),
+    "text after a quote in the header": (
+        '"k" 1,v\na,b\n',
+        "The header of",
+        [[('"k" 1', "v"), ("a", "b")]],
+    ),
     "single quotes": (
         "k,v\n1,'a,b'\n2,c\n3,d\n",
         "Line 2 of",
@@ -261,9 +266,13 @@ def test_times_with_and_without_a_zone(save, order):
     assert rows(found, "v", "w") == Counter([(1, 2)])
 
 
-def between(save, point, start, end, **options):
-    points = djoin.read(save("a.csv", f'k,v\n"{point}",1\n'), **options)
+def between(save, point, start, end, dtype=()):
+    points = save("a.csv", f'k,v\n"{point}",1\n')
     spans = save("b.csv", f'start,end\n"{start}","{end}"\n')
+    if dtype and "k" in dtype:
+        points = djoin.read(points, dtype=dtype)
+    elif dtype:
+        spans = djoin.read(spans, dtype=dtype)
     return djoin.join_between(points, spans, "k", start="start", end="end").compute()
 
 
@@ -283,12 +292,11 @@ def between(save, point, start, end, **options):
 def test_intervals_that_text_would_misorder(save, values):
     options, message = advice(lambda: between(save, *values))
     assert "out of order as text" in message
-    assert options
-
-
-def test_intervals_of_text_when_asked_for(save):
-    values = "15.07.2024", "01.01.2023", "31.12.2023"
-    assert len(between(save, *values, dtype={"k": "str"})) == 1
+    point, start, end = values
+    if start <= end:
+        assert len(between(save, *values, **options[0])) == (start <= point < end)
+    else:
+        assert "after its end" in advice(lambda: between(save, *values, **options[0]))[1]
 
 
 @pytest.mark.parametrize(
@@ -308,15 +316,12 @@ def test_intervals_in_their_own_order(save, values, count):
 @pytest.mark.parametrize("point", ["csv", "us", "ns"])
 @pytest.mark.parametrize("end", ["NULL", "\\N", "9999-12-31"])
 def test_an_open_interval(save, point, end):
-    def joined(end):
-        text = f"start,end,v\n2020-01-01,2021-01-01,1\n2021-01-01,{end},2\n"
-        points = save("a.csv", "k\n2020-06-01\n2024-06-01\n")
-        if point != "csv":
-            points = pd.read_csv(points).astype(f"datetime64[{point}]")
-        found = djoin.join_between(points, save("b.csv", text), "k", start="start", end="end")
-        return rows(found, "v")
-
-    assert joined(end) == (Counter([(1,), (2,)]) if end[0] == "9" else joined(""))
+    spans = save("b.csv", f"start,end,v\n2020-01-01,2021-01-01,1\n2021-01-01,{end},2\n")
+    points = save("a.csv", "k,n\n2020-06-01,1\n2024-06-01,2\n")
+    if point != "csv":
+        points = pd.read_csv(points).astype({"k": f"datetime64[{point}]"})
+    found = djoin.join_between(points, spans, "k", start="start", end="end")
+    assert rows(found, "n", "v") == Counter([(1, 1), (2, 2)])
 
 
 def test_empty_parts_and_a_column_added_later(save):
@@ -345,12 +350,11 @@ def test_parts_in_different_encodings(save):
     assert "0.csv is UTF-8" in advice(lambda: djoin.read(folder, **options[0]))[1]
 
 
-@pytest.mark.parametrize(("name", "content"), [("a.csv", "k\n1\n"), ("a.jsonl", '{"k": 1}\n')])
-def test_folders_give_columns(tmp_path, name, content):
-    paths = [tmp_path / f"year={y}" / f"zip={z}" / name for y, z in ((2023, "007"), (2024, "8"))]
+def test_folders_give_columns(tmp_path):
+    paths = [tmp_path / f"year={y}/zip={z}/a.csv" for y, z in ((2023, "007"), (2024, "8"))]
     for path in paths:
         path.parent.mkdir(parents=True)
-        path.write_text(content)
+        path.write_text("k\n1\n")
     for source in (tmp_path, paths):
         assert table(djoin.read(source)) == [("k", "year", "zip"), (1, 2023, "007"), (1, 2024, "8")]
     assert table(djoin.read(tmp_path, columns=["year"])) == [("year",), (2023,), (2024,)]
@@ -375,3 +379,89 @@ def test_an_unusable_option_is_named(save, options):
     assert (
         f"{next(iter(options))}=" in advice(lambda: djoin.read(save("a.csv", "k\n"), **options))[1]
     )
+
+
+def test_a_key_that_is_no_number_at_all(save):
+    path = save("a.csv", "k\n1\nunknown\n")
+    options, message = advice(lambda: djoin.join(path, keyed([1]), "k").compute())
+    assert "Convert the other side's key to text" in message
+    assert rows(djoin.join(djoin.read(path, **options[0]), keyed(["1"]))) == Counter([("1",)])
+    assert rows(djoin.join(djoin.read(path, **options[1]), keyed([1]))) == Counter([(1,)])
+
+
+@pytest.mark.parametrize(
+    ("content", "last"),
+    [
+        ("k,v\n1,2,3\n4,5,6\n", (4, 5, 6)),
+        ("k,v,v\n1,2,3\n", (1, 2, 3)),
+        ("k,v,\n" + "1,2,\n" * MANY + "3,4,x\n", (3, 4, "x")),
+    ],
+    ids=["too few names", "a repeated name", "a late value with no name"],
+)
+def test_a_header_that_names_replace(save, content, last):
+    path = save("a.csv", content)
+    _, message = advice(lambda: djoin.read(path).compute())
+    assert "names=" in message
+    found = djoin.read(path, header=0, names=["k", "v", "w"]).tail(1)
+    assert tuple(found.iloc[0]) == last
+
+
+def test_quoted_rows_across_the_edge_of_a_block(save):
+    inner = "1,x\n" * 200
+    path = save("a.csv", f'k,v\n1,"a,b"\n2,"{inner}3,y"\n')
+    with dask.config.set({"djoin.partition-size": 400}):
+        _, message = advice(lambda: djoin.read(path).compute())
+    assert "over twice the file's size" in message
+    with dask.config.set({"djoin.partition-size": 2 * path.stat().st_size + 1}):
+        assert table(djoin.read(path))[1:] == [(1, "a,b"), (2, f"{inner}3,y")]
+
+
+def test_two_separators_that_fit(save):
+    path = save("a.csv", "a;b,c\nx;y,z\n")
+    assert "Pass sep=" in advice(lambda: djoin.read(path))[1]
+    assert table(djoin.read(path, sep=";")) == [("a", "b,c"), ("x", "y,z")]
+    assert table(djoin.read(path, sep=",")) == [("a;b", "c"), ("x;y", "z")]
+
+
+def test_a_header_option_that_is_no_row_number(save):
+    path = save("a.csv", "k\nx\n")
+    options, _ = advice(lambda: djoin.read(path, header=True))
+    assert [table(djoin.read(path, **x)) for x in options] == [
+        [(0,), ("k",), ("x",)],
+        [("k",), ("x",)],
+    ]
+
+
+@pytest.mark.parametrize("header", [None, 0])
+def test_too_few_names(save, header):
+    path = save("a.csv", "a,b,c\nx,y,z\n")
+    _, message = advice(lambda: djoin.read(path, header=header, names=["k", "v"]))
+    assert "has 3 columns, but names= has 2. Give each column one name" in message
+    assert table(djoin.read(path, header=header, names=["k", "v", "w"]))[-1] == ("x", "y", "z")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "tried", "above"),
+    [
+        ("cp1252", None, 0),
+        ("cp1252", None, MANY),
+        ("utf-16", None, 0),
+        ("utf-16", "cp1252", 0),
+        ("utf-16-le", "utf-16", 0),
+        ("utf-8", "ascii", 0),
+    ],
+)
+def test_the_encodings_advised_include_the_files(save, encoding, tried, above):
+    path = save("a.csv", ("k\n" + "Bonn\n" * above + "Köln\n").encode(encoding))
+    options, _ = advice(lambda: djoin.read(path, encoding=tried).compute())
+    assert {"encoding": encoding} in options
+    assert {"encoding": tried} not in options
+    assert djoin.read(path, encoding=encoding).tail(1).k.tolist() == ["Köln"]
+
+
+def test_a_declared_type_that_doesnt_fit(save):
+    path = save("a.csv", "k\n1\nnone\n")
+    given = {"dtype": {"k": "Int64"}}
+    options, _ = advice(lambda: djoin.read(path, **given).compute())
+    found = [table(djoin.read(path, **given | x))[1:] for x in options]
+    assert found == [[("1",), ("none",)], [(1,), (None,)]]

@@ -17,6 +17,7 @@ from djoin.plan.spec import SIDES, Field, Side
 from djoin.storage.source import dtype_of
 from djoin.storage.text.misfit import KeyRule
 from djoin.storage.text.numbers import comparable_numbers, order_as_text
+from djoin.storage.text.options import TextOptions
 from djoin.storage.text.source import TextSource
 from djoin.storage.text.types import TEXT, holds, infer_time
 
@@ -28,6 +29,7 @@ class _Time(NamedTuple):
     field: Field
     dtype: Dtype
     examples: Sequence[str]  # Some of its text, if it comes from a text file with no dtype given.
+    options: TextOptions = TextOptions()
 
 
 def type_text_times(frames: Sequence[Expr], keys: KeyPairs, takes_text: bool) -> list[Expr]:
@@ -40,7 +42,8 @@ def type_text_times(frames: Sequence[Expr], keys: KeyPairs, takes_text: bool) ->
         for field in dict.fromkeys(keys[side]):
             dtype = dtype_of(meta_of(frames[side]), field)
             if found := untyped(frames[side], field):
-                open_times.append(_Time(side, field, dtype, found[1].examples(field)))
+                _, text = found
+                open_times.append(_Time(side, field, dtype, text.examples(field), text.options))
             elif not is_blank(frames[side], field):
                 typed.append(_Time(side, field, dtype, ()))
     dtypes = [_suiting(x, typed) for x in open_times] if typed else _inferred(open_times)
@@ -100,11 +103,12 @@ def _require_text_order(times: Sequence[_Time]) -> None:
         return
     time = max(times, key=lambda x: (bool(x.examples), x.dtype == TEXT))
     example = max(time.examples, key=len, default="")
-    raise InputError(
-        Message(
-            f"Column {time.field!r} of the {time.side} side holds text such as {example!r}. "
-            "Numbers and dates in this form would be out of order as text.",
-            "convert them to plain numbers or to dates like 2024-01-31",
-            Phrase("pass {} to order them as text", Option("dtype", {time.field: "str"})),
+    with time.options.advising():
+        raise InputError(
+            Message(
+                f"Column {time.field!r} of the {time.side} side holds text like {example!r}. "
+                "Numbers and dates in this form would be out of order as text.",
+                "convert them to plain numbers or to dates like 2024-01-31",
+                Phrase("pass {} to order them as text", Option("dtype", {time.field: "str"})),
+            )
         )
-    )

@@ -45,6 +45,9 @@ def dialect_of(text: TextFile, head: bytes, format: str, options: TextOptions) -
     if not rows:
         return Dialect(syntax, list(options.names or ()) if header is None else [], start)
     if header is None:
+        widths = {len(row.cells) for row in rows}
+        if options.names and len(widths) == 1 and len(options.names) not in widths:
+            raise _wrong_number_of_names(path, len(rows[0].cells), options.names)
         return Dialect(syntax, list(options.names or range(len(rows[0].cells))), start)
     at = first_wide_row(rows) if header == "infer" else header
     if at >= len(rows):
@@ -72,15 +75,19 @@ def _with_header(
     """Return the dialect of rows of ``width`` fields, named by the header or by ``given``."""
     if given is not None and len(given) not in (width, len(header.cells)):
         if len(given) < width:
-            cause = Phrase(
-                "{} has {} columns, but {} has {}.", path, width, Option("names"), len(given)
-            )
-            raise InputError(Message(cause))
+            raise _wrong_number_of_names(path, width, given)
         width = len(given)  # The header is too short, or else the rows will be.
     cells = [*(header.cells if given is None else given), *[""] * width][:width]
     names = [f"Unnamed: {i}" if cell == "" else cell for i, cell in enumerate(cells)]
     unnamed = [name for name, cell in zip(names, cells, strict=True) if cell == ""]
     return Dialect(syntax, names, header.end, unnamed)
+
+
+def _wrong_number_of_names(path: str, width: int, names: Sequence[Any]) -> InputError:
+    cause = Phrase("{} has {} columns, but {} has {}.", path, width, Option("names"), len(names))
+    return InputError(
+        Message(cause, "give each column one name", Phrase("check {}", Option("sep")))
+    )
 
 
 def _separator(path: str, readings: dict[str, list[Row]], usual: str, header: Any) -> str:

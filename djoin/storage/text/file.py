@@ -12,6 +12,8 @@ from djoin.storage.files import File
 
 # How far past a block's nominal edge the search for a row's start looks at a time.
 _WINDOW = 2**20
+# What to advise when an encoding fails. Python's utf-16 needs a byte-order mark.
+_NEXT_ENCODINGS = {"utf-8": ("cp1252", "utf-16"), "utf-16": ("utf-16-le", "utf-8")}
 
 
 class Rows(NamedTuple):
@@ -72,7 +74,7 @@ class TextFile:
             raise InputError(
                 Message(
                     f"{self.file.path} is UTF-8, and {self.encoding} would garble it.",
-                    Phrase("pass {}", Option("encoding", "utf-8")),
+                    Phrase("pass {} if the whole input is", Option("encoding", "utf-8")),
                     "read parts with different encodings separately",
                 )
             )
@@ -101,14 +103,12 @@ class TextFile:
 
     def undecodable(self, detail: str) -> InputError:
         """Return the error for bytes that aren't in the file's encoding."""
+        tried = codecs.lookup(self.encoding).name
+        others = (Option("encoding", x) for x in _NEXT_ENCODINGS.get(tried, ("utf-8", "utf-16")))
         return InputError(
             Message(
                 f"{self.file.path} isn't {self.encoding} text ({detail}).",
-                Phrase(
-                    "pass its encoding, such as {} or {}",
-                    Option("encoding", "cp1252"),
-                    Option("encoding", "utf-16"),
-                ),
+                Phrase("pass its encoding, such as {} or {}", *others),
             )
         )
 
