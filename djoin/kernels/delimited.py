@@ -274,7 +274,8 @@ def _tidy(
     swallowed = -1
     while at < len(data):
         fault, end, new_size, fields, filled, breaks, _ = _row(data, at, meanings, trim, out, size)
-        if fault or (filled and fields != width):
+        # In a file of one column, a line of separators is no blank row, and may be a value.
+        if fault or ((filled or width == 1 < fields) and fields != width):
             return size, fault if fault else _RAGGED, at, quoted
         if 0 < doubted_breaks <= breaks and _lines_are_rows(data, at, end, meanings, width):
             swallowed = at if swallowed < 0 else swallowed

@@ -123,7 +123,7 @@ def with_polars(table, path, dialect):
     )
 
 
-def is_same(written, found, decimal):
+def is_same(written, found, dialect):
     """Whether a value is as it was written: as text, or as the number that the text spells."""
     if found is None or written is None:
         # These words are null among numbers, and an unquoted \N is null anywhere.
@@ -135,11 +135,13 @@ def is_same(written, found, decimal):
     if isinstance(written, Decimal) and isinstance(found, float):
         digits = len(written.normalize().as_tuple().digits)
         return written in (Decimal(repr(found)), Decimal(f"{found:.{digits - 1}e}"))
-    spelled = found.replace(decimal, ".") if isinstance(found, str) else found
+    if isinstance(written, str) and dialect.sep == ";":  # There, 12,5 spells a number.
+        written = written.replace(",", ".")
+    spelled = found.replace(dialect.decimal, ".") if isinstance(found, str) else found
     return Decimal(str(written)) == Decimal(str(spelled))
 
 
-def assert_same(table, frame, decimal):
+def assert_same(table, frame, dialect):
     found = pa.Table.from_pandas(frame.compute(scheduler="sync"), preserve_index=False)
     assert found.column_names == table.column_names
     written, read = (
@@ -149,7 +151,7 @@ def assert_same(table, frame, decimal):
     )
     assert len(read) == len(written)
     for expected, row in zip(written, read, strict=True):
-        assert all(is_same(*pair, decimal) for pair in zip(expected, row, strict=True)), row
+        assert all(is_same(*pair, dialect) for pair in zip(expected, row, strict=True)), row
 
 
 def round_trip(write, seed, path):
@@ -171,7 +173,7 @@ def round_trip(write, seed, path):
         size = rng.choice([200, 2**20])
         try:
             with dask.config.set({"djoin.partition-size": size}):
-                assert_same(table, djoin.read(path, **options), dialect.decimal)
+                assert_same(table, djoin.read(path, **options), dialect)
         except djoin.InputError:
             outcomes.append(False)
         except Exception as error:

@@ -465,3 +465,10 @@ def test_a_declared_type_that_doesnt_fit(save):
     options, _ = advice(lambda: djoin.read(path, **given).compute())
     found = [table(djoin.read(path, **given | x))[1:] for x in options]
     assert found == [[("1",), ("none",)], [(1,), (None,)]]
+
+
+@pytest.mark.parametrize("lines", [["k", "a", ",", "b"], ["k", ",", "a,b"]])
+def test_a_separator_alone_is_not_dropped_from_one_column(save, lines):
+    path = save("a.csv", "\n".join(lines))
+    assert "sep=" in advice(lambda: djoin.read(path))[1]
+    assert table(djoin.read(path, sep="\t")) == [(line,) for line in lines]

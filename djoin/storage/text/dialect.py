@@ -164,5 +164,7 @@ def _rows(head: bytes, at: int, syntax: Syntax, count: int) -> list[Row]:
         cells = [field.strip() for field in fields or ()]
         if any(cells):
             rows.append(Row(cells, at, end, after_blank, misquoted))
-        at, after_blank = end, not any(cells) and (after_blank or bool(cells))
+        # A spreadsheet pads a title as it does a blank row. Separators beyond that may be values.
+        is_gap = bool(rows) and 0 < len(cells) <= len(rows[-1].cells)
+        at, after_blank = end, not any(cells) and (after_blank or is_gap)
     return rows
