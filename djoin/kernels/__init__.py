@@ -41,6 +41,7 @@ What is where:
 - ``matches``: the result of matching, whichever algorithm did it.
 - ``compiled``: the decorators, intrinsics and buffers that the Numba loops share.
 - ``delimited``: two scans of raw bytes for the CSV reader.
+- ``json_lines``: a scan of raw bytes for the JSON Lines reader.
 
 These terms are used throughout:
 

@@ -287,3 +287,58 @@ def test_the_advice_about_a_datasets_folder(tmp_path, run):
         djoin.read("t")
     (tmp_path / "t/_djoin.json").unlink()
     assert sorted(keys("t")) == [1, 2, 2]
+
+
+WRITERS = {
+    "parquet": pd.DataFrame.to_parquet,
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "tsv": lambda frame, path: frame.to_csv(path, index=False, sep="\t"),
+    "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+}
+
+
+@pytest.fixture(params=WRITERS)
+def part(request, tmp_path):
+    """A function that saves columns as a file in ``tmp_path``, once for each format."""
+
+    def save(stem, **columns):
+        path = tmp_path / f"{stem}.{request.param}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        WRITERS[request.param](pd.DataFrame(columns), path)
+        return path
+
+    return save
+
+
+def test_folders_are_columns_in_every_format(tmp_path, part):
+    paths = [
+        part("year=2024/m=01/a", k=[1]),
+        part("year=2025/m=__HIVE_DEFAULT_PARTITION__/a", k=[2]),
+    ]
+    for given in (tmp_path, paths):
+        assert rows(djoin.read(given)) == {(1, 2024, "01"): 1, (2, 2025, None): 1}
+    assert rows(djoin.read(tmp_path, columns=["year"])) == {(2024,): 1, (2025,): 1}
+    assert rows(djoin.join(tmp_path, pd.DataFrame({"year": [2025]}), "year"), "k") == {(2,): 1}
+    if paths[0].suffix != ".parquet":
+        assert rows(djoin.read(tmp_path, dtype={"year": str}), "year") == {
+            ("2024",): 1,
+            ("2025",): 1,
+        }
+
+
+def test_a_files_own_column_wins_over_its_folder(tmp_path, part):
+    part("k=1/a", k=[7])
+    assert keys(tmp_path) == [7]
+
+
+def test_parts_that_differ_in_every_format(tmp_path, part):
+    part("0", k=[1], x=[1])
+    part("1", new=["b"], x=[2.5], k=[2])
+    assert rows(djoin.read(tmp_path), "k", "x", "new") == {(1, 1.0, None): 1, (2, 2.5, "b"): 1}
+    with pytest.raises(djoin.InputError, match=r"0\.\w+ has no column 'new'"):
+        djoin.join(tmp_path, pd.DataFrame({"new": ["b"]}), "new")
+    part("2", k=[3], renamed=["c"])
+    with pytest.raises(djoin.InputError, match="columns="):
+        djoin.read(tmp_path)
+    wanted = {(1, None): 1, (2, None): 1, (3, "c"): 1}
+    assert rows(djoin.read(tmp_path, columns=["k", "renamed"])) == wanted

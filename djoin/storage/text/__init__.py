@@ -8,7 +8,8 @@ types, and a value that doesn't fit is an error.
 - ``file`` gets the bytes of a block, decompressed and as UTF-8.
 - ``delimited`` parses CSV and TSV, whose separator and header ``dialect`` and ``header`` detect.
   ``faults`` words the error for a row that it can't read.
-- ``json_lines`` parses JSON Lines.
+- ``json_lines`` parses JSON Lines, with Arrow's parser through ``json_arrow`` or with Python's
+  through ``json_values``. ``json_column`` gives a field its dtype, whichever of them read it.
 - ``types`` infers a column's type and converts its text, and ``misfit`` words the error for a
   value that doesn't fit. ``numbers`` tells decimal marks and codes from how numbers are spelled.
 - ``csv_writer`` formats a table as CSV.

@@ -44,7 +44,7 @@ class _DelimitedBlock(TextBlock):
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
         syntax, width = self.dialect.syntax, len(self.dialect.names)
         find_start = partial(first_row_start, syntax=syntax, width=width)
-        rows = self.text.placed_block(self.dialect.first_row, self.byte_range, find_start)
+        rows = self.text.block(self.dialect.first_row, self.byte_range, find_start)
         tidied = self.checked(rows, self.tidy(rows))
         columns, length = self.parse(tidied, [*labels, *self.padding])
         if any(columns[label].null_count < length for label in self.padding):

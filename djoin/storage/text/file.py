@@ -114,18 +114,12 @@ class TextFile:
 
     def block(
         self, first: int, byte_range: range | None, find_start: Callable[[bytes], int | None]
-    ) -> bytes:
+    ) -> Rows:
         """Return the rows that start within the byte range, or all rows if it is None.
 
         ``first`` is the offset of the file's first data row. ``find_start`` gives the offset at
         which a row starts in some bytes from the middle of the file, or None if none does.
         """
-        return self.placed_block(first, byte_range, find_start).data
-
-    def placed_block(
-        self, first: int, byte_range: range | None, find_start: Callable[[bytes], int | None]
-    ) -> Rows:
-        """Return the rows that ``block`` does, and where in the file they are."""
         if byte_range is None:
             data = self.head()[0]
             return Rows(data[first : _start_of_last(data, self.footer)], first, True)

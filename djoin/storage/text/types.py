@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, conform, contiguous, is_arrow
+from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, conform, contiguous
 from djoin.kernels.digits import first_rounded
 
 TEXT = pd.StringDtype(na_value=np.nan)
@@ -96,9 +96,6 @@ def first_values(fields: Any) -> list[str]:
 
     ``NULL`` and the like are left out.
     """
-    if not is_arrow(fields):
-        strings = (x.encode(errors="replace") for x in fields if isinstance(x, str))
-        fields = pa.array(strings, pa.large_string())
     if not (pa.types.is_string(fields.type) or pa.types.is_large_string(fields.type)):
         return []
     if not len(values := without_null_words(fields).drop_null()):
