@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.errors import InputError
-from djoin.kernels.columns.arrays import cast_exactly
+from djoin.kernels.columns.arrays import cast_exactly, in_type
 from djoin.storage.arrow_schema import dtype_named
 
 
@@ -33,7 +33,8 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
                 pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered)
             )
         fields.append(field)
-    return table.cast(pa.schema(fields, {"pandas": json.dumps(pandas_metadata)}))
+    schema = pa.schema(fields, {"pandas": json.dumps(pandas_metadata)})
+    return pa.table(list(map(in_type, table.columns, schema.types)), schema=schema)
 
 
 def schema_depends_on_values(meta: pd.DataFrame) -> bool:

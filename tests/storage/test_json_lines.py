@@ -379,3 +379,14 @@ def test_parts_with_a_renamed_column(save):
 def test_a_column_has_one_type_over_all_parts(save, first, second, expected):
     save(f'{{"v": {first}}}', name="parts/0.jsonl")
     assert read(save(f'{{"v": {second}}}', name="parts/1.jsonl").parent) == {"v": expected}
+
+
+def test_lists_that_hold_only_nulls_survive_a_join_and_a_write(save, tmp_path):
+    lists = [[None], [None, None], [None, None]]
+    path = save(*(json.dumps({"k": k, "v": x}) for k, x in enumerate(lists)))
+    assert read(path)["v"] == lists
+    for left in (path, djoin.read(path).compute()):
+        joined = djoin.join(left, pd.DataFrame({"k": range(3)}), "k").compute()
+        assert values(joined.sort_values("k").v) == lists
+    djoin.write(path, tmp_path / "stored")
+    assert read(tmp_path / "stored")["v"] == lists

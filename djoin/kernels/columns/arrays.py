@@ -87,7 +87,7 @@ def from_pandas(values: pd.Series | pd.Index) -> Column:
     array = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     if target is None:
         return array
-    return pa.array(array).cast(target)
+    return in_type(pa.array(array), target)
 
 
 def conform(column: Column, dtype: Dtype) -> Column:
@@ -125,7 +125,12 @@ def cast_exactly(column: Column, target: pa.DataType) -> Column:
         if len(changed):
             raise ValueError(f"{changed[0].as_py()!r} has no exact {target} value")
         return cast
-    return column.cast(target)
+    return in_type(column, target)
+
+
+def in_type(column: Column, target: pa.DataType) -> Column:
+    """Cast a column only if its type differs: Arrow's cast can corrupt a list of nulls."""
+    return column if column.type == target else column.cast(target)
 
 
 def _cast_class(type_: pa.DataType) -> tuple[bool, ...]:
@@ -178,7 +183,7 @@ def to_pandas(column: Column, dtype: Dtype) -> Any:
         declared = dtype.pyarrow_dtype
         if pa.types.is_dictionary(declared) and declared != column.type:
             column = pa.chunked_array(_narrowed(contiguous(column), declared), declared)
-        return pd.arrays.ArrowExtensionArray(column.cast(declared))
+        return pd.arrays.ArrowExtensionArray(in_type(column, declared))
     if not isinstance(dtype, np.dtype):
         return dtype.__from_arrow__(column)
     if column.null_count and dtype.kind in "biu":
