@@ -22,6 +22,7 @@ _ZERO, _NINE, _MINUS, _PLUS, _POINT, _E, _T, _F = b"09-+.etf"
 _LOWER_CASE = 0x20
 _ONES = 0x0101010101010101
 FLOAT_DIGITS = 17  # No float64 needs more significant digits.
+AMOUNT_DIGITS = 14  # With so many before the point, a number is more likely an id or an amount.
 _EXACT_DIGITS = 15  # A float64 holds every integer of this many digits.
 
 
@@ -193,9 +194,10 @@ def _scan(
                 break
             stop, digits, fraction, exponent = _number(data, at)
             if action == CHECK:
+                is_amount = not exponent and digits - fraction >= AMOUNT_DIGITS
                 if not fraction and not exponent:
                     has_long_integer |= digits > _EXACT_DIGITS
-                elif stop > at and (digits > FLOAT_DIGITS or exponent > 2):
+                elif stop > at and (digits > FLOAT_DIGITS or exponent > 2 or is_amount):
                     long[long_count], long[long_count + 1] = at, stop
                     long_count += 2
             elif depth == 1 and (action == QUOTE or not exponent):

@@ -86,6 +86,7 @@ FLAT = [
     lambda rng: f"{rng.random():.{rng.choice([2, 15, 25])}e}",
     choice("-0", "-0.0", "1.10", "1E2", "5e-324", "1e308", str(2**53), str(-(2**53) - 1)),
     choice(LONG, "0.33333333333333333333", "1e400", "-1e-400", f"0.{'0' * 400}1"),
+    lambda rng: f"{rng.randrange(10**13, 10**16)}.{rng.choice(['0', '00', '5', '01'])}",
     choice("NaN", "Infinity", "-Infinity"),
     choice("true", "false"),
     choice('"2024-01-01"', '"2024-01-01 12:00:00"', '"2024-01-01T00:00:00Z"'),
@@ -152,7 +153,7 @@ def outcome(path, **options):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(30), pytest.param(range(30, 1000), marks=pytest.mark.exhaustive)], ids=str
+    "seeds", [range(20), pytest.param(range(20, 1000), marks=pytest.mark.exhaustive)], ids=str
 )
 def test_random_lines_are_read_as_python_reads_them(save, small_pieces, monkeypatch, seeds):
     refused = 0
@@ -253,6 +254,7 @@ def test_other_programs_files(tmp_path, writer):
         ("true", '"N/A"'),
         ("1", str(2**64)),
         ("1.5", str(2**53 + 1)),
+        ("1.5", f"{2**53 + 1}.0"),
         ("1.5", "1e400"),
         ("1.5", "true"),
         ("[1.5]", f"[{LONG}]"),
@@ -277,11 +279,12 @@ def test_a_struct_has_the_fields_of_the_first_block(save, late):
     assert read(late(first, last), dtype={"v": "str"})["v"][-2:] == [first, last]
 
 
-def test_a_long_fraction_keeps_its_digits(late):
-    assert read(late(LONG, "1.5"))["v"][-2:] == [Decimal(LONG), Decimal("1.5")]
-    with pytest.raises(djoin.InputError, match=f"holds '{LONG}'.*dtype={{'v': 'str'}}"):
-        read(late("1.5", LONG))
-    assert read(late("1.5", LONG), dtype={"v": "str"})["v"][-2:] == ["1.5", LONG]
+@pytest.mark.parametrize("long", [LONG, "-99999999999999.99"])
+def test_a_long_fraction_keeps_its_digits(late, long):
+    assert read(late(long, "1.5"))["v"][-2:] == [Decimal(long), Decimal("1.5")]
+    with pytest.raises(djoin.InputError, match=f"holds '{long}'.*dtype={{'v': 'str'}}"):
+        read(late("1.5", long))
+    assert read(late("1.5", long), dtype={"v": "str"})["v"][-2:] == ["1.5", long]
 
 
 def test_the_advice_for_a_word_that_means_null(save, late):

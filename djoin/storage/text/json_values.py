@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from djoin.kernels.json_lines import FLOAT_DIGITS
+from djoin.kernels.json_lines import AMOUNT_DIGITS, FLOAT_DIGITS
 from djoin.storage.text.types import MisfitError
 
 UNTYPABLE = (pa.ArrowException, OverflowError, ValueError)
@@ -35,13 +35,21 @@ def fits_float(number: bytes) -> bool:
     """Return whether a number is a float64 written out, rather than a longer or larger decimal.
 
     Programs write floats with up to 17 digits and don't agree on the last, so any such number
-    within range counts. A longer one counts if the float gives all of its digits back.
+    within range counts. A longer one counts if the float gives all of its digits back, and so does
+    one that looks like an id or an amount.
+
+    >>> fits_float(b"9007199254740992.0"), fits_float(b"9007199254740993.0")
+    (True, False)
     """
     value = float(number)
-    digits = number.lower().partition(b"e")[0].replace(b".", b"").strip(b"-0")
+    if repr(value).encode() == number:
+        return True
+    mantissa, _, exponent = number.lower().lstrip(b"-").partition(b"e")
+    digits = mantissa.replace(b".", b"").strip(b"0")
     if value == 0 or not math.isfinite(value):
         return not digits.isdigit()
-    if len(digits) <= FLOAT_DIGITS and abs(value) >= sys.float_info.min:
+    is_amount = not exponent and mantissa.find(b".") >= AMOUNT_DIGITS
+    if len(digits) <= FLOAT_DIGITS and abs(value) >= sys.float_info.min and not is_amount:
         return True
     return Decimal(f"{value:.{len(digits) - 1}e}") == Decimal(number.decode())
 
