@@ -97,7 +97,7 @@ def _input(path: str, side: str | None, given: Mapping[str, Any]) -> _Input:
     with TextOptions(side=side).advising():
         format = format_of(path, (shared | own).get("format"))
     if format in ("parquet", "jsonl"):
-        fitting = ("columns",) if format == "parquet" else ("columns", "encoding", "dtype")
+        fitting = ("columns",) if format == "parquet" else ("columns", "encoding", "dtype", "nulls")
         shared = {x: value for x, value in shared.items() if x in fitting}
     flags = shared | own
     text = {x: value for x, value in flags.items() if x not in ("format", "columns", "dtype")}

@@ -122,3 +122,8 @@ def test_a_format_for_one_side(join):
     files, names = ("k,v\nMünchen,a\n", '{"k": "München"}\n'), ("a.csv", "b.dat")
     assert "Pass --right-format" in join(*files, "", names)
     assert join(*files, "--right-format jsonl", names) == "k,v\nMünchen,a\n"
+
+
+def test_nulls_apply_to_json_lines_too(join):
+    files, names = ("k,v\n1,-\n", '{"k": 1, "w": "-"}\n'), ("a.csv", "b.jsonl")
+    assert join(*files, "--nulls -", names) == "k,v,w\n1,,\n"
