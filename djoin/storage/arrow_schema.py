@@ -127,10 +127,23 @@ def _lossless_dtype(type_: pa.DataType, recorded: str, zone: str | None) -> Dtyp
     if pa.types.is_fixed_size_binary(type_) or any(
         getattr(pa.types, f"is_{name}")(type_) for name in _ARROW_BACKED
     ):
-        return pd.ArrowDtype(type_)
+        return pd.ArrowDtype(_as_stored(type_))
     if pa.types.is_timestamp(type_) and type_.tz is None and zone:  # INT96 stores no zone.
         type_ = pa.timestamp(type_.unit, zone)
     return _simple_dtype(type_, recorded)
+
+
+def _as_stored(type_: pa.DataType) -> pa.DataType:
+    """Return the type with bytes for UUIDs and so on, which pandas can't hold in a nested one."""
+    if isinstance(type_, pa.BaseExtensionType):
+        return _as_stored(type_.storage_type)
+    fields = [type_.field(i) for i in range(type_.num_fields)]
+    stored = [field.with_type(_as_stored(field.type)) for field in fields]
+    if stored == fields:
+        return type_
+    if pa.types.is_struct(type_):
+        return pa.struct(stored)
+    return pa.map_(*stored[0].type) if pa.types.is_map(type_) else pa.list_(stored[0])
 
 
 @cache

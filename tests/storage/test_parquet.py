@@ -1,3 +1,4 @@
+import cProfile
 from collections import Counter
 from decimal import Decimal
 
@@ -74,6 +75,85 @@ def test_files_of_different_widths_and_column_orders(tmp_path):
     write(tmp_path / "1.parquet", v=["b"], k=[2**40])
     write(tmp_path / "2.parquet", v=[None], k=[3])
     assert rows(djoin.read(tmp_path)) == Counter([(1, "a"), (2**40, "b"), (3, None)])
+
+
+@pytest.mark.parametrize("value", [2**53 + 1, True, "a", Decimal("1.10"), [1], {"a": 1}], ids=repr)
+def test_a_column_added_in_a_later_part(tmp_path, value):
+    write(tmp_path / "0.parquet", k=[1])
+    write(tmp_path / "1.parquet", k=[2], new=[value])
+    for frame in (djoin.read(tmp_path), djoin.join(tmp_path, keyed([1, 2]))):
+        found = frame.compute().sort_values("k")
+        assert pa.array(found.new).to_pylist() == [None, value]
+    assert djoin.read(tmp_path, columns=["new"]).compute().new.isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("categorical", [0, 1])
+@pytest.mark.parametrize("values", [["a", "b"], [5, 2**53 + 1]], ids=["text", "numbers"])
+def test_one_part_categorical_and_another_plain(tmp_path, categorical, values):
+    for i, value in enumerate(values):
+        column = pd.Series([value], dtype="category" if i == categorical else None)
+        pd.DataFrame({"k": column}).to_parquet(tmp_path / f"{i}.parquet")
+    expected = {(value,): 1 for value in values}
+    assert rows(djoin.read(tmp_path)) == rows(djoin.join(tmp_path, keyed(values))) == expected
+
+
+@pytest.mark.parametrize("stored", [0, 1])
+@pytest.mark.parametrize("name", [None, "i"])
+def test_only_one_part_stores_pandas_index(tmp_path, stored, name):
+    frame = pd.DataFrame({"k": range(4)}).rename_axis(name)
+    parts = [frame.iloc[[0, 1, 3]] if i == stored else frame for i in range(2)]
+    for i, part in enumerate(parts):
+        part.to_parquet(tmp_path / f"{i}.parquet")
+    assert len(pq.read_schema(tmp_path / f"{stored}.parquet")) == 2
+    pd.testing.assert_frame_equal(djoin.read(tmp_path).compute(), pd.concat(parts))
+    assert rows(djoin.join(tmp_path, keyed([2, 3]))) == {(2,): 1, (3,): 2}
+
+
+def test_only_one_part_stores_an_index_of_text(tmp_path):
+    pd.DataFrame({"k": [1]}, ["a"]).to_parquet(tmp_path / "0.parquet")
+    write(tmp_path / "1.parquet", k=[2])
+    assert rows(djoin.read(tmp_path)) == {(1,): 1, (2,): 1}
+
+
+def test_parts_whose_nested_columns_differ(tmp_path):
+    first = [{"a": 1, "none": [None, None]}, {"a": 2, "none": [None, None, None]}]
+    write(tmp_path / "0.parquet", s=first)
+    write(tmp_path / "1.parquet", s=[{"a": 0.5, "none": [None], "new": "x"}])
+    expected = [*(x | {"new": None} for x in first), {"a": 0.5, "none": [None], "new": "x"}]
+    assert djoin.read(tmp_path).compute().s.tolist() == expected
+
+
+def test_parts_with_no_rows(tmp_path):
+    pq.ParquetWriter(tmp_path / "0.parquet", pa.schema({"k": pa.int64()})).close()
+    write(tmp_path / "1.parquet", k=[1])
+    pd.DataFrame({"k": []}, dtype=object).to_parquet(tmp_path / "2.parquet")
+    assert rows(djoin.join(tmp_path, keyed([1]))) == {(1,): 1}
+
+
+def calls_to_open(path):
+    """Count the calls of functions, which unlike a time are the same on every run."""
+    with cProfile.Profile() as profile:
+        djoin.read(path)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize("value", [1, "a"])
+def test_opening_takes_work_in_proportion_to_the_columns(tmp_path, monkeypatch, value):
+    built = []  # Arrow builds the whole schema at each use, and that counts as no call.
+
+    class Reader(pq.ParquetReader):
+        @property
+        def schema_arrow(self):
+            built.append(self)
+            return super().schema_arrow
+
+    monkeypatch.setattr(pq, "ParquetReader", Reader)
+    paths = [tmp_path / f"{count}.parquet" for count in (1, 200, 2000)]
+    for path in paths:
+        pd.DataFrame({f"c{i}": [value] for i in range(int(path.stem))}).to_parquet(path)
+    _, narrow, wide = map(calls_to_open, paths)
+    assert wide < 11 * narrow
+    assert len(built) == len(paths)
 
 
 @pytest.mark.parametrize(("columns", "words"), [({"k": ["a"]}, "type"), ({"j": [1]}, "column 'j'")])

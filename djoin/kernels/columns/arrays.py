@@ -129,8 +129,19 @@ def cast_exactly(column: Column, target: pa.DataType) -> Column:
 
 
 def in_type(column: Column, target: pa.DataType) -> Column:
-    """Cast a column only if its type differs: Arrow's cast can corrupt a list of nulls."""
-    return column if column.type == target else column.cast(target)
+    """Return a column in the target type. Arrow's own cast can corrupt a list of nulls."""
+    if column.type == target:
+        return column
+    if _has_list_of_nulls(column.type) and _has_list_of_nulls(target):
+        return pa.array(column.to_pylist(), target)
+    return column.cast(target)
+
+
+def _has_list_of_nulls(type_: pa.DataType, in_list: bool = False) -> bool:
+    if pa.types.is_null(type_):
+        return in_list
+    in_list |= not pa.types.is_struct(type_)
+    return any(_has_list_of_nulls(type_.field(i).type, in_list) for i in range(type_.num_fields))
 
 
 def _cast_class(type_: pa.DataType) -> tuple[bool, ...]:

@@ -18,6 +18,24 @@ def read_columns(
     file: File, footer: Footer, groups: Sequence[int], names: Sequence[str], **options: Any
 ) -> dict[str, Column]:
     """Return the named columns of some row groups. ``options`` are those of Arrow's reader."""
+    uncoded = [name for name in names if _is_delta_categorical(footer, groups, name)]
+    if not uncoded:
+        return _read(file, footer, groups, names, options)
+    # Arrow fails to read these as dictionaries. Asked for large text, it doesn't try.
+    columns = _read(file, footer, groups, uncoded, {"binary_type": pa.large_binary()})
+    return columns | _read(file, footer, groups, [x for x in names if x not in columns], options)
+
+
+def _is_delta_categorical(footer: Footer, groups: Sequence[int], name: str) -> bool:
+    if not pa.types.is_dictionary(footer.schema.field(name).type):
+        return False
+    chunks = (footer.groups[i].column(footer.leaves[name][0]) for i in groups)
+    return any(x.startswith("DELTA") for chunk in chunks for x in chunk.encodings)
+
+
+def _read(
+    file: File, footer: Footer, groups: Sequence[int], names: Sequence[str], options: dict[str, Any]
+) -> dict[str, Column]:
     leaves = [leaf for name in names for leaf in footer.leaves[name]]
     try:
         with file.open() as stream:
