@@ -174,6 +174,14 @@ def test_broken_and_changed_files_are_named(tmp_path):
         djoin.read(path)
 
 
+def test_a_page_that_fails_its_checksum(tmp_path):
+    path, options = tmp_path / "a.parquet", {"compression": "none", "write_statistics": False}
+    pq.write_table(pa.table({"k": ["right"]}), path, write_page_checksum=True, **options)
+    path.write_bytes(path.read_bytes().replace(b"right", b"wrong"))
+    with pytest.raises(djoin.InputError, match=r"a\.parquet.*checksum"):
+        djoin.read(path).compute()
+
+
 @pytest.mark.parametrize("words", [["view", "purchase"], ["a", None], ["", "é" * 40], [None, None]])
 @pytest.mark.parametrize("type_", [pa.string(), pa.large_string()])
 def test_repeated_text_is_spelt_out(tmp_path, words, type_):

@@ -160,6 +160,7 @@ def test_logical_types_on_the_command_line(tmp_path, run):
     ]
 
 
+@pytest.mark.exhaustive
 def test_logical_types_on_worker_processes(tmp_path, client):
     path = as_duckdb(tmp_path / "a.parquet", LOGICAL)
     djoin.write(djoin.join(path, keyed([1, 2], 2), strategy="shuffle"), tmp_path / "out", on="id")
