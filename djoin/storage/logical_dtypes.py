@@ -155,6 +155,8 @@ class LogicalArray(ExtensionArray):  # type: ignore[misc]
             return dtype.__from_arrow__(
                 uuid_text(column) if column.type == UUID else column.storage
             )
+        if isinstance(dtype, pd.ArrowDtype) and dtype.type is bytes:
+            return self._storage.astype(dtype)
         return super().astype(dtype, copy)
 
     def _reduce(self, name: str, *, keepdims: bool = False, **options: Any) -> Any:

@@ -38,9 +38,18 @@ def values(frame, label):
     return pa.array(frame.compute()[label]).to_pylist()
 
 
-def test_int96_keeps_far_off_times(tmp_path):
+@pytest.mark.parametrize("read", [djoin.read, dd.read_parquet])
+def test_int96_keeps_far_off_times(tmp_path, read):
     path = as_spark(tmp_path / "a.parquet", 1, k=range(4), t=FAR)
-    assert rows(djoin.join(path, keyed(range(4))), "k", "t") == dict.fromkeys(enumerate(FAR), 1)
+    assert rows(djoin.join(read(path), keyed(range(4))), "k", "t") == dict.fromkeys(
+        enumerate(FAR), 1
+    )
+
+
+def test_int96_under_a_filter_of_dasks_reader(tmp_path):
+    frame = dd.read_parquet(as_spark(tmp_path / "a.parquet", k=range(4), t=FAR))
+    result = djoin.join(frame[frame.t > pd.Timestamp("2030")], keyed(range(4)))
+    assert rows(result) == {(0, FAR[0]): 1}
 
 
 def test_int96_as_a_key_inside_other_types_and_written_back(tmp_path):
@@ -212,11 +221,41 @@ def test_a_uuid_key_meets_another_writers(tmp_path, ids, writer, strategy):
     assert found == {(IDS[7], 7): 1, (None, None): 1, (IDS[1], 1): 1, (keys[3], None): 1}
 
 
+def test_a_uuid_key_meets_its_text_in_a_text_file(tmp_path, ids):
+    (tmp_path / "a.csv").write_text(f"k,v\n{IDS[7]},1\n{str(IDS[6]).upper()},2\n,3\n")
+    (tmp_path / "a.jsonl").write_text(f'{{"k": "{IDS[7]}"}}\n{{"k": "{IDS[6]}"}}\n{{"k": null}}')
+    for path in (tmp_path / "a.csv", tmp_path / "a.jsonl"):
+        for sides in ((ids, path), (path, ids)):
+            assert rows(djoin.join(*sides, "k"), "k", "n") == {(IDS[7], 7): 1, (IDS[6], 6): 1}
+    (tmp_path / "b.csv").write_text(f"k\n{IDS[7]}\nunknown\n")
+    with pytest.raises(djoin.InputError, match=r"b\.csv is read as uuid.*nulls=\['unknown'\]"):
+        djoin.join(ids, tmp_path / "b.csv", "k").compute()
+    advised = djoin.read(tmp_path / "b.csv", nulls=["unknown"])
+    assert rows(djoin.join(ids, advised, "k"), "n") == {(7,): 1}
+
+
 def test_the_advice_for_a_uuid_key_against_typed_text(ids):
     text, frame = keyed([str(IDS[3])]), djoin.read(ids)
     with pytest.raises(djoin.KeyTypeError, match=r"UUIDs with \.astype\('str'\)"):
         djoin.join(frame, text, "k")
     assert rows(djoin.join(frame.assign(k=frame.k.astype("str")), text, "k"), "n") == {(3,): 1}
+
+
+@pytest.mark.parametrize("how", ["inner", "outer"])
+def test_a_uuid_key_meets_the_bytes_that_polars_makes_of_it(tmp_path, ids, how):
+    raw = tmp_path / "polars.parquet"
+    pl.read_parquet(ids).drop_nulls().rename({"n": "m"}).write_parquet(raw)
+    expected = {(x.bytes, i, i): 1 for i, x in enumerate(IDS)}
+    expected |= {(None, 8, None): 1} if how == "outer" else {}
+    for sides in ((ids, raw), (raw, ids), (djoin.read(ids).compute(), raw)):
+        assert rows(djoin.join(*sides, "k", how=how), "k", "n", "m") == expected
+
+
+def test_the_advice_for_a_uuid_key_against_objects_that_are_bytes(ids):
+    raw, frame = keyed([IDS[3].bytes]), djoin.read(ids)
+    with pytest.raises(djoin.KeyTypeError, match=r"UUIDs with \.astype\('binary\[pyarrow\]'\)"):
+        djoin.join(frame, raw, "k").compute()
+    assert rows(djoin.join(frame.astype({"k": "binary[pyarrow]"}), raw, "k"), "n") == {(3,): 1}
 
 
 def test_a_uuid_column_works_in_pandas_and_dask(tmp_path, ids):

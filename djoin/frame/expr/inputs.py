@@ -178,5 +178,7 @@ def _with_own_reader(expr: Expr) -> Expr:
     same_index = all(dtype_of(ours, i).kind == dtype_of(theirs, i).kind for i in levels_of(ours))
     if filtered.intersection(with_nulls) or not same_index:
         return expr
-    meta = theirs.astype({label: ours[label].dtype for label in with_nulls})
+    # It also says nanoseconds for INT96 times, which wrap around in far-off years.
+    far = [x for x in theirs.select_dtypes("datetime64[ns]") if ours[x].dtype == "datetime64[us]"]
+    meta = theirs.astype({label: ours[label].dtype for label in with_nulls + far})
     return substituted(expr, read, Scan(source.with_dtypes(meta).by_file()))

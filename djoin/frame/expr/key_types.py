@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from djoin.compat import operations
-from djoin.compat.expr import Expr, meta_of
+from djoin.compat.expr import Expr, expr_of, frame_of, meta_of
 from djoin.errors import KeyTypeError
 from djoin.frame.expr.inputs import (
     in_memory,
@@ -22,8 +23,8 @@ from djoin.frame.expr.scan import Scan
 from djoin.frame.schema.batch import name_of
 from djoin.frame.schema.keys import KeyPairs, labels_in
 from djoin.kernels.columns.arrays import Dtype, nullable
-from djoin.kernels.keys.domains import Domain, domain_of, key_type
-from djoin.plan.spec import SIDES, Field
+from djoin.kernels.keys.domains import Domain, domain_of, key_type, kind_of_type
+from djoin.plan.spec import SIDES, Field, Level
 from djoin.storage.source import dtype_of, values_of
 from djoin.storage.text.misfit import KeyRule
 from djoin.storage.text.numbers import comparable_numbers, shared_spelling
@@ -57,7 +58,7 @@ def compare_keys(frames: Sequence[Expr], keys: KeyPairs) -> tuple[list[Domain], 
 def names_of(frames: Sequence[Expr], pair: Sequence[Field]) -> tuple[str, str]:
     """Return a pair of key columns as messages name them."""
     left, right = (
-        f"{name_of(pair[s])} of the {s} side ({dtype_of(meta_of(frames[s]), pair[s])})"
+        f"{name_of(pair[s])} of the {s} side ({dtype_of(meta_of(frames[s]), pair[s]).name})"
         for s in SIDES
     )
     return left, right
@@ -81,6 +82,7 @@ def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
     """Read each text file's key in the type that the other side calls for."""
     frames = list(frames)
     for pair in zip(*keys, strict=True):
+        frames = _with_uuids_as_bytes(frames, pair)
         dtypes = [dtype_of(meta_of(frames[side]), pair[side]) for side in SIDES]
         sources = [x[1] for side in SIDES if (x := untyped(frames[side], pair[side]))]
         if len(sources) == 2:
@@ -91,6 +93,20 @@ def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
         for side in SIDES:
             if not blank[side.other]:
                 frames[side] = read_as(frames[side], pair[side], settled[side], rules[side])
+    return frames
+
+
+def _with_uuids_as_bytes(frames: Sequence[Expr], pair: Sequence[Field]) -> list[Expr]:
+    """Turn a UUID key into bytes if the other key is bytes, as some programs store UUIDs."""
+    frames = list(frames)
+    types = [key_type(dtype_of(meta_of(frames[side]), pair[side])) for side in SIDES]
+    for side in SIDES:
+        other = types[side.other]
+        is_bytes = other == pa.binary(16) or kind_of_type(other) == "bytes"
+        if kind_of_type(types[side]) == "UUID" and is_bytes and not isinstance(pair[side], Level):
+            frames[side] = expr_of(
+                frame_of(frames[side]).astype({pair[side]: pd.ArrowDtype(other)})
+            )
     return frames
 
 

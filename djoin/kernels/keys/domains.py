@@ -49,6 +49,10 @@ _REMEDIES: dict[frozenset[str], tuple[str | Phrase, ...]] = {
         Phrase("convert the UUIDs with {}", Python(".astype('str')")),
         "store both keys with the same type",
     ),
+    frozenset({"UUID", "bytes"}): (
+        Phrase("convert the UUIDs with {}", Python(".astype('binary[pyarrow]')")),
+        "store both keys with the same type",
+    ),
     frozenset({"naive time", "zoned time"}): (
         Phrase("give the naive one its zone with {}", Python(".dt.tz_localize(zone)")),
         "store both keys with a time zone",

@@ -37,7 +37,7 @@ def misfit_error(
 
     ``convert`` tries the value in a dtype as if the user had declared that.
     """
-    cause = f"Column {label!r} of {path} is read as {dtype}, but holds {value!r:.200}."
+    cause = f"Column {label!r} of {path} is read as {dtype.name}, but holds {value!r:.200}."
     as_text, remedies = Option("dtype", {label: "str"}), list[str | Phrase]()
     declared = options.declared(label) is not None
     if not rule.imposed:
@@ -61,7 +61,7 @@ def misfit_error(
 
 def _types_that_hold(dtype: Dtype, convert: Callable[[Dtype], Any]) -> Iterator[str]:
     """Yield the names of the dtypes that hold the value, and compare with ``dtype``."""
-    names = [str(dtype)]
+    names = [dtype.name]
     if dtype.kind == "M":
         zone = f", {dtype.tz}" if hasattr(dtype, "tz") else ""
         names += [f"datetime64[{unit}{zone}]" for unit in ("us", "ns")]

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, conform, contiguous
+from djoin.kernels.columns.uuids import UUID, parse_uuids
 from djoin.kernels.digits import first_rounded
 
 TEXT = pd.StringDtype(na_value=np.nan)
@@ -129,7 +130,7 @@ def parse(fields: Column, dtype: Dtype, decimal: str, declared: bool) -> Column:
     if target is None or pa.types.is_large_string(target):
         return _checked(fields, fields, dtype)
     values = fields
-    if pa.types.is_temporal(target):
+    if target == UUID or pa.types.is_temporal(target):
         values = without_null_words(fields)
         if declared and isinstance(dtype, pd.DatetimeTZDtype):
             return _checked(fields, values, dtype, _cast_in_zone)
@@ -182,6 +183,8 @@ def require_pattern(fields: Column, values: Column, pattern: str) -> None:
 def _cast(values: Column, dtype: Dtype) -> Column:
     if (target := arrow_type(dtype)) is None:
         return values
+    if target == UUID:
+        return parse_uuids(contiguous(values))
     if pa.types.is_time(target):  # Arrow reads a time of day only after a date.
         hours = pc.replace_substring_regex(values, r"^(\d:)", r"0\1")
         dated = pc.replace_substring_regex(hours, r"^(\d\d:)", r"1970-01-01 \1")
