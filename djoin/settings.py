@@ -12,6 +12,7 @@ DEFAULTS = {
     "exchange": "auto",
     "max-fan": 32,
     "local-cluster-above": "2 GiB",
+    "parquet-decoder": True,
 }
 
 dask.config.update_defaults({"djoin": DEFAULTS})

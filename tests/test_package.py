@@ -35,7 +35,7 @@ LAYERS = {
     ],
     "djoin.bag": [("join", "repartition"), "strategies", "streaming", "inputs", "lineage", "exec"],
     "djoin.kernels": [
-        ("temporal", "sort", "delimited", "digits", "json_lines"),
+        ("temporal", "sort", "delimited", "digits", "json_lines", "parquet"),
         "hash",
         ("keys", "matches"),
         "columns",

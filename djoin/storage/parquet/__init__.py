@@ -1,8 +1,11 @@
 """Reading Parquet files.
 
+- ``chunks``: the pages of one column in one row group, checked and decompressed.
+- ``decoder``: djoin's own reader for the common kinds of column.
 - ``footers``: a file's schema, sizes, and those of its statistics that can be trusted.
 - ``int96``: the old timestamps, which no one Arrow type holds.
-- ``pages``: the one call to Arrow's reader.
+- ``pages``: reads each column with the decoder, or else with Arrow's reader.
+- ``ranges``: fetches parts of a remote file in few requests.
 - ``row_groups``: the fragment that a task reads.
 - ``schema``: the one schema of several files.
 - ``source``: opens the files, and cuts them into fragments.

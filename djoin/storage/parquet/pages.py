@@ -1,14 +1,19 @@
-"""Read the values of a Parquet file's columns with Arrow, and report a damaged file."""
+"""Read the values of a Parquet file's columns, and report a damaged file."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column
+from djoin.settings import setting
 from djoin.storage.files import File
+from djoin.storage.parquet.chunks import DamagedError, UnusualError, byte_range
+from djoin.storage.parquet.decoder import decodable, decode_column
 from djoin.storage.parquet.footers import Footer
+from djoin.storage.parquet.ranges import Prefetched
 
 # Reading through a small buffer spares the page faults of one allocation per column chunk.
 _READ_BUFFER = 2**20
@@ -17,13 +22,58 @@ _READ_BUFFER = 2**20
 def read_columns(
     file: File, footer: Footer, groups: Sequence[int], names: Sequence[str], **options: Any
 ) -> dict[str, Column]:
-    """Return the named columns of some row groups. ``options`` are those of Arrow's reader."""
-    uncoded = [name for name in names if _is_delta_categorical(footer, groups, name)]
-    if not uncoded:
-        return _read(file, footer, groups, names, options)
-    # Arrow fails to read these as dictionaries. Asked for large text, it doesn't try.
-    columns = _read(file, footer, groups, uncoded, {"binary_type": pa.large_binary()})
-    return columns | _read(file, footer, groups, [x for x in names if x not in columns], options)
+    """Return the named columns of some row groups. ``options`` are those of Arrow's reader.
+
+    djoin's decoder reads the columns that it is faster on, and Arrow's reader the rest.
+    """
+    may_decode = setting("parquet-decoder") and options.keys() <= {"read_dictionary"}
+    try:
+        with file.open() as stream:
+            columns = {}
+            if may_decode and (common := decodable(footer, groups, names)):
+                if not isinstance(stream, pa.OSFile):
+                    stream = Prefetched(stream, _ranges(file, footer, groups, names))
+                coded = options.get("read_dictionary") or ()
+                columns = _decode(file, stream, footer, groups, common, coded)
+            # Arrow fails to read these as dictionaries. Asked for large text, it doesn't try.
+            uncoded = [name for name in names if _is_delta_categorical(footer, groups, name)]
+            large = {"binary_type": pa.large_binary()}
+            columns |= _read(file, stream, footer, groups, uncoded, large)
+            rest = [name for name in names if name not in columns]
+            columns |= _read(file, stream, footer, groups, rest, options)
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"Can't read {file.path}: {error}") from error
+    return {name: columns[name] for name in names}
+
+
+def _ranges(file: File, footer: Footer, groups: Sequence[int], names: Sequence[str]) -> list[range]:
+    leaves, ranges = [leaf for name in names for leaf in footer.leaves[name]], []
+    for column in (footer.groups[i].column(leaf) for i in groups for leaf in leaves):
+        with suppress(DamagedError):  # Reading the column reports it.
+            ranges.append(byte_range(column, file.size))
+    return ranges
+
+
+def _decode(
+    file: File,
+    stream: Any,
+    footer: Footer,
+    groups: Sequence[int],
+    names: Sequence[str],
+    coded: Sequence[int],
+) -> dict[str, Column]:
+    columns = {}
+    for name in names:
+        is_coded = footer.leaves[name][0] in coded
+        try:
+            columns[name] = decode_column(stream, file.size, footer, groups, name, is_coded)
+        except UnusualError:
+            continue
+        except DamagedError as error:
+            raise InputError(f"{file.path} is damaged in column {name!r}: {error}.") from error
+    return columns
 
 
 def _is_delta_categorical(footer: Footer, groups: Sequence[int], name: str) -> bool:
@@ -34,24 +84,25 @@ def _is_delta_categorical(footer: Footer, groups: Sequence[int], name: str) -> b
 
 
 def _read(
-    file: File, footer: Footer, groups: Sequence[int], names: Sequence[str], options: dict[str, Any]
+    file: File,
+    stream: Any,
+    footer: Footer,
+    groups: Sequence[int],
+    names: Sequence[str],
+    options: dict[str, Any],
 ) -> dict[str, Column]:
+    if not names:
+        return {}
+    reader = footer.reader(
+        stream,
+        pre_buffer=not isinstance(stream, pa.OSFile | Prefetched),
+        buffer_size=_READ_BUFFER,
+        page_checksum_verification=True,
+        **options,
+    )
     leaves = [leaf for name in names for leaf in footer.leaves[name]]
-    try:
-        with file.open() as stream:
-            reader = footer.reader(
-                stream,
-                pre_buffer=not isinstance(stream, pa.OSFile),
-                buffer_size=_READ_BUFFER,
-                page_checksum_verification=True,
-                **options,
-            )
-            table = reader.read_row_groups(list(groups), leaves, use_threads=False)
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"Can't read {file.path}: {error}") from error
-    if leaves and len(table) != (rows := sum(footer.groups[i].num_rows for i in groups)):
+    table = reader.read_row_groups(list(groups), leaves, use_threads=False)
+    if len(table) != (rows := sum(footer.groups[i].num_rows for i in groups)):
         raise InputError(
             f"{file.path} is damaged: it has {len(table):,} rows where its footer says {rows:,}."
         )

@@ -1,0 +1,43 @@
+"""Read integers from a buffer of bytes, and copy parts of it.
+
+Numba's bounds checks don't see inside an intrinsic. So ``word_at`` and ``copy`` also index the ends
+of what they touch, which compiles to nothing unless those checks are on.
+"""
+
+from typing import cast
+
+import numpy as np
+
+from djoin.kernels.compiled import BLOCK, Array, copy_bytes, load_word, loop
+
+PADDING = BLOCK  # Words and blocks are read whole, even where a page ends inside one.
+# A counter that starts at a literal 0 makes Numba compile the functions that it is passed to twice.
+ZERO = cast(int, np.int64(0))
+
+
+@loop
+def word_at(data: Array, at: int) -> int:
+    """Return the eight bytes at ``data[at]`` as a signed little-endian integer."""
+    _ = data[np.uint64(at)], data[np.uint64(at + 7)]
+    return np.int64(load_word(data, at))  # type: ignore[return-value]
+
+
+@loop
+def copy(target: Array, at: int, source: Array, start: int, count: int) -> None:
+    """Copy ``count`` bytes, at least one, from ``source[start]`` to ``target[at]``."""
+    _ = source[np.uint64(start)], source[np.uint64(start + count - 1)]
+    _ = target[np.uint64(at)], target[np.uint64(at + (count - 1) // target.itemsize)]
+    copy_bytes(target, at, source, start, count)
+
+
+@loop
+def varint_at(data: Array, at: int, stop: int) -> tuple[int, int]:
+    """Return an integer of seven bits a byte, and where it ends: after ``stop`` if it is cut."""
+    value = shift = 0
+    while at < stop and shift < 64:
+        byte = data[np.uint64(at)]
+        value |= (byte & 127) << shift
+        at, shift = at + 1, shift + 7
+        if byte < 128:
+            return value, at
+    return 0, stop + 1

@@ -1,0 +1,190 @@
+"""Decode the common kinds of Parquet column faster than Arrow's reader, and to the same arrays."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from djoin.kernels.compiled import Array, empty
+from djoin.kernels.parquet import text, values
+from djoin.kernels.parquet.access import PADDING
+from djoin.storage.parquet.chunks import (
+    CODECS,
+    HEADROOM,
+    Chunk,
+    DamagedError,
+    Pages,
+    UnusualError,
+    byte_range,
+)
+from djoin.storage.parquet.footers import Footer
+
+# Arrow reads a smaller file, which so loads or compiles no kernel, and smaller row groups.
+FEWEST_FILE_ROWS = 100_000
+FEWEST_GROUP_ROWS = 30_000
+
+_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
+_WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
+_OFFSETS = {
+    pa.string(): np.int32,
+    pa.binary(): np.int32,
+    pa.large_string(): np.int64,
+    pa.large_binary(): np.int64,
+}
+# Early parquet-mr understated a chunk's size, which Arrow allows for.
+_UNDERSTATING_WRITERS = re.compile(r"parquet-mr(?! version (1\.([3-9]|\d\d)|[2-9]))")
+
+
+def decodable(footer: Footer, groups: Sequence[int], names: Sequence[str]) -> list[str]:
+    """Return the columns that the footer shows to be worth decoding here."""
+    rows = [footer.groups[i].num_rows for i in groups]
+    if footer.metadata.num_rows < FEWEST_FILE_ROWS or not rows or min(rows) <= 0:
+        return []
+    if sum(rows) < FEWEST_GROUP_ROWS * len(rows):
+        return []
+    if _UNDERSTATING_WRITERS.match(footer.metadata.created_by or ""):
+        return []
+    return [name for name in names if _is_common(footer, groups, name)]
+
+
+def _is_common(footer: Footer, groups: Sequence[int], name: str) -> bool:
+    type_, leaf = footer.schema.field(name).type, footer.leaves[name][0]
+    stored = footer.metadata.schema.column(leaf)
+    if stored.physical_type == "BYTE_ARRAY":
+        # An extension type may have no hash.
+        fits = type_ in list(_OFFSETS) and name not in footer.enums
+    elif width := _WIDTHS.get(stored.physical_type):
+        is_same = pa.types.is_primitive(type_) and type_.bit_width == 8 * width
+        fits = is_same or pa.types.is_decimal128(type_) or _is_narrow(type_)
+    else:
+        return False
+    chunks = (footer.groups[i].column(leaf) for i in groups)
+    codecs = {"UNCOMPRESSED", *CODECS}
+    return fits and all(
+        chunk.compression in codecs and _ENCODINGS.issuperset(chunk.encodings) for chunk in chunks
+    )
+
+
+def _is_narrow(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(type_) and type_.bit_width < 32)
+
+
+def decode_column(
+    stream: Any, size: int, footer: Footer, groups: Sequence[int], name: str, coded: bool
+) -> pa.ChunkedArray:
+    """Read a ``decodable`` column from a file of ``size`` bytes. ``coded`` text is a dictionary.
+
+    This raises ``DamagedError``, or ``UnusualError`` if the pages show what the footer didn't.
+    """
+    type_, leaf = footer.schema.field(name).type, footer.leaves[name][0]
+    stored = footer.metadata.schema.column(leaf)
+    chunks = []
+    for group in (footer.groups[i] for i in groups):
+        column, nullable = group.column(leaf), stored.max_definition_level > 0
+        chunks.append(Chunk(stream, column, byte_range(column, size), group.num_rows, nullable))
+    if type_ not in _OFFSETS:
+        return pa.chunked_array([_numbers(chunks, type_, _WIDTHS[stored.physical_type])])
+    if coded and not all(chunk.is_all_coded for chunk in chunks):
+        raise UnusualError
+    return pa.chunked_array([(_coded_text if coded else _text)(chunk, type_) for chunk in chunks])
+
+
+def _numbers(chunks: Sequence[Chunk], type_: pa.DataType, width: int) -> pa.Array:
+    """Decode the chunks of a fixed-width column into one array."""
+    rows = sum(chunk.rows for chunk in chunks)
+    buffer = empty(HEADROOM + rows * width, np.uint8)
+    out = buffer[HEADROOM:].view(f"i{width}")
+    valid = empty(rows, np.uint8)
+    row = nulls = 0
+    without_nulls = []
+    for chunk in chunks:
+        pages, part = (
+            chunk.decompressed(buffer.data[row * width :], width),
+            slice(row, row + chunk.rows),
+        )
+        start, stop, count = pages.dictionary[0, :3].tolist()
+        _require(count * width <= stop - start, "dictionary")
+        dictionary = pages.data[start : start + count * width].view(out.dtype)
+        dictionary = np.require(dictionary, requirements="A")
+        nulls += _read_levels(pages, valid[part])
+        without_nulls += [] if pages.has_levels else [part]
+        _read_values(pages, dictionary, valid[part], out[part])
+        row += chunk.rows
+    for part in without_nulls if nulls else ():
+        valid[part] = 1
+    if pa.types.is_decimal128(type_):
+        halves = empty(2 * rows)
+        halves[::2] = out
+        np.right_shift(out, 8 * width - 1, out=halves[1::2])
+        out = halves
+    elif _is_narrow(type_):
+        out = out.astype(f"i{type_.byte_width}")
+    return _array(type_, rows, valid, nulls, out)
+
+
+def _coded_text(chunk: Chunk, type_: pa.DataType) -> pa.Array:
+    """Decode a chunk of text that is all codes into a dictionary array."""
+    pages, valid, codes = (
+        chunk.decompressed(),
+        empty(chunk.rows, np.uint8),
+        empty(chunk.rows, np.int32),
+    )
+    spans = _dictionary_spans(pages)
+    nulls = _read_levels(pages, valid)
+    _read_values(pages, np.arange(len(spans), dtype=np.int32), valid, codes)
+    # Arrow's dictionaries have 32-bit offsets, whatever the column's type.
+    type_ = pa.string() if type_ in (pa.string(), pa.large_string()) else pa.binary()
+    entries = _array(type_, len(spans), valid, 0, *_copied(pages, spans, type_))
+    indices = _array(pa.int32(), chunk.rows, valid, nulls, codes)
+    return pa.DictionaryArray.from_arrays(indices, entries, safe=False)
+
+
+def _text(chunk: Chunk, type_: pa.DataType) -> pa.Array:
+    pages, valid, spans = chunk.decompressed(), empty(chunk.rows, np.uint8), empty(chunk.rows)
+    nulls = _read_levels(pages, valid)
+    _require(text.place_spans(pages.data, pages.table, spans) == 0, "text")
+    _read_values(pages, _dictionary_spans(pages), valid, spans)
+    return _array(type_, chunk.rows, valid, nulls, *_copied(pages, spans, type_))
+
+
+def _dictionary_spans(pages: Pages) -> Array:
+    start, stop, count = pages.dictionary[0, :3].tolist()
+    _require(4 * count <= stop - start, "dictionary")
+    spans = np.empty(count, np.int64)
+    _require(text.place_spans(pages.data, pages.dictionary, spans) == 0, "dictionary")
+    return spans
+
+
+def _copied(pages: Pages, spans: Array, type_: pa.DataType) -> tuple[Array, Array]:
+    """Return the offsets and the bytes of the spans' values."""
+    size = text.total_length(spans)
+    if size >= 2**31:  # Arrow cuts such a column into several arrays.
+        raise UnusualError
+    offsets, data = empty(len(spans) + 1, _OFFSETS[type_]), empty(size + PADDING, np.uint8)
+    text.copy_spans(pages.data, spans, offsets, data)
+    return offsets, data[:size]
+
+
+def _read_levels(pages: Pages, valid: Array) -> int:
+    """Return the number of nulls. ``valid`` is left unset if the pages have no levels."""
+    nulls = (
+        values.read_levels(pages.data, pages.table, values.FLAGS, valid) if pages.has_levels else 0
+    )
+    _require(nulls >= 0, "nulls")
+    return nulls
+
+
+def _read_values(pages: Pages, dictionary: Array, valid: Array, out: Array) -> None:
+    _require(values.read_values(pages.data, pages.table, dictionary, valid, out) == 0, "values")
+
+
+def _require(is_sound: bool, part: str) -> None:
+    if not is_sound:
+        raise DamagedError(f"its {part} can't be decoded")
+
+
+def _array(type_: pa.DataType, rows: int, valid: Array, nulls: int, *buffers: Array) -> pa.Array:
+    bitmap = pa.py_buffer(np.packbits(valid, bitorder="little")) if nulls else None
+    return pa.Array.from_buffers(type_, rows, [bitmap, *map(pa.py_buffer, buffers)], nulls)
