@@ -29,8 +29,13 @@ class Graph:
         It lets the same code add its stages twice, as for each side, without a clash of keys.
         """
         view = copy(self)
-        view._suffix = f"-{part}"
+        view._suffix = f"{self._suffix}-{part}"
         return view
+
+    @property
+    def id(self) -> str:
+        """A text that differs between the views of a graph, and between graphs."""
+        return f"{self._suffix}-{self.token}".lstrip("-")
 
     def key(self, stage: str, *index: int) -> tuple[Any, ...]:
         return (task_name(stage + self._suffix, self.token), *index)

@@ -27,7 +27,9 @@ LAYERS = {
     "djoin.frame": [
         "write",
         ("equi_join", "temporal_join", "repartition", "diagnose"),
+        "optimizer",
         "expr",
+        "pipeline",
         "temporal",
         "strategies",
         "exec",
@@ -35,7 +37,7 @@ LAYERS = {
     ],
     "djoin.bag": [("join", "repartition"), "strategies", "streaming", "inputs", "lineage", "exec"],
     "djoin.kernels": [
-        ("temporal", "sort", "delimited", "digits", "json_lines", "parquet"),
+        ("temporal", "sort", "aggregate", "delimited", "digits", "json_lines", "parquet"),
         "hash",
         ("keys", "matches"),
         "columns",

@@ -11,10 +11,10 @@ from djoin.api.hints import BagKey, BagT, FrameKey, FrameLike, FrameT, OtherFram
 from djoin.bag import join as bags
 from djoin.bag.lineage import plan_behind
 from djoin.choices import BroadcastSide, How, HowAlias, Strategy, Validate
-from djoin.compat.expr import expr_of
+from djoin.compat.expr import expr_of, is_frame_collection
 from djoin.errors import InputError
 from djoin.frame import equi_join as frames
-from djoin.frame.expr.lineage import nearest_plan
+from djoin.frame.optimizer.explain import explain as explain_frame
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.explain import Plan
 from djoin.plan.partitioners import Partitioner
@@ -199,11 +199,12 @@ def _frame_options(
     return frames.FrameOptions(by_index, check_suffixes(suffixes), label)
 
 
-def explain(result: dd.DataFrame | dd.Series | Bag) -> Plan:
+def explain(result: Any) -> Plan:
     """Return the plan of the last join that leads to a lazy ``result``, without computing it.
 
     The plan says which strategy will run, what data it moves, why each other strategy wasn't
-    chosen, and what would avoid a shuffle.
+    chosen, and what would avoid a shuffle. For a pipeline it also shows the whole tree as it will
+    run, and its ``joins`` lists every join's plan.
 
     Examples
     --------
@@ -211,7 +212,7 @@ def explain(result: dd.DataFrame | dd.Series | Bag) -> Plan:
     >>> explain(join(pd.DataFrame({"k": [1, 2]}), pd.DataFrame({"k": [2]}))).strategy
     'broadcast'
     """
-    plan = nearest_plan(expr_of(result)) if isinstance(result, dd.DataFrame | dd.Series) else None
+    plan = explain_frame(expr_of(result)) if is_frame_collection(result) else None
     if isinstance(result, Bag):
         plan = plan_behind(result)
     if plan is None:

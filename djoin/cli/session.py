@@ -72,7 +72,7 @@ def observed(client: Any, counters_file: Path | None) -> Iterator[None]:
     """Track the block's work with a progress bar, then print its counters and save them."""
     run = None
     try:
-        with ExitStack() as display, djoin.track() as run:
+        with ExitStack() as display, djoin.track(reorder=counters_file is None) as run:
             if client is not None:
                 link = client.dashboard_link.removesuffix("status") + PAGE
                 click.echo(f"Dashboard: {link}", err=True)

@@ -6,22 +6,22 @@ rebuilding each node several times, and again on the scheduler. Then each node g
 
 from __future__ import annotations
 
-import operator
 import uuid
+import weakref
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import dask.threaded
-from dask.base import get_scheduler
+from dask.base import get_scheduler, tokenize
 
 from djoin.compat import private_imports, require_attributes
 from djoin.compat.tasks import Task
 
 with private_imports():
     from dask.dataframe.api import new_collection
+    from dask.dataframe.dask_expr._collection import FrameBase
     from dask.dataframe.dask_expr._expr import (
-        Blockwise,
         Expr,
         Index,
         PartitionsFiltered,
@@ -39,7 +39,6 @@ require_attributes(
 )
 require_attributes(PartitionsFiltered, "_filtered", "_partitions", "_filtered_task")
 require_attributes(BlockwiseIO, "_absorb_projections")
-require_attributes(Blockwise, "_projection_passthrough", "operation")
 
 _CARRIED = "_djoin_carried"
 
@@ -47,6 +46,11 @@ _CARRIED = "_djoin_carried"
 def expr_of(frame: Any) -> Expr:
     """Return the expression of a Dask DataFrame or Series."""
     return frame.expr
+
+
+def is_frame_collection(value: Any) -> bool:
+    """Whether a value is a Dask DataFrame, Series, Index or scalar."""
+    return isinstance(value, FrameBase)
 
 
 def frame_of(expr: Expr) -> Any:
@@ -67,6 +71,22 @@ def partition_key(expr: Expr, index: int) -> tuple[str, int]:
 def is_same(first: Expr, second: Expr) -> bool:
     """Whether two expressions are equal. Their ``==`` would build a comparison of their rows."""
     return bool(first._name == second._name)
+
+
+def identity_of(expr: Expr) -> str:
+    """Return a text that equal expressions share, and no others."""
+    return str(expr._name)
+
+
+def inputs_of(expr: Expr) -> list[Expr]:
+    """Return the expressions that one is made from, each as often as it is used."""
+    found: list[Expr] = expr.dependencies()
+    return found
+
+
+def token_for(*values: Any) -> str:
+    """Return a hash of some plain values and operands."""
+    return str(tokenize(*values))
 
 
 def input_of(expr: Expr) -> Expr:
@@ -114,11 +134,13 @@ def _stage_of(name: str) -> str:
 class Operand:
     """A base for the values in an expression that Dask should compare by identity, not hash."""
 
+    token: str  # A subclass may set its own. Otherwise each instance gets a random one.
+
     def __init__(self) -> None:
         self.__post_init__()
 
     def __post_init__(self) -> None:  # What a subclass that is a dataclass calls.
-        self.token = uuid.uuid4().hex
+        self.token = vars(self).get("token") or uuid.uuid4().hex
 
     def __dask_tokenize__(self) -> str:
         return self.token
@@ -131,7 +153,8 @@ class Node(Expr):  # type: ignore[misc]
     """The base of an expression that builds its own tasks.
 
     A subclass names its operands, as in ``class Join(Node, operands=["left", "right"])``. They are
-    then its constructor's arguments and its attributes. It has no other state.
+    then its constructor's arguments and its attributes. It has no other state, but for any further
+    arguments that are expressions, which ``inputs_of`` gives.
     """
 
     def __init_subclass__(cls, operands: Sequence[str] | None = None) -> None:
@@ -162,10 +185,6 @@ class Node(Expr):  # type: ignore[misc]
         """Return a cheaper node that still has the columns that its readers want, if any."""
         return None
 
-    def push_down(self, parent: Expr, dependents: Any) -> Expr | None:
-        """Return a cheaper expression for a step on top of this node that isn't a selection."""
-        return None
-
     def carried(self) -> Any:
         """Return a value for ``carried_by`` to find once the node has been persisted."""
         return None
@@ -192,8 +211,8 @@ class Node(Expr):  # type: ignore[misc]
         return self.build_tasks(self.deterministic_token)
 
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
-        if not isinstance(parent, Projection | Index):
-            return self.push_down(parent, dependents)
+        if not isinstance(parent, Projection | Index) or self.ndim != 2:
+            return None
         if self._meta.columns.nlevels > 1:  # Dask takes the name of a group for a column's.
             return None
         wanted = determine_column_projection(self, parent, dependents)
@@ -203,6 +222,15 @@ class Node(Expr):  # type: ignore[misc]
         if isinstance(parent, Projection) and parent.columns == narrower.columns:
             narrower._carry_in(parent._meta)  # ``dask.persist`` keeps the selection's meta.
         return type(parent)(narrower, *parent.operands[1:])
+
+    def _substitute(self, old: Any, new: Any, _seen: set[str]) -> Expr:
+        # Dask substitutes once for each path to a node, and each filter doubles the paths.
+        seen, result = vars(self).get("_substituted", (None, None))
+        if seen is None or seen() is not _seen or result() is None:
+            changed = super()._substitute(old, new, _seen)
+            self.__dict__["_substituted"] = weakref.ref(_seen), weakref.ref(changed)
+            return changed
+        return result()
 
 
 class SourceNode(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
@@ -285,14 +313,3 @@ class OptimizerBarrier(Expr):  # type: ignore[misc]
 
     def _substitute(self, old: Any, new: Any, _seen: Any) -> OptimizerBarrier:
         return self._if_same_partitions(super()._substitute(old, new, _seen))
-
-
-class PushedFilter(Blockwise):  # type: ignore[misc]
-    """A filter that djoin has pushed below a join, and that Dask then leaves where it is.
-
-    Dask would push its own ``Filter`` on into the Parquet reader, where ``!=`` drops nulls.
-    """
-
-    _parameters = ["frame", "predicate"]
-    _projection_passthrough = True
-    operation = operator.getitem

@@ -3,12 +3,13 @@
 from typing import Any
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.expr import Expr, OptimizerBarrier, PushedFilter, is_same
+from djoin.compat.expr import Expr, OptimizerBarrier
 
 with private_imports():
     from dask.dataframe.dask_expr._concat import Concat
     from dask.dataframe.dask_expr._expr import (
         Assign,
+        ColumnsSetter,
         Drop,
         DropnaFrame,
         Elemwise,
@@ -16,15 +17,19 @@ with private_imports():
         Partitions,
         Projection,
         RenameFrame,
-        is_filter_pushdown_available,
+        RenameSeries,
+        ResetIndex,
+        ToFrame,
     )
+    from dask.dataframe.dask_expr._reductions import DropDuplicates
     from dask.dataframe.dask_expr._repartition import Repartition
     from dask.dataframe.dask_expr.io.io import FromGraph, FromPandas
     from dask.dataframe.dask_expr.io.parquet import ReadParquetFSSpec
 
 require_attributes(ReadParquetFSSpec, "_dataset_info", "_plan", "_filtered")
 
-_DROPPING_ROWS = (PushedFilter, Filter, DropnaFrame, Partitions)
+_DROPPING_ROWS = (Filter, DropnaFrame, DropDuplicates, Partitions)
+_KEEPING_ROWS = (Projection, Drop, Filter, OptimizerBarrier, Assign, RenameFrame, ColumnsSetter)
 
 
 def is_selection(expr: Expr) -> bool:
@@ -37,16 +42,28 @@ def predicate_of(expr: Expr) -> Expr | None:
     return expr.predicate if type(expr) is Filter else None
 
 
-def movable_predicate(expr: Expr, parent: Expr, dependents: Any) -> Expr | None:
-    """Return the parent's mask, if it filters ``expr`` and nothing else needs all of its rows."""
-    filters_it = type(parent) is Filter and is_same(parent.frame, expr)
-    movable = filters_it and is_filter_pushdown_available(expr, parent, dependents)
-    return parent.predicate if movable else None
+def assignments(expr: Expr) -> dict[Any, Any]:
+    """Return the labels and values of an ``assign``, and none for any other step."""
+    return dict(zip(expr.keys, expr.vals, strict=True)) if type(expr) is Assign else {}
 
 
-def filtered(frame: Expr, predicate: Expr) -> Expr:
-    """Return ``frame[predicate]`` as a filter that Dask may push further."""
-    return Filter(frame, predicate)
+def column_taken(expr: Expr) -> tuple[Expr, Any] | None:
+    """Return the frame and the label of a plain ``frame[label]``, or None for any other step."""
+    is_column = type(expr) is Projection and expr.ndim == 1 and expr.frame.ndim == 2
+    return (expr.frame, expr.operand("columns")) if is_column else None
+
+
+def index_made_columns(expr: Expr) -> int | None:
+    """Return how many first columns a ``reset_index`` makes, or None for any other step."""
+    if type(expr) is not ResetIndex:
+        return None
+    return 0 if expr.operand("drop") else int(expr.frame._meta.index.nlevels)
+
+
+def only_relabels(expr: Expr) -> bool:
+    """Whether the step gives a Series another name, or makes a frame of it."""
+    is_named = type(expr) is RenameSeries and isinstance(expr.operand("index"), str)
+    return is_named or type(expr) is ToFrame
 
 
 def renamed(frame: Expr, labels: dict[Any, Any]) -> Expr:
@@ -78,15 +95,13 @@ def untouched_columns(expr: Expr) -> dict[Any, Any] | None:
     Return None unless the step is known to keep each row in its partition and in order.
     """
     kind = type(expr)
-    if expr.ndim != 2 or "frame" not in kind._parameters or expr.frame.ndim != 2:
+    if kind not in _KEEPING_ROWS or expr.ndim != 2 or expr.frame.ndim != 2:
         return None
-    if kind in (Projection, Drop, Filter, PushedFilter, OptimizerBarrier):
-        return {label: label for label in expr.columns}
     if kind is Assign:
         return {label: label for label in expr.columns if label not in expr.keys}
-    if kind is RenameFrame:
+    if kind is RenameFrame or kind is ColumnsSetter:
         return dict(zip(expr.frame.columns, expr.columns, strict=True))
-    return None
+    return {label: label for label in expr.columns}
 
 
 def pandas_behind(expr: Expr) -> Any:

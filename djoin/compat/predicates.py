@@ -1,9 +1,8 @@
-"""The predicates of Dask's filters: which are row-wise, and how to move one to another frame.
+"""The predicates of Dask's filters: which are row-wise, and what they read.
 
 A row-wise predicate looks at one row at a time, and so gives the same answer wherever it runs.
 """
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -17,7 +16,6 @@ with private_imports():
 
 _NAMES = "LT LE GT GE EQ NE And Or XOr Add Sub Mul Div Invert Neg Abs IsNa NotNull Between Isin"
 require_attributes(operations, *_NAMES.split())
-# By exact class: none of these fails on a row that the join would have dropped.
 _ROW_WISE = frozenset(getattr(operations, name) for name in _NAMES.split())
 
 
@@ -40,36 +38,10 @@ def columns_used(predicate: Expr, frame: Expr) -> set[Any] | None:
     return used
 
 
-def conjuncts(predicate: Expr) -> Iterator[Expr]:
-    """Give the parts that the predicate joins with ``&``."""
-    parts = predicate.operands
-    if type(predicate) is operations.And and all(map(_is_boolean, parts)):
-        for part in parts:
-            yield from conjuncts(part)
-    else:
-        yield predicate
-
-
-def moved(predicate: Expr, frame: Expr, onto: Expr, labels: Mapping[Any, Any]) -> Expr:
-    """Return a row-wise predicate on the frame as one on ``onto``, by a map of their labels."""
-    if _is_column(predicate, frame):
-        return onto[labels[predicate.operand("columns")]]
-    count = len(_row_operands(predicate))
-    operands = [
-        moved(operand, frame, onto, labels) if isinstance(operand, BaseExpr) else operand
-        for operand in predicate.operands[:count]
-    ]
-    return type(predicate)(*operands, *predicate.operands[count:])
-
-
 def _row_operands(predicate: Expr) -> list[Any]:
     """Return the operands that may differ by row, which ``isin``'s list of values doesn't."""
     operands: list[Any] = predicate.operands
     return operands[:1] if type(predicate) is operations.Isin else operands
-
-
-def _is_boolean(part: Any) -> bool:
-    return isinstance(part, Expr) and part.ndim == 1 and pd.api.types.is_bool_dtype(part._meta)
 
 
 def _is_column(predicate: Expr, frame: Expr) -> bool:

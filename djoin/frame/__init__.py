@@ -4,9 +4,17 @@ The modules here turn a public function's checked arguments into a lazy frame. T
 folders, each of which imports only those below it:
 
 - ``diagnose``: the graph that says why rows don't match.
-- ``expr``: Dask expressions, what the optimiser may do with them, and their lowering to tasks.
+- ``optimizer``: the pass that finds an expression's pipelines, and plans each as one.
+- ``expr``: djoin's Dask expressions, and what it can learn from a user's.
+- ``pipeline``: the tasks of a planned pipeline.
 - ``temporal``: what the joins by time do differently.
 - ``strategies``: the tasks of each join strategy.
 - ``exec``: what runs inside those tasks.
 - ``schema``: the keys, labels and dtypes of inputs and results.
 """
+
+from djoin.compat.optimizer import before_optimizing
+from djoin.frame.optimizer.rewrite import plan_pipelines
+
+# Here, since any process that has one of djoin's expressions has imported this package.
+before_optimizing(plan_pipelines)

@@ -4,11 +4,14 @@ import math
 from typing import Any
 
 from djoin.compat.client import require_blocking_allowed
-from djoin.compat.expr import Expr, frame_of, meta_of
+from djoin.compat.expr import Expr, expr_of, frame_of, meta_of
+from djoin.compat.optimizer import simplified
 from djoin.errors import InputError
 from djoin.frame.exec.validation import misplaced_row
+from djoin.frame.expr.batches import as_batches
 from djoin.frame.expr.inputs import as_expr
 from djoin.frame.expr.key_types import read_as, type_stored_keys, with_key_case_matched
+from djoin.frame.expr.row_expressions import value_kind
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.expr.split_buckets import hash_partitioner_of
 from djoin.frame.repartition import partition
@@ -21,7 +24,7 @@ from djoin.runtime.resources import current_resources
 from djoin.storage.dataset.manifest import Manifest, describe_partitioner
 from djoin.storage.dataset.reader import open_dataset
 from djoin.storage.dataset.writer import Destination
-from djoin.storage.source import Source, dtype_of
+from djoin.storage.source import Source, dtype_of, dtypes_of
 
 
 def write(
@@ -43,7 +46,7 @@ def write(
             cause = "Rows can't be put in buckets, or sorted, without a key."
             raise InputError(Message(cause, Phrase("pass {}", Option("on"))))
         unpartitioned = Manifest(keys=[], types=[], partitioner=None, sorted=False, files=[])
-        destination.write(frame_of(frame), unpartitioned)
+        destination.write(_in_arrow(frame), unpartitioned)
         return
     frame = with_key_case_matched(frame, on)
     keys = fields_named(meta_of(frame), on, "The frame")
@@ -54,7 +57,14 @@ def write(
     layout = Manifest(names, [], describe_partitioner(partitioner), sort, [])
     if before is not None:
         _require_same_layout(destination.folder, before, layout, partitioner, stored)
-    destination.write(partition(frame_of(frame), on, partitioner, sort), layout)
+    destination.write(_in_arrow(expr_of(partition(frame_of(frame), on, partitioner, sort))), layout)
+
+
+def _in_arrow(frame: Expr) -> Any:
+    """Return the frame for the writer, with batches for partitions if its columns allow that."""
+    dtypes = dtypes_of(meta_of(frame)).values()
+    is_flat = all(value_kind(dtype) not in ("category", "other") for dtype in dtypes)
+    return frame_of(as_batches(simplified(frame)) if is_flat else frame)
 
 
 def _stored_keys(manifest: Manifest, meta: Any) -> list[Any]:

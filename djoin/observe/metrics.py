@@ -13,10 +13,10 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, SupportsInt, TypeAlias
 
 import numpy as np
@@ -53,7 +53,8 @@ class JoinTag:
 
     @staticmethod
     def new(name: str | None, plan: Plan) -> "JoinTag":
-        return JoinTag(uuid.uuid4().hex, next(_creation_order), name, plan)
+        created = next(_creation_order)
+        return JoinTag(uuid.uuid4().hex, created, name, replace(plan, _created=created))
 
 
 @dataclass
@@ -183,3 +184,9 @@ def stage(tag: JoinTag, name: str, partition: int) -> Iterator[StageMetrics]:
         seconds = record["clock"] - start
         numbers = start, seconds, metrics.rows_in, metrics.rows_out, metrics.bytes_out
         record["stages"].append((tag.to_plain(), name, partition, numbers, dict(metrics.counters)))
+
+
+def count_for(tag: JoinTag, counters: Mapping[str, int]) -> None:
+    """Add to a join's counters from a task that runs none of its stages."""
+    if (record := current_record()) is not None:
+        record["stages"].append((tag.to_plain(), None, 0, (), dict(counters)))

@@ -11,6 +11,7 @@ import pandas as pd
 from djoin.compat.client import current_client, is_connected
 from djoin.observe import local, render
 from djoin.observe.metrics import too_many_counters
+from djoin.observe.mode import tracked_mode
 from djoin.observe.progress import shown_in_notebook
 from djoin.observe.remote import RemoteRun
 from djoin.observe.store import MetricsStore, Summary, TaskRow
@@ -85,12 +86,13 @@ class Run:
 
 
 @contextmanager
-def tracked() -> Iterator[Run]:
+def tracked(reorder: bool) -> Iterator[Run]:
     """Collect a run from this thread's local computes, and from the current client if any."""
     run, client = Run(), current_client()
     run._remote = RemoteRun(client) if client else None
     try:
-        with local.tracking_locally(run._local_store), shown_in_notebook(run._progress):
+        mode = tracked_mode(reorder, on_cluster=client is not None)
+        with mode, local.tracking_locally(run._local_store), shown_in_notebook(run._progress):
             yield run
         if current_client() is not client or (client and not is_connected(client)):
             warnings.warn(

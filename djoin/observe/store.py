@@ -73,6 +73,10 @@ class _Execution:
     counters: Counter[str] = field(default_factory=Counter)
     tasks: list[TaskRow] = field(default_factory=list)
 
+    @property
+    def start(self) -> float:
+        return self.tasks[0].start if self.tasks else 0.0
+
 
 class MetricsStore:
     """The running totals of one run.
@@ -117,7 +121,8 @@ class MetricsStore:
         for plain_tag, stage, partition, numbers, counters in record["stages"]:
             if execution := self._execution(JoinTag.from_plain(plain_tag), compute):
                 execution.counters.update(counters)
-                execution.tasks.append(TaskRow(stage, partition, worker, *numbers))
+                if stage is not None:
+                    execution.tasks.append(TaskRow(stage, partition, worker, *numbers))
 
     def plus(self, other: "MetricsStore") -> "MetricsStore":
         """Return a store to summarise a run that computed both locally and on a cluster.
@@ -133,9 +138,7 @@ class MetricsStore:
             self._overflowed or other._overflowed or len(both._user_counts) > MAX_COUNTERS
         )
         joins = [*self._joins.items(), *other._joins.items()]
-        both._joins = dict(
-            sorted(joins, key=lambda j: max(e.tasks[0].start for e in j[1].values()))
-        )
+        both._joins = dict(sorted(joins, key=lambda j: max(e.start for e in j[1].values())))
         return both
 
     def _execution(self, tag: JoinTag, compute: int) -> _Execution | None:

@@ -54,12 +54,13 @@ def _size(nbytes: int | None) -> str:
     return "size unknown" if nbytes is None else f"about {format_bytes(nbytes)}"
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, such as ``1 file`` or ``1,200 files``."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _input(stats: InputStats) -> str:
-    parts = [_count(stats.npartitions, "partition"), _size(stats.nbytes)]
+    parts = [counted(stats.npartitions, "partition"), _size(stats.nbytes)]
     if stats.partitioner:
         parts.append(f"placed by {stats.partitioner._describe()}")
     if stats.sorted_within:
@@ -97,13 +98,13 @@ def _movement(planner: Planner, chosen: JoinStrategy, transport: Transport) -> s
             sides = " and ".join(side_text(side) for side in SIDES if moves[side])
             means = "peer to peer" if transport.peer_to_peer else "through tasks"
             means += ", waiting on disk" if transport.on_disk else ""
-            return f"{sides}, into {_count(partitioner.n, 'partition')}, {means}"
+            return f"{sides}, into {counted(partitioner.n, 'partition')}, {means}"
         case Merge(partitions):
-            text = f"nothing but overlapping slices, for {_count(len(partitions), 'key range')}"
+            text = f"nothing but overlapping slices, for {counted(len(partitions), 'key range')}"
             if partitions.skipped_ranges:
-                text += f"; skips {_count(partitions.skipped_ranges, 'fragment')} that can't match"
+                text += f"; skips {counted(partitions.skipped_ranges, 'fragment')} that can't match"
             if partitions.skipped_files:
-                text += f", among them {_count(partitions.skipped_files, 'whole file')}"
+                text += f", among them {counted(partitions.skipped_files, 'whole file')}"
             return text
         case _:
             return "nothing"

@@ -1,6 +1,6 @@
 """The plan of a join as the user reads it, in text or in a notebook."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from textwrap import fill
 
@@ -9,7 +9,8 @@ from textwrap import fill
 class Plan:
     """The strategy of a join and the reasons for it, as ``djoin.explain`` returns them.
 
-    Print it, or read the strategy's name from ``strategy``. It holds only text.
+    Print it, or read the strategy's name from ``strategy``. For a pipeline it is the plan of the
+    join that was written last, followed by the whole tree, and ``joins`` has every join's plan.
 
     Examples
     --------
@@ -22,6 +23,16 @@ class Plan:
     strategy: str
     _title: str
     _lines: tuple[tuple[str, str], ...]
+    # The expected rows of the left side, the right side and the result, once they are planned.
+    _rows: tuple[int | None, ...] = field(default=(), compare=False)
+    _created: int = field(default=0, compare=False)  # Orders the joins that one process has made.
+    _tree: tuple[str, ...] = field(default=(), compare=False)
+    _joins: tuple["Plan", ...] = field(default=(), compare=False)
+
+    @property
+    def joins(self) -> list["Plan"]:
+        """The plan of each join that leads to the result, in the order of their creation."""
+        return list(self._joins) or [self]
 
     def __repr__(self) -> str:
         width = max(len(label) for label, _ in self._lines) + 2
@@ -31,7 +42,8 @@ class Plan:
             )
             for label, text in self._lines
         ]
-        return "\n".join([self._title, *lines])
+        tree = ["", "pipeline", *(f"  {line}" for line in self._tree)] if self._tree else []
+        return "\n".join([self._title, *lines, *tree])
 
     def _repr_html_(self) -> str:
         # No colours, so that it follows the notebook's theme.
@@ -41,4 +53,6 @@ class Plan:
             f'<td style="{cell}">{escape(text)}</td></tr>'
             for label, text in self._lines
         )
-        return f"<div><p><b>{escape(self._title)}</b></p><table>{rows}</table></div>"
+        tree = escape("\n".join(self._tree))
+        pipeline = f"<p><b>pipeline</b></p><pre>{tree}</pre>" if tree else ""
+        return f"<div><p><b>{escape(self._title)}</b></p><table>{rows}</table>{pipeline}</div>"

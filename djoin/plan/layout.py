@@ -40,7 +40,7 @@ class Lineage:
     """
 
     layouts: Sequence[Layout] = ()
-    plan: Plan | None = None
+    plan: Plan | None = None  # As ``explain`` returns it.
 
 
 def with_layout(

@@ -13,7 +13,18 @@ from djoin.messages import Message, Option, Phrase, Python, Shell
 from djoin.plan.merge_partitions import first_overlap, plan_merge_partitions
 from djoin.plan.partitioners import HashPartitioner, Partitioner
 from djoin.plan.resources import Resources
-from djoin.plan.spec import BOTH, LEFT, NEITHER, RIGHT, SIDES, JoinSpec, PerSide, Side, per_side
+from djoin.plan.spec import (
+    BOTH,
+    LEFT,
+    NEITHER,
+    RIGHT,
+    SIDES,
+    JoinSpec,
+    PerSide,
+    Side,
+    by_side,
+    per_side,
+)
 from djoin.plan.statistics import TINY_BYTES, InputStats, peak_build_bytes
 from djoin.plan.strategies import (
     Aligned,
@@ -173,7 +184,14 @@ class Planner:
         left, right = (stats.nbytes for stats in self.stats)
         if left is None or right is None:
             return LEFT if left is not None and left <= self.resources.broadcast_limit else RIGHT
-        return LEFT if left < right else RIGHT
+        smaller = LEFT if left < right else RIGHT
+        # A join's result may outgrow its estimate. The other side will do instead, unless the
+        # result would then be in fewer partitions than that side has.
+        limit, (ours, theirs) = self.resources.broadcast_limit, by_side(smaller, *self.stats)
+        only_other_fits = (theirs.max_bytes or 0) <= limit < (ours.max_bytes or 0)
+        return (
+            smaller.other if only_other_fits and theirs.npartitions <= ours.npartitions else smaller
+        )
 
     def _broadcast(self) -> Broadcast | Rejection:
         if self.spec.partitioner is not None:
@@ -188,7 +206,10 @@ class Planner:
                 f"the {side} side takes about {format_bytes(size)}, above the "
                 f"{format_bytes(resources.broadcast_limit)} that a worker can spare"
             )
-        if peak_build_bytes(self.spec.kind, size, rows) > resources.max_build_bytes:
+        most = self.stats[side].max_bytes or size
+        if most > resources.broadcast_limit:
+            return Rejection(f"the {side} side is a join's result, and isn't sure to fit a worker")
+        if peak_build_bytes(self.spec.kind, most, rows) > resources.max_build_bytes:
             return Rejection(f"the {side} side's hash table wouldn't fit in a worker")
         copied, moves = size * resources.workers, self._shuffle().moves
         shuffled = total_bytes([self.stats[moved] for moved in SIDES if moves[moved]])
@@ -263,7 +284,7 @@ def partition_count(stats: Sequence[InputStats], resources: Resources) -> int:
     """
     given = max(s.npartitions for s in stats)
     needed = math.ceil(sum(s.nbytes or 0 for s in stats) / resources.target_bytes)
-    if total_bytes(stats) is None:
+    if total_bytes(stats) is None or any(s.bound for s in stats):
         return max(given, needed)
     if needed > resources.threads:
         needed += -needed % resources.threads  # So that no thread idles in the last round.

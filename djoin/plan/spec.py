@@ -95,6 +95,12 @@ class JoinSpec:
         return self.kind is not JoinKind.EQUI
 
     @property
+    def is_pinned(self) -> bool:
+        """Whether an argument fixes how the join runs, so that a pipeline can't move it."""
+        given = self.partitioner, self.broadcast, self.npartitions
+        return self.strategy != "auto" or any(self.unique) or any(x is not None for x in given)
+
+    @property
     def is_semi_or_anti(self) -> bool:
         """Whether the result holds one side's rows alone, each at most once.
 

@@ -1,15 +1,18 @@
 """What the planner knows about a join's inputs. All of it comes from metadata."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from djoin.kernels.columns.values import NULL, Key
 from djoin.kernels.hash.table import HashTable
+from djoin.plan.estimates import Estimate
 from djoin.plan.partitioners import Partitioner, RangePartitioner
 from djoin.plan.spec import JoinKind
 
 # Copying this little to every worker is cheaper than any shuffle's tasks.
 TINY_BYTES = 2**20
+
+_ROW_NUMBER_BYTES = 8
 
 # A temporal index has a hash table of the groups, and the times and row numbers in order.
 _TEMPORAL_INDEX_BYTES_PER_ROW = 80
@@ -43,6 +46,29 @@ class InputStats:
     key_ranges: Sequence[KeyRange] | None = None  # Those that may hold rows, in the input's order.
     filtered: bool = False  # It may be far smaller than ``nbytes``.
     rows: int = 0  # An estimate of the most that it has, to size an index by. 0 for a bag.
+    bound: int | None = None  # For a join's result, a size above ``nbytes`` that it can't exceed.
+
+    @property
+    def max_bytes(self) -> int | None:
+        """The size that the input is sure not to exceed."""
+        return self.bound or self.nbytes
+
+
+def sized(
+    npartitions: int, estimate: Estimate | None, columns: Iterable[Hashable], filtered: bool
+) -> InputStats:
+    """Return the statistics of an input of which these columns are read."""
+    if estimate is None:
+        return InputStats(npartitions, filtered=filtered)
+    width = estimate.row_bytes(columns) or _ROW_NUMBER_BYTES
+    likely, most = estimate.unfiltered_rows, estimate.max_rows
+    return InputStats(
+        npartitions,
+        round(min(likely, most) * width),
+        filtered=filtered,
+        rows=round(most),
+        bound=round(most * width) if most > likely else None,
+    )
 
 
 def build_side_bytes(kind: JoinKind, nbytes: int, rows: int) -> int:

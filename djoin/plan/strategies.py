@@ -1,12 +1,13 @@
 """The join strategies as the planner decides them, each with what its graph is built from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from djoin.choices import Strategy
 from djoin.plan.merge_partitions import MergePartitions
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import NEITHER, PerSide, Side
+from djoin.plan.spec import NEITHER, JoinSpec, PerSide, Side
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,19 @@ class Merge:
 
 
 JoinStrategy = Shuffle | Broadcast | Aligned | AlignedMerge | Merge
+
+
+def output_count(spec: JoinSpec, strategy: JoinStrategy, npartitions: Sequence[int]) -> int:
+    """Return how many partitions a join's result has, given how many its inputs have."""
+    match strategy:
+        case Broadcast(side) if not spec.emits_alone(side):
+            return npartitions[side.other]
+        case Broadcast(side):  # The build rows that come out alone make a last partition.
+            return 1 if spec.is_semi_or_anti else npartitions[side.other] + 1
+        case Merge(partitions):
+            return len(partitions)
+        case Shuffle(partitioner) | Aligned(partitioner) | AlignedMerge(partitioner):
+            return partitioner.n
 
 
 @dataclass(frozen=True)

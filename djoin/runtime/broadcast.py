@@ -17,21 +17,12 @@ from typing import Any, Generic
 
 from dask.sizeof import sizeof
 
-from djoin.compat.tasks import GraphNode, List, Task
-from djoin.graph import Graph
-from djoin.plan.spec import JoinSpec, Side
+from djoin.compat.tasks import GraphNode, List, Task, TaskRef
+from djoin.graph import Graph, after
+from djoin.plan.spec import Side
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.joiner import Joiner, Part
 from djoin.runtime.limits import require_broadcast_fits
-
-
-def output_count(spec: JoinSpec, build_side: Side, probe_partitions: int) -> int:
-    """Return how many partitions a broadcast join's result has."""
-    return probe_partitions * _probes_emit(spec, build_side) + spec.emits_alone(build_side)
-
-
-def _probes_emit(spec: JoinSpec, build_side: Side) -> bool:
-    return not (spec.is_semi_or_anti and spec.emits_alone(build_side))
 
 
 @dataclass(frozen=True)
@@ -48,6 +39,14 @@ class Probed:
         return int(sizeof(self.output) + sizeof(self.matched))
 
 
+def add_probed(graph: Graph, probes: Sequence[Task]) -> tuple[list[GraphNode], list[TaskRef]]:
+    """Add tasks that each give a ``Probed``, and return nodes for their outputs and their sets."""
+    refs = [graph.add(graph.task("probe", i, after, probe)) for i, probe in enumerate(probes)]
+    # Tasks of their own, so that only the matched sets move to where they are united.
+    sets = [graph.task("matched", i, attrgetter("matched"), ref) for i, ref in enumerate(refs)]
+    return [Task(None, attrgetter("output"), ref) for ref in refs], list(map(graph.add, sets))
+
+
 @dataclass(frozen=True)
 class BroadcastJoin(ABC, Generic[Part]):
     """The tasks of a broadcast of ``side``. A subclass supplies the steps that touch rows."""
@@ -60,24 +59,23 @@ class BroadcastJoin(ABC, Generic[Part]):
     ) -> list[GraphNode]:
         """Add the tasks to the graph, and return a node for each partition of the result."""
         spec = self.joiner.spec
-        build = graph.add(graph.task("build", 0, self.build, *self.parts(graph, build_inputs)))
+        build = self.add_build(graph, build_inputs)
         if not spec.emits_alone(self.side):
             return [Task(None, self.probe, i, build, rows) for i, rows in enumerate(probe_inputs)]
-        probes = [
-            graph.add(graph.task("probe", i, self.probe_and_mark, i, build, rows))
-            for i, rows in enumerate(probe_inputs)
-        ]
-        # Tasks of their own, so that only the matched sets move to where they are united.
-        sets = [
-            graph.add(graph.task("matched", i, attrgetter("matched"), probe))
-            for i, probe in enumerate(probes)
-        ]
-        last = Task(
-            None, self.rest, len(probes), build, graph.fold("all-matched", self.union, sets)
-        )
-        if not _probes_emit(spec, self.side):
-            return [last]
-        return [*(Task(None, attrgetter("output"), probe) for probe in probes), last]
+        nodes, sets = self.add_marking_probes(graph, build, probe_inputs)
+        last = Task(None, self.rest, len(nodes), build, graph.fold("all-matched", self.union, sets))
+        return [last] if spec.is_semi_or_anti else [*nodes, last]
+
+    def add_marking_probes(
+        self, graph: Graph, build: TaskRef, inputs: Sequence[GraphNode]
+    ) -> tuple[list[GraphNode], list[TaskRef]]:
+        """Add probes that note their matches, and return nodes for their outputs and their sets."""
+        probes = [Task(None, self.probe_and_mark, i, build, rows) for i, rows in enumerate(inputs)]
+        return add_probed(graph, probes)
+
+    def add_build(self, graph: Graph, inputs: Sequence[GraphNode]) -> TaskRef:
+        """Add the tasks that gather the build side, and return a reference to it."""
+        return graph.add(graph.task("build", 0, self.build, *self.parts(graph, inputs)))
 
     def parts(self, graph: Graph, inputs: Sequence[GraphNode]) -> list[GraphNode]:
         """Return the build task's arguments: the side's parts, and a task that has weighed them."""
@@ -111,7 +109,7 @@ class BroadcastJoin(ABC, Generic[Part]):
 
     @staticmethod
     @abstractmethod
-    def union(matched: Sequence[Any]) -> Any:
+    def union(matched: Sequence[Any], /) -> Any:
         """Unite matched sets."""
 
     @abstractmethod

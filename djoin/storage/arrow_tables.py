@@ -10,10 +10,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import cast_exactly, in_type
+from djoin.kernels.columns.batch import Batch
 from djoin.storage.arrow_schema import dtype_named
+from djoin.storage.source import dtypes_of
 
 
 def table_of(frame: pd.DataFrame) -> pa.Table:
@@ -37,13 +40,28 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
     return pa.table(list(map(in_type, table.columns, schema.types)), schema=schema)
 
 
+def table_of_batch(batch: Batch, meta: pd.DataFrame) -> pa.Table:
+    """Return what ``table_of`` would for a batch of a frame's columns and index levels.
+
+    ``meta`` is that frame with no rows. The columns must all be flat Arrow arrays.
+    """
+    schema, columns = table_of(meta).schema, []
+    # An unnamed index comes last, and isn't in the schema.
+    for column, type_, dtype in zip(
+        batch.columns, schema.types, dtypes_of(meta).values(), strict=False
+    ):
+        has_nan = dtype.kind == "f" and not isinstance(dtype, pd.ArrowDtype)
+        if has_nan and pc.any(nans := pc.is_nan(column)).as_py():
+            column = pc.if_else(nans, None, column)  # To pandas NaN is null.
+        columns.append(column.cast(type_))
+    return pa.table(columns, schema=schema)
+
+
 def schema_depends_on_values(meta: pd.DataFrame) -> bool:
     """Return whether ``table_of`` may give different schemas for partitions with these dtypes."""
-    index = meta.index
-    dtypes = [*meta.dtypes, *(index.get_level_values(i).dtype for i in range(index.nlevels))]
     return any(
         pd.api.types.is_object_dtype(dtype) or isinstance(dtype, pd.CategoricalDtype)
-        for dtype in dtypes
+        for dtype in dtypes_of(meta).values()
     )
 
 

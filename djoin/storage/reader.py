@@ -30,7 +30,20 @@ def open_source(
 
     A folder with a manifest is read as a dataset. The arguments are those of ``djoin.read``.
     """
-    options = options or TextOptions()
+    source = _open(path, format, columns, options or TextOptions(), storage_options)
+    first, *rest = [path] if isinstance(path, str | os.PathLike) else path
+    name = printable(os.fspath(first)).rstrip("/").rpartition("/")[2]
+    source.name = f"{name} and {len(rest):,} more" if rest else name
+    return source
+
+
+def _open(
+    path: Path | Sequence[Path],
+    format: str | None,
+    columns: Sequence[Any] | None,
+    options: TextOptions,
+    storage_options: Mapping[str, Any] | None,
+) -> Source:
     require_distinct(columns or (), Option("columns"))
     if format in (None, "parquet") and (dataset := _dataset_at(path, storage_options)):
         _require_no_text_options(printable(dataset[1]), options)

@@ -14,6 +14,7 @@ from djoin.errors import InputError, MissingColumnError
 from djoin.kernels.columns.arrays import Dtype, conform, from_pandas
 from djoin.kernels.columns.batch import Batch
 from djoin.messages import Message, Option, Phrase
+from djoin.plan.estimates import ValueStats
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field, Level
@@ -42,6 +43,8 @@ class Source(ABC):
     cuts or types it differently returns another.
     """
 
+    name = "files"  # How a plan names it.
+    num_rows: int  # For text files, an estimate.
     layout: Layout | None = None
     lacking: Mapping[Any, str] = MappingProxyType({})
 
@@ -54,8 +57,12 @@ class Source(ABC):
         return self._token
 
     @abstractmethod
-    def nbytes(self, fields: Sequence[Field]) -> int | None:
+    def nbytes(self, fields: Sequence[Field]) -> int:
         """Estimate how much memory these fields take, over all rows."""
+
+    def value_stats(self, field: Field) -> ValueStats:
+        """Return what the files' metadata says about a field's values."""
+        return ValueStats()
 
     def require_key(self, key: Field) -> None:
         """Raise if a file lacks a join's key, since none of that file's rows could match."""
@@ -118,6 +125,12 @@ def values_of(frame: pd.DataFrame, field: Field) -> pd.Series | pd.Index:
 
 def dtype_of(meta: pd.DataFrame, field: Field) -> Dtype:
     return values_of(meta, field).dtype
+
+
+def dtypes_of(meta: pd.DataFrame | pd.Series) -> dict[Field, Dtype]:
+    """Return the dtype of each column and then index level. A Series has one column, by name."""
+    columns = dict(meta.dtypes.items()) if meta.ndim == 2 else {meta.name: meta.dtype}
+    return columns | {Level(i): dtype_of(meta, Level(i)) for i in range(meta.index.nlevels)}
 
 
 def require_columns(wanted: Sequence[Any], present: Sequence[Any], where: str) -> None:

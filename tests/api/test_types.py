@@ -72,7 +72,7 @@ def mistakes(frame: dd.DataFrame, bag: Bag) -> None:
     djoin.join(table, table, validate="1:2")  # wrong
     djoin.join(frame, frame, how="sideways")  # wrong
     djoin.join(bag, bag, 0, strategy="hash")  # wrong
-    djoin.join("a", "b", broadcast=True)  # wrong
+    djoin.join("a", "b", broadcast="both")  # wrong
     djoin.join(frame, 3)  # wrong
     djoin.join(bag, bag, 0, indicator=True)  # wrong
     djoin.join_asof(frame, frame, "t", strategy="aligned")  # wrong

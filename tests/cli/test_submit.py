@@ -67,7 +67,7 @@ def test_advice_from_a_worker_is_worded_for_the_command(cluster, tmp_path):
     options = "--dtype", "zip code=int64", "--scheduler-file", cluster.file
     done = djoin_command("join", "a.csv", "b.csv", *options)
     assert done.returncode == 1
-    assert done.stderr.endswith("such as --dtype 'zip code=str'.\n"), done.stderr
+    assert "such as --dtype 'zip code=str', or pass --right-nulls x" in done.stderr, done.stderr
 
 
 def test_a_jobs_errors_keep_pythons_words(cluster, tmp_path):

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
-from djoin.frame.expr.join import Join
 from tests.support import HOWS, STRATEGIES, cut, join_by, keyed, parquet_reads, rows
 
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
@@ -101,9 +100,10 @@ def test_filters_agree_with_filtering_afterwards(how, keep):
 
 
 def rows_joined(frame):
-    """How many rows reach the optimised join on each side."""
-    (join,) = frame.expr.simplify().find_operations(Join)
-    return [len(dd.api.new_collection(pin.frame).compute()) for pin in (join.left, join.right)]
+    """How many rows reach the first join on each side."""
+    with djoin.track() as run:
+        frame.compute()
+    return [run.counters["join"][f"{side}_rows"] for side in ("left", "right")]
 
 
 @pytest.mark.parametrize(
@@ -125,8 +125,7 @@ def test_safe_filters_are_pushed_down(options, expected):
 def test_a_filter_passes_through_two_joins():
     first = djoin.join(keyed(range(10), 2, a=range(10)), keyed(range(10), 2))
     second = djoin.join(first, keyed(range(10), 2, b=range(10)))
-    outer = second[second.a > 5].expr.simplify()
-    assert rows_joined(dd.api.new_collection(outer.left.frame)) == [4, 10]
+    assert rows_joined(second[second.a > 5]) == [4, 10]
 
 
 @pytest.fixture

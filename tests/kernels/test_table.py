@@ -17,7 +17,7 @@ from tests.support import expected_pairs, nulls_last
 
 
 def test_text_with_equal_hashes_is_told_apart(monkeypatch):
-    monkeypatch.setattr(table, "_tags", lambda keys: read_only(np.zeros(len(keys), np.int64)))
+    monkeypatch.setattr(table, "key_tags", lambda keys: read_only(np.zeros(len(keys), np.int64)))
     text = pa.large_string()
     batches = [Batch([pa.array(list(x), text)], len(x)) for x in ("abcb", "cxba")]
     build, probe = KeyEncoder([domain_of(text, text, ("a", "b"))]).learn(*batches)

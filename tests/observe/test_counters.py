@@ -53,14 +53,6 @@ def small_join(**options):
 def test_built_in_counters(strategy, how):
     found = counted(join_by(strategy, keyed(LEFT, 3), keyed(RIGHT, 2), how=how).compute)["join"]
     expected = {**ROWS, "output_rows": OUTPUT[how]}
-    unknown = {
-        "broadcast-left": ("inner", "right"),
-        "broadcast-right": ("inner", "left", "semi", "anti"),
-    }
-    if how in unknown.get(strategy, ()):
-        for name in ("matched", "unmatched"):
-            assert f"{strategy[10:]}_{name}" not in found
-            del expected[f"{strategy[10:]}_{name}"]
     assert expected.items() <= found.items()
     shuffled = strategy == "shuffle"  # Under auto, a side turns out tiny.
     assert (found["shuffled_rows"], found["shuffled_bytes"] > 0) == (13 * shuffled, shuffled)

@@ -197,7 +197,7 @@ def test_a_list_of_paths_has_its_folders_columns(tmp_path):
     )
     root = tmp_path / "run=7" / "t"
     root.parent.mkdir()
-    duckdb.sql(f"copy (from frame) to '{root}' (format parquet, partition_by (year, city))")
+    duckdb.connect().from_df(frame).to_parquet(str(root), partition_by=["year", "city"])
     files = sorted(root.rglob("*.parquet"))
     for paths in (files, list(root.iterdir()), [root], [root / "year=2023/*", *files[2:]]):
         assert rows(djoin.read(paths)) == rows(frame)

@@ -171,18 +171,26 @@ class FrameJoiner(Joiner[Batch]):
         matches: Matches,
         witnesses: Batch | None = None,
     ) -> Picks:
-        self._guard(batches, build, matches, witnesses)
+        self.guard(batches, build, matches, witnesses)
         probes, partners = matches.pairs(self.spec.preserves(build.other))
         return by_side(build, partners, probes)
 
-    def _guard(
-        self, batches: Sequence[Batch], build: Side, matches: Matches, witnesses: Batch | None
+    def guard(
+        self,
+        batches: Sequence[Batch],
+        build: Side,
+        matches: Matches,
+        witnesses: Batch | None = None,
+        unread_bytes: float = 0,
     ) -> None:
-        """Raise, naming the heaviest key, if the pairs would be too many to make."""
+        """Raise, naming the heaviest key, if the pairs would be too many to make.
+
+        ``unread_bytes`` is the size of a row's values in the columns that the batches leave out.
+        """
         if matches.count is None:
             return
         total = int(matches.count.sum())
-        row_bytes = exploding_row_bytes(batches, total, self.resources)
+        row_bytes = exploding_row_bytes(batches, total, self.resources, unread_bytes)
         if row_bytes is None:
             return
         row, probe_rows = matches.heaviest()
@@ -195,7 +203,13 @@ class FrameJoiner(Joiner[Batch]):
         raise explosion(total, row_bytes, self.resources, key, rows)
 
 
-def exploding_row_bytes(batches: Sequence[Batch], pairs: int, resources: Resources) -> float | None:
+def exploding_row_bytes(
+    batches: Sequence[Batch], pairs: int, resources: Resources, unread_bytes: float = 0
+) -> float | None:
     """Return the size of an output row if this many pairs are too many to make, else None."""
-    size = _ROW_NUMBER_BYTES + sum(batch.nbytes / max(1, len(batch)) for batch in batches)
+    size = (
+        _ROW_NUMBER_BYTES
+        + unread_bytes
+        + sum(batch.nbytes / max(1, len(batch)) for batch in batches)
+    )
     return size if explodes(sum(map(len, batches)), pairs, size, resources) else None

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from djoin.errors import KeyTypeError
-from djoin.frame.schema.batch import BatchSchema, PandasConverter
-from djoin.frame.schema.output import INDICATOR, OutputColumn, OutputSchema
+from djoin.frame.schema.batch import BatchSchema
+from djoin.frame.schema.output import INDICATOR, OutputColumn
 from djoin.kernels.columns.arrays import Column, concat, conform
 from djoin.kernels.columns.batch import Batch, column_bytes
 from djoin.kernels.columns.gather import RowSelection, gather
@@ -29,22 +29,17 @@ class OutputBuilder:
     spec: JoinSpec
     resources: Resources
     inputs: Sequence[BatchSchema]
-    schema: OutputSchema
-    converter: PandasConverter
-
-    @property
-    def _outputs(self) -> list[OutputColumn]:
-        return [*self.schema.columns, *self.schema.levels]
+    outputs: Sequence[OutputColumn]
 
     def rows(self, batches: Sequence[Batch], picks: Picks) -> Batch:
-        """Return the picked rows as a batch of the result's columns and then its index levels."""
+        """Return the picked rows as a batch of the result's columns."""
         length = next(len(rows) for rows in picks if rows is not None)
-        return Batch([self._column(c, batches, picks, length) for c in self._outputs], length)
+        return Batch([self._column(c, batches, picks, length) for c in self.outputs], length)
 
     def no_rows(self) -> Batch:
         return self.rows([shape.empty() for shape in self.inputs], [RowSelection(np.arange(0))] * 2)
 
-    def frame(self, made: Iterable[Batch], metrics: StageMetrics) -> pd.DataFrame:
+    def partition(self, made: Iterable[Batch], metrics: StageMetrics) -> Batch:
         """Return these batches of output as one partition, and count it."""
         parts: list[list[Column]] = []
         length = nbytes = 0
@@ -55,10 +50,9 @@ class OutputBuilder:
             length, nbytes = length + len(batch), nbytes + batch.nbytes
         parts = parts or [list(self.no_rows().columns)]
         # Each column's parts are dropped as they are concatenated, so no row is held twice.
-        columns = [_concat([part.pop(0) for part in parts], c) for c in self._outputs]
+        columns = [_concat([part.pop(0) for part in parts], c) for c in self.outputs]
         metrics.count_output(length, sum(map(column_bytes, columns)))
-        width = len(self.schema.columns)
-        return self.converter.frame(columns[:width], columns[width:], length)
+        return Batch(columns, length)
 
     def _column(
         self, output: OutputColumn, batches: Sequence[Batch], picks: Picks, length: int

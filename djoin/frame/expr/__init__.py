@@ -1,7 +1,8 @@
 """djoin's Dask expressions, and what it can learn from a user's expression without running it.
 
 - The expressions: ``scan``, ``join``, ``repartition``, ``split_buckets`` and ``key_pass``.
-- Looking at an input: ``inputs``, ``key_types``, ``time_types``, ``sizes``, ``lineage`` and
-  ``statistics``.
-- From there to tasks: ``planning`` at the call, and ``lowering`` at the compute.
+  ``batches`` lets their partitions stay Arrow.
+- Looking at an input: ``inputs``, ``key_types``, ``time_types``, ``row_expressions``, ``sizes``,
+  ``lineage`` and ``statistics``.
+- From there to a join's expression: ``planning``.
 """

@@ -16,9 +16,11 @@ from djoin.compat.predicates import columns_used
 from djoin.compat.tasks import Task, TaskRef
 from djoin.errors import InputError
 from djoin.frame.exec.input import JoinInput
+from djoin.frame.expr.batches import BatchNode
 from djoin.frame.expr.scan import InMemory, Scan, Slices
 from djoin.frame.schema.batch import BatchSchema, PandasConverter, levels_of
 from djoin.kernels.columns.arrays import nullable
+from djoin.kernels.columns.batch import Batch
 from djoin.plan.spec import Field
 from djoin.settings import size_setting
 from djoin.storage.arrow_schema import meta_from_schema
@@ -88,7 +90,11 @@ def join_input(frame: Expr, schema: BatchSchema) -> JoinInput:
     def reader(wanted: BatchSchema, index: int) -> Task:
         if isinstance(source, Scan):
             return Task(None, source.fragment(index).read, wanted.fields, wanted.dtypes)
-        return Task(None, wanted.batch, TaskRef(partition_key(frame, index)))
+        partition = TaskRef(partition_key(frame, index))
+        if isinstance(frame, BatchNode) and frame.gives_batches:
+            fields = [*frame.columns, *levels_of(meta_of(frame))]
+            return Task(None, Batch.select, partition, list(map(fields.index, wanted.fields)))
+        return Task(None, wanted.batch, partition)
 
     from_files = isinstance(source, Scan)
     in_fixed_order = from_files or in_memory(source) is not None
@@ -97,7 +103,8 @@ def join_input(frame: Expr, schema: BatchSchema) -> JoinInput:
 
 def narrowed(frame: Expr, fields: Sequence[Field]) -> Expr:
     """Return the frame with only those of its columns that are among the fields."""
-    columns = [label for label in frame.columns if label in fields]
+    # Dask fails to select no columns of a ``concat``.
+    columns = [label for label in frame.columns if label in fields] or frame.columns[:1]
     return frame if len(columns) == len(frame.columns) else frame[columns]
 
 

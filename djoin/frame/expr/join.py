@@ -1,54 +1,80 @@
-"""The join as a Dask expression: lazy, and open to the push-down of selections and filters."""
+"""The join as a Dask expression. It has no tasks: ``frame.optimizer`` replaces it."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Sequence
-from functools import cached_property, reduce
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from djoin.compat import operations
-from djoin.compat.expr import Expr, OptimizerBarrier, PushedFilter, input_of, meta_of
-from djoin.compat.predicates import columns_used, conjuncts, moved
-from djoin.compat.tasks import Task
-from djoin.frame.expr.inputs import narrowed
+from djoin.compat.expr import Expr, Operand
 from djoin.frame.expr.lineage import NodeWithLineage, layouts_of
-from djoin.frame.expr.lowering import JoinPlan, lower
-from djoin.frame.schema.batch import PandasConverter
+from djoin.frame.schema.keys import KeyPairs
 from djoin.frame.schema.output import OutputSchema
 from djoin.frame.schema.output_partitioning import output_divisions, output_layouts
-from djoin.graph import Graph, after, gc_paused, task_name
+from djoin.frame.temporal.matcher import Matcher
+from djoin.graph import task_name
+from djoin.kernels.keys.domains import Domain
+from djoin.observe.metrics import JoinTag
+from djoin.plan.estimates import ColumnStats, Estimate, joined, made_stats
 from djoin.plan.layout import Lineage
-from djoin.plan.spec import SIDES, Level, Side
+from djoin.plan.resources import Resources
+from djoin.plan.spec import SIDES, JoinSpec, Level
+from djoin.plan.strategies import JoinStrategy, Transport, output_count
 
 
-class Join(NodeWithLineage, operands=["left", "right", "plan", "labels"]):
-    """A planned join of two inputs, each behind an optimizer barrier, that gives ``labels``."""
+@dataclass(eq=False, repr=False)
+class JoinPlan(Operand):
+    """All that was decided at the call. ``strategy`` settles the partitions that it promises."""
+
+    tag: JoinTag
+    spec: JoinSpec
+    keys: KeyPairs
+    domains: Sequence[Domain]
+    schema: OutputSchema
+    strategy: JoinStrategy
+    transport: Transport
+    resources: Resources
+    input_estimates: Sequence[Estimate | None]
+    matcher: Matcher | None  # For a join by time.
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        """The result's size, by its labels and index levels."""
+        sides = [
+            found and found.renamed({(side, field): field for field in found.columns})
+            for side, found in zip(SIDES, self.input_estimates, strict=True)
+        ]
+        found = joined(self.spec, sides, [[(s, key) for key in self.keys[s]] for s in SIDES])
+        if found is None:
+            return None
+        outputs: dict[Hashable, Any] = {column.label: column for column in self.schema.columns}
+        outputs |= {Level(i): level for i, level in enumerate(self.schema.levels)}
+        columns = {
+            field: made_stats([found.columns[source] for source in output.sources.items()])
+            for field, output in outputs.items()
+        }
+        return replace(
+            found, columns={Level(0): ColumnStats(8, found.max_rows)} | columns, unique=None
+        )
+
+
+class Join(NodeWithLineage, operands=["left", "right", "plan"]):
+    """A join of two inputs, as it was written."""
 
     plan: JoinPlan
 
-    @classmethod
-    def of(cls, frames: Sequence[Expr], plan: JoinPlan, labels: Sequence[Any]) -> Join:
-        """Return the join that gives these columns, over inputs cut down to what they need."""
-        schema = plan.schema.keeping(labels)
-        inputs = [narrowed(frames[s], [*plan.keys[s], *schema.fields(s)]) for s in SIDES]
-        return cls(*map(OptimizerBarrier, inputs), plan, [c.label for c in schema.columns])
-
     @property
-    def _frames(self) -> list[Expr]:
-        return [input_of(self.left), input_of(self.right)]
-
-    @cached_property
-    def _schema(self) -> OutputSchema:
-        return self.plan.schema.keeping(self.labels)
+    def frames(self) -> list[Expr]:
+        return [self.left, self.right]
 
     @cached_property
     def _lineage(self) -> Lineage:
         plan = self.plan
         layouts = output_layouts(
-            plan.spec, plan.strategy, plan.keys, self._schema, lambda s: layouts_of(self._frames[s])
+            plan.spec, plan.strategy, plan.keys, plan.schema, lambda s: layouts_of(self.frames[s])
         )
         return Lineage(layouts, plan.tag.plan)
 
@@ -56,65 +82,15 @@ class Join(NodeWithLineage, operands=["left", "right", "plan", "labels"]):
         return self._lineage
 
     def output_meta(self) -> pd.DataFrame:
-        return self._schema.meta()
+        return self.plan.schema.meta()
 
     def output_name(self, token: str) -> str:
         return task_name(f"{self.plan.strategy.name}-join", token)
 
     def output_count(self) -> int:
-        return self.plan.output_count(self._frames)
+        plan = self.plan
+        return output_count(plan.spec, plan.strategy, [x.npartitions for x in self.frames])
 
     def output_divisions(self) -> tuple[Any, ...] | None:
         plan = self.plan
-        return output_divisions(plan.spec, plan.strategy, plan.keys, plan.schema, self._frames)
-
-    @gc_paused()
-    def build_tasks(self, token: str) -> dict[Any, Task]:
-        graph, converter = Graph(token), PandasConverter.of(meta_of(self))
-        for i, output in enumerate(lower(graph, self.plan, self._frames, self._schema, converter)):
-            graph.add(Task((self.output_name(token), i), after, output))
-        return graph.tasks
-
-    def with_columns(self, wanted: list[Any]) -> Join | None:
-        return None if set(self.labels) <= set(wanted) else self.of(self._frames, self.plan, wanted)
-
-    def push_down(self, parent: Expr, dependents: Any) -> Expr | None:
-        """Move each part of a row-wise filter to the input that alone decides it."""
-        predicate = operations.movable_predicate(self, parent, dependents)
-        if predicate is None or columns_used(predicate, self) is None:
-            return None
-        frames, kept = self._frames, []
-        pushed: list[list[Expr]] = [[], []]
-        for part in conjuncts(predicate):
-            used = columns_used(part, self) or set()
-            side = next((s for s in SIDES if used <= self._filterable(s).keys()), None)
-            if side is None:
-                kept.append(part)
-            else:
-                pushed[side].append(moved(part, self, frames[side], self._filterable(side)))
-        if not any(pushed):
-            return None
-        for side in SIDES:
-            if pushed[side]:
-                # Dask's own filter goes on into a join below, which decides again.
-                node = operations.filtered if _is_join(frames[side]) else PushedFilter
-                frames[side] = node(frames[side], reduce(operator.and_, pushed[side]))
-        join = self.of(frames, self.plan, self.labels)
-        if not kept:
-            return join
-        same = {label: label for label in self.labels}
-        return join[reduce(operator.and_, (moved(part, self, join, same) for part in kept))]
-
-    def _filterable(self, side: Side) -> dict[Any, Any]:
-        """Map the columns that a filter may read on this side instead to their labels there."""
-        if self.plan.spec.may_lack(side) or self.plan.spec.unique[side]:
-            return {}
-        return {
-            column.label: column.sources[side]
-            for column in self._schema.columns
-            if list(column.sources) == [side] and not isinstance(column.sources[side], Level)
-        }
-
-
-def _is_join(frame: Expr) -> bool:
-    return isinstance(input_of(frame) if operations.is_selection(frame) else frame, Join)
+        return output_divisions(plan.spec, plan.strategy, plan.keys, plan.schema, self.frames)

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from djoin.compat.expr import Expr, Node, breadth_first, carried_by, input_of, meta_of
+from djoin.compat.expr import Expr, breadth_first, carried_by, input_of, meta_of
 from djoin.compat.operations import untouched_columns
+from djoin.frame.expr.batches import BatchNode
 from djoin.frame.expr.scan import Scan
 from djoin.frame.schema.batch import levels_of
 from djoin.plan.explain import Plan
 from djoin.plan.layout import Layout, Lineage
 
 
-class NodeWithLineage(Node):
+class NodeWithLineage(BatchNode):
     """The base of djoin's expressions that know their own lineage, and keep it when persisted."""
 
     def lineage(self) -> Lineage:

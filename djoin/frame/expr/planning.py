@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from djoin.compat.expr import frame_of
-from djoin.frame.expr.join import Join
-from djoin.frame.expr.lowering import JoinPlan
+from djoin.frame.expr.join import Join, JoinPlan
 from djoin.frame.expr.statistics import AnalyzedInput, with_measured_ranges
 from djoin.frame.schema.keys import KeyPairs
 from djoin.frame.schema.output import OutputSchema
@@ -43,7 +42,8 @@ def planned_join(
     outputs = strategy.partitioner.n if isinstance(strategy, Shuffle) else max(counts)
     transport = choose_transport(stats, outputs, resources)
     tag = JoinTag.new(spec.name, describe(planner, strategy, transport, on))
+    estimates = [found.estimate for found in inputs]
     plan = JoinPlan(
-        tag, spec, keys, domains, schema, strategy, transport, resources, counts, matcher
+        tag, spec, keys, domains, schema, strategy, transport, resources, estimates, matcher
     )
-    return frame_of(Join.of(frames, plan, [column.label for column in schema.columns]))
+    return frame_of(Join(*frames, plan))

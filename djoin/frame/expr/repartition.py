@@ -7,7 +7,7 @@ those of one key keep their order.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -15,6 +15,7 @@ import pandas as pd
 from djoin.compat.expr import Operand, OptimizerBarrier, input_of, meta_of
 from djoin.compat.tasks import GraphNode, Task
 from djoin.frame.exec.input import JoinInput
+from djoin.frame.expr.batches import as_batches
 from djoin.frame.expr.inputs import join_input, narrowed
 from djoin.frame.expr.lineage import NodeWithLineage
 from djoin.frame.schema.batch import BatchSchema, PandasConverter, levels_of, name_of
@@ -38,6 +39,7 @@ class Repartitioning(Operand):
     partitioner: Partitioner
     descending: Sequence[bool] | None  # For each key. None leaves each partition unsorted.
     transport: Transport
+    gives_batches: bool = False
 
 
 class RepartitionByKey(NodeWithLineage, operands=["frame", "target"]):
@@ -65,6 +67,14 @@ class RepartitionByKey(NodeWithLineage, operands=["frame", "target"]):
             return None
         return type(self)(OptimizerBarrier(frame), self.target)
 
+    @property
+    def gives_batches(self) -> bool:
+        return self.target.gives_batches
+
+    def giving_batches(self) -> RepartitionByKey:
+        frame = as_batches(input_of(input_of(self)))
+        return type(self)(OptimizerBarrier(frame), replace(self.target, gives_batches=True))
+
     def build_tasks(self, token: str) -> dict[Any, Task]:
         graph, meta = Graph(token), meta_of(self)
         fields = [*self.columns, *levels_of(meta)]
@@ -72,7 +82,8 @@ class RepartitionByKey(NodeWithLineage, operands=["frame", "target"]):
         rows = join_input(input_of(input_of(self)), schema)
         positions = [schema.fields.index(field) for field in fields]
         finish = _Finish(schema, PandasConverter.of(meta), positions, self.target.descending)
-        outputs = [Task(None, finish.frame, shards) for shards in self.exchange(graph, rows)]
+        last_step = finish.batch if self.gives_batches else finish.frame
+        outputs = [Task(None, last_step, shards) for shards in self.exchange(graph, rows)]
         outputs = with_category_types(graph, outputs, rows, {x: x for x in self.columns})
         for i, output in enumerate(outputs):
             graph.add(Task((self.output_name(token), i), after, output))
@@ -101,10 +112,13 @@ class _Finish:
     positions: Sequence[int]  # Where the batch has each column, and then each index level.
     descending: Sequence[bool] | None
 
-    def frame(self, received: ReceivedShards) -> pd.DataFrame:
+    def batch(self, received: ReceivedShards) -> Batch:
         batch = self.schema.concat([shard for _, shard in received])
         if self.descending is not None:
             names = [name_of(key) for key in self.schema.keys_only().fields]
             batch = sort_batch(batch, names, self.descending)
-        columns, width = [batch.columns[i] for i in self.positions], len(self.converter.labels)
-        return self.converter.frame(columns[:width], columns[width:], len(batch))
+        return batch.select(self.positions)
+
+    def frame(self, received: ReceivedShards) -> pd.DataFrame:
+        batch, width = self.batch(received), len(self.converter.labels)
+        return self.converter.frame(batch.columns[:width], batch.columns[width:], len(batch))

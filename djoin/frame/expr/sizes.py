@@ -1,44 +1,60 @@
-"""The most memory that an expression's fields take, estimated from metadata."""
+"""The rows and bytes of an expression, estimated from metadata."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from djoin.compat import operations
 from djoin.compat.client import futures_bytes
-from djoin.compat.expr import Expr, breadth_first, input_of
+from djoin.compat.expr import Expr, breadth_first, input_of, is_same, meta_of
+from djoin.compat.groupby import GroupBy, groupby_of
 from djoin.frame.expr.inputs import frame_bytes, in_memory, parquet_behind
 from djoin.frame.expr.join import Join
 from djoin.frame.expr.repartition import RepartitionByKey
+from djoin.frame.expr.row_expressions import Translator
 from djoin.frame.expr.scan import Scan
-from djoin.plan.spec import Field
+from djoin.kernels.columns.arrays import Dtype, arrow_type
+from djoin.kernels.columns.values import plain
+from djoin.plan.estimates import ColumnStats, Estimate, ValueStats, filtered, grouped
+from djoin.plan.expressions import ColumnRef
+from djoin.plan.spec import Field, Level
+from djoin.storage.source import Source, dtype_of, dtypes_of, values_of
+
+_SAMPLED_ROWS = 1000
+
+
+def estimate(expr: Expr) -> Estimate | None:
+    """Return the estimate by labels and index levels, or None if nothing bounds the rows."""
+    if not isinstance(meta_of(expr), pd.DataFrame | pd.Series):
+        return None
+    if isinstance(expr, Join):
+        return expr.plan.estimate
+    if isinstance(expr, Scan):
+        return _of_source(expr.source, _dtypes(expr))
+    if isinstance(frame := in_memory(expr), pd.DataFrame):
+        return _of_pandas(frame, _dtypes(expr))
+    if source := parquet_behind(expr):
+        return _of_source(source, _dtypes(expr))
+    if (partitions := operations.persisted_partitions(expr)) is not None:
+        return _of_persisted(partitions, _dtypes(expr))
+    if (parts := operations.concatenated(expr)) is not None:
+        return _of_concat(list(map(estimate, parts)), _dtypes(expr))
+    if (found := groupby_of(expr)) is not None:
+        return _of_groups(found, _dtypes(expr))
+    keeps_rows = isinstance(expr, RepartitionByKey) or operations.adds_nothing(expr)
+    below = estimate(input_of(expr)) if keeps_rows or operations.is_row_by_row(expr) else None
+    return below and _after_step(expr, below, keeps_rows)
 
 
 def estimate_bytes(expr: Expr, fields: Sequence[Field] | None = None) -> int | None:
-    """Return the estimate, or None if nothing bounds it. A filter counts as keeping every row."""
-    if expr.ndim != 2:
+    """Return the most memory that the fields take, or None if that is unknown."""
+    found = estimate(expr)
+    if found is None or found.max_rows > found.unfiltered_rows:
         return None
-    fields = expr.columns if fields is None else fields
-    if isinstance(expr, Scan):
-        return expr.source.nbytes(fields)
-    if isinstance(frame := in_memory(expr), pd.DataFrame):
-        return frame_bytes(frame[[label for label in frame.columns if label in fields]])
-    if source := parquet_behind(expr):
-        return source.nbytes(fields)
-    if (partitions := operations.persisted_partitions(expr)) is not None:
-        return _persisted_bytes(partitions)
-    if isinstance(expr, RepartitionByKey) or operations.adds_nothing(expr):
-        return estimate_bytes(input_of(expr), fields)
-    if isinstance(expr, Join):
-        return estimate_bytes(expr.left) if expr.plan.spec.how in ("semi", "anti") else None
-    if (parts := operations.concatenated(expr)) is not None:
-        sizes = [estimate_bytes(part) for part in parts]
-        return None if None in sizes else sum(filter(None, sizes))
-    if operations.is_row_by_row(expr):
-        size, width = estimate_bytes(input_of(expr)), len(input_of(expr).columns)
-        return size and int(size * max(1, len(fields) / max(1, width)))
-    return None
+    return round(found.max_rows * found.row_bytes(expr.columns if fields is None else fields))
 
 
 def is_filtered(expr: Expr) -> bool:
@@ -46,7 +62,156 @@ def is_filtered(expr: Expr) -> bool:
     return any(isinstance(x, Join) or operations.may_drop_rows(x) for x in breadth_first(expr))
 
 
-def _persisted_bytes(partitions: Sequence[Any]) -> int | None:
-    if all(isinstance(part, pd.DataFrame) for part in partitions):
-        return sum(map(frame_bytes, partitions))
-    return futures_bytes(partitions)
+def _dtypes(expr: Expr) -> dict[Field, Dtype]:
+    return dtypes_of(meta_of(expr))
+
+
+def _fixed_width(dtype: Dtype) -> int | None:
+    """Return the size of each value, or None if it varies, as that of text does."""
+    try:
+        return max(1, arrow_type(dtype).bit_width // 8)  # type: ignore[union-attr]
+    except (AttributeError, ValueError):
+        return None
+
+
+@dataclass(frozen=True)
+class _Once:
+    """A column's statistics, worked out on the first call. Unlike a closure, it can be pickled."""
+
+    func: Callable[[Any], ValueStats]
+    argument: Any
+
+    @cached_property
+    def _found(self) -> ValueStats:
+        return self.func(self.argument)
+
+    def __call__(self) -> ValueStats:
+        return self._found
+
+
+def _whole(rows: float, columns: Mapping[Hashable, ColumnStats]) -> Estimate:
+    return Estimate(rows, rows, rows, columns)
+
+
+def _of_source(source: Source, dtypes: Mapping[Field, Dtype]) -> Estimate:
+    rows = source.num_rows
+    columns = {
+        field: ColumnStats(
+            source.nbytes([field]) / max(1, rows), rows, _Once(source.value_stats, field)
+        )
+        for field in dtypes
+    }
+    return _whole(rows, columns)
+
+
+def _of_pandas(frame: pd.DataFrame, dtypes: Mapping[Field, Dtype]) -> Estimate | None:
+    if not frame.columns.is_unique:
+        return None
+    step, columns = max(1, len(frame) // _SAMPLED_ROWS), {}
+    for field, dtype in dtypes.items():
+        values = pd.Series(values_of(frame, field), copy=False)
+        width: float | None = _fixed_width(dtype)
+        if width is None:  # From a sample, since measuring objects is slow.
+            sample = values.iloc[::step]
+            width = sample.memory_usage(index=False, deep=True) / max(1, len(sample))
+        columns[field] = ColumnStats(width, len(frame), _Once(_value_stats, values))
+    return _whole(len(frame), columns)
+
+
+def _value_stats(values: pd.Series) -> ValueStats:
+    has_range = values.dtype.kind in "iufM" and values.notna().any()
+    low, high = (plain(values.min()), plain(values.max())) if has_range else (None, None)
+    return ValueStats(low, high, may_hold_nulls=values.hasnans)
+
+
+def _of_persisted(partitions: Sequence[Any], dtypes: Mapping[Field, Dtype]) -> Estimate | None:
+    """Return the estimate from the partitions' bytes, which are all that a cluster knows."""
+    is_local = all(isinstance(part, pd.DataFrame) for part in partitions)
+    nbytes = sum(map(frame_bytes, partitions)) if is_local else futures_bytes(partitions)
+    if nbytes is None:
+        return None
+    # The index may take no memory, and a categorical one byte a row.
+    least = sum(
+        _fixed_width(dtype) or (1 if isinstance(dtype, pd.CategoricalDtype) else 4)
+        for field, dtype in dtypes.items()
+        if not isinstance(field, Level)
+    )
+    rows = sum(map(len, partitions)) if is_local else nbytes // max(1, least)
+    width = nbytes / max(1, rows)
+    columns = {f: ColumnStats(_fixed_width(dtype) or width, rows) for f, dtype in dtypes.items()}
+    return replace(_whole(rows, columns), max_row_bytes=width)
+
+
+def _of_concat(parts: Sequence[Estimate | None], dtypes: Mapping[Field, Dtype]) -> Estimate | None:
+    known = [part for part in parts if part is not None]
+    if len(known) < len(parts):
+        return None
+    most = sum(part.max_rows for part in known)
+
+    def stats(field: Field) -> ColumnStats:
+        nbytes = sum(part.max_rows * (part.row_bytes([field]) or 8) for part in known)
+        return ColumnStats(_fixed_width(dtypes[field]) or nbytes / max(1, most), most)
+
+    return Estimate(
+        rows=sum(part.rows for part in known),
+        unfiltered_rows=sum(part.unfiltered_rows for part in known),
+        max_rows=most,
+        columns={field: stats(field) for field in dtypes},
+    )
+
+
+def _of_groups(found: GroupBy, dtypes: Mapping[Field, Dtype]) -> Estimate | None:
+    below = estimate(found.frame)
+    if below is None:
+        return None
+    # Any other key, such as a Series, may have a value for each row.
+    unknown = ColumnStats(max(8, below.row_bytes(below.columns)), below.max_rows)
+    keys: dict[Field, ColumnStats] = {
+        Level(i): unknown if isinstance(key, Expr) else below.columns.get(key, unknown)
+        for i, key in enumerate(found.keys)
+    }
+    groups = grouped(replace(below, columns=keys), list(keys))
+    measures = {
+        field: ColumnStats(_fixed_width(dtype) or unknown.width, groups.max_rows)
+        for field, dtype in dtypes.items()
+    }
+    return replace(groups, columns=measures | keys)
+
+
+def _after_step(expr: Expr, below: Estimate, keeps_values: bool) -> Estimate:
+    """Return the estimate after a step that gives at most one row for each of its input's."""
+    dtypes, frame = _dtypes(expr), input_of(expr)
+    if (predicate := operations.predicate_of(expr)) is not None:
+        found = _translator(frame, below).expression(predicate)
+        below = filtered(below, [found]) if found else below
+    kept = below.renamed(_sources(expr, dtypes, keeps_values))
+    guess = max(8, below.row_bytes(below.columns))
+    made = {
+        field: ColumnStats(_fixed_width(dtype) or guess, below.max_rows)
+        for field, dtype in dtypes.items()
+        if field not in kept.columns
+    }
+    max_row_bytes = kept.max_row_bytes + sum(stats.width for stats in made.values())
+    return replace(kept, columns={**kept.columns, **made}, max_row_bytes=max_row_bytes)
+
+
+def _sources(expr: Expr, dtypes: Mapping[Field, Dtype], keeps_values: bool) -> dict[Field, Field]:
+    """Map the fields that a step passes on unchanged to what its input calls them."""
+    if keeps_values:
+        return {field: field for field in dtypes}
+    levels = {field: field for field in dtypes if isinstance(field, Level)}
+    labels = [field for field in dtypes if field not in levels]
+    before = [field for field in _dtypes(input_of(expr)) if not isinstance(field, Level)]
+    if (count := operations.index_made_columns(expr)) is not None:
+        return dict(zip(labels, [*map(Level, range(count)), *before], strict=False))
+    if operations.only_relabels(expr):
+        return dict(zip(labels, before, strict=False)) | levels
+    untouched = operations.untouched_columns(expr)
+    return {new: old for old, new in untouched.items()} | levels if untouched is not None else {}
+
+
+def _translator(frame: Expr, found: Estimate) -> Translator:
+    def column_of(owner: Expr, label: Any) -> ColumnRef | None:
+        return ColumnRef(label, dtype_of(meta_of(owner), label)) if is_same(owner, frame) else None
+
+    return Translator(column_of, lambda ref: found.columns[ref.column].may_hold_nulls)

@@ -11,17 +11,17 @@ from djoin.compat.expr import Expr, meta_of
 from djoin.frame.expr.inputs import whole_scan, with_source
 from djoin.frame.expr.key_pass import pass_over_keys
 from djoin.frame.expr.lineage import layouts_of
-from djoin.frame.expr.sizes import estimate_bytes, is_filtered
+from djoin.frame.expr.sizes import estimate, is_filtered
 from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.strategies.merge import in_order
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.keys.domains import Domain
 from djoin.kernels.keys.encoding import KeyEncoder
+from djoin.plan.estimates import Estimate
 from djoin.plan.layout import with_layout
 from djoin.plan.spec import Field, Level, Side
-from djoin.plan.statistics import InputStats, KeyRange, open_ended
-from djoin.storage.source import dtype_of
+from djoin.plan.statistics import InputStats, KeyRange, open_ended, sized
 
 
 @dataclass(frozen=True)
@@ -30,26 +30,26 @@ class AnalyzedInput:
 
     frame: Expr
     stats: InputStats
+    estimate: Estimate | None
     by_key_range: Expr
 
 
 def analyze(frame: Expr, keys: tuple[Field, ...], fields: Sequence[Field]) -> AnalyzedInput:
     """Find an input's statistics from metadata alone. ``fields`` are all that the join reads."""
-    nbytes = estimate_bytes(frame, fields)
-    narrowest = sum(getattr(dtype_of(meta_of(frame), field), "itemsize", 8) for field in fields)
-    rows = (nbytes or 0) // max(1, narrowest)
-    stats = InputStats(frame.npartitions, nbytes, filtered=is_filtered(frame), rows=rows)
+    size = estimate(frame)
+    stats = sized(frame.npartitions, size, fields, is_filtered(frame))
+    nbytes = stats.nbytes
     if not keys:
-        return AnalyzedInput(frame, stats, frame)
+        return AnalyzedInput(frame, stats, size, frame)
     stats = with_layout(stats, layouts_of(frame), keys, len(keys))
     if stats.key_ranges is None and stats.partitioner is None:
         scan = whole_scan(frame)
         if scan is not None and (found := scan.source.by_key_range(keys, nbytes or 0)):
             source, key_ranges = found
             stats = replace(stats, key_ranges=key_ranges)
-            return AnalyzedInput(frame, stats, with_source(frame, scan, source))
+            return AnalyzedInput(frame, stats, size, with_source(frame, scan, source))
         stats = replace(stats, key_ranges=_ranges_of_divisions(frame, keys, nbytes))
-    return AnalyzedInput(frame, stats, frame)
+    return AnalyzedInput(frame, stats, size, frame)
 
 
 def _ranges_of_divisions(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from djoin.frame.schema.labels import header
@@ -39,19 +40,19 @@ class OutputSchema:
     levels: Sequence[OutputColumn]
     header_names: Sequence[Any] = (None,)  # One for each level of the columns' labels.
 
-    def keeping(self, labels: Collection[Any]) -> OutputSchema:
-        """Return the schema with only these columns."""
-        return replace(self, columns=[column for column in self.columns if column.label in labels])
-
     def fields(self, side: Side) -> list[Field]:
         """Return the side's fields that the result needs."""
         outputs = (*self.columns, *self.levels)
         return [output.sources[side] for output in outputs if side in output.sources]
 
     def meta(self) -> pd.DataFrame:
-        meta = pd.DataFrame({i: pd.Series(dtype=c.dtype) for i, c in enumerate(self.columns)})
+        meta = pd.DataFrame({i: _no_values(c.dtype) for i, c in enumerate(self.columns)})
         meta.columns = header([column.label for column in self.columns], self.header_names)
         levels = [pd.Index([], level.dtype, name=level.label) for level in self.levels]
         if levels:
             meta.index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
         return meta
+
+
+def _no_values(dtype: Dtype) -> Any:
+    return np.empty(0, dtype) if isinstance(dtype, np.dtype) else pd.array([], dtype)

@@ -7,8 +7,6 @@ otherwise builds a hash table on the shorter. The output keeps the layout.
 
 from collections.abc import Sequence
 
-import pandas as pd
-
 from djoin.compat.tasks import GraphNode, Task
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import FrameJoiner
@@ -31,12 +29,12 @@ def outputs(
 
 def _join(
     joiner: FrameJoiner, strategy: Aligned | AlignedMerge, index: int, *batches: Batch
-) -> pd.DataFrame:
+) -> Batch:
     with stage(joiner.tag, "join", index) as metrics:
         for side in SIDES:
             keys = joiner.keys_of(batches[side])
             require_placed(side, keys, strategy.partitioner, index, joiner.spec.nulls_equal)
         if isinstance(strategy, Aligned):
-            return joiner.output.frame([joiner.join(batches, metrics)], metrics)
+            return joiner.output.partition([joiner.join(batches, metrics)], metrics)
         slices = [Slice(side, f"partition {index}", batches[side]) for side in SIDES]
         return merge_join(joiner, slices, metrics, strict=True)

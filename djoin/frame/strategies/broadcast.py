@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from djoin.compat.tasks import GraphNode, List, Task
 from djoin.errors import InputError
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.strategies.hash_routing import BatchRouter
+from djoin.frame.strategies.matched import MatchedBitmap
 from djoin.frame.strategies.shuffle import Splitter
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.compiled import Array
 from djoin.kernels.matches import Matches
 from djoin.messages import Message, Option, Phrase
 from djoin.observe.metrics import StageMetrics, stage
@@ -31,9 +30,20 @@ def outputs(
     inputs: Sequence[JoinInput],
     strategy: Broadcast,
     transport: Transport,
+    bitmaps: list[GraphNode] | None = None,
 ) -> list[GraphNode]:
+    """Add the tasks of a broadcast, and return a node for each partition of the result.
+
+    If ``bitmaps`` is given, a node for each probe's matched bitmap is added to it.
+    """
     side, probe = strategy.side, inputs[strategy.side.other]
-    nodes = _Broadcast(joiner, side).outputs(graph, inputs[side].batches(), probe.batches())
+    broadcast = FrameBroadcast(joiner, side)
+    if bitmaps is None:
+        nodes = broadcast.outputs(graph, inputs[side].batches(), probe.batches())
+    else:
+        build = broadcast.add_build(graph, inputs[side].batches())
+        nodes, marked = broadcast.add_marking_probes(graph, build, probe.batches())
+        bitmaps += marked
     if not joiner.spec.unique[side.other]:
         return nodes
 
@@ -45,22 +55,9 @@ def outputs(
 
 
 @dataclass(frozen=True)
-class _MatchedBitmap:
-    """One bit for each build row, set if it found a partner.
+class FrameBroadcast(BroadcastJoin[Batch]):
+    """The tasks of a broadcast of batches."""
 
-    The bits go by row number. A build side that is computed again may number its rows otherwise,
-    so they come with the checksum of the keys' order. None means that the parts disagreed.
-    """
-
-    bits: Array
-    checksum: int | None
-
-    def __sizeof__(self) -> int:
-        return self.bits.nbytes
-
-
-@dataclass(frozen=True)
-class _Broadcast(BroadcastJoin[Batch]):
     joiner: FrameJoiner
 
     def parts(self, graph: Graph, inputs: Sequence[GraphNode]) -> list[GraphNode]:
@@ -80,34 +77,28 @@ class _Broadcast(BroadcastJoin[Batch]):
             metrics.bytes_out = metrics.counters["broadcast_bytes"] = build.rows.nbytes
             return build
 
-    def probe(self, index: int, build: BuildSide[Batch], rows: Batch) -> pd.DataFrame:
+    def probe(self, index: int, build: BuildSide[Batch], rows: Batch) -> Batch:
         with stage(self.joiner.tag, "join", index) as metrics:
             matches = self.joiner.probe(self.side.other, rows, build, metrics)
-            return self._frame(build, rows, matches, metrics)
+            return self._output(build, rows, matches, metrics)
 
     def probe_and_mark(self, index: int, build: BuildSide[Batch], rows: Batch) -> Probed:
         with stage(self.joiner.tag, "join", index) as metrics:
             matches = self.joiner.probe(self.side.other, rows, build, metrics)
-            bits = np.packbits(matches.build_matched())
-            matched = _MatchedBitmap(bits, self.joiner.index(build).checksum)
-            if self.joiner.spec.is_semi_or_anti:
+            matched, spec = MatchedBitmap.of(matches, self.joiner.index(build)), self.joiner.spec
+            if spec.is_semi_or_anti and spec.emits_alone(self.side):
                 return Probed(None, matched)
-            return Probed(self._frame(build, rows, matches, metrics), matched)
+            return Probed(self._output(build, rows, matches, metrics), matched)
 
-    def _frame(
+    def _output(
         self, build: BuildSide[Batch], rows: Batch, matches: Matches, metrics: StageMetrics
-    ) -> pd.DataFrame:
+    ) -> Batch:
         made = self.joiner.probed_rows(by_side(self.side, build.rows, rows), self.side, matches)
-        return self.joiner.output.frame([made], metrics)
+        return self.joiner.output.partition([made], metrics)
 
-    @staticmethod
-    def union(matched: Sequence[_MatchedBitmap]) -> _MatchedBitmap:
-        first = matched[0]
-        if any(other.checksum != first.checksum for other in matched):
-            return _MatchedBitmap(first.bits, None)
-        return _MatchedBitmap(np.bitwise_or.reduce([m.bits for m in matched]), first.checksum)
+    union = staticmethod(MatchedBitmap.union)
 
-    def rest(self, index: int, build: BuildSide[Batch], matched: _MatchedBitmap) -> pd.DataFrame:
+    def rest(self, index: int, build: BuildSide[Batch], matched: MatchedBitmap) -> Batch:
         joiner = self.joiner
         with stage(joiner.tag, "join", index) as metrics:
             if matched.checksum != joiner.index(build).checksum:
@@ -117,6 +108,6 @@ class _Broadcast(BroadcastJoin[Batch]):
                 )
                 shuffle = Phrase("use {}", Option("strategy", "shuffle"))
                 raise InputError(Message(cause, "run the join again", shuffle))
-            mask = np.unpackbits(matched.bits, count=len(build.rows)).view(bool)
+            mask = matched.mask()
             metrics.count_matched(self.side, len(mask), np.count_nonzero(mask))
-            return joiner.output.frame([joiner.lone_rows(self.side, build.rows, mask)], metrics)
+            return joiner.output.partition([joiner.lone_rows(self.side, build.rows, mask)], metrics)

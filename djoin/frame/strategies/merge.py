@@ -13,8 +13,6 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-import pandas as pd
-
 from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LayoutError
 from djoin.frame.exec.input import JoinInput
@@ -133,7 +131,7 @@ class _Slicer:
 
 def _join(
     joiner: FrameJoiner, strict: bool, index: int, skipped_files: int, received: ReceivedShards
-) -> pd.DataFrame:
+) -> Batch:
     with stage(joiner.tag, "join", index) as metrics:
         metrics.counters["skipped_files"] = skipped_files
         return merge_join(joiner, [shard for _, shard in received], metrics, strict)
@@ -141,7 +139,7 @@ def _join(
 
 def merge_join(
     joiner: FrameJoiner, slices: Sequence[Slice], metrics: StageMetrics, strict: bool
-) -> pd.DataFrame:
+) -> Batch:
     """Merge slices that hold every row of their keys. ``strict`` is as in ``in_order``."""
     batches = joiner.concat_sides((part.side, part.batch) for part in slices)
     encoder = joiner.encoder()
@@ -157,7 +155,7 @@ def merge_join(
     build = LEFT if joiner.spec.how == "right" else RIGHT
     matches, before = merge(keys[build.other], keys[build])
     made = joiner.all_rows(batches, keys, build, matches, metrics, before)
-    return joiner.output.frame([made], metrics)
+    return joiner.output.partition([made], metrics)
 
 
 def _label_of(slices: Sequence[Slice], row: int) -> str:

@@ -8,13 +8,11 @@ the parts, and joins one at a time. The output is in no order.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-import pandas as pd
-
-from djoin.compat.tasks import GraphNode, Task
+from djoin.compat.tasks import GraphNode, Task, TaskRef
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.exec.validation import require_placed
@@ -26,8 +24,8 @@ from djoin.plan.strategies import Shuffle, Transport
 from djoin.runtime.limits import require_subpartition_fits
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.serialization import SpilledShard
-from djoin.shuffle.exchange.shards import ReceivedShards
-from djoin.shuffle.exchange.spill import SpillFile
+from djoin.shuffle.exchange.shards import ReceivedShards, ShardMap, label, receive
+from djoin.shuffle.exchange.spill import SpillFile, spill_all
 from djoin.shuffle.hot_keys import Routed
 from djoin.shuffle.routing import Role
 
@@ -94,21 +92,49 @@ class Router(Protocol):
 
 
 def outputs(
-    graph: Graph, router: Router, inputs: Sequence[JoinInput], transport: Transport
+    graph: Graph,
+    router: Router,
+    inputs: Sequence[JoinInput],
+    transport: Transport,
+    stays: Collection[Side] = (),
 ) -> list[GraphNode]:
+    """Add the tasks of a shuffle, and return a node for each partition of the result.
+
+    Most rows of a side that ``stays`` are already in the right partition. Those skip the exchange.
+    """
     count, moves = router.strategy.partitioner.n, router.strategy.moves
     plan, splitter = router.plan(graph, inputs), Splitter(router, transport)
-    sources = [
-        task
-        for side in SIDES
-        if moves[side]
-        for task in splitter.tasks(graph, side, inputs[side], plan)
-    ]
+    sources: list[Task] = []
+    stayed: list[list[TaskRef]] = [[] for _ in range(count)]
+    for side in filter(moves.__getitem__, SIDES):
+        splits = replace(splitter, stays=side in stays).tasks(graph, side, inputs[side], plan)
+        for i, split in enumerate(splits):
+            if side in stays:
+                shards = graph.add(split)
+                own = graph.task(f"stay-{side}", i, _own_shard, shards, i, transport.on_disk)
+                stayed[i].append(graph.add(own))
+                split = graph.task(f"leave-{side}", i, _other_shards, shards, i)
+            sources.append(split)
     nodes = []
     for i, received in enumerate(all_to_all(graph, sources, count, transport)):
         in_place = [None if moves[side] else inputs[side].batch(i) for side in SIDES]
+        if stayed[i]:
+            received = Task(None, _with_own_shards, received, i, *stayed[i])
         nodes.append(Task(None, _join, router, i, received, *in_place))
     return nodes
+
+
+def _own_shard(shards: Mapping[int, Shard], index: int, on_disk: bool) -> ShardMap:
+    own = {index: shards[index]} if index in shards else {}
+    return label(index, spill_all(own) if on_disk else own)
+
+
+def _other_shards(shards: Mapping[int, Shard], index: int) -> dict[int, Shard]:
+    return {partition: shard for partition, shard in shards.items() if partition != index}
+
+
+def _with_own_shards(received: ReceivedShards, index: int, *own: ShardMap) -> ReceivedShards:
+    return ReceivedShards([*receive(own, index).shards, *received.shards])
 
 
 @dataclass(frozen=True)
@@ -117,6 +143,7 @@ class Splitter:
 
     router: Router
     transport: Transport
+    stays: bool = False  # A task's rows for the partition of its own number don't move.
 
     def tasks(self, graph: Graph, side: Side, rows: JoinInput, plan: GraphNode) -> list[Task]:
         return [
@@ -133,7 +160,7 @@ class Splitter:
             routed = self.router.route(side, index, plan, [batch], in_fixed_order, metrics)
             for role, partition, rows in routed:
                 shards[partition][side, role] = rows
-                if role != Role.WITNESS:
+                if role != Role.WITNESS and not (self.stays and partition == index):
                     sent.append(rows)
             nbytes = sum(rows.nbytes for rows in sent) if metrics.tracked else 0
             # Through tasks, rows that were joined on the spot needn't leave their worker.
@@ -144,9 +171,7 @@ class Splitter:
             return dict(shards)
 
 
-def _join(
-    router: Router, index: int, received: ReceivedShards, *in_place: Batch | None
-) -> pd.DataFrame:
+def _join(router: Router, index: int, received: ReceivedShards, *in_place: Batch | None) -> Batch:
     joiner = router.joiner
     with stage(joiner.tag, "join", index) as metrics:
         placed = [(side, batch) for side in SIDES if (batch := in_place[side]) is not None]
@@ -160,7 +185,7 @@ def _join(
                 yield joiner.join(batches, metrics)
             yield from router.join_by_role(rows.other_roles, metrics)
 
-        return joiner.output.frame(made(), metrics)
+        return joiner.output.partition(made(), metrics)
 
 
 def _in_parts(router: Router, rows: PlainRows, metrics: StageMetrics) -> Iterator[list[Batch]]:

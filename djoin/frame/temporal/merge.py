@@ -8,8 +8,6 @@ to the next, and its first row to come is carried back. The output is in time or
 from collections.abc import Sequence
 from dataclasses import replace
 
-import pandas as pd
-
 from djoin.compat.tasks import GraphNode, List, Task, TaskRef
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.strategies.merge import slicing_tasks
@@ -65,9 +63,7 @@ def _right(joiner: TemporalJoiner, index: int, received: ReceivedShards) -> Batc
         return batch
 
 
-def _join(
-    joiner: TemporalJoiner, index: int, left: ReceivedShards, right: list[Batch]
-) -> pd.DataFrame:
+def _join(joiner: TemporalJoiner, index: int, left: ReceivedShards, right: list[Batch]) -> Batch:
     with stage(joiner.tag, "join", index) as metrics:
         batches = _concat(joiner, LEFT, left), Batch.concat(right)
-        return joiner.output.frame([joiner.join(batches, metrics)], metrics)
+        return joiner.output.partition([joiner.join(batches, metrics)], metrics)

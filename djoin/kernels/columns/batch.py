@@ -60,6 +60,10 @@ class Batch:
     def slice(self, start: int, stop: int) -> Batch:
         return Batch([column[start:stop] for column in self.columns], stop - start)
 
+    def select(self, positions: Sequence[int]) -> Batch:
+        """Return a batch of the columns at these positions."""
+        return Batch([self.columns[i] for i in positions], self.length)
+
     def first_columns(self, width: int) -> Batch:
         """Return a batch of the first ``width`` columns, which are usually the keys."""
         return Batch(self.columns[:width], self.length)

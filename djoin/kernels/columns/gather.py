@@ -71,6 +71,13 @@ def gather(column: Column, rows: RowSelection | None) -> Column:
     return pc.take(column, rows.arrow, boundscheck=False)
 
 
+def gather_numbers(numbers: Array, rows: Array) -> Array:
+    """Return ``numbers[rows]``, for rows that are all in range."""
+    picked = empty(len(rows), numbers.dtype)
+    _gather_values(read_only(numbers), read_only(rows), picked)
+    return picked
+
+
 def _gather_pandas(column: Column, rows: RowSelection) -> Column:
     if not rows.has_missing:
         return column.take(rows.numbers)

@@ -30,7 +30,7 @@ class HashTable:
     BYTES_PER_ROW = 32  # For estimates of memory: two slots of two words each.
 
     def __init__(self, keys: NormalizedKeys) -> None:
-        self.keys, self.tags = keys, _tags(keys)
+        self.keys, self.tags = keys, key_tags(keys)
         self._dense = DenseIndex.if_dense(keys.values) if keys.data is None else None
         first_rows, skip = empty(len(keys)), keys.unmatchable
         if self._dense:
@@ -70,7 +70,7 @@ class HashTable:
 
     def probe(self, keys: NormalizedKeys) -> Matches:
         """Find the build rows that match each of the probe side's keys."""
-        tags, found = _tags(keys), empty(len(keys))
+        tags, found = key_tags(keys), empty(len(keys))
         if self._dense:
             self._dense.find(tags, found)
         else:
@@ -90,7 +90,7 @@ class HashTable:
         return Matches(found, count, order, len(self.keys))
 
 
-def _tags(keys: NormalizedKeys) -> Array:
+def key_tags(keys: NormalizedKeys) -> Array:
     """Return each key's tag: the word itself, or a hash of the byte string."""
     if keys.data is None:
         return keys.values

@@ -36,9 +36,9 @@ _Bundle = tuple[Array, Array]
 def exchange(graph: Graph, sources: Sequence[Task], count: int) -> list[GraphNode]:
     """Add the exchange to the graph, and return a node for each of ``count`` destinations.
 
-    The graph's token identifies the exchange to Dask, so a graph can have only one.
+    The graph's id identifies the exchange to Dask, so each view of a graph can have only one.
     """
-    shuffle_id = graph.token
+    shuffle_id = graph.id
     senders = [
         graph.add(Task(source.key, _send, shuffle_id, i, source))
         for i, source in enumerate(sources)

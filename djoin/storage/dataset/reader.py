@@ -10,10 +10,13 @@ from typing import Any
 from djoin.errors import InputError, MissingFileError
 from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.compiled import Array
 from djoin.kernels.sort.ranges import sort_batch
 from djoin.messages import Message, Phrase, Python, Shell
+from djoin.plan.estimates import ValueStats
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import CustomPartitioner, Partitioner
+from djoin.plan.pruning import Ranges
 from djoin.plan.spec import Field
 from djoin.storage.dataset.manifest import (
     DATA_FILE,
@@ -28,19 +31,20 @@ from djoin.storage.files import FILE_ENDINGS, File, files_at, in_parallel
 from djoin.storage.locations import is_local, printable, reporting
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.parquet.source import ParquetSource
-from djoin.storage.source import Fragment, Source, dtype_of, empty_batch, require_columns
+from djoin.storage.pruning import Part, Prunable, parts_of, pruned, value_ranges
+from djoin.storage.source import Source, dtype_of, empty_batch, require_columns
 from djoin.storage.walk import is_hidden
 
 
 @dataclass(frozen=True)
-class _Bucket:
+class _Bucket(Prunable):
     """A fragment that is made of all of one bucket's files.
 
     Each append adds a file. In a sorted dataset each file is sorted by itself, so a bucket of
     several is sorted again when it is read.
     """
 
-    files: Sequence[Fragment]
+    files: Sequence[Prunable]
     sort_keys: Sequence[tuple[Field, Dtype]]  # Empty if the dataset isn't sorted.
 
     def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
@@ -53,6 +57,15 @@ class _Bucket:
             [file.read([*keys, *fields], [*key_dtypes, *dtypes]) for file in self.files]
         )
         return Batch(sort_batch(whole, list(map(str, keys))).columns[len(keys) :], len(whole))
+
+    def parts(self) -> list[Part]:
+        return parts_of(self.files)
+
+    def value_ranges(self, field: Field, dtype: Dtype) -> Ranges:
+        return value_ranges(self.files, field, dtype)
+
+    def keeping(self, flags: Array) -> _Bucket:
+        return _Bucket(pruned(self.files, flags), self.sort_keys)
 
 
 class BucketedSource(Source):
@@ -67,9 +80,9 @@ class BucketedSource(Source):
         require_columns(manifest.keys, list(fields), files[0].path)
         self._keys, self._sorted = tuple(fields[name] for name in manifest.keys), manifest.sorted
         self._has_custom_partitioner = manifest.partitioner["kind"] == "custom"
-        meta = self._parquet.meta
+        meta, self.num_rows = self._parquet.meta, self._parquet.num_rows
         sort_keys = [(key, dtype_of(meta, key)) for key in self._keys] if manifest.sorted else []
-        buckets: list[list[Fragment]] = [[] for _ in range(manifest.partitioner["n"])]
+        buckets: list[list[Prunable]] = [[] for _ in range(manifest.partitioner["n"])]
         for entry, fragment in zip(manifest.files, self._parquet.by_file().fragments, strict=True):
             buckets[entry.bucket].append(fragment)
         require_columns(columns or (), list(meta.columns), files[0].path)
@@ -82,6 +95,9 @@ class BucketedSource(Source):
 
     def nbytes(self, fields: Sequence[Field]) -> int:
         return self._parquet.nbytes(fields)
+
+    def value_stats(self, field: Field) -> ValueStats:
+        return self._parquet.value_stats(field)
 
     def for_partitioner(
         self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool

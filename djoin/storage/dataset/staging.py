@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from djoin.errors import InputError
-from djoin.storage.arrow_tables import PartitionSchema, cast_table, table_of
+from djoin.kernels.columns.batch import Batch
+from djoin.storage.arrow_tables import PartitionSchema, cast_table, table_of, table_of_batch
 from djoin.storage.dataset.manifest import PART_KEY, FileEntry, marker_name
 from djoin.storage.staging import StagingArea
 
@@ -31,7 +32,11 @@ class BucketStager(StagingArea):
     """
 
     def stage(
-        self, partition: pd.DataFrame, bucket: int, schema: pa.Schema | None
+        self,
+        partition: pd.DataFrame | Batch,
+        meta: pd.DataFrame,
+        bucket: int,
+        schema: pa.Schema | None,
     ) -> StagedFile | None:
         """Write a partition as its bucket's file. An empty partition gets no file."""
         if not self.fs.exists(f"{self.folder}/{marker_name(self.write_id)}"):
@@ -39,7 +44,11 @@ class BucketStager(StagingArea):
                 f"A worker can't see {self.folder}, or another write replaced this one. "
                 "Write to a folder that all machines share, one write at a time."
             )
-        return self.save(table_of(partition), bucket, schema) if len(partition) else None
+        if not len(partition):
+            return None
+        if isinstance(partition, Batch):
+            return self.save(table_of_batch(partition, meta), bucket, schema)
+        return self.save(table_of(partition), bucket, schema)
 
     def restage(self, bucket: int, schema: pa.Schema) -> StagedFile:
         """Write a bucket's staged file again, in the schema that all buckets share."""

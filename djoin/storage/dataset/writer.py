@@ -158,7 +158,7 @@ def _stage_partitions(
 ) -> list[StagedFile]:
     """Compute the frame, and stage a file for each partition that has rows, all in one schema."""
     tasks = [
-        dask.delayed(stager.stage)(partition, bucket, schema)
+        dask.delayed(stager.stage)(partition, meta_of(frame), bucket, schema)
         for bucket, partition in enumerate(frame.to_delayed())
     ]
     staged = [file for file in dask.compute(*tasks) if file]

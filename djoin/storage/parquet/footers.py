@@ -13,10 +13,13 @@ from djoin.errors import InputError
 from djoin.kernels.columns.arrays import physical_type
 from djoin.kernels.columns.values import NULL, kind_of, plain
 from djoin.kernels.keys.domains import kind_of_type
+from djoin.plan.pruning import ValueRange
 from djoin.storage.arrow_schema import is_unnamed_index
 from djoin.storage.files import File
 
 _SAMPLED_GROUPS = 16
+_ROWS_TO_JUDGE_CODES = 10_000  # With fewer, the dictionary itself takes much of the space.
+_ALL_NULL = ValueRange(NULL, NULL, may_hold_nulls=True)
 
 # The encodings of text that Arrow can read as a dictionary.
 _DICTIONARY_OR_PLAIN = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
@@ -97,15 +100,26 @@ class Footer:
         return not counted and bool(self.schema.field(name).nullable)
 
     def bounds(self, group: int, name: str) -> tuple[Any, Any, bool] | None:
-        """Return plain values below and above a column's in a row group, or None if unknown.
+        """Return a row group's ``value_range`` as a range of keys, in which nulls sort last.
+
+        So the upper bound is ``NULL`` if any nulls are counted. The third item says whether there
+        may be nulls all the same: the count may be missing, and it leaves out NaN.
+        """
+        found = self.value_range(group, name)
+        if found is None or found.low is NULL:
+            return found and (NULL, NULL, False)
+        nulls = self._statistics(group, name).null_count
+        is_float = isinstance(found.low, float)
+        return found.low, NULL if nulls else found.high, nulls is None or is_float
+
+    def value_range(self, group: int, name: str) -> ValueRange | None:
+        """Return the range of a column's values in a row group, or None if it is unknown.
 
         This alone decides which statistics can be trusted. A writer may shorten or round the
-        bounds, so they needn't be values of the column. Nulls sort last, so the upper bound is
-        ``NULL`` if any are counted, and both are if the file lacks the column. The third item says
-        whether there may be nulls all the same: the count may be missing, and it leaves out NaN.
+        bounds, so they needn't be values of the column.
         """
         if name not in self.leaves:
-            return None if self.counts_rows(name) else (NULL, NULL, False)
+            return None if self.counts_rows(name) else _ALL_NULL
         found, rows = self._statistics(group, name), self.groups[group].num_rows
         if found is None:
             return None
@@ -113,7 +127,7 @@ class Footer:
         if nulls is not None and not 0 <= nulls <= rows:
             return None
         if not found.has_min_max:
-            return (NULL, NULL, False) if nulls == rows else None
+            return _ALL_NULL if nulls == rows else None
         type_ = self.schema.field(name).type
         type_ = physical_type(type_.value_type if pa.types.is_dictionary(type_) else type_)
         if nulls == rows or not self._is_ordered_as_its_type(found, type_):
@@ -121,9 +135,22 @@ class Footer:
         low, high = _lowest_and_highest(found, type_)
         if low is NULL or high is NULL or low > high:
             return None
-        return low, NULL if nulls else high, nulls is None or isinstance(low, float)
+        return ValueRange(low, high, nulls != 0 or isinstance(low, float))
 
-    def is_low_cardinality(self, groups: range, name: str) -> bool:
+    def distinct(self, group: int, name: str) -> int | None:
+        """Estimate a column's distinct values in a row group, if they are few.
+
+        A dictionary's codes take as many bits as its number of entries needs.
+        """
+        rows = self.groups[group].num_rows
+        if name not in self.leaves or rows < _ROWS_TO_JUDGE_CODES:
+            return None
+        bits = 8 * self.stored_bytes(group, name) / rows
+        has_codes = self.groups[group].column(self.leaves[name][0]).has_dictionary_page
+        # Under one bit, the values come in runs, which hide their number.
+        return int(2 ** round(bits)) if has_codes and 1 <= bits < 12 else None
+
+    def is_low_cardinality(self, groups: Sequence[int], name: str) -> bool:
         """Return whether a column is text with few distinct values in these row groups.
 
         The sign is that it is stored in under two bytes a row, without a delta encoding.

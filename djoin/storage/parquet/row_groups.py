@@ -1,45 +1,71 @@
 """Read some row groups of a Parquet file straight to Arrow."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from djoin.errors import InputError
-from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, conform
+from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, conform, contiguous
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import decode_dictionary
-from djoin.kernels.columns.values import plain
+from djoin.kernels.columns.values import NULL, plain
+from djoin.kernels.compiled import Array
 from djoin.messages import Message
+from djoin.plan.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field
 from djoin.storage.files import File
 from djoin.storage.parquet import int96
 from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.pages import read_columns
+from djoin.storage.pruning import Part, Prunable
 from djoin.storage.source import LEAVE_COLUMN_OUT
 
 
 @dataclass(frozen=True)
-class RowGroups:
-    """A fragment that is made of consecutive row groups of one file."""
+class RowGroups(Prunable):
+    """A fragment that is made of some row groups of one file."""
 
     file: File
-    groups: range
+    groups: Sequence[int]
     names: Mapping[Field, str]  # Each field's name in the files. An unstored index has none.
     constants: Mapping[str, Any]  # The values that the file's key=value folders give.
+    known_footer: Footer | None = dataclasses.field(default=None, compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A footer is large, so another process reads it from the file.
+        return RowGroups, (self.file, self.groups, self.names, self.constants)
+
+    @property
+    def footer(self) -> Footer:
+        return self.known_footer or footer_of(self.file)
 
     def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
-        footer = footer_of(self.file)
+        return self._read(fields, dtypes, coded=False)
+
+    def read_coded(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
+        return self._read(fields, dtypes, coded=True)
+
+    def _read(self, fields: Sequence[Field], dtypes: Sequence[Dtype], coded: bool) -> Batch:
+        footer = self.footer
         length = sum(footer.groups[i].num_rows for i in self.groups)
         names = [self.names.get(field) for field in fields]
-        stored = self._stored_columns(
-            footer, [n for n in dict.fromkeys(names) if n in footer.leaves]
-        )
+        present = [name for name in dict.fromkeys(names) if name in footer.leaves]
+        # Arrow expands repeated text several times more slowly than ``decode_dictionary``.
+        repeated = [name for name in present if footer.is_low_cardinality(self.groups, name)]
+        stored = self._stored_columns(footer, present, repeated)
         columns = []
         for name, dtype in zip(names, dtypes, strict=True):
             column = stored[name] if name in stored else self._implicit_column(name, footer, length)
+            if name in repeated and coded and arrow_type(dtype) == pa.large_string():
+                columns.append(contiguous(column))
+                continue
+            if name in repeated:
+                column = pa.chunked_array(map(decode_dictionary, column.chunks), pa.large_string())
             if name in footer.int96 and getattr(arrow_type(dtype), "tz", None):
                 column = column.cast(pa.timestamp(column.type.unit, "UTC"))  # It stores no zone.
             try:
@@ -51,23 +77,36 @@ class RowGroups:
                 ) from error
         return Batch(columns, length)
 
-    def bounds(self, footer: Footer, group: int, name: str) -> tuple[Any, Any, bool] | None:
+    def parts(self) -> list[Part]:
+        groups = self.footer.groups
+        return [Part(self.file.location, groups[i].num_rows) for i in self.groups]
+
+    def value_ranges(self, field: Field, dtype: Dtype) -> Ranges:
+        name, footer = self.names.get(field), self.footer
+        if name is None:
+            return [None] * len(self.groups)
+        if name in self.constants:
+            value = plain(self.constants[name])
+            return [ValueRange(value, value, value is NULL)] * len(self.groups)
+        return [footer.value_range(i, name) for i in self.groups]
+
+    def keeping(self, flags: Array) -> "RowGroups":
+        return dataclasses.replace(self, groups=list(compress(self.groups, flags)))
+
+    def bounds(self, group: int, name: str) -> tuple[Any, Any, bool] | None:
         """Return what ``Footer.bounds`` does, also for a column that a folder gives."""
         if name in self.constants:
             return plain(self.constants[name]), plain(self.constants[name]), False
-        return footer.bounds(group, name)
+        return self.footer.bounds(group, name)
 
-    def _stored_columns(self, footer: Footer, names: Sequence[Any]) -> dict[Any, Column]:
-        """Read columns that the file has, in the types of its footer's schema."""
+    def _stored_columns(
+        self, footer: Footer, names: Sequence[Any], repeated: Sequence[Any]
+    ) -> dict[Any, Column]:
+        """Read columns in the types of the footer's schema, and ``repeated`` as dictionaries."""
         ordinary = [name for name in names if name not in footer.int96]
-        # Arrow expands repeated text several times more slowly than ``decode_dictionary``.
-        repeated = [name for name in ordinary if footer.is_low_cardinality(self.groups, name)]
         leaves = [footer.leaves[name][0] for name in repeated]
         columns = read_columns(self.file, footer, self.groups, ordinary, read_dictionary=leaves)
-        for name in repeated:
-            chunks = map(decode_dictionary, columns[name].chunks)
-            columns[name] = pa.chunked_array(chunks, pa.large_string())
-        for name in footer.enums.intersection(columns):
+        for name in footer.enums.intersection(columns).difference(repeated):
             columns[name] = columns[name].cast(pa.large_string())
         old_times = [name for name in names if name in footer.int96]
         return columns | int96.exact_columns(self.file, footer, self.groups, old_times)
@@ -78,6 +117,7 @@ class RowGroups:
             return pa.repeat(self.constants[name], length)
         if not footer.counts_rows(name):
             return pa.nulls(length)
-        first = sum(group.num_rows for group in footer.groups[: self.groups.start])
-        positions, index = np.arange(first, first + length), footer.range_index
+        starts = [0, *accumulate(group.num_rows for group in footer.groups)]
+        runs = [np.arange(starts[i], starts[i + 1]) for i in self.groups]
+        positions, index = np.concatenate([np.arange(0), *runs]), footer.range_index
         return pa.array(index.get("start", 0) + index.get("step", 1) * positions)

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from djoin.kernels.columns.values import NULL, kind_of, plain
+from djoin.plan.estimates import ValueStats
 from djoin.plan.spec import Field
 from djoin.plan.statistics import KeyRange, open_ended
 from djoin.settings import size_setting
@@ -19,7 +20,9 @@ from djoin.storage.hive import folder_columns
 from djoin.storage.parquet.footers import Footer, footer_of, row_bytes
 from djoin.storage.parquet.row_groups import RowGroups
 from djoin.storage.parquet.schema import shared_schema
-from djoin.storage.source import Source, require_columns
+from djoin.storage.source import Source, dtype_of, require_columns
+
+_SAMPLED_GROUPS = 32
 
 
 class ParquetSource(Source):
@@ -33,10 +36,10 @@ class ParquetSource(Source):
     fragments: Sequence[RowGroups]
 
     def __init__(self, files: Sequence[File], columns: Sequence[Any] | None = None) -> None:
-        self._footers = dict(zip(files, in_parallel(footer_of, files), strict=True))
-        footers = list(self._footers.values())
+        by_file = dict(zip(files, in_parallel(footer_of, files), strict=True))
+        footers = list(by_file.values())
         wanted = None if columns is None else list(map(str, columns))
-        stored, lacking = shared_schema(self._footers, wanted)
+        stored, lacking = shared_schema(by_file, wanted)
         folders, constants = folder_columns(files)
         folder_fields = [field for field in folders if field.name not in stored.names]
         # A column that the file stores goes before a folder of the same name.
@@ -56,26 +59,43 @@ class ParquetSource(Source):
             unread = [name for name in footers[0].leaves if name not in read]
             require_columns(columns, [*meta.columns, *unread], files[0].path)
             meta = meta[list(columns)]
-        self._rows = sum(group.num_rows for footer in footers for group in footer.groups)
+        self.num_rows = sum(group.num_rows for footer in footers for group in footer.groups)
         self._row_bytes = {field.name: row_bytes(footers, field) for field in stored}
         max_rows = size_setting("partition-size") / max(1.0, sum(self._row_bytes.values()))
         fragments = [
-            RowGroups(file, groups, self.names, values)
+            RowGroups(file, groups, self.names, values, by_file[file])
             for file, values in zip(files, constants, strict=True)
-            for groups in _row_group_ranges(self._footers[file], max_rows)
+            for groups in _row_group_ranges(by_file[file], max_rows)
         ]
         super().__init__(meta, fragments)
 
-    def __getstate__(self) -> dict[str, Any]:
-        # The footers are large, and only planning needs them, which the scheduler doesn't do.
-        return {**vars(self), "_footers": {}}
-
     def nbytes(self, fields: Sequence[Field]) -> int:
-        return int(self._rows * sum(self._row_bytes.get(self.names.get(f, ""), 8) for f in fields))
+        widths = (self._row_bytes.get(self.names.get(field, ""), 8) for field in fields)
+        return int(self.num_rows * sum(widths))
 
-    def by_file(self) -> Source:
+    def value_stats(self, field: Field) -> ValueStats:
+        name = self.names.get(field)
+        groups = [(fragment, i) for fragment in self.fragments for i in fragment.groups]
+        if name is None or not groups:
+            return ValueStats()
+        sample = [*groups[:: max(1, len(groups) // _SAMPLED_GROUPS)], groups[-1]]
+        ranges = [replace(f, groups=[i]).value_ranges(field, None)[0] for f, i in sample]
+        ends = [end for found in ranges if found for end in found[:2] if end is not NULL]
+        if None in ranges or len(set(map(kind_of, ends))) != 1:
+            ends = [None]
+        counts = [fragment.footer.distinct(i, name) or 0 for fragment, i in sample]
+        if name in self.fragments[0].constants:
+            counts = [len({fragment.constants.get(name) for fragment in self.fragments})]
+        nulls = any(
+            f.constants[name] is None if name in f.constants else f.footer.may_hold_nulls(name)
+            for f in self.by_file().fragments
+        )
+        may_be_nan = dtype_of(self.meta, field).kind == "f"
+        return ValueStats(min(ends), max(ends), max(counts) or None, nulls or may_be_nan)
+
+    def by_file(self) -> ParquetSource:
         runs = [list(run) for _, run in groupby(self.fragments, lambda fragment: fragment.file)]
-        return self._replace([replace(r[0], groups=range(r[-1].groups.stop)) for r in runs])
+        return self._replace([replace(r[0], groups=range(len(r[0].footer.groups))) for r in runs])
 
     def by_key_range(
         self, keys: Sequence[Field], nbytes: int
@@ -91,10 +111,10 @@ class ParquetSource(Source):
             # The order of the folders' names isn't the order of their values.
             in_order = sorted(self.fragments, key=lambda fragment: plain(fragment.constants[name]))
         for fragment in in_order:
-            footer = self._footers.get(fragment.file) or footer_of(fragment.file)
+            footer = fragment.footer
             nonempty = [i for i in fragment.groups if footer.groups[i].num_rows]
             for i in nonempty:
-                if (bounds := fragment.bounds(footer, i, name)) is None:
+                if (bounds := fragment.bounds(i, name)) is None:
                     return None
                 key_ranges.append(
                     KeyRange(
@@ -102,7 +122,7 @@ class ParquetSource(Source):
                         high=open_ended((bounds[1],), len(keys)),
                         number=len(fragments),
                         label=f"row group {i} of {fragment.file.path}",
-                        nbytes=nbytes * footer.groups[i].num_rows // self._rows,
+                        nbytes=nbytes * footer.groups[i].num_rows // self.num_rows,
                         stray_nulls=bounds[2],
                         continues=i != nonempty[0],
                         file=fragment.file.path,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,12 +13,22 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.errors import InputError
-from djoin.kernels.columns.arrays import UNKNOWN_CATEGORIES, Column, Dtype, has_unknown_categories
+from djoin.kernels.columns.arrays import (
+    UNKNOWN_CATEGORIES,
+    Column,
+    Dtype,
+    has_unknown_categories,
+    plain_values,
+)
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.values import NULL
+from djoin.kernels.compiled import Array
+from djoin.plan.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field, Level
 from djoin.settings import size_setting
 from djoin.storage.files import File, in_parallel
 from djoin.storage.hive import folder_columns
+from djoin.storage.pruning import Part, Prunable
 from djoin.storage.source import Source, require_columns
 from djoin.storage.text import numbers
 from djoin.storage.text import types as text_types
@@ -34,7 +45,7 @@ _KEPT_NUMERALS, _FEWEST_NUMERALS = 20_000, 50  # For a whole source, and for one
 
 
 @dataclass(frozen=True)
-class TextBlock:
+class TextBlock(Prunable):
     """A text file's fragment: the rows that start within one byte range, or the whole file.
 
     Each format subclasses it to say how rows are parsed and how columns get their types.
@@ -78,6 +89,19 @@ class TextBlock:
                 for f, dtype in zip(fields, dtypes, strict=True)
             ]
         return Batch(columns, length)
+
+    def parts(self) -> list[Part]:
+        file = self.text.file
+        return [Part(file.location, file.size if self.byte_range is None else len(self.byte_range))]
+
+    def value_ranges(self, field: Field, dtype: Dtype) -> Ranges:
+        if match_case(field, self.constants) not in self.constants:
+            return [None]
+        (value,) = plain_values(self._typed(field, {}, 1, dtype))
+        return [ValueRange(value, value, value is NULL)]
+
+    def keeping(self, flags: Array) -> TextBlock:
+        return self
 
     def _typed(self, label: Any, raw: Mapping[Any, Any], length: int, dtype: Dtype) -> Column:
         declared = self.options.declared(label) is not None
@@ -171,6 +195,8 @@ class TextSource(Source):
                 block = next((s.block for s, _ in found if s.block.options.decimal), self._files[0])
                 dtypes[label] = block.infer(raws)
                 self._remember(label, dtypes[label], block, raws[:_FILES_WITH_EXAMPLES])
+        lengths = (max(map(len, s.columns.values()), default=0) * s.scale for s in samples)
+        self.num_rows = math.ceil(sum(lengths))
         block_bytes = max(1, size_setting("partition-size") // 2)
         fragments = [
             replace(b, byte_range=byte_range)

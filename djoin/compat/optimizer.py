@@ -1,0 +1,175 @@
+"""The hook through which djoin sees a whole expression before Dask's optimiser changes it.
+
+Dask offers an expression only its parent to rewrite, by which time the steps further up have been
+rewritten for one consumer at a time. A pipeline needs them as they were written. So this wraps the
+two methods with which every optimisation and every graph begins.
+"""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import wraps
+from typing import Any
+
+from djoin.compat import private_imports, require_attributes
+from djoin.compat.expr import Expr, Node, SourceNode
+from djoin.compat.groupby import groupby_of
+from djoin.compat.row_operations import row_operation
+
+with private_imports():
+    from dask._expr import Expr as BaseExpr
+    from dask._expr import _ExprSequence
+    from dask.dataframe.dask_expr import _expr as operations
+    from dask.dataframe.dask_expr import _reductions as reductions
+    from dask.dataframe.dask_expr._accessor import FunctionMap, PropertyMap
+    from dask.dataframe.dask_expr._shuffle import BaseSetIndexSortValues, divisions_lru
+
+require_attributes(BaseExpr, "simplify", "lower_completely", "dependencies")
+
+Simplify = Callable[[Expr], Expr]
+
+_PICKERS = (operations.Partitions, operations.Head, operations.Tail)
+_TOTALS = frozenset(
+    getattr(reductions, name)
+    for name in ("Len", "Size", "Sum", "Count", "Mean", "Min", "Max", "Any", "All", "Var")
+)
+_ROW_WISE = frozenset(
+    getattr(operations, name)
+    for name in (
+        "Projection",
+        "Filter",
+        "Assign",
+        "Drop",
+        "RenameFrame",
+        "ToFrame",
+        "Round",
+        "Clip",
+    )
+)
+_ROW_WISE_ACCESSORS = ("dt", "str")
+
+
+def before_optimizing(rewrite: Callable[[Expr, Simplify], Expr]) -> None:
+    """Have ``rewrite`` change each expression with a node of djoin's before Dask works on it.
+
+    It also receives Dask's own ``simplify``, or a function that does nothing where Dask would make
+    a graph without simplifying.
+    """
+    simplify, lower = BaseExpr.simplify, BaseExpr.lower_completely
+
+    def rewritten(expr: Expr, simplified: Simplify) -> Expr:
+        is_ours = any(isinstance(node, Node | SourceNode) for node in inputs_first(expr))
+        return rewrite(expr, simplified) if is_ours else expr
+
+    BaseExpr.simplify = wraps(simplify)(lambda expr: simplify(rewritten(expr, simplify)))
+    BaseExpr.lower_completely = wraps(lower)(lambda expr: lower(rewritten(expr, lambda x: x)))
+
+
+def simplified(expr: Expr) -> Expr:
+    """Return the expression as a compute would first rewrite it."""
+    return expr.simplify()
+
+
+def simplified_together(exprs: Sequence[Expr], simplify: Simplify) -> list[Expr]:
+    """Simplify some expressions as one, so that what they share stays shared."""
+    if len(exprs) == 1:
+        return [simplify(exprs[0])]
+    return list(simplify(_ExprSequence(*exprs)).operands)
+
+
+def inputs_first(
+    root: Expr, inputs_of: Callable[[Expr], list[Expr]] = lambda expr: expr.dependencies()
+) -> Iterator[Expr]:
+    """Give the expression and all below it once, each after its inputs."""
+    seen: set[str] = set()
+    stack = [(root, False)]
+    while stack:
+        expr, is_ready = stack.pop()
+        if is_ready:
+            yield expr
+        elif expr._name not in seen:
+            seen.add(expr._name)
+            stack += [(expr, True), *((below, False) for below in inputs_of(expr))]
+
+
+def with_new_inputs(expr: Expr, new: Mapping[str, Expr]) -> Expr:
+    """Return the step over other inputs that have the same rows. ``new`` is by identity."""
+    if not any(new.get(x._name, x)._name != x._name for x in expr.dependencies()):
+        return expr
+    operands = [new.get(x._name, x) if isinstance(x, BaseExpr) else x for x in expr.operands]
+    result = type(expr)(*operands)
+    if isinstance(expr, BaseSetIndexSortValues):
+        _keep_sampled_divisions(expr, result)
+    return result
+
+
+def _keep_sampled_divisions(old: Any, new: Any) -> None:
+    """Give a sort the divisions that were sampled for it, which a user may have seen."""
+    columns = [x.other if hasattr(type(x), "other") else x.frame[x.by[0]] for x in (old, new)]
+    for key in [key for key in divisions_lru if key[0] == columns[0]._name]:
+        divisions_lru[columns[1]._name, *key[1:]] = divisions_lru[key]
+
+
+class FilterInPlace(operations.Blockwise):  # type: ignore[misc]
+    """A ``frame[mask]`` that Dask's optimiser doesn't know for a filter, and so doesn't move.
+
+    It would merge two filters, so that the second sees rows which the first drops. It would also
+    move one below an ``astype`` or a ``reset_index``, where the mask means something else.
+    """
+
+    _parameters = ["frame", "predicate"]
+    operation = operator.getitem
+
+    def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
+        if not isinstance(parent, operations.Projection | operations.Index) or self.ndim != 2:
+            return None
+        wanted = operations.determine_column_projection(self, parent, dependents)
+        wanted = wanted if isinstance(wanted, list) else [wanted]
+        labels = [label for label in self.columns if label in wanted] or self.columns[:1]
+        if labels == self.columns or self._meta.columns.nlevels > 1:
+            return None
+        return type(parent)(FilterInPlace(self.frame[labels], self.predicate), *parent.operands[1:])
+
+
+def in_place(expr: Expr) -> Expr:
+    """Return a filter as one that stays where it is, and any other step as it is."""
+    is_filter = type(expr) is operations.Filter and isinstance(
+        expr.frame, operations.Blockwise | Node
+    )
+    return FilterInPlace(*expr.operands) if is_filter else expr
+
+
+def picks_partitions(expr: Expr) -> bool:
+    """Whether the step reads only some of its input's partitions."""
+    return isinstance(expr, _PICKERS)
+
+
+def totals_in_any_order(expr: Expr) -> bool:
+    """Whether the step reduces rows to a result that their order and partitions don't affect."""
+    if (found := groupby_of(expr)) is not None:
+        return all(isinstance(key, BaseExpr) or key in found.frame.columns for key in found.keys)
+    return type(expr) in _TOTALS
+
+
+def is_row_wise(expr: Expr) -> bool:
+    """Whether the step treats each row by itself, and doesn't look at the index."""
+    if type(expr) in (FunctionMap, PropertyMap):
+        return expr.accessor in _ROW_WISE_ACCESSORS
+    return type(expr) in _ROW_WISE or type(expr) is operations.Isin or bool(row_operation(expr))
+
+
+def is_by_partition(expr: Expr) -> bool:
+    """Whether each of the step's partitions is made from its inputs' of the same number."""
+    return isinstance(expr, operations.Blockwise)
+
+
+def is_fused(expr: Expr) -> bool:
+    """Whether this is several steps that Dask has fused, which know their inputs by name."""
+    return isinstance(expr, operations.Fused)
+
+
+def is_index(expr: Expr) -> bool:
+    return type(expr) is operations.Index
+
+
+def is_length(expr: Expr) -> bool:
+    return type(expr) is reductions.Len

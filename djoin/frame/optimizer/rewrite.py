@@ -1,0 +1,144 @@
+"""The pass that replaces each pipeline of an expression with its planned tasks.
+
+First each pipeline becomes a placeholder. Then Dask's optimiser says which of its columns are read,
+and it is planned for those. Its inputs are then treated in the same way, for the pipelines in them.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from djoin.compat.expr import Expr, OptimizerBarrier, identity_of, input_of, meta_of, token_for
+from djoin.compat.optimizer import (
+    Simplify,
+    in_place,
+    inputs_first,
+    simplified_together,
+    with_new_inputs,
+)
+from djoin.frame.expr.inputs import narrowed
+from djoin.frame.expr.lineage import layouts_of
+from djoin.frame.optimizer.expressions import FoundPipeline, Pending, Planned, PlannedPipeline
+from djoin.frame.optimizer.finder import Finder, open_inputs
+from djoin.frame.optimizer.planning import planned
+from djoin.frame.optimizer.written import WrittenPipeline, as_written
+from djoin.frame.pipeline.tables import DaskInput
+from djoin.observe.mode import current_mode
+from djoin.plan.expressions import Expression, columns_of
+from djoin.plan.layout import Lineage
+from djoin.plan.pipeline import nodes
+from djoin.plan.pipeline.describe import describe_tree, with_estimates
+from djoin.plan.spec import Level
+
+
+def plan_pipelines(root: Expr, simplify: Simplify) -> Expr:
+    """Return the expression with each of its pipelines planned."""
+    return _resolved([_with_placeholders(root)], simplify)[0]
+
+
+def _with_placeholders(root: Expr) -> Expr:
+    finder, mode = Finder(root), current_mode()
+    written: dict[str, WrittenPipeline] = {}
+
+    def inputs(expr: Expr) -> list[Expr]:
+        if (chain := finder.pipeline_ending_in(expr)) is None:
+            return open_inputs(expr)
+        written[identity_of(expr)] = as_written(finder, chain)
+        return list(written[identity_of(expr)].inputs)
+
+    new: dict[str, Expr] = {}
+    for expr in inputs_first(root, inputs):
+        if (pipeline := written.get(name := identity_of(expr))) is None:
+            changed = with_new_inputs(expr, new) if open_inputs(expr) else expr
+            new[name] = expr if changed is expr else in_place(changed)
+            continue
+        pipeline = replace(pipeline, inputs=[new[identity_of(x)] for x in pipeline.inputs])
+        # Dask may pair a filtered scan's partitions with those of another read of its files.
+        keep = not (pipeline.aggregate or (nodes.joins_of(pipeline.tree) and finder.is_free(expr)))
+        picked = keep and finder.is_picked(expr)
+        parts = (part for frame in pipeline.inputs for part in inputs_first(frame))
+        hidden = [part.found for part in parts if isinstance(part, Pending)]
+        below = {token for found in hidden for token in (found.token, *found.below)}
+        token = token_for(name, keep, picked, *mode, *map(identity_of, pipeline.inputs))
+        new[name] = Pending(FoundPipeline(token, expr, pipeline, keep, picked, mode, below), None)
+    return new[identity_of(root)]
+
+
+def _resolved(roots: Sequence[Expr], simplify: Simplify) -> list[Expr]:
+    """Return the expressions with a planned pipeline in place of each placeholder."""
+    if not any(isinstance(expr, Pending) for root in roots for expr in inputs_first(root)):
+        return list(roots)
+    roots = simplified_together(roots, simplify)
+    parts = {identity_of(expr): expr for root in roots for expr in inputs_first(root)}
+    variants: dict[str, list[Pending]] = defaultdict(list)
+    for expr in parts.values():
+        if isinstance(expr, Pending):
+            variants[expr.found.token].append(expr)
+    # A pipeline that is also behind another waits until it is known what that one reads of it.
+    behind = {token for found in variants.values() for token in found[0].found.below}
+    waiting = [expr for token in sorted(behind & variants.keys()) for expr in variants.pop(token)]
+    topmost = [(found, _planned(found[0].found, _union(found))) for found in variants.values()]
+    below = [*waiting, *(frame for _, (_, inputs) in topmost for frame in inputs)]
+    done = iter(_resolved(list(map(OptimizerBarrier, below)), simplify))
+    new = {identity_of(expr): input_of(next(done)) for expr in waiting}
+    for placeholders, (pipeline, inputs) in topmost:
+        whole = Planned(pipeline, *islice(done, len(inputs)))
+        for x in placeholders:
+            new[identity_of(x)] = whole if x.labels == _union(placeholders) else whole[x.labels]
+    for name, expr in parts.items():
+        new.setdefault(name, with_new_inputs(expr, new))
+    return [new[identity_of(root)] for root in roots]
+
+
+def _union(variants: Sequence[Pending]) -> list[Any] | None:
+    """Return the labels that any of one pipeline's placeholders gives, or None for all."""
+    if any(x.labels is None for x in variants):
+        return None
+    return [c for c in variants[0].found.last.columns if any(c in x.labels for x in variants)]
+
+
+def _planned(found: FoundPipeline, labels: list[Any] | None) -> tuple[PlannedPipeline, list[Expr]]:
+    """Plan a pipeline to give these columns. Return it, and its inputs with what it reads."""
+    written, last = found.written, found.last
+    outputs = _outputs(written, last.columns if labels is None else labels)
+    # The partitions that a user can see must not depend on the columns that are read of them.
+    sized_for = columns_of(_outputs(written, last.columns) if found.keep else outputs)
+    tree = with_estimates(planned(written.tree, sized_for, found.keep, found.mode.reorder))
+    # ``dask.persist`` keeps the meta of the frame as written, so that must carry the lineage.
+    is_as_written = labels is None and found.keep
+    plans = [join.plan for join in nodes.joins_of(tree)]
+    layouts = layouts_of(last if labels is None else last[labels]) if found.keep else ()
+    pipeline = PlannedPipeline(
+        token=token_for(found.token, labels),
+        # The statistics can be large, and the scheduler has no use for them.
+        tree=nodes.with_tables(tree, lambda table: replace(table, stored=None)),
+        outputs=outputs,
+        aggregate=written.aggregate,
+        meta=meta_of(last) if is_as_written else meta_of(Pending(found, labels)).copy(),
+        divisions=tuple(last.divisions) if found.keep and last.known_divisions else None,
+        lineage=Lineage(layouts, max(plans, key=lambda plan: plan._created, default=None)),
+        counts=found.mode.tracked and not found.picked,
+        description=describe_tree(tree, str(written.aggregate or "")),
+    )
+    return pipeline, _narrowed_inputs(written, tree, outputs)
+
+
+def _outputs(written: WrittenPipeline, labels: Sequence[Any]) -> list[Expression]:
+    """Return what the sink reads: these columns and the index, or an aggregate's inputs."""
+    if found := written.aggregate:
+        return [*found.keys, *(x.input for x in found.measures if x.input is not None)]
+    levels = [field for field in written.fields if isinstance(field, Level)]
+    return [written.fields[field] for field in [*labels, *levels]]
+
+
+def _narrowed_inputs(
+    written: WrittenPipeline, tree: nodes.Node, outputs: Sequence[Expression]
+) -> list[Expr]:
+    inputs, wanted = list(written.inputs), nodes.wanted_columns(tree, columns_of(outputs))
+    for table in nodes.tables_of(tree):
+        if isinstance(table.source, DaskInput):
+            fields = [table.fields[column] for column in table.columns_read(wanted[table])]
+            inputs[table.source.position] = narrowed(inputs[table.source.position], fields)
+    return inputs

@@ -1,0 +1,295 @@
+"""The lowering of a planned pipeline's tree to tasks."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from djoin.compat.tasks import GraphNode, List, Task, TaskRef
+from djoin.frame.exec.input import JoinInput
+from djoin.frame.exec.joiner import FrameJoiner
+from djoin.frame.pipeline.joins import joined_rows, joiner_of, read_twice
+from djoin.frame.pipeline.key_filters import (
+    CountedBy,
+    KeyFilter,
+    KeyFilterStep,
+    KeyPart,
+    KeySummary,
+)
+from djoin.frame.pipeline.probe import ProbeStep
+from djoin.frame.pipeline.rows import Rows
+from djoin.frame.pipeline.sinks import Collect
+from djoin.frame.pipeline.steps import AssignStep, FilterStep, Sink
+from djoin.frame.pipeline.stream import Stream
+from djoin.frame.pipeline.tables import DaskInput, FileReader, Files
+from djoin.frame.schema.batch import BatchSchema
+from djoin.frame.strategies.broadcast import FrameBroadcast
+from djoin.frame.strategies.matched import MatchedBitmap, count_matched
+from djoin.graph import Graph, after
+from djoin.kernels.columns.batch import Batch
+from djoin.plan.expressions import ColumnRef, Expression
+from djoin.plan.pipeline.nodes import (
+    Assign,
+    Coalesce,
+    ColumnId,
+    Filter,
+    Join,
+    KeyTransfer,
+    Node,
+    Table,
+    joins_of,
+    tables_of,
+    walk,
+    wanted_columns,
+)
+from djoin.plan.pipeline.transfer import most_keys
+from djoin.plan.spec import SIDES, Side
+from djoin.plan.strategies import Merge
+from djoin.runtime.broadcast import add_probed
+from djoin.storage.source import empty_batch
+
+
+class Lowering:
+    """The builder of one pipeline's tasks.
+
+    ``wanted`` has the columns that the sink reads. ``dask_input`` gives the partitions of a table
+    that Dask computes, by its position. With ``counts``, tasks are added for the counters that
+    need a view of all partitions.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        tree: Node,
+        wanted: frozenset[ColumnId],
+        dask_input: Callable[[int, BatchSchema], JoinInput],
+        counts: bool,
+    ) -> None:
+        self._graph, self._tree, self._dask_input, self._counts = graph, tree, dask_input, counts
+        self._wanted = wanted_columns(tree, wanted)
+        self._parents = {below: node for node in walk(tree) for below in node.inputs}
+        self._tables = {column: table for table in tables_of(tree) for column in table.fields}
+        joins = joins_of(tree)
+        self._joiners = {join: joiner_of(join, self._wanted, graph.token) for join in joins}
+        self._resources = joins[0].resources if joins else None
+        joins.sort(key=lambda join: join.written.tag.created)
+        self._graphs = {
+            join: graph.within(str(i)) if len(joins) > 1 else graph
+            for i, join in enumerate(joins, 1)
+        }
+        self._builds: dict[Join, TaskRef] = {}
+        self._summaries: dict[Any, TaskRef] = {}
+        self._count_tasks: list[TaskRef] = []
+
+    def outputs(self, sink: Sink) -> list[GraphNode]:
+        """Add the tasks, and return a node for the sink's result for each partition."""
+        *nodes, last = self._finished(self._stream(self._tree), sink)
+        for table in tables_of(self._tree) if self._counts else ():
+            self._count_skipped_files(table)
+        return [*nodes, Task(None, after, last, *self._count_tasks) if self._count_tasks else last]
+
+    def collect(self, expressions: Sequence[Expression]) -> Collect:
+        return Collect(expressions, self._resources)
+
+    def _batches(self, stream: Stream, columns: Sequence[ColumnId]) -> list[GraphNode]:
+        return self._finished(stream, self.collect([ColumnRef(c, c.dtype) for c in columns]))
+
+    def _finished(self, stream: Stream, sink: Sink) -> list[GraphNode]:
+        tasks, marking = stream.tasks(sink), [probe for probe in stream.probes if probe.marks]
+        if not marking:
+            return list(tasks)
+        graphs = {joiner.tag.id: self._graphs[join] for join, joiner in self._joiners.items()}
+        nodes, sets = add_probed(graphs[marking[-1].joiner.tag.id], tasks)
+        for probe in marking:
+            joiner = probe.joiner
+            own = [Task(None, _bitmap_of, found, joiner.tag.id) for found in sets]
+            self._count_matched(graphs[joiner.tag.id], joiner, probe.side.other, own)
+        return nodes
+
+    def _count_matched(
+        self, graph: Graph, joiner: FrameJoiner, side: Side, bitmaps: Sequence[GraphNode]
+    ) -> None:
+        union = graph.fold("all-matched", MatchedBitmap.union, bitmaps)
+        self._count_tasks.append(
+            graph.add(graph.task("count", 0, count_matched, joiner.tag, side, union))
+        )
+
+    def _stream(self, node: Node) -> Stream:
+        match node:
+            case Table():
+                return self._table_stream(node, self._wanted[node], counted=True)
+            case Filter():
+                return self._stream(node.input).then(
+                    FilterStep([p.expression for p in node.predicates])
+                )
+            case Assign():
+                return self._stream(node.input).then(AssignStep(node.column, node.expression))
+            case Coalesce():
+                return self._coalesced(node)
+            case Join() if node.is_fused:
+                assert node.probe_side is not None
+                step = ProbeStep(self._joiners[node], node.probe_side, node.moved, self._counts)
+                return self._stream(node.inputs[node.probe_side]).then(step, self._build(node))
+            case Join():
+                return self._joined(node)
+
+    def _build(self, join: Join) -> TaskRef:
+        """Return the task that gathers the build side of a fused join."""
+        if join not in self._builds:
+            assert join.probe_side is not None
+            joiner, side = self._joiners[join], join.probe_side.other
+            batches = self._join_input(join, side).batches()
+            self._builds[join] = FrameBroadcast(joiner, side).add_build(self._graphs[join], batches)
+        return self._builds[join]
+
+    def _joined(self, join: Join) -> Stream:
+        graph, joiner, probe = self._graphs[join], self._joiners[join], join.probe_side
+        inputs = [self._join_input(join, side) for side in SIDES]
+        # A join that emits its build side's lone rows counts its matches anyway.
+        marks = probe is not None and not (
+            join.spec.is_temporal or join.spec.emits_alone(probe.other)
+        )
+        bitmaps: list[GraphNode] | None = [] if marks and self._counts else None
+        sources = joined_rows(graph, join, joiner, inputs, sorted(self._wanted[join]), bitmaps)
+        if bitmaps and probe is not None:
+            self._count_matched(graph, joiner, probe.other, bitmaps)
+        return Stream(sources)
+
+    def _join_input(self, join: Join, side: Side) -> JoinInput:
+        """Return a side's partitions. Any work on one that is read twice is done once."""
+        node, schema = join.inputs[side], self._joiners[join].schemas[side]
+        columns: Any = schema.fields
+        if isinstance(node, Table) and not (node.predicates or node.transfers):
+            return self._whole_table(node, schema)
+        graph, nodes = self._graphs[join], self._batches(self._stream(node), columns)
+        for i in read_twice(join, side):
+            nodes[i] = graph.add(graph.task(f"input-{side}", i, after, nodes[i]))
+
+        def reader(wanted: BatchSchema, index: int) -> Task:
+            return Task(None, Batch.first_columns, nodes[index], len(wanted.fields))
+
+        from_files = isinstance(node, Table) and isinstance(node.source, Files)
+        return JoinInput(schema, len(nodes), reader, from_files, in_fixed_order=from_files)
+
+    def _whole_table(self, table: Table, schema: BatchSchema) -> JoinInput:
+        """Return an unfiltered table's partitions, of which a sample reads only what it needs."""
+        source, columns = table.source, schema.fields
+        fields = [table.fields[column] for column in columns]  # type: ignore[index]
+        own = BatchSchema(schema.owner, fields, schema.dtypes, schema.width)
+        if isinstance(source, DaskInput):
+            return self._dask_input(source.position, own)
+
+        def reader(wanted: BatchSchema, index: int) -> Task:
+            fragment = source.fragments[table.partitions[index]]
+            return Task(None, fragment.read, wanted.fields, wanted.dtypes)
+
+        return JoinInput(own, table.npartitions, reader, from_files=True, in_fixed_order=True)
+
+    def _coalesced(self, node: Coalesce) -> Stream:
+        stream, count, columns = self._stream(node.input), node.count, sorted(self._wanted[node])
+        if len(stream.sources) == count:
+            return stream
+        nodes = self._batches(stream, columns)
+        if len(nodes) > count:
+            graph = self._graphs[joins_of(node)[0]]
+            refs = [graph.add(graph.task("coalesce", i, after, x)) for i, x in enumerate(nodes)]
+            edges = pairwise(len(refs) * i // count for i in range(count + 1))
+            nodes = [Task(None, Batch.concat, List(*refs[start:stop])) for start, stop in edges]
+        nodes += [Task(None, empty_batch, [c.dtype for c in columns])] * (count - len(nodes))
+        return Stream([Task(None, Rows.of, columns, batch) for batch in nodes])
+
+    def _table_stream(self, table: Table, wanted: Collection[ColumnId], counted: bool) -> Stream:
+        """Return the table's rows that pass its filters. ``counted`` is false for a second read."""
+        predicates = [predicate.expression for predicate in table.predicates]
+        columns = table.columns_read(wanted)
+        filters = [self._key_filter(transfer) for transfer in table.transfers]
+        if isinstance(source := table.source, Files):
+            reader, inputs = self._file_reader(table, columns)
+            fragments = [source.fragments[i] for i in table.partitions]
+            stream = Stream([Task(None, reader.rows, fragment, *inputs) for fragment in fragments])
+        else:
+            fields = [table.fields[column] for column in columns]
+            schema = BatchSchema(source.owner, fields, [column.dtype for column in columns], 0)
+            batches = self._dask_input(source.position, schema).batches()
+            stream = Stream([Task(None, Rows.of, columns, batch) for batch in batches])
+        if predicates:
+            stream = stream.then(FilterStep(predicates))
+        by = self._counted_by(table) if counted and self._counts else None
+        own = [x for x in filters if by and self._is_own(table, x[0].transfer)]
+        for group, counted_by in (([x for x in filters if x not in own], None), (own, by)):
+            if group:
+                steps, inputs = zip(*group, strict=True)
+                stream = stream.then(KeyFilterStep(steps, counted_by), *inputs)
+        return stream
+
+    def _file_reader(self, table: Table, columns: Sequence[ColumnId]) -> tuple[FileReader, Any]:
+        found = [self._key_filter(transfer) for transfer in table.transfers]
+        filters = [(table.fields[x.transfer.column], x) for x, _ in found]
+        fields = [table.fields[column] for column in columns]
+        return FileReader(columns, fields, filters), [ref for _, ref in found]
+
+    def _key_filter(self, transfer: KeyTransfer) -> tuple[KeyFilter, TaskRef]:
+        """Return a transfer's filter and its input: a build side if one has the keys anyway."""
+        table = self._tables[transfer.source]
+        join, side = self._join_above(table)
+        is_build_side = join.is_fused and side != join.probe_side and join.inputs[side] is table
+        if is_build_side and transfer.source in (
+            fields := self._joiners[join].schemas[side].fields
+        ):
+            return KeyFilter(transfer, fields.index(transfer.source)), self._build(join)
+        name = transfer.source, transfer.domain
+        if name not in self._summaries:
+            stream = self._table_stream(table, [transfer.source], counted=False)
+            graph = self._graph.within(str(len(self._summaries) + 1))
+            summarise = partial(
+                KeyPart.of, transfer, 2 * most_keys(join.resources) // table.npartitions
+            )
+            parts = [
+                graph.add(graph.task("keys", i, summarise, batch))
+                for i, batch in enumerate(self._batches(stream, [transfer.source]))
+            ]
+            self._summaries[name] = graph.add(
+                graph.task("key-filter", 0, KeySummary.of, List(*parts))
+            )
+        return KeyFilter(transfer), self._summaries[name]
+
+    def _join_above(self, node: Node) -> tuple[Join, Side]:
+        while not isinstance(parent := self._parents[node], Join):
+            node = parent
+        return parent, SIDES[parent.inputs[1] is node]
+
+    def _counted_by(self, table: Table) -> CountedBy | None:
+        if not isinstance(self._parents.get(table), Join):
+            return None
+        join, side = self._join_above(table)
+        return CountedBy(self._joiners[join].tag, side, join.keys[side])
+
+    def _is_own(self, table: Table, transfer: KeyTransfer) -> bool:
+        """Whether a filter drops only rows that the table's own join would leave unmatched."""
+        join, side = self._join_above(table)
+        pairs = zip(join.keys[side], join.keys[side.other], strict=True)
+        return (transfer.column, transfer.source) in pairs and join.inputs[
+            side.other
+        ] is self._tables[transfer.source]
+
+    def _count_skipped_files(self, table: Table) -> None:
+        source = table.source
+        if not (self._joiners and isinstance(source, Files) and source.before_pruning):
+            return
+        join, side = self._join_above(table)
+        numbers: Sequence[int] = range(len(source.fragments))
+        if isinstance(join.strategy, Merge):  # It counts the files that it skips itself.
+            numbers = [found.number for found in join.strategy.partitions.key_ranges[side]]
+        files = frozenset().union(*(source.before_pruning[i] for i in numbers))
+        (reader, inputs), graph = self._file_reader(table, []), self._graphs[join]
+        count = partial(
+            reader.count_skipped,
+            self._joiners[join].tag,
+            files,
+            [source.fragments[i] for i in numbers],
+        )
+        self._count_tasks.append(graph.add(graph.task(f"count-skipped-{side}", 0, count, *inputs)))
+
+
+def _bitmap_of(matched: dict[str, list[MatchedBitmap]], join_id: str) -> MatchedBitmap:
+    return MatchedBitmap.union(matched[join_id])

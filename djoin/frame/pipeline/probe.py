@@ -1,0 +1,93 @@
+"""The step that probes a broadcast join's build side, inside the tasks of its probe side."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from djoin.frame.exec.joiner import FrameJoiner
+from djoin.frame.pipeline.rows import Origin, Rows
+from djoin.frame.pipeline.steps import Context, Step
+from djoin.frame.strategies.matched import MatchedBitmap
+from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.gather import RowSelection
+from djoin.kernels.matches import Matches
+from djoin.observe.metrics import StageMetrics, stage
+from djoin.plan.spec import Side, by_side
+from djoin.runtime.build_side import BuildSide
+
+# The pairs that a moved join makes at a time.
+_BLOCK_PAIRS = 2**21
+
+
+@dataclass(frozen=True)
+class ProbeStep(Step):
+    """A probe by the rows of ``side``. Its one input is the build side.
+
+    A join that the planner has ``moved`` may multiply rows that the written order would have
+    dropped first. So it never fails for its size, and gives its output in blocks instead. With
+    ``marks`` it notes which build rows it matched, for the counters.
+    """
+
+    joiner: FrameJoiner
+    side: Side
+    moved: bool
+    marks: bool
+
+    def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
+        (build,), joiner = inputs, self.joiner
+        is_last = context.last_join is not None and joiner.tag.id == context.last_join.id
+        timed = (
+            nullcontext(context.metrics) if is_last else stage(joiner.tag, "join", context.index)
+        )
+        with timed as metrics:
+            keys = rows.batch(joiner.schemas[self.side].keys_only().fields)  # type: ignore[arg-type]
+            matches = joiner.probe(self.side, keys, build, metrics)
+            if self.marks:
+                bitmap = MatchedBitmap.of(matches, joiner.index(build))
+                context.matched.setdefault(joiner.tag.id, []).append(bitmap)
+            self._count_output(matches, metrics)
+        if joiner.spec.is_semi_or_anti:
+            kept = matches.probe_matched() == (joiner.spec.how == "semi")
+            return [rows.take(RowSelection(np.flatnonzero(kept)))]
+        if matches.count is not None and self.moved:
+            return self._in_blocks(rows, build, matches)
+        if matches.count is not None:
+            unread = max(0, rows.row_bytes() - keys.nbytes / max(1, len(keys)))
+            batches = by_side(self.side, keys, build.rows)
+            joiner.guard(batches, self.side.other, matches, unread_bytes=unread)
+        return [self._paired(rows, build, matches)]
+
+    def _count_output(self, matches: Matches, metrics: StageMetrics) -> None:
+        if not metrics.tracked:
+            return
+        spec, matched = self.joiner.spec, int(np.count_nonzero(matches.probe_matched()))
+        pairs = matched if matches.count is None or spec.how == "semi" else int(matches.count.sum())
+        alone = len(matches.start) - matched if spec.preserves(self.side) else 0
+        metrics.count_output(
+            alone if spec.is_semi_or_anti and spec.how != "semi" else pairs + alone
+        )
+
+    def _paired(self, rows: Rows, build: BuildSide[Batch], matches: Matches) -> Rows:
+        probes, partners = matches.pairs(self.joiner.spec.preserves(self.side))
+        fields: Any = self.joiner.schemas[self.side.other].fields
+        columns = dict(zip(fields, build.rows.columns, strict=True))
+        return rows.take(probes).beside(Origin(columns, len(build.rows), [partners], build))
+
+    def _in_blocks(self, rows: Rows, build: BuildSide[Batch], matches: Matches) -> Iterator[Rows]:
+        assert matches.count is not None
+        ends = np.cumsum(matches.count)
+        cuts = np.searchsorted(ends, np.arange(_BLOCK_PAIRS, matches.count.sum(), _BLOCK_PAIRS))
+        for start, stop in pairwise([0, *np.unique(cuts).tolist(), len(rows)]):
+            part = replace(
+                matches, start=matches.start[start:stop], count=matches.count[start:stop]
+            )
+            block = (
+                rows
+                if stop - start == len(rows)
+                else rows.take(RowSelection(np.arange(start, stop)))
+            )
+            yield self._paired(block, build, part)

@@ -1,0 +1,175 @@
+"""The rows that pass from step to step in a task, whose columns are gathered only when read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from djoin.kernels.columns.arrays import (
+    Column,
+    Dtype,
+    arrow_type,
+    conform,
+    contiguous,
+    from_pandas,
+    is_arrow,
+    to_pandas,
+)
+from djoin.kernels.columns.batch import Batch, column_bytes
+from djoin.kernels.columns.gather import RowSelection, decode_dictionary, gather, gather_numbers
+from djoin.kernels.compiled import fixed_values
+from djoin.plan.expressions import ColumnRef, Expression, evaluate
+from djoin.plan.pipeline.nodes import ColumnId
+from djoin.runtime.build_side import BuildSide
+
+
+@dataclass(eq=False)
+class Origin:
+    """A batch that some of the columns come from, and the selections made from it, in turn.
+
+    ``build`` is set if the batch is a build side, which all tasks of a worker share.
+    """
+
+    columns: Mapping[ColumnId, Column]
+    length: int
+    picks: Sequence[RowSelection] = ()
+    build: BuildSide[Batch] | None = None
+
+    @cached_property
+    def selection(self) -> RowSelection | None:
+        """The batch's row behind each of the rows, or None if they are all of its rows."""
+        if len(self.picks) > 1:
+            # From the last, since each selection is usually shorter than the one before.
+            rows = self.picks[-1]
+            for earlier in reversed(self.picks[:-1]):
+                rows = RowSelection(gather_numbers(earlier.numbers, rows.numbers))
+            self.picks = [rows]
+        return self.picks[0] if self.picks else None
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column as some values, and the position of each row's value among them, or -1 for null."""
+
+    values: Column
+    positions: RowSelection
+
+
+class Rows:
+    """Some rows of a pipeline: the batches that they come from, and the assigned columns."""
+
+    def __init__(
+        self, origins: Sequence[Origin], length: int, assigned: Mapping[ColumnId, Expression]
+    ) -> None:
+        self.origins, self._length, self._assigned = origins, length, assigned
+        self._gathered: dict[ColumnId, Column] = {}
+
+    @staticmethod
+    def of(columns: Sequence[ColumnId], batch: Batch) -> Rows:
+        named = dict(zip(columns, batch.columns, strict=True))
+        return Rows([Origin(named, len(batch))], len(batch), {})
+
+    def __len__(self) -> int:
+        return self._length
+
+    def take(self, rows: RowSelection | None) -> Rows:
+        """Return these of the rows, none of which may be -1. None means all."""
+        if rows is None:
+            return self
+        origins = [Origin(o.columns, o.length, [*o.picks, rows], o.build) for o in self.origins]
+        return Rows(origins, len(rows), self._assigned)
+
+    def beside(self, origin: Origin) -> Rows:
+        """Return the rows with the columns of another batch, which has a selection as long."""
+        return Rows([*self.origins, origin], len(self), self._assigned)
+
+    def with_column(self, column: ColumnId, expression: Expression) -> Rows:
+        return Rows(self.origins, len(self), {**self._assigned, column: expression})
+
+    def row_bytes(self) -> float:
+        """Estimate the size of one row, were all of its columns gathered."""
+        return sum(
+            sum(map(column_bytes, origin.columns.values())) / max(1, origin.length)
+            for origin in self.origins
+        )
+
+    def origin_of(self, column: ColumnId) -> Origin | None:
+        """Return the batch that a column comes from, or None if it is an assigned one."""
+        return next((origin for origin in self.origins if column in origin.columns), None)
+
+    def column(self, column: ColumnId) -> Column:
+        """Return a column's values in its physical type."""
+        if column not in self._gathered:
+            origin = self.origin_of(column)
+            if origin is None:
+                values = self.values(self._assigned[column])
+            else:
+                values = _gathered(origin.columns[column], column.dtype, origin.selection)
+            self._gathered[column] = values
+        return self._gathered[column]
+
+    def batch(self, columns: Sequence[ColumnId]) -> Batch:
+        return Batch([self.column(column) for column in columns], len(self))
+
+    def coded(self, column: ColumnId) -> Coded | None:
+        """Return a column as a dictionary, if it is already held as far fewer values than rows."""
+        origin = self.origin_of(column)
+        if origin is None:
+            return None
+        values, rows = origin.columns[column], origin.selection
+        if _is_coded_text(values, column.dtype):
+            values = contiguous(values)
+            codes = gather(values.indices, rows).cast(pa.int64())
+            codes = codes.fill_null(-1) if codes.null_count else codes
+            dictionary = values.dictionary.cast(pa.large_string())
+            return Coded(dictionary, RowSelection(fixed_values(codes, np.int64)))
+        return Coded(values, rows) if rows is not None and 2 * origin.length < len(self) else None
+
+    def values(self, expression: Expression) -> Column:
+        """Return an expression's values in their physical type."""
+        if isinstance(expression, ColumnRef):
+            return self.column(expression.column)
+        coded = self.coded(*expression.columns) if len(expression.columns) == 1 else None
+        if coded is None or coded.positions.has_missing:
+            found = evaluate(expression, lambda ref: _view(self.column(ref.column), ref), len(self))
+            return conform(from_pandas(found), expression.dtype)
+        found = evaluate(expression, lambda ref: _view(coded.values, ref), len(coded.values))
+        return gather(conform(from_pandas(found), expression.dtype), coded.positions)
+
+    def where(self, predicate: Expression) -> Rows:
+        """Return the rows for which a predicate is true, and not false or null."""
+        passes = contiguous(self.values(predicate))
+        if passes.true_count == len(self):
+            return self
+        mask = (passes.fill_null(False) if passes.null_count else passes).to_numpy(False)
+        return self.take(RowSelection(np.flatnonzero(mask)))
+
+
+def _is_coded_text(values: Column, dtype: Dtype) -> bool:
+    """Whether this is text that the reader has left as the file's dictionary had it."""
+    is_dictionary = is_arrow(values) and pa.types.is_dictionary(values.type)
+    return bool(is_dictionary and arrow_type(dtype) == pa.large_string())
+
+
+def _gathered(values: Column, dtype: Dtype, rows: RowSelection | None) -> Column:
+    if not _is_coded_text(values, dtype):
+        return gather(values, rows)
+    if rows is None and isinstance(values, pa.ChunkedArray):
+        return pa.chunked_array(map(decode_dictionary, values.chunks), pa.large_string())
+    return decode_dictionary(gather(values, rows))
+
+
+def _view(values: Column, ref: ColumnRef) -> Any:
+    """Return a column as a Series, with no copy where pandas can read Arrow's memory."""
+    dtype = ref.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufmM" and is_arrow(values):
+        values = contiguous(values)
+        if not values.null_count and values.type == arrow_type(dtype):
+            return pd.Series(fixed_values(values, dtype), copy=False)
+    return pd.Series(to_pandas(values, dtype), copy=False)

@@ -1,0 +1,51 @@
+"""Which rows of a broadcast's build side found a partner, over all of the tasks that probe it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from djoin.frame.exec.hash_index import HashIndex
+from djoin.kernels.compiled import Array
+from djoin.kernels.matches import Matches
+from djoin.observe.metrics import JoinTag, count_for
+from djoin.plan.spec import Side
+
+
+@dataclass(frozen=True)
+class MatchedBitmap:
+    """One bit for each of ``length`` build rows, set if it found a partner.
+
+    The bits go by row number. A build side that is computed again may number its rows otherwise,
+    so they come with the checksum of the keys' order. None means that the parts disagreed.
+    """
+
+    bits: Array
+    length: int
+    checksum: int | None
+
+    @staticmethod
+    def of(matches: Matches, index: HashIndex) -> "MatchedBitmap":
+        bits = np.packbits(matches.build_matched())
+        return MatchedBitmap(bits, matches.build_length, index.checksum)
+
+    @staticmethod
+    def union(parts: Sequence["MatchedBitmap"]) -> "MatchedBitmap":
+        first = parts[0]
+        if any((other.length, other.checksum) != (first.length, first.checksum) for other in parts):
+            return MatchedBitmap(first.bits, first.length, None)
+        bits = np.bitwise_or.reduce([part.bits for part in parts])
+        return MatchedBitmap(bits, first.length, first.checksum)
+
+    def __sizeof__(self) -> int:
+        return self.bits.nbytes
+
+    def mask(self) -> Array:
+        return np.unpackbits(self.bits, count=self.length).view(bool)
+
+
+def count_matched(tag: JoinTag, side: Side, bitmap: MatchedBitmap) -> None:
+    """Count a build side's matched and unmatched rows, unless a rerun has renumbered them."""
+    if bitmap.checksum is not None:
+        matched = int(np.count_nonzero(bitmap.mask()))
+        count_for(tag, {f"{side}_matched": matched, f"{side}_unmatched": bitmap.length - matched})

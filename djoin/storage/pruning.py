@@ -1,0 +1,90 @@
+"""Fragments that can leave some of their parts unread. ``plan.pruning`` says which to leave."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from djoin.kernels.columns.arrays import Dtype
+from djoin.kernels.columns.batch import Batch
+from djoin.kernels.compiled import Array
+from djoin.plan.pruning import Ranges
+from djoin.plan.spec import Field
+from djoin.storage.source import Fragment, empty_batch
+
+
+class Part(NamedTuple):
+    """The smallest piece of a fragment that can go unread, such as a row group."""
+
+    file: str
+    size: int  # In any unit that is the same for all parts of a source, and grows with the rows.
+
+
+class Prunable(ABC):
+    """The base of a fragment that knows the range of the values in each of its parts."""
+
+    @abstractmethod
+    def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
+        """Read the fields as one batch, each in the physical type of its dtype."""
+
+    def read_coded(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
+        """Read as ``read`` does, but repeated text may come as an Arrow dictionary."""
+        return self.read(fields, dtypes)
+
+    @abstractmethod
+    def parts(self) -> list[Part]:
+        """Return the parts, in the order of their rows."""
+
+    @abstractmethod
+    def value_ranges(self, field: Field, dtype: Dtype) -> Ranges:
+        """Return the range of a field's values in each part."""
+
+    @abstractmethod
+    def keeping(self, flags: Array) -> "Prunable":
+        """Return the fragment with only the parts whose flag is set, of which there are some."""
+
+
+@dataclass(frozen=True)
+class NoRows(Prunable):
+    """A fragment of which pruning has left nothing."""
+
+    def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
+        return empty_batch(dtypes)
+
+    def parts(self) -> list[Part]:
+        return []
+
+    def value_ranges(self, field: Field, dtype: Dtype) -> Ranges:
+        return []
+
+    def keeping(self, flags: Array) -> Prunable:
+        return self
+
+
+def all_prunable(fragments: Sequence[Fragment]) -> list[Prunable]:
+    """Return the fragments if they can all be pruned, and otherwise none."""
+    found = [fragment for fragment in fragments if isinstance(fragment, Prunable)]
+    return found if len(found) == len(fragments) else []
+
+
+def parts_of(fragments: Iterable[Prunable]) -> list[Part]:
+    return [part for fragment in fragments for part in fragment.parts()]
+
+
+def files_of(fragments: Iterable[Prunable]) -> frozenset[str]:
+    return frozenset(part.file for part in parts_of(fragments))
+
+
+def value_ranges(fragments: Iterable[Prunable], field: Field, dtype: Dtype) -> Ranges:
+    return [found for fragment in fragments for found in fragment.value_ranges(field, dtype)]
+
+
+def pruned(fragments: Sequence[Prunable], flags: Array) -> list[Prunable]:
+    """Return each fragment without its parts whose flag is false. ``flags`` is over all parts."""
+    starts = [0, *accumulate(len(fragment.parts()) for fragment in fragments)]
+    own = [flags[start:stop] for start, stop in pairwise(starts)]
+    return [
+        fragment if kept.all() else fragment.keeping(kept) if kept.any() else NoRows()
+        for fragment, kept in zip(fragments, own, strict=True)
+    ]

@@ -1,0 +1,67 @@
+"""What a tracked pipeline counts."""
+
+import re
+
+import pandas as pd
+import pytest
+
+import djoin
+
+
+def filtered_late(shop):
+    first = djoin.join(shop.sales, shop.items, name="items")
+    wide = djoin.join(djoin.join(first, shop.stores, name="stores"), shop.regions, name="regions")
+    return wide[wide.country == "C"].groupby("brand").qty.sum()
+
+
+@pytest.mark.parametrize("on_workers", [False, True])
+def test_counters_describe_the_joins_as_written(shop, on_workers, request):
+    if on_workers:
+        request.getfixturevalue("client")
+    total, sold, kept = filtered_late(shop), len(shop.wide), sum(shop.wide.country == "C")
+    with djoin.track() as run:
+        total.compute()
+    names = "left_rows", "right_rows", "output_rows", "left_unmatched", "right_matched"
+    assert {name: [counters[x] for x in names] for name, counters in run.counters.items()} == {
+        "items": [8000, 400, sold, 8000 - sold, 400],
+        "stores": [sold, 50, sold, 0, 50],
+        "regions": [sold, 1, kept, sold - kept, 1],
+    }
+
+
+def test_with_reorder_they_describe_the_plan_that_ran(shop):
+    with djoin.track(reorder=True) as run:
+        total = filtered_late(shop).compute()
+    assert total.sum() == shop.wide[shop.wide.country == "C"].qty.sum()
+    assert max(counters["output_rows"] for counters in run.counters.values()) < 1000
+    for counters in run.counters.values():
+        for side in ("left", "right"):
+            parts = counters[f"{side}_matched"] + counters[f"{side}_unmatched"]
+            assert parts == counters[f"{side}_rows"]
+
+
+def test_a_plain_block_around_a_reordering_one_still_gets_the_written_joins(shop):
+    with djoin.track() as outer, djoin.track(reorder=True):
+        filtered_late(shop).compute()
+    assert outer.counters["items"]["left_rows"] == 8000
+
+
+def test_a_join_with_two_consumers_runs_once(shop):
+    wide = djoin.join(shop.sales, shop.stores, name="shared")
+    means = wide.groupby("region").agg(usual=("qty", "mean")).reset_index()
+    above = djoin.join(wide, means)
+    with djoin.track() as run:
+        found = len(above[above.qty > above.usual])
+    whole = shop.frames["sales"].merge(shop.frames["stores"])
+    assert found == sum(whole.qty > whole.groupby("region").qty.transform("mean"))
+    assert run.tasks.query("join == 'shared' and stage == 'join'").rows_out.sum() == 8000
+
+
+def test_the_report_puts_true_rows_beside_estimates_and_shows_no_filter(shop, tmp_path):
+    wide = djoin.join(shop.sales, pd.DataFrame({"store": range(50), "owner": "secret"}))
+    with djoin.track() as run:
+        assert len(wide[(wide.day < 2) & (wide.owner != "hidden")]) == 2000
+    run.report(tmp_path / "run.html")
+    page = (tmp_path / "run.html").read_text()
+    assert re.search(r"left</td><td[^>]*>2,000</td><td[^>]*>2,000</td>", page)
+    assert "hidden" not in page.partition("</style>")[2]
