@@ -33,7 +33,7 @@ class Dataset:
         return folder
 
 
-def _files(name: str, table: pa.Table, count: int) -> Files:
+def in_files(name: str, table: pa.Table, count: int) -> Files:
     for i in range(count):
         start, stop = len(table) * i // count, len(table) * (i + 1) // count
         yield f"{name}/{i:02}.parquet", table[start:stop]
@@ -67,13 +67,13 @@ def _activity(
         return {"user_id": _text("", values) if key == "text" else values}
 
     people = {"email": _text("user", ids, "@example.com"), "age": rng.integers(18, 90, len(ids))}
-    yield from _files("users", pa.table(keys(ids) | people), 8 if users > 10**6 else 1)
+    yield from in_files("users", pa.table(keys(ids) | people), 8 if users > 10**6 else 1)
     events = {
         "amount": rng.random(rows) * 100,
         "action": ACTIONS.take(rng.integers(0, len(ACTIONS), rows)),
         "ts": rng.integers(1_600_000_000, 1_700_000_000, rows),
     }
-    yield from _files("activity", pa.table(keys(visitors) | events), 20 // copies)
+    yield from in_files("activity", pa.table(keys(visitors) | events), 20 // copies)
 
 
 def _db_benchmark(scale: float) -> Files:
@@ -92,9 +92,9 @@ def _db_benchmark(scale: float) -> Files:
         columns |= {f"{prefix}id{i + 4}": _text("id", v) for i, v in enumerate(numbers)}
         return columns | {"v1" if left else "v2": (rng.random(length) * 100).round(6)}
 
-    yield from _files("x", pa.table(table(rows, 3, True)), 10)
+    yield from in_files("x", pa.table(table(rows, 3, True)), 10)
     for width, name in enumerate(("small", "medium", "big"), 1):
-        yield from _files(
+        yield from in_files(
             name, pa.table(table(levels[width - 1], width, False)), 10 ** (width // 3)
         )
 
@@ -109,7 +109,7 @@ def _tpch(scale: float) -> Files:
             # Stock Dask would make a Python object of each decimal.
             types = [pa.float64() if pa.types.is_decimal(t) else t for t in table.schema.types]
             types = [pa.string() if pa.types.is_string_view(t) else t for t in types]
-            yield from _files(
+            yield from in_files(
                 name, table.cast(pa.schema(zip(table.column_names, types, strict=True))), count
             )
 
@@ -125,13 +125,13 @@ def _readings(scale: float) -> Files:
         "until": ends.ravel(),
         "level": rng.random(times.size),
     }
-    yield from _files("readings", pa.table(readings).take(rng.permutation(times.size)), 1)
+    yield from in_files("readings", pa.table(readings).take(rng.permutation(times.size)), 1)
     events = {
         "sensor": rng.integers(0, 1000, rows),
         "time": rng.integers(0, 10**12, rows),
         "amount": rng.random(rows),
     }
-    yield from _files("events", pa.table(events), 20)
+    yield from in_files("events", pa.table(events), 20)
 
 
 LOOKUP = Dataset("lookup", partial(_activity, users=200_000))

@@ -12,20 +12,20 @@ from typing import Any
 
 import psutil
 
-from benchmarks.engines import CORES, Answer
+from benchmarks.engines import CORES
 
 ENOUGH_SECONDS = 9  # Of warm runs, after which an engine repeats no more.
 
 
 @dataclass(frozen=True)
 class Measurement:
-    answer: Answer
+    answer: Any
     cold: float
     seconds: float  # The median of the warm runs.
     peak_bytes: int  # Resident, summed over the engine's processes.
 
 
-def measure(setting: Callable[[], Any], run: Callable[[], Answer], repeats: int) -> Measurement:
+def measure(setting: Callable[[], Any], run: Callable[[], Any], repeats: int) -> Measurement:
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context) as pool:
         future, peak = pool.submit(_timed, setting, run, repeats), 0
@@ -37,8 +37,8 @@ def measure(setting: Callable[[], Any], run: Callable[[], Answer], repeats: int)
 
 
 def _timed(
-    setting: Callable[[], Any], run: Callable[[], Answer], repeats: int
-) -> tuple[Answer, list[float]]:
+    setting: Callable[[], Any], run: Callable[[], Any], repeats: int
+) -> tuple[Any, list[float]]:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     times = []
