@@ -74,9 +74,11 @@ def test_flights_get_their_airports_latest_weather(flights, strategy):
 def test_the_flights_example(flights):
     example = runpy.run_path(ROOT / "examples/flights.py")
     query = """
-        select manufacturer, count(*)
-        from read_csv(?) left join read_csv(?) using (tailnum) group by manufacturer
+        select airlines.name, sum(seats), sum(seats * distance)
+        from read_csv(?) join read_csv(?) using (tailnum) join read_csv(?) airlines using (carrier)
+        join read_csv(?) on dest = faa
+        where tzone = 'America/Los_Angeles' and month between 6 and 8 group by all
     """
-    expected = dict(duckdb.execute(query, [flights, f"{NYC}/planes.csv"]).fetchall())
-    assert example["run"].counters["flights"]["left_unmatched"] == expected.pop(None)
-    assert list(example["makers"].items()) == Counter(expected).most_common(5)
+    files = [flights, *(f"{NYC}/{name}.csv" for name in ("planes", "airlines", "airports"))]
+    expected = Counter(duckdb.execute(query, files).fetchall())
+    assert rows(example["totals"].compute().reset_index()) == expected
