@@ -31,6 +31,11 @@ class Resources:
         return max(1, min(self.partition_bytes, self.thread_memory // 16))
 
     @property
+    def read_bytes(self) -> int:
+        """The size to cut inputs to, counting all of their columns."""
+        return max(1, min(self.partition_bytes, self.thread_memory // 8))
+
+    @property
     def task_limit(self) -> int:
         """The most input that the planner knowingly gives one task."""
         return self.thread_memory // 4
