@@ -110,6 +110,16 @@ def opaque(_typer: Any, word: Any) -> Any:
 
 
 @_intrinsic
+def never_inline(_typer: Any) -> Any:
+    """Keep the calling function, which can't be a ``loop``, from being inlined into its callers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.add("noinline")
+
+    return types.void(), emit
+
+
+@_intrinsic
 def swap_bytes(_typer: Any, word: Any) -> Any:
     """Return the word with its bytes in reverse order."""
 

@@ -48,6 +48,8 @@ def table_of(rows, nulls, seed=0):
         "nanos": (days, pa.timestamp("ns")),
         "price": ([Decimal(int(x)) / 100 for x in wide >> 20], pa.decimal128(15, 2)),
         "tax": ([Decimal(int(x)) / 100 for x in few], pa.decimal128(4, 2)),
+        "flag": (few > 0, pa.bool_()),
+        "late": (np.arange(rows) > rows // 3, pa.bool_()),
         "word": (rng.choice(words, rows), pa.string()),
         "name": ([f"é{x}" * (x % 5) for x in wide >> 30], pa.large_string()),
         "bytes": ([x.tobytes()[: x % 9] for x in wide], pa.binary()),
@@ -79,9 +81,10 @@ def by_polars(table, path, codec, **options):
 
 
 def decode_small_files(patch):
-    """Let the decoder take even the files, row groups and pages that it leaves as too small."""
+    """Let the decoder take even the files, row groups and pages that it gains nothing on."""
     patch.setattr(decoder, "FEWEST_FILE_ROWS", 0)
     patch.setattr(decoder, "FEWEST_GROUP_ROWS", 0)
+    patch.setattr(decoder, "GAINFUL_SHARES", (0, np.inf))
     patch.setattr(chunks, "_FEWEST_PAGE_ROWS", 1)
 
 

@@ -160,7 +160,7 @@ def test_other_columns_are_left_to_arrow(path, small, decoded):
     others = {
         "list": [[1], None, []],
         "struct": [{"a": 1}, None, {"a": None}],
-        "flag": [True, None, False],
+        "fixed": pa.array([b"a", None, b"b"], pa.binary(1)),
         "category": pa.array(["a", None, "b"]).dictionary_encode(),
     }
     table = pa.table({"delta": numbers, "k": numbers, "gzip": numbers, **others})
@@ -181,12 +181,13 @@ def test_duckdbs_newer_encodings(path, small):
     ("rows", "options"),
     [
         (1000, {}),
+        (2**17, {"codec": "zstd"}),
         (2**17, {"row_group_size": 5000}),
         (2**17, {"data_page_size": 1, "write_batch_size": 100}),
     ],
 )
-def test_small_files_groups_and_pages_are_left_to_arrow(path, decoded, rows, options):
-    by_pyarrow(pa.table({"k": np.arange(rows)}), path, "snappy", **options)
+def test_what_gains_nothing_is_left_to_arrow(path, decoded, rows, options):
+    by_pyarrow(pa.table({"k": np.arange(rows)}), path, **{"codec": "snappy", **options})
     assert differing(path) == []
     assert decoded == []
 
@@ -214,6 +215,7 @@ def test_a_page_that_fails_its_checksum(path, small, version, use_dictionary):
     ("values", "old", "new", "cause"),
     [
         (["right"], b"\5\0\0\0right", b"\xff\xff\xff\x7fright", "dictionary"),
+        ([True] * 24, b"\x15\x12\x15\x12", b"\x15\x10\x15\x10", "values"),  # 16 bits.
         ([5, 6, 7] * 8, b"\x02\x07\x24", b"\x02\x07\x27", "values"),  # A code of 3.
         ([5, 6, 7] * 8, b"\x02\x07\x24", b"\x21\x07\x24", "values"),  # Codes of 33 bits.
         ([5, 6, 7] * 8, b"\2\0\0\0\x30\1", b"\2\0\0\0\x2e\1", "nulls"),  # 23 levels.
@@ -261,7 +263,10 @@ def test_a_remote_file_takes_no_more_requests_than_with_arrow(path, site, small,
 @pytest.mark.parametrize(
     ("arguments", "optimisation"),
     [
-        ("--cases 3000 --columns wide few name", "0"),  # Optimising takes longer than these cases.
+        (
+            "--cases 3000 --columns wide few name flag",
+            "0",
+        ),  # Optimising takes longer than these cases.
         pytest.param("--cases 100000", "3", marks=pytest.mark.exhaustive),
     ],
 )

@@ -7,6 +7,6 @@ report damage by a negative result. Each buffer that they read or copy text into
 - ``access``: reading integers and copying bytes.
 - ``headers``: finds the pages of a column chunk, and reads their Thrift headers.
 - ``runs``: Parquet's hybrid of repeated and bit-packed runs.
-- ``values``: the nulls and the fixed-width values of a chunk's pages.
+- ``values``: the nulls, the booleans and the fixed-width values of a chunk's pages.
 - ``text``: finds and copies values of varying length.
 """

@@ -4,9 +4,11 @@ A run starts with an integer whose lowest bit tells its kind. The other bits cou
 repeats of one code, or groups of eight codes that are packed into ``width`` bits each.
 """
 
+from functools import partial
+
 import numpy as np
 
-from djoin.kernels.compiled import Array, loop
+from djoin.kernels.compiled import Array, kernel, loop, never_inline
 from djoin.kernels.parquet.access import ZERO, varint_at, word_at
 
 
@@ -28,7 +30,7 @@ def look_up_runs(data: Array, at: int, stop: int, width: int, table: Array, out:
             count = min((header >> 1) * 8, len(out) - done)
             if count * width > (stop - at) * 8:
                 return False
-            if not _look_up_packed(data, at, width, table, out, done, count):
+            if not look_up_packed(data, at, width, table, out[done : done + count]):
                 return False
             at += (header >> 1) * width
         else:
@@ -44,25 +46,28 @@ def look_up_runs(data: Array, at: int, stop: int, width: int, table: Array, out:
     return True
 
 
-@loop
-def _look_up_packed(
-    data: Array, at: int, width: int, table: Array, out: Array, done: int, count: int
-) -> bool:
-    mask, end = (1 << width) - 1, done + count
+@partial(kernel, _nrt=False, forceinline=False)
+def look_up_packed(data: Array, at: int, width: int, table: Array, out: Array) -> bool:
+    """Fill ``out`` from packed codes, which the caller knows to lie within ``data``."""
+    never_inline()  # Inlined, the loop would run out of registers.
+    mask, entries = (1 << width) - 1, np.uint64(len(table))
+    # Half a group of codes of up to 16 bits fits in a word.
+    whole = len(out) & -8 if width <= 16 else 0
+    for first in range(0, whole, 8):
+        for half in range(2):
+            word = word_at(data, at + half * (width >> 1)) >> half * 4 * (width & 1)
+            for i in range(4):
+                code = np.uint64(word & mask)
+                if code >= entries:
+                    return False
+                out[np.uint64(first + 4 * half + i)] = table[code]
+                word >>= width
+        at += width
     bit = at * 8
-    # Four codes of up to 14 bits fit in a word, wherever in its first byte they start.
-    while width <= 14 and done + 4 <= end:
-        word = word_at(data, bit >> 3) >> (bit & 7)
-        for i in range(4):
-            if word & mask >= len(table):
-                return False
-            out[np.uint64(done + i)] = table[np.uint64(word & mask)]
-            word >>= width
-        bit, done = bit + 4 * width, done + 4
-    for i in range(done, end):
-        code = word_at(data, bit >> 3) >> (bit & 7) & mask
-        if code >= len(table):
+    for i in range(whole, len(out)):
+        code = np.uint64(word_at(data, bit >> 3) >> (bit & 7) & mask)
+        if code >= entries:
             return False
-        out[np.uint64(i)] = table[np.uint64(code)]
+        out[np.uint64(i)] = table[code]
         bit += width
     return True

@@ -9,16 +9,18 @@ import numpy as np
 
 from djoin.kernels.compiled import Array, loop
 from djoin.kernels.parquet.access import ZERO, copy, word_at
-from djoin.kernels.parquet.runs import look_up_runs
+from djoin.kernels.parquet.runs import look_up_packed, look_up_runs
 
 START, STOP, ROWS, PRESENT, LEVELS, FORM = range(6)
 PREFIXED = -1  # As LEVELS: the page's first four bytes give their length.
 NO_NULLS = -2  # As LEVELS: the page starts with its values.
 
-# The forms: values one after another, dictionary codes, and values that are in the output already.
-PLAIN, CODED, PLACED = range(3)
+# The forms: values one after another, dictionary codes, booleans in runs, and values that are in
+# the output already.
+PLAIN, CODED, RUNS, PLACED = range(4)
 
-FLAGS = np.arange(2, dtype=np.uint8)  # The table in which levels are looked up.
+FLAGS = np.arange(2, dtype=np.uint8)  # The table in which levels and booleans are looked up.
+_BIT = ZERO + 1
 
 
 @loop
@@ -38,9 +40,7 @@ def read_levels(data: Array, pages: Array, flags: Array, valid: Array) -> int:
             continue
         if size == PREFIXED:
             at, size = at + 4, word_at(data, at) & 0xFFFFFFFF
-        if at + size > page[STOP] or not look_up_runs(
-            data, at, at + size, len(flags) - 1, flags, part
-        ):
+        if at + size > page[STOP] or not look_up_runs(data, at, at + size, _BIT, flags, part):
             return -1
         present = 0
         for i in range(len(part)):
@@ -64,6 +64,31 @@ def read_values(data: Array, pages: Array, dictionary: Array, valid: Array, out:
         elif present and page[FORM] == CODED:
             width, part = np.int64(data[np.uint64(at)]), out[row : row + present]
             if not look_up_runs(data, at + 1, stop, width, dictionary, part):  # type: ignore[arg-type]
+                return -1
+        elif page[FORM] == RUNS:
+            return -1
+        if present < page[ROWS]:
+            _spread(out, row, present, page[ROWS], valid)
+        row += page[ROWS]
+    return 0
+
+
+@loop
+def read_booleans(data: Array, pages: Array, flags: Array, valid: Array, out: Array) -> int:
+    """Do as ``read_values`` does for booleans, with a byte of ``out`` for each."""
+    row = ZERO
+    for number in range(len(pages)):
+        page = pages[number]
+        at, stop, present = page[START], page[STOP], page[PRESENT]
+        if present and page[FORM] == PLAIN:
+            if present > (stop - at) * 8:
+                return -1
+            look_up_packed(data, at, _BIT, flags, out[row : row + present])
+        elif present:
+            end, part = at + 4 + (word_at(data, at) & 0xFFFFFFFF), out[row : row + present]
+            if page[FORM] != RUNS or end > stop:
+                return -1
+            if not look_up_runs(data, at + 4, end, _BIT, flags, part):
                 return -1
         if present < page[ROWS]:
             _spread(out, row, present, page[ROWS], valid)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from djoin.kernels.compiled import Array, empty
 from djoin.kernels.parquet import headers
 from djoin.kernels.parquet.access import PADDING
-from djoin.kernels.parquet.values import CODED, NO_NULLS, PLACED, PLAIN, PREFIXED
+from djoin.kernels.parquet.values import CODED, NO_NULLS, PLACED, PLAIN, PREFIXED, RUNS
 
 # The spare bytes that an output needs before its first row, for the levels of a placed page.
 HEADROOM = 64
@@ -23,7 +23,7 @@ _LARGEST_CHUNK = 2**31 - 1
 _GREATEST_EXPANSION = 64  # A chunk may grow this much, even if its footer says less.
 
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
-_FORMS = {_PLAIN: PLAIN, _PLAIN_DICTIONARY: CODED, _RLE_DICTIONARY: CODED}
+_FORMS = {_PLAIN: PLAIN, _PLAIN_DICTIONARY: CODED, _RLE_DICTIONARY: CODED, _RLE: RUNS}
 
 
 class DamagedError(Exception):

@@ -24,6 +24,9 @@ from djoin.storage.parquet.footers import Footer
 # Arrow reads a smaller file, which so loads or compiles no kernel, and smaller row groups.
 FEWEST_FILE_ROWS = 100_000
 FEWEST_GROUP_ROWS = 30_000
+# Arrow is as fast on numbers whose encoded size, as a share of their plain size, is below the first
+# of these, since they are in long runs. Above the second they are plain, and only Snappy gains.
+GAINFUL_SHARES = (0.01, 0.9)
 
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
@@ -52,19 +55,22 @@ def decodable(footer: Footer, groups: Sequence[int], names: Sequence[str]) -> li
 def _is_common(footer: Footer, groups: Sequence[int], name: str) -> bool:
     type_, leaf = footer.schema.field(name).type, footer.leaves[name][0]
     stored = footer.metadata.schema.column(leaf)
+    chunks = [footer.groups[i].column(leaf) for i in groups]
+    codecs = {chunk.compression for chunk in chunks}
+    encodings = {encoding for chunk in chunks for encoding in chunk.encodings}
+    if not (codecs <= {"UNCOMPRESSED", *CODECS} and encodings <= _ENCODINGS):
+        return False
     if stored.physical_type == "BYTE_ARRAY":
         # An extension type may have no hash.
-        fits = type_ in list(_OFFSETS) and name not in footer.enums
-    elif width := _WIDTHS.get(stored.physical_type):
-        is_same = pa.types.is_primitive(type_) and type_.bit_width == 8 * width
-        fits = is_same or pa.types.is_decimal128(type_) or _is_narrow(type_)
-    else:
+        return type_ in list(_OFFSETS) and name not in footer.enums
+    if not (width := _WIDTHS.get(stored.physical_type)):
+        return bool(stored.physical_type == "BOOLEAN" and type_ == pa.bool_())
+    plain_size = width * sum(footer.groups[i].num_rows for i in groups)
+    share = sum(chunk.total_uncompressed_size for chunk in chunks) / plain_size
+    if share < GAINFUL_SHARES[0] or (share > GAINFUL_SHARES[1] and "SNAPPY" not in codecs):
         return False
-    chunks = (footer.groups[i].column(leaf) for i in groups)
-    codecs = {"UNCOMPRESSED", *CODECS}
-    return fits and all(
-        chunk.compression in codecs and _ENCODINGS.issuperset(chunk.encodings) for chunk in chunks
-    )
+    is_same = pa.types.is_primitive(type_) and type_.bit_width == 8 * width
+    return bool(is_same or pa.types.is_decimal128(type_) or _is_narrow(type_))
 
 
 def _is_narrow(type_: pa.DataType) -> bool:
@@ -84,6 +90,8 @@ def decode_column(
     for group in (footer.groups[i] for i in groups):
         column, nullable = group.column(leaf), stored.max_definition_level > 0
         chunks.append(Chunk(stream, column, byte_range(column, size), group.num_rows, nullable))
+    if type_ == pa.bool_():
+        return pa.chunked_array(map(_booleans, chunks))
     if type_ not in _OFFSETS:
         return pa.chunked_array([_numbers(chunks, type_, _WIDTHS[stored.physical_type])])
     if coded and not all(chunk.is_all_coded for chunk in chunks):
@@ -120,8 +128,18 @@ def _numbers(chunks: Sequence[Chunk], type_: pa.DataType, width: int) -> pa.Arra
         np.right_shift(out, 8 * width - 1, out=halves[1::2])
         out = halves
     elif _is_narrow(type_):
-        out = out.astype(f"i{type_.byte_width}")
+        narrow = empty(rows, f"i{type_.byte_width}")
+        narrow[:] = out
+        out = narrow
     return _array(type_, rows, valid, nulls, out)
+
+
+def _booleans(chunk: Chunk) -> pa.Array:
+    pages = chunk.decompressed()
+    valid, out = empty(chunk.rows, np.uint8), empty(chunk.rows, np.uint8)
+    nulls = _read_levels(pages, valid)
+    _require(values.read_booleans(pages.data, pages.table, values.FLAGS, valid, out) == 0, "values")
+    return _array(pa.bool_(), chunk.rows, valid, nulls, np.packbits(out, bitorder="little"))
 
 
 def _coded_text(chunk: Chunk, type_: pa.DataType) -> pa.Array:
