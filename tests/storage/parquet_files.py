@@ -82,7 +82,7 @@ def by_polars(table, path, codec, **options):
 
 def decode_small_files(patch):
     """Let the decoder take even the files, row groups and pages that it gains nothing on."""
-    patch.setattr(decoder, "FEWEST_FILE_ROWS", 0)
+    patch.setattr(decoder, "FEWEST_ROWS", 0)
     patch.setattr(decoder, "FEWEST_GROUP_ROWS", 0)
     patch.setattr(decoder, "GAINFUL_SHARES", (0, np.inf))
     patch.setattr(chunks, "_FEWEST_PAGE_ROWS", 1)

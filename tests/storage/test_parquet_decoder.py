@@ -192,12 +192,23 @@ def test_what_gains_nothing_is_left_to_arrow(path, decoded, rows, options):
     assert decoded == []
 
 
-@pytest.mark.parametrize("is_on", [True, False])
-def test_the_setting(path, small, decoded, is_on):
-    by_pyarrow(pa.table({"k": [1, 2]}), path, "snappy")
+@pytest.mark.parametrize("parts", [1, 2])
+def test_only_a_large_input_is_decoded(tmp_path, decoded, parts):
+    for part in range(parts):
+        by_pyarrow(pa.table({"k": np.arange(500_000)}), tmp_path / f"{part}.parquet", "snappy")
+    assert djoin.read(tmp_path).compute().k.sum() == parts * sum(range(500_000))
+    assert bool(decoded) == (parts == 2)
+
+
+@pytest.mark.parametrize(("is_on", "wording"), [(True, "damaged in column"), (False, "Can't read")])
+def test_the_setting_reaches_workers(path, client, is_on, wording):
+    options = {"write_page_checksum": True, "write_statistics": False}
+    by_pyarrow(pa.table({"k": pa.repeat("right", 10**6)}), path, "none", **options)
+    path.write_bytes(path.read_bytes().replace(b"right", b"wrong"))
     with dask.config.set({"djoin.parquet-decoder": is_on}):
-        assert djoin.read(path).compute().k.tolist() == [1, 2]
-    assert bool(decoded) == is_on
+        frame = djoin.read(path)
+    with pytest.raises(djoin.InputError, match=wording):
+        frame.compute()
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
@@ -250,8 +261,7 @@ def test_a_remote_file_takes_no_more_requests_than_with_arrow(path, site, small,
     requests = []
     for names, is_on in product([table.column_names, ["list", "name"]], [True, False]):
         site.requests.clear()
-        with dask.config.set({"djoin.parquet-decoder": is_on}):
-            found = pages.read_columns(file, footer, range(6), names)
+        found = pages.read_columns(file, footer, range(6), names, use_decoder=is_on)
         requests.append(len(site.requests))
         expected = pq.read_table(path)
         assert all(same(found[name], expected[name]) for name in names)

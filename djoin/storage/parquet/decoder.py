@@ -10,6 +10,7 @@ import pyarrow as pa
 from djoin.kernels.compiled import Array, empty
 from djoin.kernels.parquet import text, values
 from djoin.kernels.parquet.access import PADDING
+from djoin.settings import setting
 from djoin.storage.parquet.chunks import (
     CODECS,
     HEADROOM,
@@ -21,8 +22,7 @@ from djoin.storage.parquet.chunks import (
 )
 from djoin.storage.parquet.footers import Footer
 
-# Arrow reads a smaller file, which so loads or compiles no kernel, and smaller row groups.
-FEWEST_FILE_ROWS = 100_000
+FEWEST_ROWS = 1_000_000  # A smaller input gains less than loading the kernels costs.
 FEWEST_GROUP_ROWS = 30_000
 # Arrow is as fast on numbers whose encoded size, as a share of their plain size, is below the first
 # of these, since they are in long runs. Above the second they are plain, and only Snappy gains.
@@ -40,12 +40,15 @@ _OFFSETS = {
 _UNDERSTATING_WRITERS = re.compile(r"parquet-mr(?! version (1\.([3-9]|\d\d)|[2-9]))")
 
 
+def suits(rows: int) -> bool:
+    """Return whether an input of this many rows, over all its files, is to use the decoder."""
+    return bool(setting("parquet-decoder")) and rows >= FEWEST_ROWS
+
+
 def decodable(footer: Footer, groups: Sequence[int], names: Sequence[str]) -> list[str]:
     """Return the columns that the footer shows to be worth decoding here."""
     rows = [footer.groups[i].num_rows for i in groups]
-    if footer.metadata.num_rows < FEWEST_FILE_ROWS or not rows or min(rows) <= 0:
-        return []
-    if sum(rows) < FEWEST_GROUP_ROWS * len(rows):
+    if not rows or min(rows) <= 0 or sum(rows) < FEWEST_GROUP_ROWS * len(rows):
         return []
     if _UNDERSTATING_WRITERS.match(footer.metadata.created_by or ""):
         return []

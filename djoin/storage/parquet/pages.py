@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column
-from djoin.settings import setting
 from djoin.storage.files import File
 from djoin.storage.parquet.chunks import DamagedError, UnusualError, byte_range
 from djoin.storage.parquet.decoder import decodable, decode_column
@@ -20,13 +19,19 @@ _READ_BUFFER = 2**20
 
 
 def read_columns(
-    file: File, footer: Footer, groups: Sequence[int], names: Sequence[str], **options: Any
+    file: File,
+    footer: Footer,
+    groups: Sequence[int],
+    names: Sequence[str],
+    *,
+    use_decoder: bool = True,
+    **options: Any,
 ) -> dict[str, Column]:
     """Return the named columns of some row groups. ``options`` are those of Arrow's reader.
 
-    djoin's decoder reads the columns that it is faster on, and Arrow's reader the rest.
+    With ``use_decoder``, djoin reads the columns that it is faster on, and Arrow the rest.
     """
-    may_decode = setting("parquet-decoder") and options.keys() <= {"read_dictionary"}
+    may_decode = use_decoder and options.keys() <= {"read_dictionary"}
     try:
         with file.open() as stream:
             columns = {}

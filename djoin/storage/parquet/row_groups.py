@@ -34,11 +34,12 @@ class RowGroups(Prunable):
     groups: Sequence[int]
     names: Mapping[Field, str]  # Each field's name in the files. An unstored index has none.
     constants: Mapping[str, Any]  # The values that the file's key=value folders give.
+    use_decoder: bool  # Chosen by the caller, whose settings a worker doesn't see.
     known_footer: Footer | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A footer is large, so another process reads it from the file.
-        return RowGroups, (self.file, self.groups, self.names, self.constants)
+        return RowGroups, (self.file, self.groups, self.names, self.constants, self.use_decoder)
 
     @property
     def footer(self) -> Footer:
@@ -105,7 +106,14 @@ class RowGroups(Prunable):
         """Read columns in the types of the footer's schema, and ``repeated`` as dictionaries."""
         ordinary = [name for name in names if name not in footer.int96]
         leaves = [footer.leaves[name][0] for name in repeated]
-        columns = read_columns(self.file, footer, self.groups, ordinary, read_dictionary=leaves)
+        columns = read_columns(
+            self.file,
+            footer,
+            self.groups,
+            ordinary,
+            use_decoder=self.use_decoder,
+            read_dictionary=leaves,
+        )
         for name in footer.enums.intersection(columns).difference(repeated):
             columns[name] = columns[name].cast(pa.large_string())
         old_times = [name for name in names if name in footer.int96]

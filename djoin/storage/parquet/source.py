@@ -17,6 +17,7 @@ from djoin.settings import size_setting
 from djoin.storage.arrow_schema import meta_from_schema
 from djoin.storage.files import File, in_parallel
 from djoin.storage.hive import folder_columns
+from djoin.storage.parquet import decoder
 from djoin.storage.parquet.footers import Footer, footer_of, row_bytes
 from djoin.storage.parquet.row_groups import RowGroups
 from djoin.storage.parquet.schema import shared_schema
@@ -62,8 +63,9 @@ class ParquetSource(Source):
         self.num_rows = sum(group.num_rows for footer in footers for group in footer.groups)
         self._row_bytes = {field.name: row_bytes(footers, field) for field in stored}
         max_rows = size_setting("partition-size") / max(1.0, sum(self._row_bytes.values()))
+        use_decoder = decoder.suits(self.num_rows)
         fragments = [
-            RowGroups(file, groups, self.names, values, by_file[file])
+            RowGroups(file, groups, self.names, values, use_decoder, by_file[file])
             for file, values in zip(files, constants, strict=True)
             for groups in _row_group_ranges(by_file[file], max_rows)
         ]
