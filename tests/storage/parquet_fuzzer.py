@@ -40,7 +40,10 @@ def originals(folder, names):
         for (write, options), codec in product(writers, ("none", "snappy", "zstd")):
             write(table, path, codec, **options)
             data, footer = path.read_bytes(), files.opened(path)[1]
-            found += [(data, footer, x) for x in decoder.decodable(footer, [0], table.column_names)]
+            found += [
+                (data, footer, x)
+                for x in decoder.decodable(footer, len(data), [0], table.column_names)
+            ]
     return found
 
 
@@ -68,10 +71,10 @@ def outcome(seed, cases):
     rng = random.Random(seed)
     data, footer, name = rng.choice(cases)
     leaves = footer.leaves[name]
-    data = mutated(rng, data, chunks.byte_range(footer.groups[0].column(leaves[0]), len(data)))
+    data = mutated(rng, data, chunks.byte_range(footer.groups[0].column(leaves[0])))
     coded = name == "word" and rng.random() < 0.5
     try:
-        ours = decoder.decode_column(pa.BufferReader(data), len(data), footer, [0], name, coded)
+        ours = decoder.decode_column(pa.BufferReader(data), footer, [0], name, coded)
     except chunks.DamagedError:
         return "refused"
     except chunks.UnusualError:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
+from collections import Counter
 from itertools import product
 
 import dask
@@ -18,6 +20,7 @@ from djoin.storage.parquet import pages
 from tests.processes import ROOT
 from tests.storage import parquet_files as files
 from tests.storage.parquet_files import by_duckdb, by_polars, by_pyarrow, read, same, table_of
+from tests.storage.parquet_fuzzer import mutated
 
 PAGED = {"data_page_size": 700, "write_batch_size": 101, "dictionary_pagesize_limit": 2000}
 WRITERS = {
@@ -43,8 +46,8 @@ def decoded(monkeypatch):
     """The names of the columns that djoin's decoder has read."""
     names, decode = [], pages.decode_column
 
-    def recording(stream, size, footer, groups, name, coded):
-        column = decode(stream, size, footer, groups, name, coded)
+    def recording(stream, footer, groups, name, coded):
+        column = decode(stream, footer, groups, name, coded)
         names.append(name)
         return column
 
@@ -200,6 +203,16 @@ def test_only_a_large_input_is_decoded(tmp_path, decoded, parts):
     assert bool(decoded) == (parts == 2)
 
 
+@pytest.mark.parametrize("is_on", [True, False])
+def test_the_setting_is_read_by_the_call(path, small, decoded, is_on):
+    by_pyarrow(pa.table({"k": [1, 2]}), path, "snappy")
+    with dask.config.set({"djoin.parquet-decoder": is_on}):
+        frame = djoin.read(path)
+    assert frame.compute().k.tolist() == [1, 2]
+    assert bool(decoded) == is_on
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("is_on", "wording"), [(True, "damaged in column"), (False, "Can't read")])
 def test_the_setting_reaches_workers(path, client, is_on, wording):
     options = {"write_page_checksum": True, "write_statistics": False}
@@ -250,6 +263,32 @@ def test_a_footer_that_claims_too_many_rows_allocates_nothing(path, small):
     footer = data[start:-8].replace(b"\x16\xd0\x0f", b"\x16" + b"\x80" * 7 + b"\x01")
     path.write_bytes(data[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
     with pytest.raises(djoin.InputError, match=r"a\.parquet is damaged.*281,474,976,710,656 rows"):
+        read(path)
+
+
+@pytest.mark.parametrize("cases", [300, pytest.param(10_000, marks=pytest.mark.exhaustive)])
+def test_random_damage_to_the_footer(path, small, cases):
+    table = table_of(300, "half").select(["wide", "few", "name", "flag"])
+    by_pyarrow(table, path, "snappy", store_schema=False, row_group_size=200)
+    data, outcomes = path.read_bytes(), Counter()
+    footer = range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data) - 8)
+    for seed in range(cases):
+        path.write_bytes(mutated(random.Random(seed), data, footer))
+        try:
+            read(path)
+            outcomes["read"] += 1
+        except djoin.InputError as error:
+            outcomes["named" if "a.parquet" in str(error) else "unnamed"] += 1
+    assert set(outcomes) == {"read", "named"}
+
+
+@pytest.mark.parametrize("last", [True, False])
+def test_an_unknown_codec_in_the_footer(path, small, last):
+    by_pyarrow(pa.table({"j": [1, 2], "k": [3, 4]}), path, "snappy", row_group_size=1)
+    split = bytes.rpartition if last else bytes.partition
+    before, _, after = split(path.read_bytes(), b"\x01k\x15\x02")
+    path.write_bytes(before + b"\x01k\x15\x7e" + after)
+    with pytest.raises(djoin.InputError, match=r"a\.parquet.*codec"):
         read(path)
 
 

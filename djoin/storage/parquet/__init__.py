@@ -6,6 +6,7 @@
 - ``int96``: the old timestamps, which no one Arrow type holds.
 - ``pages``: reads each column with the decoder, or else with Arrow's reader.
 - ``ranges``: fetches parts of a remote file in few requests.
+- ``rehearsal``: whether the footer's description of some chunks is safe to look at.
 - ``row_groups``: the fragment that a task reads.
 - ``schema``: the one schema of several files.
 - ``source``: opens the files, and cuts them into fragments.

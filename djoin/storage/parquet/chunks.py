@@ -47,15 +47,12 @@ CODECS: dict[str, Callable[[Any, Any], int]] = {
 }
 
 
-def byte_range(column: pq.ColumnChunkMetaData, file_size: int) -> range:
-    """Return where a chunk lies in its file."""
+def byte_range(column: pq.ColumnChunkMetaData) -> range:
+    """Return where a chunk lies. If it ``is_described_soundly``, that is inside its file."""
     start = column.data_page_offset
     if 0 < (column.dictionary_page_offset or 0) < start:  # Some writers give 0 for none.
         start = column.dictionary_page_offset
-    stop = start + column.total_compressed_size
-    if not 0 <= start <= stop <= file_size:
-        raise DamagedError("its pages lie outside the file")
-    return range(start, stop)
+    return range(start, start + column.total_compressed_size)
 
 
 class _Page(NamedTuple):
@@ -82,11 +79,12 @@ class Chunk:
     """One flat column of one row group, as it is stored. Its pages are known to hold ``rows``."""
 
     def __init__(
-        self, stream: Any, column: pq.ColumnChunkMetaData, where: range, rows: int, nullable: bool
+        self, stream: Any, column: pq.ColumnChunkMetaData, rows: int, nullable: bool
     ) -> None:
         if column.num_values != rows:
             raise DamagedError(f"it has {column.num_values:,} values for {rows:,} rows")
         self.rows, self._nullable, self._codec = rows, nullable, column.compression
+        where = byte_range(column)
         self._stored = empty(len(where) + PADDING, np.uint8)
         stream.seek(where.start)
         if stream.readinto(self._stored[: len(where)]) != len(where):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ from djoin.storage.parquet.chunks import (
     DamagedError,
     Pages,
     UnusualError,
-    byte_range,
 )
 from djoin.storage.parquet.footers import Footer
+from djoin.storage.parquet.rehearsal import is_described_soundly
 
 FEWEST_ROWS = 1_000_000  # A smaller input gains less than loading the kernels costs.
 FEWEST_GROUP_ROWS = 30_000
@@ -45,13 +46,16 @@ def suits(rows: int) -> bool:
     return bool(setting("parquet-decoder")) and rows >= FEWEST_ROWS
 
 
-def decodable(footer: Footer, groups: Sequence[int], names: Sequence[str]) -> list[str]:
-    """Return the columns that the footer shows to be worth decoding here."""
+def decodable(footer: Footer, size: int, groups: Sequence[int], names: Sequence[str]) -> list[str]:
+    """Return the columns that are worth decoding here, in a file of ``size`` bytes."""
     rows = [footer.groups[i].num_rows for i in groups]
     if not rows or min(rows) <= 0 or sum(rows) < FEWEST_GROUP_ROWS * len(rows):
         return []
-    if _UNDERSTATING_WRITERS.match(footer.metadata.created_by or ""):
-        return []
+    with suppress(UnicodeDecodeError):  # Such a name is not parquet-mr's.
+        if _UNDERSTATING_WRITERS.match(footer.metadata.created_by or ""):
+            return []
+    if not is_described_soundly(footer, size, groups, names):
+        return []  # Arrow's reader says what is wrong.
     return [name for name in names if _is_common(footer, groups, name)]
 
 
@@ -81,9 +85,9 @@ def _is_narrow(type_: pa.DataType) -> bool:
 
 
 def decode_column(
-    stream: Any, size: int, footer: Footer, groups: Sequence[int], name: str, coded: bool
+    stream: Any, footer: Footer, groups: Sequence[int], name: str, coded: bool
 ) -> pa.ChunkedArray:
-    """Read a ``decodable`` column from a file of ``size`` bytes. ``coded`` text is a dictionary.
+    """Read a ``decodable`` column. ``coded`` text is a dictionary.
 
     This raises ``DamagedError``, or ``UnusualError`` if the pages show what the footer didn't.
     """
@@ -92,7 +96,7 @@ def decode_column(
     chunks = []
     for group in (footer.groups[i] for i in groups):
         column, nullable = group.column(leaf), stored.max_definition_level > 0
-        chunks.append(Chunk(stream, column, byte_range(column, size), group.num_rows, nullable))
+        chunks.append(Chunk(stream, column, group.num_rows, nullable))
     if type_ == pa.bool_():
         return pa.chunked_array(map(_booleans, chunks))
     if type_ not in _OFFSETS:

@@ -239,7 +239,7 @@ def footer_of(file: File) -> Footer:
             return Footer(_reader(stream))
     except InputError:
         raise
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"Can't read {file.path} as Parquet: {error}") from error
 
 

@@ -1,7 +1,6 @@
 """Read the values of a Parquet file's columns, and report a damaged file."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -35,9 +34,9 @@ def read_columns(
     try:
         with file.open() as stream:
             columns = {}
-            if may_decode and (common := decodable(footer, groups, names)):
+            if may_decode and (common := decodable(footer, file.size, groups, names)):
                 if not isinstance(stream, pa.OSFile):
-                    stream = Prefetched(stream, _ranges(file, footer, groups, names))
+                    stream = Prefetched(stream, _ranges(footer, groups, names))
                 coded = options.get("read_dictionary") or ()
                 columns = _decode(file, stream, footer, groups, common, coded)
             # Arrow fails to read these as dictionaries. Asked for large text, it doesn't try.
@@ -53,12 +52,9 @@ def read_columns(
     return {name: columns[name] for name in names}
 
 
-def _ranges(file: File, footer: Footer, groups: Sequence[int], names: Sequence[str]) -> list[range]:
-    leaves, ranges = [leaf for name in names for leaf in footer.leaves[name]], []
-    for column in (footer.groups[i].column(leaf) for i in groups for leaf in leaves):
-        with suppress(DamagedError):  # Reading the column reports it.
-            ranges.append(byte_range(column, file.size))
-    return ranges
+def _ranges(footer: Footer, groups: Sequence[int], names: Sequence[str]) -> list[range]:
+    leaves = [leaf for name in names for leaf in footer.leaves[name]]
+    return [byte_range(footer.groups[i].column(leaf)) for i in groups for leaf in leaves]
 
 
 def _decode(
@@ -73,7 +69,7 @@ def _decode(
     for name in names:
         is_coded = footer.leaves[name][0] in coded
         try:
-            columns[name] = decode_column(stream, file.size, footer, groups, name, is_coded)
+            columns[name] = decode_column(stream, footer, groups, name, is_coded)
         except UnusualError:
             continue
         except DamagedError as error:
