@@ -20,7 +20,7 @@ LAYERS = {
         "shuffle",
         "observe",
         "plan",
-        ("kernels", "graph", "settings"),
+        ("kernels", "graph", "settings", "locations"),
         "compat",
         ("errors", "messages", "choices"),
     ],

@@ -7,8 +7,8 @@ from typing import Any
 
 import djoin
 from djoin.errors import InputError
+from djoin.locations import printable
 from djoin.storage.dataset.writer import Destination
-from djoin.storage.locations import printable
 from djoin.storage.single_file import SingleFile, stream_csv
 
 # Whoever gives one of these means a file, and wouldn't want a folder of that name.

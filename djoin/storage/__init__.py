@@ -4,8 +4,8 @@ Opening a path gives a ``Source``: the schema, what the planner wants to know, a
 *fragments*. A fragment is the part of the files that one task reads, straight into a batch.
 
 - ``reader`` opens a path as the right kind of source, and ``source`` defines what all kinds give.
-- ``locations`` finds a path's file system, ``walk`` goes through its folders, and ``listing``
-  chooses the data files there. ``table_formats`` refuses those of Delta, Iceberg and Hudi tables.
+- ``walk`` goes through a path's folders, and ``listing`` chooses the data files there.
+  ``table_formats`` refuses those of Delta, Iceberg and Hudi tables.
 - ``files`` defines a listed file, which ``remote`` and ``archives`` help to open, and ``hive``
   reads the ``key=value`` folders above it.
 - ``parquet/`` and ``text/`` hold the file formats.

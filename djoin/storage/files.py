@@ -13,8 +13,8 @@ from fsspec.utils import infer_compression
 
 from djoin.choices import Format
 from djoin.errors import InputError, MissingFileError
-from djoin.storage.locations import Path as Path
-from djoin.storage.locations import is_local, is_object_store, name_of, reporting
+from djoin.locations import Path as Path
+from djoin.locations import is_local, is_object_store, name_of, reporting
 from djoin.storage.remote import RemoteStream
 
 T = TypeVar("T")

@@ -11,6 +11,15 @@ from urllib.parse import unquote
 
 from djoin.compat.system import natural_sort_key
 from djoin.errors import InputError, MissingFileError
+from djoin.locations import (
+    Path,
+    has_query,
+    is_http,
+    locate,
+    name_of,
+    printable,
+    reporting,
+)
 from djoin.messages import Message, Option, Phrase
 from djoin.storage.files import (
     FILE_ENDINGS,
@@ -22,15 +31,6 @@ from djoin.storage.files import (
     without_compression,
 )
 from djoin.storage.hive import Folders, folders_in_list, pairs_in
-from djoin.storage.locations import (
-    Path,
-    has_query,
-    is_http,
-    locate,
-    name_of,
-    printable,
-    reporting,
-)
 from djoin.storage.table_formats import ICEBERG_METADATA, require_no_table
 from djoin.storage.walk import Walker, child, is_folder, split_glob
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from djoin.errors import InputError, MissingFileError
+from djoin.locations import Path, has_query, locate, printable, reporting
 from djoin.messages import Message, Option, Phrase
 from djoin.storage.dataset.manifest import read_manifest
 from djoin.storage.dataset.reader import open_dataset, without_leftovers
 from djoin.storage.listing import find_files
-from djoin.storage.locations import Path, has_query, locate, printable, reporting
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.source import Source, require_distinct
 from djoin.storage.text.delimited import open_delimited

@@ -3,7 +3,7 @@
 import io
 from typing import Any
 
-from djoin.storage.locations import reporting
+from djoin.locations import reporting
 
 
 class RemoteStream(io.BufferedIOBase):

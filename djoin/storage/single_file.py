@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 
 from djoin.compat.expr import meta_of
 from djoin.errors import InputError
+from djoin.locations import Path, locate_destination, printable
 from djoin.messages import Message, Option, Phrase
 from djoin.storage.arrow_tables import (
     PartitionSchema,
@@ -27,7 +28,6 @@ from djoin.storage.arrow_tables import (
     table_of,
     unified_schema,
 )
-from djoin.storage.locations import Path, locate_destination, printable
 from djoin.storage.staging import StagingArea
 from djoin.storage.text import csv_writer
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from fsspec import AbstractFileSystem
 
 from djoin.errors import InputError
-from djoin.storage.locations import is_local, is_object_store
+from djoin.locations import is_local, is_object_store
 
 
 @dataclass(frozen=True)

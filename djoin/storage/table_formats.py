@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from djoin.errors import InputError
-from djoin.storage.locations import is_local, name_of
+from djoin.locations import is_local, name_of
 from djoin.storage.walk import Walker, child
 
 ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?|version-hint\.text")

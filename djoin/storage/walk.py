@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from djoin.errors import InputError, MissingFileError
-from djoin.storage.locations import is_http, is_local, is_object_store, printable, reporting
+from djoin.locations import is_http, is_local, is_object_store, printable, reporting
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"  # The name, or the value, of the folder of null keys.
 

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
+from djoin.locations import locate
 from djoin.storage.files import files_at
-from djoin.storage.locations import locate
 from djoin.storage.parquet.footers import footer_of
 from tests.support import rows
 

@@ -9,7 +9,7 @@ import pytest
 import s3fs
 
 import djoin
-from djoin.storage.locations import printable
+from djoin.locations import printable
 from tests.storage.test_listing import LOGS, csv, keys, make, parquet, zipped
 from tests.support import rows
 

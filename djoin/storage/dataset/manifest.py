@@ -14,8 +14,8 @@ import pandas as pd
 
 from djoin.errors import InputError
 from djoin.kernels.columns.values import NULL
+from djoin.locations import printable, reporting
 from djoin.plan.partitioners import HashPartitioner, Partitioner, RangePartitioner
-from djoin.storage.locations import printable, reporting
 
 MANIFEST_NAME = "_djoin.json"
 FORMAT_VERSION = 1

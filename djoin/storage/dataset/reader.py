@@ -12,6 +12,7 @@ from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.sort.ranges import sort_batch
+from djoin.locations import is_local, printable, reporting
 from djoin.messages import Message, Phrase, Python, Shell
 from djoin.plan.estimates import ValueStats
 from djoin.plan.layout import Layout
@@ -28,7 +29,6 @@ from djoin.storage.dataset.manifest import (
     read_manifest,
 )
 from djoin.storage.files import FILE_ENDINGS, File, files_at, in_parallel
-from djoin.storage.locations import is_local, printable, reporting
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.pruning import Part, Prunable, parts_of, pruned, value_ranges

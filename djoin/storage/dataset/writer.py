@@ -22,6 +22,7 @@ import pyarrow as pa
 
 from djoin.compat.expr import meta_of
 from djoin.errors import InputError
+from djoin.locations import Path, locate_destination
 from djoin.messages import Message, Option, Phrase
 from djoin.storage.arrow_tables import table_of, unified_schema
 from djoin.storage.dataset.manifest import (
@@ -40,7 +41,6 @@ from djoin.storage.dataset.reader import (
 )
 from djoin.storage.dataset.staging import BucketStager, StagedFile
 from djoin.storage.files import in_parallel
-from djoin.storage.locations import Path, locate_destination
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.walk import is_folder, is_hidden
 
