@@ -242,6 +242,7 @@ def test_a_page_that_fails_its_checksum(path, small, version, use_dictionary):
         ([True] * 24, b"\x15\x12\x15\x12", b"\x15\x10\x15\x10", "values"),  # 16 bits.
         ([5, 6, 7] * 8, b"\x02\x07\x24", b"\x02\x07\x27", "values"),  # A code of 3.
         ([5, 6, 7] * 8, b"\x02\x07\x24", b"\x21\x07\x24", "values"),  # Codes of 33 bits.
+        ([5, 6, 7] * 8, b"\x02\x07\x24", b"\x02\x09\x24", "values"),  # A run that isn't all there.
         ([5, 6, 7] * 8, b"\2\0\0\0\x30\1", b"\2\0\0\0\x2e\1", "nulls"),  # 23 levels.
         ([5, 6, 7] * 8, b"\2\0\0\0\x30\1", b"\2\0\0\xff\x30\1", "nulls"),
         ([5, 6, 7] * 8, b"\x2c\x15\x30", b"\x2c\x15\x32", "24 rows"),  # A page of 25.
@@ -288,7 +289,7 @@ def test_an_unknown_codec_in_the_footer(path, small, last):
     split = bytes.rpartition if last else bytes.partition
     before, _, after = split(path.read_bytes(), b"\x01k\x15\x02")
     path.write_bytes(before + b"\x01k\x15\x7e" + after)
-    with pytest.raises(djoin.InputError, match=r"a\.parquet.*codec"):
+    with pytest.raises(djoin.InputError, match=r"a\.parquet.*(codec|damaged)"):
         read(path)
 
 

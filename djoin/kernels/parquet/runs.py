@@ -26,9 +26,9 @@ def look_up_runs(data: Array, at: int, stop: int, width: int, table: Array, out:
         if not 1 < header < 2**32:
             return False
         if header & 1:
-            # A writer may leave out the part of the last run that holds no values.
+            # A writer may leave out the part of the last group that holds no values.
             count = min((header >> 1) * 8, len(out) - done)
-            if count * width > (stop - at) * 8:
+            if max(count, (header >> 1) * 8 - 7) * width > (stop - at) * 8:
                 return False
             if not look_up_packed(data, at, width, table, out[done : done + count]):
                 return False
