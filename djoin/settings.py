@@ -10,6 +10,7 @@ DEFAULTS = {
     "broadcast-fraction": 0.15,
     "output-limit": None,  # None derives the limit from the workers' memory.
     "exchange": "auto",
+    "exchange-directory": None,
     "max-fan": 32,
     "local-cluster-above": "2 GiB",
     "parquet-decoder": True,

@@ -4,6 +4,9 @@ import dask
 import pytest
 from distributed import Client, LocalCluster
 
+from tests.stores import s3_options as s3_options
+from tests.stores import store as store
+
 gc.set_threshold(50_000)  # Collecting among the imports' objects takes much of the tests' time.
 
 

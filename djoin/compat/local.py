@@ -1,7 +1,7 @@
-"""A way to wrap each task that a local scheduler runs: synchronous, threaded or multiprocessing.
+"""Hooks into each task that a local scheduler runs: synchronous, threaded or multiprocessing.
 
-Dask's callbacks are meant only to watch. To wrap a task, these callbacks replace it in the
-scheduler's graph just before it runs, and then replace its result in the scheduler's state.
+Dask's callbacks are meant only to watch. To wrap a task, ``LocalHooks`` replaces it in the
+scheduler's graph just before it runs, and then replaces its result in the scheduler's state.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from djoin.compat import private_imports, require_attributes, require_parameters
 with private_imports():
     from dask.callbacks import Callback
 
-require_parameters(Callback, "start_state", "pretask", "posttask")
+require_parameters(Callback, "start", "start_state", "pretask", "posttask", "finish")
 require_attributes(Callback, "register")
 
 _STATE_KEY = "djoin"  # Holds a compute's wrapper, and the originals of its running tasks.
@@ -69,3 +69,30 @@ def _unwrap(key: Any, result: Any, graph: Any, state: dict[str, Any], _worker: A
         unwrapped = wrapper.unwrap(key, wrapped, result)
         if unwrapped is not result:
             state["cache"][key] = unwrapped
+
+
+class ResultHooks:
+    """Callbacks that show each local task's result to ``on_result``, once they are registered.
+
+    It runs in the thread that called ``compute``, before any task that takes the result. It may
+    return a function, which is called when the compute ends in any way.
+    """
+
+    def __init__(self, on_result: Callable[[Any], Callable[[], None] | None]) -> None:
+        self._on_result = on_result
+        self._callback = Callback(start=self._start, posttask=self._show, finish=self._finish)
+
+    def register(self) -> None:
+        """Apply the hooks to every later compute in this process. A second call adds nothing."""
+        self._callback.register()
+
+    def _start(self, _graph: Any) -> None:
+        self.register()  # As in ``LocalHooks``, for other threads' computes.
+
+    def _show(self, _key: Any, result: Any, _graph: Any, state: Any, _worker: Any) -> None:
+        if at_end := self._on_result(result):
+            state.setdefault(self, []).append(at_end)
+
+    def _finish(self, _graph: Any, state: Any, _failed: bool) -> None:
+        for at_end in state.pop(self, ()):
+            at_end()

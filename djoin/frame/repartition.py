@@ -24,6 +24,7 @@ from djoin.plan.planner import choose_transport
 from djoin.plan.spec import Field, descending_flags
 from djoin.plan.statistics import InputStats
 from djoin.runtime.resources import current_resources
+from djoin.storage.source import dtypes_of
 
 # Enough that a sort's partition is within about a tenth of its fair share.
 _SAMPLES_PER_OUTPUT = 200
@@ -54,7 +55,8 @@ def _repartitioned(
     descending: Sequence[bool] | None,
 ) -> Any:
     stats = InputStats(frame.npartitions, estimate_bytes(frame))
-    transport = choose_transport([stats], partitioner.n, current_resources())
+    dtypes = dtypes_of(meta_of(frame)).values()
+    transport = choose_transport([stats], partitioner.n, current_resources(), dtypes)
     target = Repartitioning(keys, partitioner, descending, transport)
     return frame_of(RepartitionByKey(OptimizerBarrier(frame), target))
 

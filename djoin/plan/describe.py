@@ -5,6 +5,7 @@ They hold no key values, since plans are shown on the dashboard.
 
 from dask.utils import format_bytes
 
+from djoin.locations import printable
 from djoin.plan.explain import Plan
 from djoin.plan.planner import Planner
 from djoin.plan.sampling import SamplePlan
@@ -98,6 +99,8 @@ def _movement(planner: Planner, chosen: JoinStrategy, transport: Transport) -> s
             sides = " and ".join(side_text(side) for side in SIDES if moves[side])
             means = "peer to peer" if transport.peer_to_peer else "through tasks"
             means += ", waiting on disk" if transport.on_disk else ""
+            if transport.directory is not None:
+                means = f"through storage at {printable(transport.directory)}"
             return f"{sides}, into {counted(partitioner.n, 'partition')}, {means}"
         case Merge(partitions):
             text = f"nothing but overlapping slices, for {counted(len(partitions), 'key range')}"

@@ -1,13 +1,14 @@
 """The choice of a join strategy: of those that the inputs allow, the one that moves the least."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dask.utils import format_bytes
 
 from djoin.choices import Strategy
 from djoin.errors import KeyTypeError, LayoutError, PlanError
+from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.values import format_key
 from djoin.messages import Message, Option, Phrase, Python, Shell
 from djoin.plan.merge_partitions import first_overlap, plan_merge_partitions
@@ -26,6 +27,7 @@ from djoin.plan.spec import (
     per_side,
 )
 from djoin.plan.statistics import TINY_BYTES, InputStats, peak_build_bytes
+from djoin.plan.storable import is_storable
 from djoin.plan.strategies import (
     Aligned,
     AlignedMerge,
@@ -291,11 +293,17 @@ def partition_count(stats: Sequence[InputStats], resources: Resources) -> int:
     return max(needed, min(given, max(4, 2 * resources.threads)))
 
 
-def choose_transport(stats: Sequence[InputStats], outputs: int, resources: Resources) -> Transport:
+def choose_transport(
+    stats: Sequence[InputStats],
+    outputs: int,
+    resources: Resources,
+    dtypes: Iterable[Dtype] | None = None,
+) -> Transport:
     """Choose how to move these inputs' rows into ``outputs`` partitions.
 
     On a cluster peer-to-peer is the faster, but it starts again whole if a worker is lost. So
-    small shuffles go through tasks.
+    small shuffles go through tasks, and large ones through storage if there is a directory for it
+    and the columns' ``dtypes`` show that it can hold their values.
     """
     shards = sum(s.npartitions for s in stats) * outputs
     nbytes = sum(s.nbytes or 0 for s in stats)
@@ -304,6 +312,13 @@ def choose_transport(stats: Sequence[InputStats], outputs: int, resources: Resou
         suits = large or nbytes > resources.partition_bytes or shards > resources.max_fan**2
     else:
         suits = shards > _MOST_STAGED_SHARDS
+    if resources.exchange == "storage" or (
+        resources.exchange == "auto"
+        and resources.exchange_directory is not None
+        and (suits and resources.distributed)
+        and (dtypes is not None and all(map(is_storable, dtypes)))
+    ):
+        return Transport(directory=resources.exchange_directory)
     peer_to_peer = suits if resources.exchange == "auto" else resources.exchange == "p2p"
     return Transport(peer_to_peer, resources.max_fan, on_disk=large and not resources.distributed)
 

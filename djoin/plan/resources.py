@@ -19,6 +19,7 @@ class Resources:
     exchange: str
     max_fan: int
     output_bytes: int | None = None  # djoin.output-limit, if it is set.
+    exchange_directory: str | None = None
 
     @property
     def thread_memory(self) -> int:

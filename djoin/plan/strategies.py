@@ -17,6 +17,12 @@ class Transport:
     peer_to_peer: bool = False  # Otherwise they pass through the task graph.
     max_fan: int = 2  # The most inputs that one task of that graph takes.
     on_disk: bool = False  # Shards wait in files, since a local scheduler spills nothing.
+    directory: str | None = None  # The shared path or URL of a storage exchange, if this is one.
+
+    @property
+    def moves_all(self) -> bool:
+        """Whether a shard is moved even if it needn't leave its worker."""
+        return self.peer_to_peer or self.directory is not None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Find out what the planner has to work with: workers, threads, memory and the settings."""
 
+import os
+
 from djoin.compat.client import planning_client, worker_sizes
 from djoin.compat.system import CPU_COUNT, MEMORY_LIMIT
 from djoin.errors import InputError
@@ -28,12 +30,29 @@ def current_resources() -> Resources:
         exchange=_exchange_setting(),
         max_fan=max(2, int(setting("max-fan"))),
         output_bytes=setting("output-limit") and size_setting("output-limit"),
+        exchange_directory=_exchange_directory(),
     )
 
 
 def _exchange_setting() -> str:
     exchange: str = setting("exchange")
-    if exchange not in ("auto", "tasks", "p2p"):
-        template = "The value of {} must be 'auto', 'tasks' or 'p2p', not {}."
+    if exchange not in ("auto", "tasks", "p2p", "storage"):
+        template = "The value of {} must be 'auto', 'tasks', 'p2p' or 'storage', not {}."
         raise InputError(Message(Phrase(template, Setting("exchange"), repr(exchange))))
     return exchange
+
+
+def _exchange_directory() -> str | None:
+    """Return the setting as a URL or an absolute path, since workers start in other folders."""
+    given, name = setting("exchange-directory"), Setting("exchange-directory")
+    if not given:
+        if setting("exchange") == "storage":
+            remedy = Phrase("set {} to a folder or URL that all machines share", name)
+            raise InputError(Message("The storage exchange has nowhere to write.", remedy))
+        return None
+    directory = str(given)
+    if "://" not in directory:
+        directory = os.path.abspath(os.path.expanduser(directory))
+    if set(directory) & set("*?["):  # fsspec would take it for a pattern of what to remove.
+        raise InputError(Message(Phrase("The value of {} can't have *, ? or [ in it.", name)))
+    return directory.rstrip("/")

@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from itertools import product
 
 import dask
 import duckdb
@@ -11,6 +12,7 @@ import pytest
 
 import djoin
 from tests.frame.key_types import KEY_TYPES, random_sides
+from tests.processes import until
 from tests.support import (
     HOWS,
     STRATEGIES,
@@ -77,6 +79,15 @@ def check(way, key_type, salt=""):
             assert all(run == sorted(run, key=nulls_last) for run in runs), how
 
 
+def storage_cases(key_types):
+    """Every key type on each store. Only a few run by default, and none of those on S3."""
+    quick = {("folder", "composite"), ("folder", "objects")}
+    return [
+        pytest.param(*case, marks=[] if case in quick else [pytest.mark.exhaustive])
+        for case in product(["folder", "s3"], key_types)
+    ]
+
+
 WAYS = [*STRATEGIES, "shuffle-one", "merge-aligned", "merge-claimed"]
 
 
@@ -108,6 +119,21 @@ def test_on_worker_processes(client, exchange, key_type):
     ways = WAYS if exchange == "tasks" else ["shuffle", "shuffle-one"]
     with dask.config.set({"djoin.exchange": exchange}):
         check(ways[list(KEY_TYPES).index(key_type) % len(ways)], key_type, exchange)
+
+
+@pytest.mark.parametrize(("store", "key_type"), storage_cases(KEY_TYPES), indirect=["store"])
+def test_through_storage(store, key_type, eager_routes):
+    with store.in_use():
+        for way in ("shuffle", "shuffle-one", "merge"):
+            check(way, key_type, "storage")
+    assert not store.names()
+
+
+@pytest.mark.parametrize(("store", "key_type"), storage_cases(KEY_TYPES), indirect=["store"])
+def test_through_storage_on_worker_processes(client, store, key_type):
+    with store.in_use(client):
+        check("shuffle", key_type, "workers")
+    until(lambda: not store.names(), 20)
 
 
 def test_on_the_multiprocessing_scheduler():

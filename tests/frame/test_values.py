@@ -68,6 +68,12 @@ def test_every_dtype_survives_the_network(client, strategy, exchange):
         check_payload(strategy)
 
 
+@pytest.mark.parametrize("store", ["folder", "s3"], indirect=True)
+def test_every_dtype_survives_storage(store):
+    with store.in_use():
+        check_payload("shuffle")
+
+
 def test_a_pandas_input_keeps_its_objects_and_ignores_later_edits():
     frame = PAYLOAD.copy()
     result = djoin.join(frame, pd.DataFrame({"k": [0, 1, 2]}), broadcast="right")

@@ -14,12 +14,18 @@ from distributed import Client, WorkerPlugin, wait
 
 import djoin
 from tests.processes import real_cluster, until
+from tests.stores import Store
 from tests.support import keyed
 
 pytestmark = pytest.mark.filterwarnings("ignore:Computing mixed collections")
 
 LEFT, RIGHT = [*range(4000), *[4000] * 3000, None], range(3000, 5000)
 KEYS = Counter([*range(5000), *[4000] * 2999])
+EXCHANGES = ("tasks", "p2p", "storage")
+PHASES = ("sample", "split", "pick", "build", "probe", "-join-")
+PHASES_OF_STORAGE = [
+    pytest.param(f"exchange-{x}", marks=pytest.mark.exhaustive) for x in ("open", "index")
+]
 
 
 def counted_rows(part):
@@ -45,7 +51,7 @@ class Killer(WorkerPlugin):
 
     def transition(self, key, start, finish, **_):
         name, *index = key if isinstance(key, tuple) else (key,)
-        late = index[-1:] != [0] or "build" in name
+        late = index[-1:] != [0] or "build" in name or "exchange" in name
         if finish == "executing" and self.phase in name and late and first_time(self.marker):
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -53,14 +59,14 @@ class Killer(WorkerPlugin):
 def joins():
     """Each strategy, for frames and bags. No two share a task."""
     found = {}
-    for way in ("tasks", "p2p", "broadcast", "aligned", "merge"):
+    for way in (*EXCHANGES, "broadcast", "aligned", "merge"):
         left, right = keyed(LEFT, 8), keyed(RIGHT, 4)
-        strategy = "shuffle" if way in ("tasks", "p2p") else way
+        strategy = "shuffle" if way in EXCHANGES else way
         if way == "aligned":
             left, right = (djoin.partition(x, "k", djoin.HashPartitioner(3)) for x in (left, right))
         elif way != "merge":
             left = left.map_partitions(counted_rows, meta=left._meta)
-        with dask.config.set({"djoin.exchange": "p2p" if way == "p2p" else "tasks"}):
+        with dask.config.set({"djoin.exchange": way if way in EXCHANGES else "tasks"}):
             found[way] = djoin.join(left, right, how="outer", strategy=strategy, name=way)
     for way in ("shuffle", "broadcast", "aligned", "merge"):
         sides = [db.from_sequence([(k,) for k in keys], npartitions=4) for keys in (LEFT, RIGHT)]
@@ -89,7 +95,7 @@ def outcome(client, meanwhile=lambda futures: None):
     }
 
 
-def assert_nothing_is_left(client):
+def assert_nothing_is_left(cluster, client):
     def state(dask_scheduler):
         shuffles = dask_scheduler.extensions["shuffle"].active_shuffles
         return len(dask_scheduler.tasks) + len(shuffles) + len(dask_scheduler.plugins["djoin"].open)
@@ -100,16 +106,19 @@ def assert_nothing_is_left(client):
 
     until(lambda: not client.run_on_scheduler(state), 20)
     until(lambda: not any(client.run(files).values()), 20)
+    until(lambda: not cluster.store.names(), 20)
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+@pytest.fixture(scope="module", params=["folder", pytest.param("s3", marks=pytest.mark.exhaustive)])
+def cluster(request, tmp_path_factory):
+    store = Store.of(request, tmp_path_factory.mktemp("exchange"))
     with (
         real_cluster(tmp_path_factory.mktemp("cluster"), 2) as cluster,
         Client(scheduler_file=cluster.file, set_as_default=False) as client,
+        store.in_use(client, exchange="auto"),
     ):
         client.wait_for_workers(2)
-        cluster.client = client
+        cluster.client, cluster.store = client, store
         yield cluster
 
 
@@ -123,19 +132,19 @@ def client(cluster):
 def calm(cluster):
     with dask.config.set(scheduler=cluster.client), cluster.client.as_current():
         counters = outcome(cluster.client)
-    assert (counters["input", "rows"], counters["p2p", "left_unmatched"]) == (3 * 7001, 3001)
-    assert [counters[way, "hot_keys"] for way in ("tasks", "p2p", "bag-shuffle")] == [1, 1, 1]
+    assert (counters["input", "rows"], counters["p2p", "left_unmatched"]) == (4 * 7001, 3001)
+    assert [counters[way, "hot_keys"] for way in (*EXCHANGES, "bag-shuffle")] == [1] * 4
     return counters
 
 
-@pytest.mark.parametrize("phase", ["sample", "split", "pick", "build", "probe", "-join-"])
+@pytest.mark.parametrize("phase", [*PHASES, *PHASES_OF_STORAGE])
 def test_a_killed_worker_changes_no_row_and_no_count(cluster, client, calm, tmp_path, phase):
     client.register_plugin(Killer(phase, tmp_path / "killed"))
     cluster.add_worker()  # It arrives in the middle of the run, or in time for the next.
     assert outcome(client) == calm
     assert (tmp_path / "killed").exists()
     client.wait_for_workers(2)
-    assert_nothing_is_left(client)
+    assert_nothing_is_left(cluster, client)
 
 
 def test_a_worker_killed_while_writing(cluster, client, tmp_path):
@@ -198,13 +207,14 @@ def test_no_spill_outlives_its_job(cluster, client, calm, ending):
         futures = client.compute(
             [
                 results["p2p"].map_partitions(fail, meta={"k": float}),
+                results["storage"].map_partitions(fail, meta={"k": float}),
                 results["bag-shuffle"].map(fail),
             ]
         )
         wait(futures)
-        assert [future.status for future in futures] == ["error"] * 2
+        assert [future.status for future in futures] == ["error"] * 3
     else:
-        futures = client.compute([results["p2p"], results["bag-shuffle"]])
+        futures = client.compute([results["p2p"], results["bag-shuffle"], results["storage"]])
         until(lambda: list(cluster.folder.rglob("*.spill")) or futures[1].done())
     client.cancel(futures)
-    assert_nothing_is_left(client)
+    assert_nothing_is_left(cluster, client)

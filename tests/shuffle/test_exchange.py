@@ -1,4 +1,5 @@
 import pickle
+import uuid
 
 import dask
 import numpy as np
@@ -20,9 +21,9 @@ def pieces(source, count):
     return {d: f"{source}>{d}" for d in range(count) if (source + d) % 3}
 
 
-def exchange(sources, count, transport):
-    graph = Graph(f"{sources}x{count}")
-    tasks = [graph.task("source", i, pieces, i, count) for i in range(sources)]
+def exchange(sources, count, transport, then=dict):
+    graph = Graph(uuid.uuid4().hex)
+    tasks = [graph.task("source", i, then, Task(None, pieces, i, count)) for i in range(sources)]
     nodes = all_to_all(graph, tasks, count, transport)
     return graph.tasks, [graph.add(graph.task("out", d, list, n)).key for d, n in enumerate(nodes)]
 

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import pytest
 import s3fs
-from moto.server import ThreadedMotoServer
 
 from tests.cli.conftest import run as run
 
@@ -60,15 +59,6 @@ def site(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server.site
         server.shutdown()
-
-
-@pytest.fixture(scope="session")
-def s3_options():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    url = "http://{}:{}".format(*server.get_host_and_port())
-    yield {"endpoint_url": url, "key": "test", "secret": "test"}
-    server.stop()
 
 
 @pytest.fixture

@@ -76,7 +76,8 @@ def _diagnosis(frames: Sequence[Expr], keys: KeyPairs) -> Diagnosis:
     resources = current_resources()
     count = partition_count(stats, resources)
     names = [names_of(frames, pair) for pair in zip(*keys, strict=True)]
-    plan = _Plan(KeyCounter(schemas, names, count), choose_transport(stats, count, resources))
+    transport = choose_transport(stats, count, resources, [t for x in schemas for t in x.dtypes])
+    plan = _Plan(KeyCounter(schemas, names, count), transport)
     barriers = [OptimizerBarrier(narrowed(frames[side], keys[side])) for side in SIDES]
     require_blocking_allowed()
     findings: Findings = compute_partitions(_Diagnose(*barriers, plan))[0]

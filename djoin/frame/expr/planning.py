@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from djoin.compat.expr import frame_of
+from djoin.compat.expr import frame_of, meta_of
 from djoin.frame.expr.join import Join, JoinPlan
 from djoin.frame.expr.statistics import AnalyzedInput, with_measured_ranges
 from djoin.frame.schema.keys import KeyPairs
@@ -14,9 +14,10 @@ from djoin.observe.metrics import JoinTag
 from djoin.plan.describe import describe
 from djoin.plan.planner import Planner, choose_transport
 from djoin.plan.resources import Resources
-from djoin.plan.spec import JoinSpec
+from djoin.plan.spec import SIDES, JoinSpec
 from djoin.plan.strategies import Merge, Shuffle
 from djoin.plan.temporal import TemporalPlanner
+from djoin.storage.source import dtype_of
 
 
 def planned_join(
@@ -40,7 +41,8 @@ def planned_join(
     frames = [x.by_key_range if isinstance(strategy, Merge) else x.frame for x in inputs]
     counts = [frame.npartitions for frame in frames]
     outputs = strategy.partitioner.n if isinstance(strategy, Shuffle) else max(counts)
-    transport = choose_transport(stats, outputs, resources)
+    dtypes = [dtype_of(meta_of(frames[s]), x) for s in SIDES for x in (*keys[s], *schema.fields(s))]
+    transport = choose_transport(stats, outputs, resources, dtypes)
     tag = JoinTag.new(spec.name, describe(planner, strategy, transport, on))
     estimates = [found.estimate for found in inputs]
     plan = JoinPlan(

@@ -164,7 +164,7 @@ class Splitter:
                     sent.append(rows)
             nbytes = sum(rows.nbytes for rows in sent) if metrics.tracked else 0
             # Through tasks, rows that were joined on the spot needn't leave their worker.
-            if self.transport.peer_to_peer or not self.router.broadcasts(plan):
+            if self.transport.moves_all or not self.router.broadcasts(plan):
                 metrics.count_shuffled(sum(map(len, sent)), nbytes)
             metrics.counters["spilled_bytes"] = nbytes if self.transport.on_disk else 0
             metrics.rows_in = len(batch)

@@ -77,7 +77,8 @@ class PipelinePlanner:
         planner = Planner(join.spec, stats, replace(resources, broadcast_fraction=fraction))
         strategy = planner.choose()
         count = strategy.partitioner.n if isinstance(strategy, Shuffle) else 1
-        transport = choose_transport(stats, count, resources)
+        dtypes = [x.dtype for node in join.inputs for x in node.columns if x in self.needed]
+        transport = choose_transport(stats, count, resources, dtypes)
         plan = describe(planner, strategy, transport, _keys_text(join))
         return replace(join, strategy=strategy, transport=transport, plan=_in_place_of(join, plan))
 

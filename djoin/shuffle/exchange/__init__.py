@@ -9,10 +9,11 @@ destination, to be nested in that destination's task. The node gives a ``Receive
 destination's shards in the order of their sources. That order makes results repeatable and sorts
 stable.
 
-There are three exchanges:
+There are four exchanges:
 
 - ``staged`` uses ordinary tasks, so it runs on any scheduler.
 - ``p2p`` sends shards straight from worker to worker, for large jobs on a cluster.
+- ``storage`` keeps a frame's shards in a shared folder, where they outlive any worker.
 - ``sparse`` is for sources that each reach a few destinations, known in advance.
 
 ``shards`` has the containers that shards move in, ``serialization`` turns a shard into bytes, and
@@ -27,6 +28,7 @@ from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange import p2p, staged
 from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.exchange.spill import spill_all
+from djoin.shuffle.exchange.storage import tasks as storage
 
 
 def all_to_all(
@@ -38,6 +40,8 @@ def all_to_all(
     """
     if not sources:
         return [ReceivedShards([])] * count
+    if transport.directory is not None:
+        return storage.exchange(graph, sources, count, transport.directory)
     if transport.on_disk:
         sources = [Task(source.key, spill_all, source) for source in sources]
     if transport.peer_to_peer:

@@ -23,7 +23,11 @@ _ALIGNMENT = 16  # Arrow's kernels expect aligned values.
 def pack(shard: Any) -> list[Any]:
     """Return the blocks of bytes that make the packed shard when written one after another."""
     buffers: list[pickle.PickleBuffer] = []
-    sections = [dumps(shard, buffer_callback=buffers.append), *(b.raw() for b in buffers)]
+    return framed([dumps(shard, buffer_callback=buffers.append), *(b.raw() for b in buffers)])
+
+
+def framed(sections: list[Any]) -> list[Any]:
+    """Return the sections with their header and padding."""
     header = struct.pack(f"{len(sections) + 1}q", len(sections), *map(len, sections))
     return [
         block
@@ -34,13 +38,18 @@ def pack(shard: Any) -> list[Any]:
 
 def unpack(packed: Array) -> Any:
     """Return the shard that was packed. Its arrays are views of ``packed``."""
+    pickled, *buffers = sections_of(packed)
+    return pickle.loads(pickled, buffers=buffers)
+
+
+def sections_of(packed: Array) -> list[memoryview]:
+    """Return views of the sections that were framed."""
     (count,) = struct.unpack_from("q", packed.data)
     offset, sections = 0, []
     for length in (8 * (count + 1), *struct.unpack_from(f"{count}q", packed.data, 8)):
         sections.append(packed[offset : offset + length].data)
         offset += length + -length % _ALIGNMENT
-    _header, pickled, *buffers = sections
-    return pickle.loads(pickled, buffers=buffers)
+    return sections[1:]
 
 
 def concat_bytes(blocks: list[Any]) -> Array:
@@ -59,7 +68,7 @@ def read_bytes(file: IO[bytes], start: int, nbytes: int) -> Array:
 
 @dataclass(frozen=True)
 class SpilledShard:
-    """A reference to a packed shard in a file of this process.
+    """A reference to a packed shard in a file that this process can read.
 
     Pickling it reads the file, so another process receives the shard itself.
     """
@@ -67,12 +76,13 @@ class SpilledShard:
     read: Callable[[int, int], Array]  # Takes an offset and a length.
     start: int
     nbytes: int
+    unpack: Callable[[Array], Any] = unpack
 
     def load(self) -> Any:
-        return unpack(self.read(self.start, self.nbytes))
+        return self.unpack(self.read(self.start, self.nbytes))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return unpack, (self.read(self.start, self.nbytes),)
+        return self.unpack, (self.read(self.start, self.nbytes),)
 
     def __sizeof__(self) -> int:
         return self.nbytes

@@ -1,0 +1,125 @@
+"""A way for the scheduler to keep a task's small result, so that losing it costs nothing.
+
+Dask computes a lost result again, and before it all that it came from. A task may instead *offer*
+its result to a ``ResultKeeper``. When Dask is about to rerun such a task, the keeper swaps in one
+that has no inputs and returns the result. It swaps back once that has run, so the graph is as it
+was submitted at all other times.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from djoin.compat import private_imports, require_attributes
+from djoin.compat.scheduler import TaskPlugin
+from djoin.compat.tasks import DataNode
+
+with private_imports():
+    from distributed import Reschedule, Scheduler, get_worker
+    from distributed.core import clean_exception
+    from distributed.protocol.pickle import dumps
+    from distributed.scheduler import TaskState
+    from distributed.utils import sync, thread_state
+
+__all__ = ["Reschedule", "ResultKeeper", "ask_scheduler", "is_worker_task", "offer_result"]
+
+require_attributes(TaskState, "run_spec", "dependencies", "dependents", "waiters")
+require_attributes(Scheduler, "run_function")
+
+_OFFER = "djoin-result"  # Its name in a task's metadata.
+
+
+def is_worker_task(key: Any) -> bool:
+    """Return whether this thread runs the task of this key for a cluster's scheduler."""
+    return bool(getattr(thread_state, "key", None) == key)
+
+
+def ask_scheduler(func: Callable[..., Any], *args: Any) -> Any:
+    """From a worker's task, do what ``Client.run_on_scheduler`` does, without opening a client."""
+    worker = get_worker()
+    call = worker.scheduler.run_function
+    response = sync(worker.loop, call, function=dumps(func), args=dumps(args))
+    if response["status"] == "error":
+        raise clean_exception(**response)[1]
+    return response["result"]
+
+
+def offer_result(key: Any, group: str, result: Any) -> None:
+    """Offer the running task's result, as plain data, to be kept with the others of a group.
+
+    This does nothing on a local scheduler, or if an optimiser has fused the task into another.
+    """
+    if is_worker_task(key) and (task := get_worker().state.tasks.get(key)):
+        task.metadata[_OFFER] = group, result
+
+
+class ResultKeeper(TaskPlugin):
+    """A scheduler plugin that keeps the results that are offered for the groups that it is told."""
+
+    def __init__(self, scheduler: Any) -> None:
+        super().__init__(scheduler)
+        self._groups: dict[str, set[Any]] = {}
+        self._results: dict[Any, Any] = {}
+        self._originals: dict[Any, tuple[Any, set[Any]]] = {}  # A swapped task's call and inputs.
+
+    def start_keeping(self, group: str) -> None:
+        self._groups[group] = set()
+
+    def stop_keeping(self, group: str) -> None:
+        for key in self._groups.pop(group):
+            self._results.pop(key, None)
+            if key in self._originals and not self.is_unfinished(key):
+                self._swap_back(self._scheduler.tasks[key])
+
+    def has_live_dependent(self, key: Any) -> bool:
+        """Return whether a task that takes this one's result is in memory or unfinished."""
+        dependents = self._scheduler.tasks[key].dependents
+        return any(task.state not in ("released", "erred") for task in dependents)
+
+    def unfinished_after(self, key: Any) -> Any:
+        """Return the key of an unfinished task that could come to need this one, or None.
+
+        That is the task itself, or any that follows from it but not through a later kept result.
+        """
+        first = self._scheduler.tasks.get(key)
+        stack = [first] if first else []
+        seen: set[Any] = set()
+        while stack:
+            task = stack.pop()
+            if task.key in self._results and task not in first.dependents:
+                continue
+            if self.is_unfinished(task.key):
+                return task.key
+            stack.extend(task.dependents - seen)
+            seen.update(task.dependents)
+        return None
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **details: Any) -> None:
+        task = self._scheduler.tasks[key]
+        if finish == "waiting" and self._results:  # Dask goes on to the inputs that it released.
+            for needed in task.dependencies:
+                if needed.state == "released":
+                    self._swap(needed)
+        elif finish == "released" and task.waiters and key in self._results:
+            self._swap(task)
+        elif finish in ("released", "memory", "erred"):
+            self._swap_back(task)
+        if finish == "memory" and (offer := (details.get("metadata") or {}).get(_OFFER)):
+            group, result = offer
+            self.erase(key, _OFFER)
+            if group in self._groups:
+                self._groups[group].add(key)
+                self._results[key] = result
+        elif finish == "forgotten":
+            self._results.pop(key, None)
+            self._originals.pop(key, None)
+        super().transition(key, start, finish, *args, **details)
+
+    def _swap(self, task: Any) -> None:
+        # The inputs still list it among their dependents, so that Dask doesn't forget them.
+        if task.key in self._results and task.key not in self._originals:
+            self._originals[task.key] = task.run_spec, task.dependencies
+            task.run_spec, task.dependencies = DataNode(task.key, self._results[task.key]), set()
+
+    def _swap_back(self, task: Any) -> None:
+        if task.key in self._originals:
+            task.run_spec, task.dependencies = self._originals.pop(task.key)
