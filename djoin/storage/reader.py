@@ -8,8 +8,9 @@ from typing import Any
 from djoin.errors import InputError, MissingFileError
 from djoin.locations import Path, has_query, locate, printable, reporting
 from djoin.messages import Message, Option, Phrase
+from djoin.runtime.resources import current_resources
 from djoin.storage.dataset.manifest import read_manifest
-from djoin.storage.dataset.reader import open_dataset, without_leftovers
+from djoin.storage.dataset.reader import BucketedSource, open_dataset, without_leftovers
 from djoin.storage.listing import find_files
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.source import Source, require_distinct
@@ -31,6 +32,8 @@ def open_source(
     A folder with a manifest is read as a dataset. The arguments are those of ``djoin.read``.
     """
     source = _open(path, format, columns, options or TextOptions(), storage_options)
+    if not isinstance(source, BucketedSource):  # A join cuts that, if it doesn't use the layout.
+        source = source.cut(current_resources())
     first, *rest = [path] if isinstance(path, str | os.PathLike) else path
     name = printable(os.fspath(first)).rstrip("/").rpartition("/")[2]
     source.name = f"{name} and {len(rest):,} more" if rest else name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Protocol, Self
 
@@ -17,6 +17,7 @@ from djoin.messages import Message, Option, Phrase
 from djoin.plan.estimates import ValueStats
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner
+from djoin.plan.resources import Resources
 from djoin.plan.spec import Field, Level
 from djoin.plan.statistics import KeyRange
 
@@ -59,6 +60,14 @@ class Source(ABC):
     @abstractmethod
     def nbytes(self, fields: Sequence[Field]) -> int:
         """Estimate how much memory these fields take, over all rows."""
+
+    @abstractmethod
+    def fragment_sizes(self) -> Sequence[float]:
+        """Estimate each fragment's size, in any one unit."""
+
+    @abstractmethod
+    def cut(self, resources: Resources) -> Source:
+        """Return the same rows in fragments that suit these workers, and with no layout."""
 
     def value_stats(self, field: Field) -> ValueStats:
         """Return what the files' metadata says about a field's values."""
@@ -109,6 +118,25 @@ class Source(ABC):
         vars(copy).update(vars(self), _token=uuid.uuid4().hex, **changes)
         copy.fragments = self.fragments if fragments is None else fragments
         return copy
+
+
+def piece_bytes(resources: Resources) -> int:
+    """Return the size of the pieces of something that can only be decoded from its start.
+
+    Each decodes what lies before it again, so they are large whatever the partition size is.
+    """
+    return max(1, resources.task_limit // 2)
+
+
+def runs_within(sizes: Sequence[float], limit: float) -> Iterator[range]:
+    """Cut positions into at least one run, each within the limit or else of a single position."""
+    start, total = 0, 0.0
+    for i, size in enumerate(sizes):
+        if i > start and total + size > limit:
+            yield range(start, i)
+            start, total = i, 0.0
+        total += size
+    yield range(start, len(sizes))
 
 
 def empty_batch(dtypes: Sequence[Dtype]) -> Batch:

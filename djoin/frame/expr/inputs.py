@@ -21,8 +21,9 @@ from djoin.frame.expr.scan import InMemory, Scan, Slices
 from djoin.frame.schema.batch import BatchSchema, PandasConverter, levels_of
 from djoin.kernels.columns.arrays import nullable
 from djoin.kernels.columns.batch import Batch
+from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
-from djoin.settings import size_setting
+from djoin.runtime.resources import current_resources
 from djoin.storage.arrow_schema import meta_from_schema
 from djoin.storage.files import files_at
 from djoin.storage.parquet.source import ParquetSource
@@ -47,7 +48,7 @@ def as_expr(data: Any, owner: str) -> Expr:
     require_distinct(list(data.columns), owner)
     if isinstance(data, dd.DataFrame):
         return _with_own_reader(expr_of(data))
-    count = math.ceil(frame_bytes(data) / size_setting("partition-size"))
+    count = math.ceil(frame_bytes(data) / current_resources().read_bytes)
     return InMemory(Slices(data, max(1, min(count, len(data)))))
 
 
@@ -157,6 +158,27 @@ def with_source(frame: Expr, scan: Scan, source: Source) -> Expr:
     return substituted(frame, scan, scan.with_source(source))
 
 
+def largest_share(frame: Expr) -> float:
+    """Return the largest partition's share of the frame's bytes, or 0 if it can't be cut."""
+    sizes = scan.source.fragment_sizes() if (scan := whole_scan(frame)) is not None else []
+    return max(sizes, default=0) / max(1, sum(sizes))
+
+
+def has_huge_partition(frame: Expr) -> bool:
+    """Return whether the frame is files that could be cut, with more in a partition than fits."""
+    scan = whole_scan(frame)
+    nbytes = (
+        0 if scan is None else scan.source.nbytes([*frame.columns, *under_selections(frame)[1]])
+    )
+    return nbytes * largest_share(frame) > current_resources().task_limit
+
+
+def cut_finer(frame: Expr, resources: Resources) -> Expr:
+    """Return the frame with its files cut to suit the workers, whatever their layout."""
+    scan = whole_scan(frame)
+    return frame if scan is None else with_source(frame, scan, scan.source.cut(resources))
+
+
 def parquet_behind(expr: Expr) -> ParquetSource | None:
     """Return the files of a ``dask.dataframe.read_parquet`` as a source, if djoin can read them."""
     found = operations.parquet_files(expr)
@@ -188,4 +210,4 @@ def _with_own_reader(expr: Expr) -> Expr:
     # It also says nanoseconds for INT96 times, which wrap around in far-off years.
     far = [x for x in theirs.select_dtypes("datetime64[ns]") if ours[x].dtype == "datetime64[us]"]
     meta = theirs.astype({label: ours[label].dtype for label in with_nulls + far})
-    return substituted(expr, read, Scan(source.with_dtypes(meta).by_file()))
+    return substituted(expr, read, Scan(source.with_dtypes(meta)))

@@ -18,6 +18,7 @@ from djoin.plan.estimates import ValueStats
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import CustomPartitioner, Partitioner
 from djoin.plan.pruning import Ranges
+from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
 from djoin.storage.dataset.manifest import (
     DATA_FILE,
@@ -30,15 +31,16 @@ from djoin.storage.dataset.manifest import (
 )
 from djoin.storage.files import FILE_ENDINGS, File, files_at, in_parallel
 from djoin.storage.parquet.footers import footer_of
+from djoin.storage.parquet.row_groups import RowGroups
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.pruning import Part, Prunable, parts_of, pruned, value_ranges
-from djoin.storage.source import Source, dtype_of, empty_batch, require_columns
+from djoin.storage.source import Source, dtype_of, empty_batch, require_columns, runs_within
 from djoin.storage.walk import is_hidden
 
 
 @dataclass(frozen=True)
 class _Bucket(Prunable):
-    """A fragment that is made of all of one bucket's files.
+    """A fragment that is made of all of one bucket's files, unless the source has been cut.
 
     Each append adds a file. In a sorted dataset each file is sorted by itself, so a bucket of
     several is sorted again when it is read.
@@ -82,9 +84,11 @@ class BucketedSource(Source):
         self._has_custom_partitioner = manifest.partitioner["kind"] == "custom"
         meta, self.num_rows = self._parquet.meta, self._parquet.num_rows
         sort_keys = [(key, dtype_of(meta, key)) for key in self._keys] if manifest.sorted else []
-        buckets: list[list[Prunable]] = [[] for _ in range(manifest.partitioner["n"])]
-        for entry, fragment in zip(manifest.files, self._parquet.by_file().fragments, strict=True):
+        buckets: list[list[RowGroups]] = [[] for _ in range(manifest.partitioner["n"])]
+        for entry, fragment in zip(manifest.files, self._parquet.fragments, strict=True):
             buckets[entry.bucket].append(fragment)
+        self._files = [file for bucket in buckets for file in bucket]
+        self._contents = buckets  # What each fragment reads.
         require_columns(columns or (), list(meta.columns), files[0].path)
         super().__init__(
             meta if columns is None else meta[list(columns)],
@@ -95,6 +99,20 @@ class BucketedSource(Source):
 
     def nbytes(self, fields: Sequence[Field]) -> int:
         return self._parquet.nbytes(fields)
+
+    def fragment_sizes(self) -> Sequence[float]:
+        return [sum(map(self._parquet.bytes_in, parts)) for parts in self._contents]
+
+    def cut(self, resources: Resources) -> Source:
+        pieces = [x for whole in self._files for x in self._parquet.pieces(whole, resources)]
+        runs = runs_within(list(map(self._parquet.bytes_in, pieces)), resources.read_bytes)
+        contents = [pieces[run.start : run.stop] for run in runs]
+        return self._replace(
+            [_Bucket(parts, ()) for parts in contents],
+            _contents=contents,
+            layout=None,
+            _has_custom_partitioner=False,
+        )
 
     def value_stats(self, field: Field) -> ValueStats:
         return self._parquet.value_stats(field)

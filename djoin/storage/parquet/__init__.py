@@ -9,5 +9,8 @@
 - ``rehearsal``: whether the footer's description of some chunks is safe to look at.
 - ``row_groups``: the fragment that a task reads.
 - ``schema``: the one schema of several files.
+- ``sizes``: the memory that columns and row groups take once decoded.
+- ``slices``: reads some rows of a row group that is too large for one task.
 - ``source``: opens the files, and cuts them into fragments.
+- ``stated_sizes``: the length of a chunk's text, where the footer has it.
 """

@@ -17,7 +17,6 @@ from djoin.plan.pruning import ValueRange
 from djoin.storage.arrow_schema import is_unnamed_index
 from djoin.storage.files import File
 
-_SAMPLED_GROUPS = 16
 _ROWS_TO_JUDGE_CODES = 10_000  # With fewer, the dictionary itself takes much of the space.
 _ALL_NULL = ValueRange(NULL, NULL, may_hold_nulls=True)
 
@@ -41,7 +40,8 @@ class Footer:
 
     Parquet stores a nested column as several *leaf* columns. ``leaves`` has their numbers for each
     column of ``schema``, and ``int96`` names the columns that have a leaf of that type. ``enums``
-    names the text columns that Arrow reads as bytes.
+    names the text columns that Arrow reads as bytes. ``text_lengths`` keeps what ``sizes`` has
+    measured, by row group and leaf.
     """
 
     def __init__(self, reader: pq.ParquetReader) -> None:
@@ -51,6 +51,7 @@ class Footer:
         self.leaves: dict[str, list[int]] = {}
         self.int96: set[str] = set()
         self.enums: set[str] = set()
+        self.text_lengths: dict[tuple[int, int], float] = {}
         self._flat: dict[str, int] = {}  # The one leaf of each column that isn't nested.
         stored = metadata.schema
         # A path as text wouldn't do: "a.b" may be a column's name, or a field of the struct "a".
@@ -163,17 +164,26 @@ class Footer:
             _DICTIONARY_OR_PLAIN.issuperset(chunk.encodings) for chunk in chunks
         )
 
+    def is_delta_categorical(self, groups: Sequence[int], name: str) -> bool:
+        """Return whether a column is a categorical that Arrow can read only as large text."""
+        if not pa.types.is_dictionary(self.schema.field(name).type):
+            return False
+        chunks = (self.groups[i].column(self.leaves[name][0]) for i in groups)
+        return any(x.startswith("DELTA") for chunk in chunks for x in chunk.encodings)
+
     def stored_bytes(self, group: int, name: str) -> int:
         """Return a column's encoded size in a row group, before compression."""
         chunks = map(self.groups[group].column, self.leaves.get(name, ()))
         return sum(chunk.total_uncompressed_size for chunk in chunks)
 
-    def example_bytes(self, group: int, name: str) -> float:
-        """Return the mean length of a row group's lowest and highest text, or 0 if unknown."""
-        found = self._statistics(group, name)
-        if found is None or not found.has_min_max or found.physical_type not in _BYTES:
-            return 0
-        return (len(found.min_raw) + len(found.max_raw)) / 2
+    def is_nested(self, name: str) -> bool:
+        return name not in self._flat
+
+    def serialized(self) -> bytes:
+        """Return the metadata as it is stored, for the fields that pyarrow doesn't show."""
+        sink = pa.BufferOutputStream()
+        self.metadata.write_metadata_file(sink)
+        return bytes(sink.getvalue())
 
     def _statistics(self, group: int, name: str) -> Any:
         """Return a column's statistics in a row group, or None if it has none or is nested."""
@@ -198,9 +208,8 @@ class Footer:
     @cached_property
     def _declares_column_orders(self) -> bool:
         # pyarrow doesn't show column_orders. In the footer's bytes it follows the writer's name.
-        writer, sink = (self.metadata.created_by or "").encode(), pa.BufferOutputStream()
-        self.metadata.write_metadata_file(sink)
-        after = sink.getvalue().to_pybytes().rpartition(writer)[2] if writer else b""
+        writer = (self.metadata.created_by or "").encode()
+        after = self.serialized().rpartition(writer)[2] if writer else b""
         return after.startswith(_NEXT_FIELD_IS_A_LIST)
 
 
@@ -241,25 +250,3 @@ def footer_of(file: File) -> Footer:
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"Can't read {file.path} as Parquet: {error}") from error
-
-
-def row_bytes(footers: Sequence[Footer], field: pa.Field) -> float:
-    """Estimate the memory that one value of a column takes.
-
-    For text and other types of varying width, this is judged from a few row groups.
-    """
-    if pa.types.is_primitive(field.type) or pa.types.is_decimal(field.type):
-        return float(field.type.bit_width / 8)
-    if isinstance(field.type, pa.UuidType):
-        return 16.0
-    if pa.types.is_dictionary(field.type):
-        return 4.0
-    groups = [(f, i) for f in footers for i, group in enumerate(f.groups) if group.num_rows]
-    rows = size = 0
-    for footer, i in groups[:: max(1, len(groups) // _SAMPLED_GROUPS)]:
-        count = footer.groups[i].num_rows
-        # Dictionary pages hide the length of repeated text, but the bounds are examples of it.
-        repeated = count * footer.example_bytes(i, field.name)
-        size += max(footer.stored_bytes(i, field.name), int(repeated))
-        rows += count
-    return 8 + size / max(rows, 1)

@@ -5,7 +5,8 @@ microseconds, which drop the rest. It reports neither, and the footer has no bou
 So each column is read both ways, and the two readings show which of them is exact.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -21,6 +22,9 @@ from djoin.storage.source import LEAVE_COLUMN_OUT
 _SAMPLED_ROWS = 2**22
 _SAMPLED_GROUPS = 64
 
+# Takes the names of columns, and options of Arrow's reader.
+_Read = Callable[..., dict[str, Column]]
+
 
 class _Reading(NamedTuple):
     name: str
@@ -29,12 +33,10 @@ class _Reading(NamedTuple):
     is_fine: bool  # Some value is no whole number of microseconds.
 
 
-def exact_columns(
-    file: File, footer: Footer, groups: Sequence[int], names: Sequence[str]
-) -> dict[str, Column]:
+def exact_columns(file: File, read: _Read, names: Sequence[str]) -> dict[str, Column]:
     """Read INT96 columns, each in a unit that holds its values. Raise if neither does."""
     columns = {}
-    for reading in _read_both_ways(file, footer, groups, names):
+    for reading in _read_both_ways(read, names):
         if reading.is_far and reading.is_fine:
             cause = (
                 f"Column {reading.name!r} of {file.path} has both nanoseconds and times outside "
@@ -65,7 +67,8 @@ def in_microseconds(footers: Mapping[File, Footer], wanted: Collection[str]) -> 
 
     def read(group: tuple[File, int, int]) -> list[tuple[str, bool, bool]]:
         file, footer = group[0], footers[group[0]]
-        readings = _read_both_ways(file, footer, [group[1]], list(footer.int96 & names))
+        read_group = partial(read_columns, file, footer, [group[1]])
+        readings = _read_both_ways(read_group, list(footer.int96 & names))
         return [(x.name, x.is_far, x.is_fine) for x in readings]
 
     seen = [column for columns in in_parallel(read, sample) for column in columns]
@@ -76,15 +79,10 @@ def in_microseconds(footers: Mapping[File, Footer], wanted: Collection[str]) -> 
     return (names if len(sample) < len(groups) else far | unseen) - fine
 
 
-def _read_both_ways(
-    file: File, footer: Footer, groups: Sequence[int], names: Sequence[str]
-) -> list[_Reading]:
+def _read_both_ways(read: _Read, names: Sequence[str]) -> list[_Reading]:
     if not names:
         return []
-    nanos, micros = (
-        read_columns(file, footer, groups, names, coerce_int96_timestamp_unit=unit)
-        for unit in ("ns", "us")
-    )
+    nanos, micros = (read(names, coerce_int96_timestamp_unit=unit) for unit in ("ns", "us"))
     readings = []
     for name in names:
         is_far, is_fine = _needs(nanos[name], micros[name])

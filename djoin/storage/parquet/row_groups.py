@@ -22,24 +22,27 @@ from djoin.storage.files import File
 from djoin.storage.parquet import int96
 from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.pages import read_columns
+from djoin.storage.parquet.slices import read_slice
 from djoin.storage.pruning import Part, Prunable
 from djoin.storage.source import LEAVE_COLUMN_OUT
 
 
 @dataclass(frozen=True)
 class RowGroups(Prunable):
-    """A fragment that is made of some row groups of one file."""
+    """A fragment that is made of some row groups of one file, or of some ``rows`` of one group."""
 
     file: File
     groups: Sequence[int]
     names: Mapping[Field, str]  # Each field's name in the files. An unstored index has none.
     constants: Mapping[str, Any]  # The values that the file's key=value folders give.
     use_decoder: bool  # Chosen by the caller, whose settings a worker doesn't see.
+    rows: range | None = None
     known_footer: Footer | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A footer is large, so another process reads it from the file.
-        return RowGroups, (self.file, self.groups, self.names, self.constants, self.use_decoder)
+        known = self.file, self.groups, self.names, self.constants, self.use_decoder, self.rows
+        return RowGroups, known
 
     @property
     def footer(self) -> Footer:
@@ -53,7 +56,7 @@ class RowGroups(Prunable):
 
     def _read(self, fields: Sequence[Field], dtypes: Sequence[Dtype], coded: bool) -> Batch:
         footer = self.footer
-        length = sum(footer.groups[i].num_rows for i in self.groups)
+        length = sum(part.size for part in self.parts())
         names = [self.names.get(field) for field in fields]
         present = [name for name in dict.fromkeys(names) if name in footer.leaves]
         # Arrow expands repeated text several times more slowly than ``decode_dictionary``.
@@ -79,6 +82,8 @@ class RowGroups(Prunable):
         return Batch(columns, length)
 
     def parts(self) -> list[Part]:
+        if self.rows is not None:
+            return [Part(self.file.location, len(self.rows))]
         groups = self.footer.groups
         return [Part(self.file.location, groups[i].num_rows) for i in self.groups]
 
@@ -106,18 +111,17 @@ class RowGroups(Prunable):
         """Read columns in the types of the footer's schema, and ``repeated`` as dictionaries."""
         ordinary = [name for name in names if name not in footer.int96]
         leaves = [footer.leaves[name][0] for name in repeated]
-        columns = read_columns(
-            self.file,
-            footer,
-            self.groups,
-            ordinary,
-            use_decoder=self.use_decoder,
-            read_dictionary=leaves,
-        )
+        columns = self._decoded(ordinary, read_dictionary=leaves)
         for name in footer.enums.intersection(columns).difference(repeated):
             columns[name] = columns[name].cast(pa.large_string())
         old_times = [name for name in names if name in footer.int96]
-        return columns | int96.exact_columns(self.file, footer, self.groups, old_times)
+        return columns | int96.exact_columns(self.file, self._decoded, old_times)
+
+    def _decoded(self, names: Sequence[str], **options: Any) -> dict[str, Column]:
+        file, footer, groups = self.file, self.footer, self.groups
+        if self.rows is not None:
+            return read_slice(file, footer, groups[0], self.rows, names, **options)
+        return read_columns(file, footer, groups, names, use_decoder=self.use_decoder, **options)
 
     def _implicit_column(self, name: Any, footer: Footer, length: int) -> Column:
         """Make a column that the file doesn't store: a folder's value, the row index, or nulls."""
@@ -126,6 +130,9 @@ class RowGroups(Prunable):
         if not footer.counts_rows(name):
             return pa.nulls(length)
         starts = [0, *accumulate(group.num_rows for group in footer.groups)]
-        runs = [np.arange(starts[i], starts[i + 1]) for i in self.groups]
+        if self.rows is None:
+            runs = [np.arange(starts[i], starts[i + 1]) for i in self.groups]
+        else:
+            runs = [starts[self.groups[0]] + np.arange(self.rows.start, self.rows.stop)]
         positions, index = np.concatenate([np.arange(0), *runs]), footer.range_index
         return pa.array(index.get("start", 0) + index.get("step", 1) * positions)

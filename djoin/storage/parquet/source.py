@@ -1,27 +1,29 @@
-"""Open Parquet files as one source, in fragments of whole row groups."""
+"""Open Parquet files as one source, and cut them into fragments."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 
 from djoin.kernels.columns.values import NULL, kind_of, plain
 from djoin.plan.estimates import ValueStats
+from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
 from djoin.plan.statistics import KeyRange, open_ended
-from djoin.settings import size_setting
 from djoin.storage.arrow_schema import meta_from_schema
 from djoin.storage.files import File, in_parallel
 from djoin.storage.hive import folder_columns
 from djoin.storage.parquet import decoder
-from djoin.storage.parquet.footers import Footer, footer_of, row_bytes
+from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.row_groups import RowGroups
 from djoin.storage.parquet.schema import shared_schema
-from djoin.storage.source import Source, dtype_of, require_columns
+from djoin.storage.parquet.sizes import decoded_sizes
+from djoin.storage.source import Source, dtype_of, piece_bytes, require_columns, runs_within
 
 _SAMPLED_GROUPS = 32
 
@@ -30,8 +32,8 @@ class ParquetSource(Source):
     """Parquet files that are read as one frame.
 
     Opening them reads every footer, and raises if the files' columns or types can't be
-    unified. A fragment takes about ``djoin.partition-size`` in memory at most, unless
-    it is a single row group. ``names`` gives each field's name in the files.
+    unified. Each file is one fragment until the source is ``cut``. ``names`` gives each field's
+    name in the files.
     """
 
     fragments: Sequence[RowGroups]
@@ -61,23 +63,52 @@ class ParquetSource(Source):
             require_columns(columns, [*meta.columns, *unread], files[0].path)
             meta = meta[list(columns)]
         self.num_rows = sum(group.num_rows for footer in footers for group in footer.groups)
-        self._row_bytes = {field.name: row_bytes(footers, field) for field in stored}
-        max_rows = size_setting("partition-size") / max(1.0, sum(self._row_bytes.values()))
+        self._sizes = decoded_sizes(by_file, stored)
         use_decoder = decoder.suits(self.num_rows)
-        fragments = [
-            RowGroups(file, groups, self.names, values, use_decoder, by_file[file])
-            for file, values in zip(files, constants, strict=True)
-            for groups in _row_group_ranges(by_file[file], max_rows)
+        self._files = [
+            RowGroups(
+                file, range(len(footer.groups)), self.names, values, use_decoder, None, footer
+            )
+            for (file, footer), values in zip(by_file.items(), constants, strict=True)
         ]
-        super().__init__(meta, fragments)
+        super().__init__(meta, self._files)
 
     def nbytes(self, fields: Sequence[Field]) -> int:
-        widths = (self._row_bytes.get(self.names.get(field, ""), 8) for field in fields)
-        return int(self.num_rows * sum(widths))
+        sizes, unstored = self._sizes.columns, 8 * self.num_rows
+        return int(sum(sizes.get(self.names.get(field, ""), unstored) for field in fields))
+
+    def bytes_in(self, fragment: RowGroups) -> float:
+        """Estimate the memory that a fragment takes, with all of the source's columns."""
+        size = float(self._sizes.groups[fragment.file][list(fragment.groups)].sum())
+        if fragment.rows is None:
+            return size
+        return size * len(fragment.rows) / int(fragment.footer.groups[fragment.groups[0]].num_rows)
+
+    def fragment_sizes(self) -> Sequence[float]:
+        return list(map(self.bytes_in, self.fragments))
+
+    def cut(self, resources: Resources) -> ParquetSource:
+        return self._replace([x for whole in self._files for x in self.pieces(whole, resources)])
+
+    def pieces(self, whole: RowGroups, resources: Resources) -> Iterator[RowGroups]:
+        """Cut a file into runs of row groups, and a row group that no task should hold into rows.
+
+        A file with no row groups gives one empty fragment.
+        """
+        sizes = self._sizes.groups[whole.file].tolist()
+        for groups in runs_within(sizes, resources.read_bytes):
+            size = sum(sizes[groups.start : groups.stop])
+            if size <= resources.task_limit:
+                yield replace(whole, groups=groups)
+                continue
+            rows = whole.footer.groups[groups.start].num_rows
+            count = min(rows, math.ceil(size / piece_bytes(resources)))
+            for start, stop in pairwise(rows * i // count for i in range(count + 1)):
+                yield replace(whole, groups=groups, rows=range(start, stop))
 
     def value_stats(self, field: Field) -> ValueStats:
         name = self.names.get(field)
-        groups = [(fragment, i) for fragment in self.fragments for i in fragment.groups]
+        groups = [(fragment, i) for fragment in self._files for i in fragment.groups]
         if name is None or not groups:
             return ValueStats()
         sample = [*groups[:: max(1, len(groups) // _SAMPLED_GROUPS)], groups[-1]]
@@ -90,21 +121,21 @@ class ParquetSource(Source):
             counts = [len({fragment.constants.get(name) for fragment in self.fragments})]
         nulls = any(
             f.constants[name] is None if name in f.constants else f.footer.may_hold_nulls(name)
-            for f in self.by_file().fragments
+            for f in self._files
         )
         may_be_nan = dtype_of(self.meta, field).kind == "f"
         return ValueStats(min(ends), max(ends), max(counts) or None, nulls or may_be_nan)
 
     def by_file(self) -> ParquetSource:
-        runs = [list(run) for _, run in groupby(self.fragments, lambda fragment: fragment.file)]
-        return self._replace([replace(r[0], groups=range(len(r[0].footer.groups))) for r in runs])
+        return self._replace(self._files)
 
     def by_key_range(
         self, keys: Sequence[Field], nbytes: int
     ) -> tuple[Source, list[KeyRange]] | None:
         """Return a fragment for each row group with rows, and its range of the first key."""
         name = self.names.get(keys[0])
-        if name is None:
+        # The bounds of a row group that is cut say nothing of the order of its pieces.
+        if name is None or any(fragment.rows for fragment in self.fragments):
             return None
         fragments: list[RowGroups] = []
         key_ranges = []
@@ -140,17 +171,3 @@ def _needs_nullable(field: pa.Field, footers: Sequence[Footer]) -> bool:
     """Return whether a column may hold nulls that its NumPy dtype can't."""
     lacks_null = pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)
     return lacks_null and any(footer.may_hold_nulls(field.name) for footer in footers)
-
-
-def _row_group_ranges(footer: Footer, max_rows: float) -> Iterator[range]:
-    """Cut a file's row groups into ranges of at most ``max_rows`` rows, or of one larger group.
-
-    A file with no row groups gives one empty range.
-    """
-    start = rows = 0
-    for i, group in enumerate(footer.groups):
-        if rows and rows + group.num_rows > max_rows:
-            yield range(start, i)
-            start, rows = i, 0
-        rows += group.num_rows
-    yield range(start, len(footer.groups))

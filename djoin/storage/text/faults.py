@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from djoin.errors import InputError
 from djoin.kernels.delimited import Fault, Syntax, Tidied, row_at, tidy
-from djoin.messages import Message, Option, Phrase, Setting
+from djoin.messages import Message, Option, Phrase
 from djoin.storage.text.dialect import Dialect
-from djoin.storage.text.file import Rows, TextFile
+from djoin.storage.text.file import READ_AS_ONE_BLOCK, Rows, TextFile
 
 _LONGEST_FOOTER = 20
 
@@ -43,7 +43,7 @@ def row_error(
             problem = "opens a quote that closes in the middle of a field"
             remedies.append("mend the quote")
     if found.fault == Fault.UNCLOSED and is_split:  # The block's edge may be misplaced.
-        remedies.append(Phrase("raise {} to over twice the file's size", Setting("partition-size")))
+        remedies.append(READ_AS_ONE_BLOCK)
     where = f"Line {text.line_at(rows.offset + found.at)} of {text.file.path}"
     return InputError(Message(f"{where} {problem}: {line!r:.200}.", *remedies))
 

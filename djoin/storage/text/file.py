@@ -1,19 +1,26 @@
 """Get the bytes of a text file as UTF-8: its start, or the rows within one byte range."""
 
 import codecs
-from collections.abc import Callable
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from djoin.errors import InputError
 from djoin.messages import Message, Option, Phrase, Setting
-from djoin.storage.archives import unpacked
+from djoin.storage.archives import unpacked, unpacked_size
 from djoin.storage.files import File
 
 # How far past a block's nominal edge the search for a row's start looks at a time.
 _WINDOW = 2**20
 # What to advise when an encoding fails. Python's utf-16 needs a byte-order mark.
 _NEXT_ENCODINGS = {"utf-8": ("cp1252", "utf-16"), "utf-16": ("utf-16-le", "utf-8")}
+
+READ_AS_ONE_BLOCK = Phrase(
+    "raise {} to over twice the file's size, on workers with ample memory for all of it",
+    Setting("partition-size"),
+)
 
 
 class Rows(NamedTuple):
@@ -30,34 +37,67 @@ class TextFile:
 
     Its last ``footer`` lines that aren't blank are no part of any block. ``encoding_is_shared``
     says that the encoding was given for several files at once, so that it may be wrong for this.
+    ``unpacked_size`` is an estimate for a compressed file that has been ``measured``.
     """
 
     file: File
     encoding: str
     footer: int = 0
     encoding_is_shared: bool = False
+    unpacked_size: int | None = None
+
+    @property
+    def size(self) -> int:
+        """The bytes of text. It is exact only if the file is ``splittable``."""
+        return self.file.size if self.unpacked_size is None else self.unpacked_size
 
     @property
     def splittable(self) -> bool:
         """Whether a task can start reading in the middle, as only plain UTF-8 allows."""
         return self.file.compression is None and codecs.lookup(self.encoding).name == "utf-8"
 
-    def head(self, size: int = -1) -> tuple[bytes, bool]:
-        """Return the first ``size`` bytes, or all, as UTF-8, and whether that is the whole file."""
+    def measured(self, sample_bytes: int) -> "TextFile":
+        """Return the file with its ``size`` known, for which a compressed one is sampled."""
+        if self.file.compression is None:
+            return self
+        with self._opened() as stored:
+            return replace(self, unpacked_size=unpacked_size(self.file, stored, sample_bytes))
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        """Open the stored bytes, and word any error in unpacking or decoding them."""
         try:
             with self.file.open() as stored:
-                stream = unpacked(self.file, stored)
-                data = stream.read(size) if size >= 0 else stream.read()
-            whole = size < 0 or len(data) < size
-            text = codecs.getincrementaldecoder(self.encoding)().decode(data, whole)
-            if "\0" in text[:4]:
-                raise UnicodeError("it starts with zero bytes")
+                yield stored
         except UnicodeError as error:
             raise self.undecodable(str(error)) from error
         except InputError:
             raise
         except Exception as error:  # Each decompressor has errors of its own.
             raise InputError(f"Can't read {self.file.path}: {error}") from error
+
+    def _chunks(self) -> Generator[bytes, None, None]:
+        """Yield all of the file as UTF-8, a little at a time."""
+        decoder = codecs.getincrementaldecoder(self.encoding)()
+        is_utf8, unchecked = codecs.lookup(self.encoding).name == "utf-8", self.encoding_is_shared
+        with self._opened() as stored:
+            stream = unpacked(self.file, stored)
+            while data := bytes(stream.read(_WINDOW)):
+                if unchecked and not data.isascii():
+                    self._refuse_utf8(data, whole=False)
+                    unchecked = False
+                yield data if is_utf8 else decoder.decode(data).encode()
+            yield decoder.decode(b"", True).encode()
+
+    def head(self, size: int = -1) -> tuple[bytes, bool]:
+        """Return the first ``size`` bytes, or all, as UTF-8, and whether that is the whole file."""
+        with self._opened() as stored:
+            stream = unpacked(self.file, stored)
+            data = stream.read(size) if size >= 0 else stream.read()
+            whole = size < 0 or len(data) < size
+            text = codecs.getincrementaldecoder(self.encoding)().decode(data, whole)
+            if "\0" in text[:4]:
+                raise UnicodeError("it starts with zero bytes")
         if self.encoding_is_shared:
             self._refuse_utf8(data, whole)
         return text.encode(), whole
@@ -92,13 +132,11 @@ class TextFile:
 
     def line_at(self, offset: int) -> int:
         """Return the number, from 1, of the line at an offset in the file's UTF-8 form."""
-        if not self.splittable:
-            return 1 + _line_breaks(self.head()[0][:offset])
         line, last = 1, b""
-        with self.file.open() as stream:
-            for at in range(0, offset, _WINDOW):
-                data = bytes(stream.read(min(_WINDOW, offset - at)))
-                line, last = line + _line_breaks(last + data) - _line_breaks(last), data[-1:]
+        with closing(self._chunks()) as chunks:
+            while offset > 0 and (chunk := next(chunks, None)) is not None:
+                data, offset = last + chunk[:offset], offset - len(chunk)
+                line, last = line + _line_breaks(data) - _line_breaks(last), data[-1:]
         return line
 
     def undecodable(self, detail: str) -> InputError:
@@ -123,6 +161,8 @@ class TextFile:
         if byte_range is None:
             data = self.head()[0]
             return Rows(data[first : _start_of_last(data, self.footer)], first, True)
+        if not self.splittable:
+            return self._streamed_block(first, byte_range, find_start)
         with self.file.open() as stream:
             end = self._footer_start(stream)
 
@@ -141,6 +181,35 @@ class TextFile:
             stream.seek(start)
             return Rows(bytes(stream.read(stop - start)), start, stop == end)
 
+    def _streamed_block(
+        self, first: int, byte_range: range, find_start: Callable[[bytes], int | None]
+    ) -> Rows:
+        """Return a ``block`` of a file that is read from its start, and whose end is unknown."""
+        with closing(self._chunks()) as chunks:
+            text = _Ahead(chunks, byte_range.start)
+
+            def row_start(offset: int) -> int:
+                while offset > first and (window := text.between(offset, offset + _WINDOW)):
+                    if (found := find_start(window)) is not None:
+                        return offset + found
+                    offset += len(window)
+                return max(first, offset)
+
+            start = row_start(byte_range.start)
+            stop = row_start(byte_range.stop) if byte_range.stop < self.size else sys.maxsize
+            # The rows are the last unless more lines than a footer's follow them.
+            ahead = _WINDOW
+            while len(after := text.between(stop, stop + ahead)) == ahead:
+                if _start_of_last(after[: _line_start(after, ahead)], self.footer):
+                    break
+                ahead *= 2
+            data = text.between(start, stop)
+        if not _start_of_last(after, self.footer):
+            return Rows(data[: _start_of_last(data + after, self.footer)], start, True)
+        if stop < start:
+            raise unclosed_quote(self.file)
+        return Rows(data, start, False)
+
     def _footer_start(self, stream: Any) -> int:
         start, window = self.file.size, 2**12
         while self.footer and start:
@@ -152,9 +221,24 @@ class TextFile:
 
     def byte_ranges(self, block_bytes: int) -> list[range | None]:
         """Cut the file into byte ranges, one for each block. None stands for the whole file."""
-        if not self.splittable or self.file.size <= block_bytes:
+        if self.size <= block_bytes:
             return [None]
-        return [range(at, at + block_bytes) for at in range(0, self.file.size, block_bytes)]
+        return [range(at, at + block_bytes) for at in range(0, self.size, block_bytes)]
+
+
+class _Ahead:
+    """The bytes of a stream from one offset on, which are read as they are asked for."""
+
+    def __init__(self, chunks: Iterator[bytes], start: int) -> None:
+        self._chunks, self._start = chunks, start
+        self._kept, self._read = bytearray(), 0
+
+    def between(self, start: int, stop: int) -> bytes:
+        """Return the bytes between two offsets, which are fewer if the stream ends."""
+        while self._read < stop and (chunk := next(self._chunks, None)) is not None:
+            self._kept += chunk[max(0, self._start - self._read) :]
+            self._read += len(chunk)
+        return bytes(memoryview(self._kept)[start - self._start : stop - self._start])
 
 
 def _line_breaks(data: bytes) -> int:
@@ -181,6 +265,6 @@ def unclosed_quote(file: File) -> InputError:
     return InputError(
         Message(
             f"{file.path} has quoted text that hides where its rows start.",
-            Phrase("raise {} to over twice the file's size", Setting("partition-size")),
+            READ_AS_ONE_BLOCK,
         )
     )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,12 +24,12 @@ from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL
 from djoin.kernels.compiled import Array
 from djoin.plan.pruning import Ranges, ValueRange
+from djoin.plan.resources import Resources
 from djoin.plan.spec import Field, Level
-from djoin.settings import size_setting
 from djoin.storage.files import File, in_parallel
 from djoin.storage.hive import folder_columns
 from djoin.storage.pruning import Part, Prunable
-from djoin.storage.source import Source, require_columns
+from djoin.storage.source import Source, piece_bytes, require_columns
 from djoin.storage.text import numbers
 from djoin.storage.text import types as text_types
 from djoin.storage.text.file import TextFile
@@ -39,7 +39,6 @@ from djoin.storage.text.types import TEXT, MisfitError, first_values
 
 _SAMPLE_BYTES = 2**20
 _TOTAL_SAMPLE_BYTES = 2**26
-_ASSUMED_COMPRESSION = 10
 _FILES_WITH_EXAMPLES = 10
 _KEPT_NUMERALS, _FEWEST_NUMERALS = 20_000, 50  # For a whole source, and for one file's column.
 
@@ -91,8 +90,8 @@ class TextBlock(Prunable):
         return Batch(columns, length)
 
     def parts(self) -> list[Part]:
-        file = self.text.file
-        return [Part(file.location, file.size if self.byte_range is None else len(self.byte_range))]
+        size = self.text.size if self.byte_range is None else len(self.byte_range)
+        return [Part(self.text.file.location, size)]
 
     def value_ranges(self, field: Field, dtype: Dtype) -> Ranges:
         if match_case(field, self.constants) not in self.constants:
@@ -135,8 +134,7 @@ class Sample:
     @property
     def scale(self) -> float:
         """About how many times as large as the sample the whole file's text is."""
-        file = self.block.text.file
-        total = file.size * (_ASSUMED_COMPRESSION if file.compression else 1)
+        total = self.block.text.size
         return 1.0 if self.read_bytes is None else max(1.0, total / max(1, self.read_bytes))
 
 
@@ -152,7 +150,9 @@ def first_blocks(
 
     def of(file: File) -> Sample:
         text = TextFile(file, options.encoding or "utf-8", options.skip_footer, is_shared)
-        return sample(text, *text.first_lines(size))
+        head, whole = text.first_lines(size)
+        text = replace(text, unpacked_size=len(head)) if whole and file.compression else text
+        return sample(text if whole else text.measured(size), head, whole)
 
     return in_parallel(of, files)
 
@@ -160,10 +160,11 @@ def first_blocks(
 class TextSource(Source):
     """Text files that are read as one frame, in which a column has one type over all files.
 
-    A file that can be split is cut into blocks of half of ``djoin.partition-size``. Any other file
-    is one fragment. ``present`` is the files' columns, to which their ``key=value`` folders add,
-    and ``columns`` picks among all those.
+    Each file is one fragment until the source is ``cut``. ``present`` is the files' columns, to
+    which their ``key=value`` folders add, and ``columns`` picks among all those.
     """
+
+    fragments: Sequence[TextBlock]
 
     def __init__(
         self,
@@ -197,13 +198,7 @@ class TextSource(Source):
                 self._remember(label, dtypes[label], block, raws[:_FILES_WITH_EXAMPLES])
         lengths = (max(map(len, s.columns.values()), default=0) * s.scale for s in samples)
         self.num_rows = math.ceil(sum(lengths))
-        block_bytes = max(1, size_setting("partition-size") // 2)
-        fragments = [
-            replace(b, byte_range=byte_range)
-            for b in self._files
-            for byte_range in b.text.byte_ranges(block_bytes)
-        ]
-        super().__init__(pd.DataFrame({x: pd.Series(dtype=dtypes[x]) for x in dtypes}), fragments)
+        super().__init__(pd.DataFrame({x: pd.Series(dtype=dtypes[x]) for x in dtypes}), self._files)
 
     def _remember(self, label: Any, dtype: Dtype, block: TextBlock, raws: Sequence[Any]) -> None:
         """Keep what a join needs to know about a column's text, should it become a key."""
@@ -216,6 +211,24 @@ class TextSource(Source):
 
     def nbytes(self, fields: Sequence[Field]) -> int:
         return int(sum(self._sizes.get(match_case(field, self._sizes), 0) for field in fields))
+
+    def fragment_sizes(self) -> Sequence[float]:
+        return [part.size for block in self.fragments for part in block.parts()]
+
+    def cut(self, resources: Resources) -> Source:
+        # A task holds both the text and its columns, which for short fields are the larger by far.
+        growth = sum(self._sizes.values()) / max(1, sum(b.text.size for b in self._files))
+        most = max(1, int(piece_bytes(resources) / max(2, growth)))
+        usual = max(1, min(most, resources.read_bytes // 2))
+
+        def byte_ranges(text: TextFile) -> Sequence[range | None]:
+            if text.splittable:
+                return text.byte_ranges(usual)
+            return text.byte_ranges(most) if text.size > 2 * most else [None]
+
+        return self._replace(
+            [replace(b, byte_range=found) for b in self._files for found in byte_ranges(b.text)]
+        )
 
     def by_file(self) -> Source:
         return self._replace(self._files)
@@ -244,7 +257,7 @@ class TextSource(Source):
         meta[field] = pd.Series(dtype=dtype)
         rules = {**self._files[0].rules, field: rule}
         fragments, files = (
-            [replace(cast(TextBlock, block), rules=rules) for block in blocks]
+            [replace(block, rules=rules) for block in blocks]
             for blocks in (self.fragments, self._files)
         )
         return self._replace(fragments, meta=meta, _files=files)
