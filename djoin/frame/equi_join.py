@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from djoin.compat.expr import Expr, meta_of
-from djoin.frame.expr.inputs import as_expr, whole_scan, with_source
+from djoin.frame.expr.inputs import as_expr, has_huge_partition, whole_scan, with_source
 from djoin.frame.expr.key_types import compare_keys, type_text_keys, with_key_case_matched
 from djoin.frame.expr.planning import planned_join
 from djoin.frame.expr.split_buckets import with_equal_buckets
@@ -40,7 +40,9 @@ def join(
     frames = type_text_keys(frames, keys)
     if spec.partitioner is not None:
         frames = [_ready_for(spec, spec.partitioner, frames[side], keys[side]) for side in SIDES]
-    if spec.strategy != "broadcast":
+    is_in_place = spec.strategy in ("aligned", "merge")
+    # Splitting a bucket takes one task that holds all of it.
+    if is_in_place or not (spec.strategy == "broadcast" or any(map(has_huge_partition, frames))):
         frames = with_equal_buckets(frames, keys, spec.partitioner)
     domains, key_dtypes = compare_keys(frames, keys)
     metas = list(map(meta_of, frames))

@@ -63,7 +63,8 @@ def counted(number: int, noun: str) -> str:
 def _input(stats: InputStats) -> str:
     parts = [counted(stats.npartitions, "partition"), _size(stats.nbytes)]
     if stats.partitioner:
-        parts.append(f"placed by {stats.partitioner._describe()}")
+        how = "placed by" if stats.partitioner.n == stats.npartitions else "cut from"
+        parts.append(f"{how} {stats.partitioner._describe()}")
     if stats.sorted_within:
         parts.append("sorted")
     return ", ".join(parts)

@@ -124,7 +124,20 @@ class Planner:
             return Rejection("the two sides have different partitioners")
         if self.spec.partitioner not in (None, shared):
             return Rejection("partitioner= asks for another layout than the sides have")
+        largest = self._largest_task(shared)
+        if self.spec.partitioner is None and largest > self.resources.task_limit:
+            return Rejection(f"one pair of partitions would hold about {format_bytes(largest)}")
         return Aligned(shared)
+
+    def _largest_task(self, partitioner: Partitioner) -> int:
+        """Estimate the most input that a task gets, where the rows lie by this partitioner."""
+        return sum(
+            max(
+                stats.largest_bytes if stats.partitioner == partitioner else 0,
+                0 if stats.filtered else (stats.nbytes or 0) // partitioner.n,
+            )
+            for stats in self.stats
+        )
 
     def _forced_aligned(self) -> Aligned:
         claimed = self._claimed_partitioner()
@@ -152,7 +165,9 @@ class Planner:
             merge = self._merge_by_ranges(strict=False)
         except TypeError:
             return Rejection("the keys can't be ordered")
-        largest = merge.partitions.largest_bytes()
+        # Stored ranges are taken to be equal, but appends may have grown one of them.
+        stored = (stats.largest_bytes for stats in self.stats if stats.sorted_within)
+        largest = max(merge.partitions.largest_bytes(), *stored, 0)
         if largest > self.resources.task_limit:
             return Rejection(f"one key range would hold about {format_bytes(largest)}")
         return merge
@@ -266,10 +281,11 @@ class Planner:
         """
         total = total_bytes(self.stats) or 0
         for stats in sorted(self.stats, key=lambda s: -(s.nbytes or math.inf)):
-            count = stats.partitioner.n if stats.partitioner else 0
-            wanted = self.spec.npartitions in (None, count)
-            if count and wanted and total / count <= self.resources.task_limit:
-                return stats.partitioner
+            found = stats.partitioner
+            if found is None or self.spec.npartitions not in (None, found.n):
+                continue
+            if max(total / found.n, self._largest_task(found)) <= self.resources.task_limit:
+                return found
         return None
 
 

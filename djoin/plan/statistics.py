@@ -47,6 +47,7 @@ class InputStats:
     filtered: bool = False  # It may be far smaller than ``nbytes``.
     rows: int = 0  # An estimate of the most that it has, to size an index by. 0 for a bag.
     bound: int | None = None  # For a join's result, a size above ``nbytes`` that it can't exceed.
+    largest_bytes: int = 0  # The largest partition, if they are files that could be cut finer.
 
     @property
     def max_bytes(self) -> int | None:

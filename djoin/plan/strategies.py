@@ -103,6 +103,13 @@ def output_count(spec: JoinSpec, strategy: JoinStrategy, npartitions: Sequence[i
             return partitioner.n
 
 
+def relies_on_partitions(strategy: JoinStrategy, side: Side) -> bool:
+    """Whether a strategy relies on which partition each row of a side is in."""
+    if isinstance(strategy, Shuffle):
+        return not strategy.moves[side]
+    return not isinstance(strategy, Broadcast)
+
+
 @dataclass(frozen=True)
 class Rejection:
     """The planner's answer for a strategy that it can't or won't use. ``why`` is for display."""

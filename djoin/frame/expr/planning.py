@@ -1,9 +1,11 @@
 """The step from a join's analyzed inputs to its expression, which is where it is planned."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from djoin.compat.expr import frame_of, meta_of
+from djoin.frame.expr.inputs import cut_finer
 from djoin.frame.expr.join import Join, JoinPlan
 from djoin.frame.expr.statistics import AnalyzedInput, with_measured_ranges
 from djoin.frame.schema.keys import KeyPairs
@@ -15,7 +17,7 @@ from djoin.plan.describe import describe
 from djoin.plan.planner import Planner, choose_transport
 from djoin.plan.resources import Resources
 from djoin.plan.spec import SIDES, JoinSpec
-from djoin.plan.strategies import Merge, Shuffle
+from djoin.plan.strategies import Merge, Shuffle, relies_on_partitions
 from djoin.plan.temporal import TemporalPlanner
 from djoin.storage.source import dtype_of
 
@@ -39,6 +41,13 @@ def planned_join(
     planner = planner_class(spec, stats, resources)
     strategy = planner.choose()
     frames = [x.by_key_range if isinstance(strategy, Merge) else x.frame for x in inputs]
+    for side in SIDES:
+        is_too_large = stats[side].largest_bytes > resources.task_limit
+        if is_too_large and not relies_on_partitions(strategy, side):
+            frames[side] = cut_finer(frames[side], resources)
+            stats[side] = replace(stats[side], npartitions=frames[side].npartitions)
+            planner = replace(planner, stats=stats)
+            strategy = planner.choose()  # The same kind, with counts that follow the partitions.
     counts = [frame.npartitions for frame in frames]
     outputs = strategy.partitioner.n if isinstance(strategy, Shuffle) else max(counts)
     dtypes = [dtype_of(meta_of(frames[s]), x) for s in SIDES for x in (*keys[s], *schema.fields(s))]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from djoin.compat.expr import Expr, meta_of
-from djoin.frame.expr.inputs import whole_scan, with_source
+from djoin.frame.expr.inputs import largest_share, whole_scan, with_source
 from djoin.frame.expr.key_pass import pass_over_keys
 from djoin.frame.expr.lineage import layouts_of
 from djoin.frame.expr.sizes import estimate, is_filtered
@@ -39,6 +39,7 @@ def analyze(frame: Expr, keys: tuple[Field, ...], fields: Sequence[Field]) -> An
     size = estimate(frame)
     stats = sized(frame.npartitions, size, fields, is_filtered(frame))
     nbytes = stats.nbytes
+    stats = replace(stats, largest_bytes=round((nbytes or 0) * largest_share(frame)))
     if not keys:
         return AnalyzedInput(frame, stats, size, frame)
     stats = with_layout(stats, layouts_of(frame), keys, len(keys))

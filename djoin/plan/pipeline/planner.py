@@ -23,7 +23,7 @@ from djoin.plan.pipeline.nodes import (
 from djoin.plan.planner import Planner, choose_transport
 from djoin.plan.spec import SIDES, Side
 from djoin.plan.statistics import InputStats, sized
-from djoin.plan.strategies import Broadcast, Shuffle
+from djoin.plan.strategies import Broadcast, Shuffle, relies_on_partitions
 
 
 @dataclass(frozen=True)
@@ -127,9 +127,7 @@ def _needs_kept(join: Join, side: Side, keep: bool) -> bool:
 
 def counts_on_partitions(join: Join, side: Side) -> bool:
     """Whether the join's strategy relies on which partition each row of a side is in."""
-    if isinstance(join.strategy, Shuffle):
-        return not join.strategy.moves[side]
-    return not isinstance(join.strategy, Broadcast)
+    return relies_on_partitions(join.strategy, side)
 
 
 def _without_pruned(table: Table) -> Table:
