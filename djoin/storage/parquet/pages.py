@@ -40,7 +40,7 @@ def read_columns(
                 coded = options.get("read_dictionary") or ()
                 columns = _decode(file, stream, footer, groups, common, coded)
             # Arrow fails to read these as dictionaries. Asked for large text, it doesn't try.
-            uncoded = [name for name in names if _is_delta_categorical(footer, groups, name)]
+            uncoded = [name for name in names if footer.is_delta_categorical(groups, name)]
             large = {"binary_type": pa.large_binary()}
             columns |= _read(file, stream, footer, groups, uncoded, large)
             rest = [name for name in names if name not in columns]
@@ -75,13 +75,6 @@ def _decode(
         except DamagedError as error:
             raise InputError(f"{file.path} is damaged in column {name!r}: {error}.") from error
     return columns
-
-
-def _is_delta_categorical(footer: Footer, groups: Sequence[int], name: str) -> bool:
-    if not pa.types.is_dictionary(footer.schema.field(name).type):
-        return False
-    chunks = (footer.groups[i].column(footer.leaves[name][0]) for i in groups)
-    return any(x.startswith("DELTA") for chunk in chunks for x in chunk.encodings)
 
 
 def _read(
