@@ -33,8 +33,8 @@ class Resources:
 
     @property
     def read_bytes(self) -> int:
-        """The size to cut inputs to, counting all of their columns."""
-        return max(1, min(self.partition_bytes, self.thread_memory // 8))
+        """The size to cut inputs to, counting all of their columns. A task holds it three times."""
+        return max(1, min(self.partition_bytes, self.thread_memory // 16))
 
     @property
     def task_limit(self) -> int:

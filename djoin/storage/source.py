@@ -124,8 +124,9 @@ def piece_bytes(resources: Resources) -> int:
     """Return the size of the pieces of something that can only be decoded from its start.
 
     Each decodes what lies before it again, so they are large whatever the partition size is.
+    Only what would make more than two pieces is cut at all.
     """
-    return max(1, resources.task_limit // 2)
+    return max(1, resources.task_limit // 4)
 
 
 def runs_within(sizes: Sequence[float], limit: float) -> Iterator[range]:

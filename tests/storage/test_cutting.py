@@ -49,8 +49,8 @@ def test_small_workers_get_small_partitions(tmp_path, task_limit):
     task_limit(100_000)
     for data in inputs:
         joined = djoin.join(data, keys, on="k", how="left")
-        assert 4 <= joined.npartitions <= 16
-        assert largest(joined) < 55_000
+        assert 12 <= joined.npartitions <= 30
+        assert largest(joined) < 28_000
         assert sorted(joined.k.compute()) == list(range(ROWS))
 
 
@@ -83,7 +83,7 @@ def test_a_huge_row_group_is_cut(tmp_path, task_limit, options):
         whole = djoin.read(tmp_path)
         task_limit(100_000)
         found = djoin.read(tmp_path)
-    assert (whole.npartitions, found.npartitions) == (2, 11)
+    assert (whole.npartitions, found.npartitions) == (2, 21)
     pd.testing.assert_frame_equal(found.compute(), whole.compute())
     assert found.text.compute().to_dict() == frame.text.to_dict()
     piece = open_source(tmp_path).fragments[1]
@@ -104,7 +104,7 @@ def test_a_join_cuts_a_huge_file_that_dask_opened(tmp_path, task_limit):
     assert djoin.join(dd.read_parquet(tmp_path), keys, on="k").npartitions == 1
     task_limit(100_000)
     joined = djoin.join(dd.read_parquet(tmp_path), keys, on="k", how="left")
-    assert largest(joined) < 55_000
+    assert largest(joined) < 28_000
     assert joined.k.compute().tolist() == list(range(ROWS))
 
 

@@ -98,7 +98,7 @@ class ParquetSource(Source):
         sizes = self._sizes.groups[whole.file].tolist()
         for groups in runs_within(sizes, resources.read_bytes):
             size = sum(sizes[groups.start : groups.stop])
-            if size <= resources.task_limit:
+            if size <= 2 * piece_bytes(resources):
                 yield replace(whole, groups=groups)
                 continue
             rows = whole.footer.groups[groups.start].num_rows

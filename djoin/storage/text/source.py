@@ -218,7 +218,7 @@ class TextSource(Source):
     def cut(self, resources: Resources) -> Source:
         # A task holds both the text and its columns, which for short fields are the larger by far.
         growth = sum(self._sizes.values()) / max(1, sum(b.text.size for b in self._files))
-        most = max(1, int(piece_bytes(resources) / max(2, growth)))
+        most = max(1, int(piece_bytes(resources) / max(1, growth / 2)))
         usual = max(1, min(most, resources.read_bytes // 2))
 
         def byte_ranges(text: TextFile) -> Sequence[range | None]:
