@@ -61,7 +61,8 @@ class RealCluster:
 def real_cluster(folder, workers, *scheduler_args, env=None):
     with ExitStack() as stack:
         cluster = RealCluster(folder, stack, env or {})
-        cluster.start("scheduler", "--port", "0", *scheduler_args, PYTHONPATH=str(ROOT))
+        options = "--port", "0", *scheduler_args
+        cluster.scheduler = cluster.start("scheduler", *options, PYTHONPATH=str(ROOT))
         cluster.workers = [cluster.add_worker() for _ in range(workers)]
         assert cluster.info["address"]
         yield cluster

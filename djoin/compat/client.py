@@ -71,6 +71,11 @@ def is_connected(client: Any) -> bool:
     return bool(client.status == "running")
 
 
+def is_reconnecting(client: Any) -> bool:
+    """Return whether a client has lost its scheduler, and is trying to reach it again."""
+    return bool(client.status == "connecting")
+
+
 def scheduler_address(client: Any) -> str:
     return str(client.scheduler.address)
 

@@ -34,6 +34,7 @@ class _OpenRun:
     store: MetricsStore = field(default_factory=MetricsStore)
     # The key of each task that is yet to be counted, and the number of its compute.
     pending: dict[Any, int] = field(default_factory=dict)
+    begun: bool = False  # The block has started, so the client's graphs are part of it.
     sealed: bool = False  # The block has ended, so the client's later graphs aren't part of it.
 
     def view(self, *, live: bool) -> RunView:
@@ -51,25 +52,30 @@ class Tracker(TaskPlugin):
         self.closed: deque[RunView] = deque(maxlen=KEPT_RUNS)
         self._run_numbers = itertools.count(1)
 
-    def begin(self, run_id: str, client: str, **_: Any) -> None:
-        """Open a run, which takes in the graphs that the client submits from here on."""
+    def add(self, run_id: str, client: str) -> None:
+        """Open a run. Its client waits for this, so a run that isn't open later has been lost."""
         self.open[run_id] = _OpenRun(client, next(self._run_numbers))
+
+    def begin(self, run_id: str, **_: Any) -> None:
+        """Have a run take in the graphs that its client submits from here on."""
+        if run := self.open.get(run_id):
+            run.begun = True
 
     def seal(self, run_id: str, **_: Any) -> None:
         """Admit no more graphs to a run. The tasks that it already has still count."""
-        self.open[run_id].sealed = True
+        if run := self.open.get(run_id):
+            run.sealed = True
 
-    async def finish(self, run_id: str, *, wait: bool) -> MetricsStore:
-        """Close a run and return its store. With ``wait``, first let its tasks end."""
-        # This call may overtake the client's messages.
-        while run_id not in self.open or not self.open[run_id].sealed:
-            await asyncio.sleep(0.001)
-        run, pause = self.open[run_id], 0.005
-        while wait and run_id in self.open and any(map(self.is_unfinished, run.pending)):
+    async def finish(self, run_id: str, *, wait: bool) -> MetricsStore | None:
+        """Close a run and return its store, or None if it is lost. ``wait`` lets its tasks end."""
+        pause = 0.0005
+        while run := self.open.get(run_id):
+            # This call may overtake the message that seals the run.
+            if run.sealed and not (wait and any(map(self.is_unfinished, run.pending))):
+                self._close(run_id)
+                return run.store
             await asyncio.sleep(pause := min(2 * pause, 0.2))
-        if run_id in self.open:
-            self._close(run_id)
-        return run.store
+        return None
 
     def views(self) -> list[RunView]:
         """Return the open and the recent runs, newest first."""
@@ -78,7 +84,7 @@ class Tracker(TaskPlugin):
 
     def on_graph(self, client: str, keys: list[Any]) -> None:
         for run in self.open.values():
-            if run.client != client or run.sealed:
+            if run.client != client or run.sealed or not run.begun:
                 continue
             # A graph that shares a task with a compute still under way is part of that compute.
             under_way = (run.pending[k] for k in keys if k in run.pending and self.is_unfinished(k))

@@ -1,12 +1,14 @@
 """The client's end of a run on a cluster. The scheduler's end is in ``plugin``."""
 
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from djoin import __version__
-from djoin.compat.client import client_id, scheduler_address, send_in_order
+from djoin.compat.client import client_id, is_connected, scheduler_address, send_in_order
 from djoin.compat.scheduler import find_plugin
-from djoin.errors import InputError
+from djoin.errors import DJoinError, InputError
 from djoin.messages import Message
 from djoin.observe import plugin
 from djoin.observe.store import MetricsStore
@@ -21,50 +23,77 @@ class RemoteRun:
 
     def __init__(self, client: Any) -> None:
         self.client, self.id = client, uuid.uuid4().hex
+        self._address = scheduler_address(client)
         try:
-            client.run_on_scheduler(plugin.install)
+            client.run_on_scheduler(_add, self.id, client_id(client))
         except Exception:
             require_same_version(client)
             raise
-        send_in_order(client, plugin.BEGIN, run_id=self.id, client=client_id(client))
+        send_in_order(client, plugin.BEGIN, run_id=self.id)
 
     def snapshot(self) -> MetricsStore:
         """Return a copy of what the scheduler has collected so far."""
-        store: MetricsStore = self.client.run_on_scheduler(_snapshot, self.id)
+        store: MetricsStore = self._ask(_snapshot)
         return store
 
     def progress(self) -> tuple[int, int]:
         """Return how many tasks are done, and how many are planned."""
-        done, planned = self.client.run_on_scheduler(_progress, self.id)
+        done, planned = self._ask(_progress)
         return done, planned
 
     def finish(self, *, wait: bool) -> MetricsStore:
         """Close the run and return its store. With ``wait``, first let its tasks end."""
+        self._ask(_progress)  # A new scheduler would drop a client that sent it the next message.
         send_in_order(self.client, plugin.SEAL, run_id=self.id)
-        store: MetricsStore = self.client.run_on_scheduler(_finish, self.id, wait)
+        store: MetricsStore = self._ask(_finish, wait)
         return store
 
-
-# The next four run on the scheduler, which Dask passes to a parameter named ``dask_scheduler``.
-
-
-def _tracker(dask_scheduler: Any) -> plugin.Tracker:
-    tracker: plugin.Tracker = find_plugin(dask_scheduler, plugin.Tracker.name)
-    return tracker
-
-
-def _snapshot(run_id: str, dask_scheduler: Any) -> MetricsStore:
-    run = _tracker(dask_scheduler).open.get(run_id)
-    return run.store if run else MetricsStore()
-
-
-def _progress(run_id: str, dask_scheduler: Any) -> tuple[int, int]:
-    run = _tracker(dask_scheduler).open.get(run_id)
-    return (run.store.done, run.store.done + len(run.pending)) if run else (0, 0)
+    def _ask(self, func: Callable[..., Any], *args: Any) -> Any:
+        """Return a function's answer about this run. Raise if the scheduler no longer has it."""
+        answer = None
+        if is_connected(self.client):
+            with suppress(OSError):
+                answer = self.client.run_on_scheduler(func, self.id, *args)
+        if answer is None:
+            raise DJoinError(
+                Message(
+                    f"The scheduler at {self._address} restarted or lost this client inside a "
+                    "djoin.track() block, so the block's counters are gone.",
+                    "run the work again",
+                )
+            )
+        return answer
 
 
-async def _finish(run_id: str, wait: bool, dask_scheduler: Any) -> MetricsStore:
-    return await _tracker(dask_scheduler).finish(run_id, wait=wait)
+# The next five run on the scheduler, which Dask passes to a parameter named ``dask_scheduler``.
+
+
+def _add(run_id: str, client: str, dask_scheduler: Any) -> None:
+    plugin.install(dask_scheduler)
+    find_plugin(dask_scheduler, plugin.Tracker.name).add(run_id, client)
+
+
+def _tracker(run_id: str, dask_scheduler: Any) -> plugin.Tracker | None:
+    """Return the plugin, if it has this run open."""
+    tracker: plugin.Tracker | None = find_plugin(dask_scheduler, plugin.Tracker.name)
+    return tracker if tracker and run_id in tracker.open else None
+
+
+def _snapshot(run_id: str, dask_scheduler: Any) -> MetricsStore | None:
+    tracker = _tracker(run_id, dask_scheduler)
+    return tracker.open[run_id].store if tracker else None
+
+
+def _progress(run_id: str, dask_scheduler: Any) -> tuple[int, int] | None:
+    if not (tracker := _tracker(run_id, dask_scheduler)):
+        return None
+    run = tracker.open[run_id]
+    return run.store.done, run.store.done + len(run.pending)
+
+
+async def _finish(run_id: str, wait: bool, dask_scheduler: Any) -> MetricsStore | None:
+    tracker = _tracker(run_id, dask_scheduler)
+    return await tracker.finish(run_id, wait=wait) if tracker else None
 
 
 def require_same_version(client: Any) -> None:

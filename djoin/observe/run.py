@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from djoin.compat.client import current_client, is_connected
+from djoin.compat.client import current_client, is_connected, is_reconnecting
 from djoin.observe import local, render
 from djoin.observe.metrics import too_many_counters
 from djoin.observe.mode import tracked_mode
@@ -94,13 +94,14 @@ def tracked(reorder: bool) -> Iterator[Run]:
         mode = tracked_mode(reorder, on_cluster=client is not None)
         with mode, local.tracking_locally(run._local_store), shown_in_notebook(run._progress):
             yield run
-        if current_client() is not client or (client and not is_connected(client)):
+        is_open = client is not None and (is_connected(client) or is_reconnecting(client))
+        if current_client() is not client or (client and not is_open):
             warnings.warn(
                 "The Dask client changed or closed inside a djoin.track() block, so its work "
                 "isn't counted. Open the client first, and close it after the block.",
                 stacklevel=3,
             )
-        if client and is_connected(client):
+        if is_open:
             run._finish(wait=True)
     finally:
         with suppress(Exception):  # Keep what is known, and let the block's own error through.
