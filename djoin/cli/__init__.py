@@ -12,6 +12,7 @@ them only once it runs, so that ``--help`` is quick.
 
 import atexit
 import gc
+import signal
 import sys
 
 import click
@@ -29,11 +30,25 @@ def commands() -> None:
     """Join large datasets on Dask."""
 
 
+class _Termination:
+    """The handler that makes SIGTERM end a command as Ctrl-C does, which removes its files."""
+
+    has_come = False
+
+    def handle(self, *_: object) -> None:
+        # ``timeout`` sends the signal twice, and the second mustn't cut the cleaning short.
+        if not self.has_come:
+            self.has_come = True
+            raise KeyboardInterrupt
+
+
 def main() -> None:
     """Run the command in ``sys.argv``, and exit with its status."""
     # The imports make many lasting objects. Collecting among them would take a fifth of start-up.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    termination = _Termination()
+    previous = signal.signal(signal.SIGTERM, termination.handle)
     try:
         status = commands.main(prog_name="djoin", standalone_mode=False)
     except click.ClickException as error:
@@ -41,5 +56,8 @@ def main() -> None:
         sys.exit(error.exit_code)
     except click.Abort:
         click.echo("Cancelled.", err=True)
-        sys.exit(130)
+        sys.exit(143 if termination.has_come else 130)
+    finally:
+        if not termination.has_come:
+            signal.signal(signal.SIGTERM, previous)
     sys.exit(status)

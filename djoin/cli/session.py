@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -45,7 +46,13 @@ def connected(
                 require_same_version(client)
         elif needs_cluster:
             loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-            cluster = stack.enter_context(LocalCluster(silence_logs=logging.CRITICAL, **loopback))
+            # Workers that get a signal along with this process leave their folders behind.
+            parent = dask.config.get("temporary-directory", None)
+            if parent:
+                Path(parent).mkdir(parents=True, exist_ok=True)
+            folder = TemporaryDirectory(prefix="djoin-", dir=parent, ignore_cleanup_errors=True)
+            options = {"local_directory": stack.enter_context(folder), **loopback}
+            cluster = stack.enter_context(LocalCluster(silence_logs=logging.CRITICAL, **options))
             client = stack.enter_context(Client(cluster))
         # Ctrl-C closes the client, which cancels the work. Dask would log its abandoned wait.
         logging.getLogger("asyncio").addFilter(lambda record: "AllExit" not in record.getMessage())

@@ -1,5 +1,6 @@
 """What a dataset write's tasks do: each stores one partition as one bucket's staged file."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pandas as pd
@@ -39,11 +40,7 @@ class BucketStager(StagingArea):
         schema: pa.Schema | None,
     ) -> StagedFile | None:
         """Write a partition as its bucket's file. An empty partition gets no file."""
-        if not self.fs.exists(f"{self.folder}/{marker_name(self.write_id)}"):
-            raise InputError(
-                f"A worker can't see {self.folder}, or another write replaced this one. "
-                "Write to a folder that all machines share, one write at a time."
-            )
+        self._require_marker(bucket)
         if not len(partition):
             return None
         if isinstance(partition, Batch):
@@ -65,4 +62,16 @@ class BucketStager(StagingArea):
             metadata = {**(table.schema.metadata or {}), PART_KEY: name}
             pq.write_table(table.replace_schema_metadata(metadata), file)
             size = file.tell()
+        self._require_marker(bucket)
         return StagedFile(FileEntry(name, bucket, len(table), size), PartitionSchema.of(table))
+
+    def _require_marker(self, bucket: int) -> None:
+        """Raise if the write has ended, and remove a file that was staged after its end."""
+        if self.fs.exists(f"{self.folder}/{marker_name(self.write_id)}"):
+            return
+        with suppress(OSError):
+            self.fs.rm_file(self.path(bucket))
+        raise InputError(
+            f"A worker can't see {self.folder}, or another write replaced this one. "
+            "Write to a folder that all machines share, one write at a time."
+        )

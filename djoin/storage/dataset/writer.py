@@ -144,7 +144,13 @@ class Destination:
         leftovers = [name for name in unlisted if _write_ids([name]) & finished]
         # Markers go last, since without its marker a leftover would look like data.
         for name in sorted(leftovers, key=lambda name: name.endswith(".pending")):
-            self.fs.rm_file(f"{self.folder}/{name}")
+            with suppress(FileNotFoundError):
+                self.fs.rm_file(f"{self.folder}/{name}")
+        if not committed:  # A task that still runs may have staged a file while it had a marker.
+            for name in names_in(self.fs, self.folder):
+                if name.endswith(".staged") and write_id in _write_ids([name]):
+                    with suppress(FileNotFoundError):
+                        self.fs.rm_file(f"{self.folder}/{name}")
 
 
 def _write_ids(names: Iterable[str]) -> set[str]:
