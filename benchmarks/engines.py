@@ -187,7 +187,7 @@ def only_reading(folder: Path, work: Workload) -> Answer:
 def cluster(**options: Any) -> Any:
     from distributed import Client
 
-    options |= {"n_workers": CORES, "threads_per_worker": 1, "silence_logs": 50}
+    options = {"n_workers": CORES, "threads_per_worker": 1, "silence_logs": 50} | options
     return Client(host="127.0.0.1", dashboard_address="127.0.0.1:0", **options)
 
 

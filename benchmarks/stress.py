@@ -1,15 +1,20 @@
-"""Joins that must finish on two workers of 1 GiB: a hot key, and five times their memory."""
+"""Joins that must finish on workers of 1 GiB: a hot key, five times their memory, a lost worker."""
 
 import argparse
 import json
 import math
+import os
+import signal
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -63,18 +68,25 @@ def _totals(part: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"rows": [len(part)], "sum": [float((part.a * part.w).sum())]})
 
 
+def _checked_join(data: Data, root: Path, strategy: str) -> Any:
+    """Run the join once, and return its lazy frame."""
+    folder, answer = data.prepare(root)
+    joined = djoin.join(folder / "left", folder / "right", "key", strategy=strategy)
+    found = joined.map_partitions(_totals, meta=_totals(joined._meta)).compute().sum()
+    if found["rows"] != answer[0] or not math.isclose(found["sum"], answer[1], rel_tol=1e-9):
+        sys.exit(f"Wrong answer: {found.tolist()}, not {answer}")
+    return joined
+
+
 def run(client: Client, data: Data, root: Path, strategy: str) -> float:
     """The median of the runs after the first."""
-    folder, answer = data.prepare(root)
+    data.prepare(root)
     workers, times = set(client.nthreads()), []
     for _ in range(1 + WARM_RUNS):
         start = time.perf_counter()
         with djoin.track() as tracked:
-            joined = djoin.join(folder / "left", folder / "right", "key", strategy=strategy)
-            found = joined.map_partitions(_totals, meta=_totals(joined._meta)).compute().sum()
+            joined = _checked_join(data, root, strategy)
         times.append(time.perf_counter() - start)
-        if found["rows"] != answer[0] or not math.isclose(found["sum"], answer[1], rel_tol=1e-9):
-            sys.exit(f"Wrong answer: {found.tolist()}, not {answer}")
     seconds = statistics.median(times[1:])
     loads, counters = tracked.tasks.query("stage == 'join'").rows_in, tracked.counters["join"]
     print(
@@ -88,11 +100,58 @@ def run(client: Client, data: Data, root: Path, strategy: str) -> float:
     return seconds
 
 
+def lose_a_worker(data: Data, root: Path) -> None:
+    """Time a shuffle on four workers, and again with one killed when 80% of that time has passed.
+
+    Dask starts a new worker in its place, as a cluster of spot machines would.
+    """
+    data.prepare(root)
+    with cluster(n_workers=4, memory_limit="1 GiB") as client:
+
+        def timed(kill_after: float | None = None) -> float:
+            client.wait_for_workers(4)
+            victim = min(client.run(os.getpid).values())
+            killer = threading.Timer(kill_after or 0, os.kill, (victim, signal.SIGKILL))
+            start = time.perf_counter()
+            if kill_after is not None:
+                killer.start()
+            _checked_join(data, root, "shuffle")
+            seconds = time.perf_counter() - start
+            killer.cancel()
+            if kill_after is not None and seconds < kill_after:
+                sys.exit("The join ended before the kill. Run this on a quiet machine.")
+            return seconds
+
+        timed()
+        calm = statistics.median(timed() for _ in range(WARM_RUNS))
+        disturbed = []
+        for _ in range(WARM_RUNS):
+            disturbed.append(timed(kill_after=0.8 * calm))
+            timed()  # So that the new worker has loaded its kernels.
+    seconds = statistics.median(disturbed)
+    print(
+        f"{5 * data.right_files}M rows, {dask.config.get('djoin.exchange')}: {calm:.1f} s, and "
+        f"{seconds:.1f} s with one of four workers killed, {seconds / calm:.2f} times as long "
+        f"(each run: {', '.join(f'{x:.1f}' for x in disturbed)} s)",
+        flush=True,
+    )
+
+
 def main() -> None:
+    jobs = ("skew", "large", "growth", "kill")
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stress", description=__doc__)
-    parser.add_argument("--jobs", nargs="+", choices=("skew", "large"), default=("skew", "large"))
+    parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data")
+    parser.add_argument(
+        "--exchanges", nargs="+", default=("storage", "p2p"), help="For growth and kill."
+    )
+    parser.add_argument("--directory", help="The storage exchange's. By default, under --data.")
+    parser.add_argument("--rows", type=int, default=100, help="Millions, for growth and kill.")
     args = parser.parse_args()
+    directory, files = args.directory or args.data / "exchange", max(1, args.rows // 5)
+    exchanges = [
+        {"djoin.exchange": name, "djoin.exchange-directory": directory} for name in args.exchanges
+    ]
     with cluster(memory_limit="1 GiB") as client:
         if "skew" in args.jobs:
             even, skewed = (run(client, Data(8, hot), args.data, "auto") for hot in (0, 0.6))
@@ -101,6 +160,15 @@ def main() -> None:
             tenth = run(client, Data(6, sorted=True), args.data, strategy)
             whole = run(client, Data(60, sorted=True), args.data, strategy)
             print(f"  Ten times the rows take {whole / tenth:.1f} times as long.")
+        for settings in exchanges if "growth" in args.jobs else ():
+            with dask.config.set(settings):
+                third = run(client, Data(files, sorted=True), args.data, "shuffle")
+                whole = run(client, Data(3 * files, sorted=True), args.data, "shuffle")
+            name = settings["djoin.exchange"]
+            print(f"  With {name}, three times the rows take {whole / third:.2f} times as long.")
+    for settings in exchanges if "kill" in args.jobs else ():
+        with dask.config.set(settings):
+            lose_a_worker(Data(files, sorted=True), args.data)
 
 
 if __name__ == "__main__":
