@@ -4,7 +4,8 @@ Dask's callbacks are meant only to watch. To wrap a task, ``LocalHooks`` replace
 scheduler's graph just before it runs, and then replaces its result in the scheduler's state.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, Protocol
 
@@ -85,6 +86,12 @@ class ResultHooks:
     def register(self) -> None:
         """Apply the hooks to every later compute in this process. A second call adds nothing."""
         self._callback.register()
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Apply the hooks to the computes that start in the block."""
+        with self._callback:
+            yield
 
     def _start(self, _graph: Any) -> None:
         self.register()  # As in ``LocalHooks``, for other threads' computes.

@@ -336,7 +336,11 @@ def choose_transport(
     ):
         return Transport(directory=resources.exchange_directory)
     peer_to_peer = suits if resources.exchange == "auto" else resources.exchange == "p2p"
-    return Transport(peer_to_peer, resources.max_fan, on_disk=large and not resources.distributed)
+    if resources.distributed:
+        return Transport(peer_to_peer, resources.max_fan)
+    # Each source keeps to its share of the memory, so the limit holds whatever the estimates say.
+    share = resources.most_held_shards // max(1, sum(s.npartitions for s in stats))
+    return Transport(peer_to_peer, resources.max_fan, on_disk=large, most_held=share)
 
 
 def not_sorted(side: Side, evidence: str) -> LayoutError:

@@ -62,6 +62,11 @@ class Resources:
         return max(self.output_limit, self.max_build_bytes)
 
     @property
+    def most_held_shards(self) -> int:
+        """The most of one shuffle's shards that a local scheduler keeps in memory."""
+        return min(self.worker_memory // 4, max(8 * self.partition_bytes, 2**24))
+
+    @property
     def broadcast_limit(self) -> int:
         """The largest side that the planner chooses to broadcast."""
         return int(self.worker_memory * self.broadcast_fraction)

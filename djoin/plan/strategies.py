@@ -17,7 +17,12 @@ class Transport:
     peer_to_peer: bool = False  # Otherwise they pass through the task graph.
     max_fan: int = 2  # The most inputs that one task of that graph takes.
     on_disk: bool = False  # Shards wait in files, since a local scheduler spills nothing.
+    most_held: int | None = None  # If not on disk, a source with more bytes than this spills.
     directory: str | None = None  # The shared path or URL of a storage exchange, if this is one.
+
+    def spills(self, nbytes: int) -> bool:
+        """Whether a source with this many bytes of shards puts them on disk."""
+        return self.on_disk or (self.most_held is not None and nbytes > self.most_held)
 
     @property
     def moves_all(self) -> bool:

@@ -11,6 +11,7 @@ Opening a path gives a ``Source``: the schema, what the planner wants to know, a
 - ``parquet/`` and ``text/`` hold the file formats.
 - ``dataset/`` reads and writes the bucketed folders of ``djoin.write``.
 - ``single_file`` writes one CSV or Parquet file, and ``staging`` lets either writer be atomic.
+  ``converted`` brings the partitions to ``single_file`` in order.
 - ``arrow_schema`` gives pandas dtypes for reading, and ``arrow_tables`` Arrow types for writing.
   ``logical_dtypes`` defines the dtypes of UUID and JSON columns.
 """

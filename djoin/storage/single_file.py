@@ -1,18 +1,15 @@
 """Write a Dask frame as one CSV or Parquet file, which appears whole or not at all.
 
 Tasks convert the partitions, and this process writes them in order. So the workers needn't see
-the destination. With a ``distributed`` client this process holds one partition at a time. With
-``client=None`` the frame is computed on the default scheduler, and this process holds all of it.
+the destination. With ``client=None`` the frame is computed on the default scheduler. Either way
+this process holds only a few partitions at a time.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import chain
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Any
 
-import dask
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,10 +25,9 @@ from djoin.storage.arrow_tables import (
     table_of,
     unified_schema,
 )
+from djoin.storage.converted import converted
 from djoin.storage.staging import StagingArea
 from djoin.storage.text import csv_writer
-
-T = TypeVar("T")
 
 
 class SingleFile:
@@ -60,17 +56,23 @@ class SingleFile:
     def write_parquet(self, frame: Any, client: Any) -> None:
         """Compute the frame and write it, in types that hold every partition's values."""
         meta = meta_of(frame)
-        with self._staged() as file:
-            partitions = _ConvertedPartitions(frame, table_of, client)
+        with self._staged() as file, ExitStack() as stack:
+            tables = converted(frame, table_of, client)
             # Waiting for every partition delays the first write, so wait only if types can differ.
-            schemas = partitions.map(_schema_unless_empty) if schema_depends_on_values(meta) else []
-            tables = filter(len, partitions.drain())
-            first = next(tables, table_of(meta))
+            schemas = tables.survey(_schema_unless_empty) if schema_depends_on_values(meta) else []
             schemas = [schema for schema in schemas if schema is not None]
-            schema = unified_schema(schemas) if schemas else first.schema
-            with pq.ParquetWriter(file, schema) as writer:
-                for table in chain([first], tables):
-                    writer.write_table(cast_table(table, schema, self.path))
+            writer = None
+
+            def write(table: pa.Table) -> None:
+                nonlocal writer
+                if writer is None:
+                    schema = unified_schema(schemas) if schemas else table.schema
+                    writer = stack.enter_context(pq.ParquetWriter(file, schema))
+                writer.write_table(cast_table(table, writer.schema, self.path))
+
+            tables.drain(lambda table: write(table) if len(table) else None)
+            if writer is None:
+                write(table_of(meta))
 
     @contextmanager
     def _staged(self) -> Iterator[IO[bytes]]:
@@ -95,32 +97,15 @@ def stream_csv(frame: Any, file: IO[bytes], client: Any, *, spreadsheet: bool) -
     schema = _table_without_dictionaries(meta_of(frame)).schema
     csv_writer.require_writable(schema)
     convert = partial(_csv_lines, spreadsheet=spreadsheet)
-    chunks = _ConvertedPartitions(frame, convert, client).drain()
     # The header waits for the first partition, so that an early failure prints nothing.
-    file.write(csv_writer.header(schema, spreadsheet=spreadsheet) + next(chunks))
-    for chunk in chunks:
-        file.write(chunk)
+    header = [csv_writer.header(schema, spreadsheet=spreadsheet)]
 
+    def write(lines: bytes) -> None:
+        if header:
+            file.write(header.pop())
+        file.write(lines)
 
-class _ConvertedPartitions(Generic[T]):
-    """The results of a function over a frame's partitions, left on the cluster until needed."""
-
-    def __init__(self, frame: Any, convert: Callable[[pd.DataFrame], T], client: Any) -> None:
-        tasks = [dask.delayed(convert)(partition) for partition in frame.to_delayed()]
-        self._client = client
-        self._pending = deque(dask.compute(*tasks) if client is None else client.compute(tasks))
-
-    def map(self, func: Callable[[T], Any]) -> list[Any]:
-        """Apply a function to each result where it lies, and return what the function gives."""
-        if self._client is None:
-            return [func(result) for result in self._pending]
-        return list(self._client.gather(self._client.map(func, list(self._pending))))
-
-    def drain(self) -> Iterator[T]:
-        """Yield the results in order, and release each one as it is taken."""
-        pending = self._pending
-        while pending:
-            yield pending.popleft() if self._client is None else pending.popleft().result()
+    converted(frame, convert, client).drain(write)
 
 
 def _schema_unless_empty(table: pa.Table) -> PartitionSchema | None:

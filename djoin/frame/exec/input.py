@@ -1,10 +1,15 @@
 """An input of a join, as the tasks that give its partitions as batches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from djoin.compat.tasks import Task
 from djoin.frame.schema.batch import BatchSchema
+from djoin.graph import Graph
+from djoin.kernels.columns.batch import Batch
+from djoin.plan.strategies import Transport
+from djoin.shuffle.exchange.serialization import SpilledShard
+from djoin.shuffle.exchange.spill import SpillFile
 
 
 @dataclass(frozen=True)
@@ -29,3 +34,27 @@ class JoinInput:
 
     def batches(self) -> list[Task]:
         return [self.batch(i) for i in range(len(self))]
+
+    def holding(
+        self, graph: Graph, stage: str, numbers: Iterable[int], transport: Transport
+    ) -> "JoinInput":
+        """Return the input with these partitions made once, and held until they are last read."""
+        held = {
+            i: graph.add(graph.task(stage, i, _hold, self.batch(i), transport)) for i in numbers
+        }
+
+        def reader(wanted: BatchSchema, index: int) -> Task:
+            if index in held:
+                return Task(None, _first_columns, held[index], len(wanted.fields))
+            return self.reader(wanted, index)
+
+        return replace(self, reader=reader)
+
+
+def _hold(batch: Batch, transport: Transport) -> Batch | SpilledShard:
+    return SpillFile().spill(batch) if transport.spills(batch.nbytes) else batch
+
+
+def _first_columns(held: Batch | SpilledShard, width: int) -> Batch:
+    batch: Batch = held.load() if isinstance(held, SpilledShard) else held
+    return batch.first_columns(width)

@@ -159,17 +159,21 @@ class Lowering:
         """Return a side's partitions. Any work on one that is read twice is done once."""
         node, schema = join.inputs[side], self._joiners[join].schemas[side]
         columns: Any = schema.fields
+        graph, twice = self._graphs[join], read_twice(join, side)
         if isinstance(node, Table) and not (node.predicates or node.transfers):
-            return self._whole_table(node, schema)
-        graph, nodes = self._graphs[join], self._batches(self._stream(node), columns)
-        for i in read_twice(join, side):
-            nodes[i] = graph.add(graph.task(f"input-{side}", i, after, nodes[i]))
+            rows = self._whole_table(node, schema)
+            if rows.in_fixed_order or join.transport.most_held is None or not twice:
+                return rows
+            # A local scheduler may make any of them before the sample is done, and spills nothing.
+            return rows.holding(graph, f"input-{side}", range(len(rows)), join.transport)
+        nodes = self._batches(self._stream(node), columns)
 
         def reader(wanted: BatchSchema, index: int) -> Task:
             return Task(None, Batch.first_columns, nodes[index], len(wanted.fields))
 
         from_files = isinstance(node, Table) and isinstance(node.source, Files)
-        return JoinInput(schema, len(nodes), reader, from_files, in_fixed_order=from_files)
+        rows = JoinInput(schema, len(nodes), reader, from_files, in_fixed_order=from_files)
+        return rows.holding(graph, f"input-{side}", twice, join.transport)
 
     def _whole_table(self, table: Table, schema: BatchSchema) -> JoinInput:
         """Return an unfiltered table's partitions, of which a sample reads only what it needs."""

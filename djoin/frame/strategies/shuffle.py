@@ -25,7 +25,7 @@ from djoin.runtime.limits import require_subpartition_fits
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.serialization import SpilledShard
 from djoin.shuffle.exchange.shards import ReceivedShards, ShardMap, label, receive
-from djoin.shuffle.exchange.spill import SpillFile, spill_all
+from djoin.shuffle.exchange.spill import SpillFile, waiting
 from djoin.shuffle.hot_keys import Routed
 from djoin.shuffle.routing import Role
 
@@ -111,7 +111,7 @@ def outputs(
         for i, split in enumerate(splits):
             if side in stays:
                 shards = graph.add(split)
-                own = graph.task(f"stay-{side}", i, _own_shard, shards, i, transport.on_disk)
+                own = graph.task(f"stay-{side}", i, _own_shard, shards, i, transport)
                 stayed[i].append(graph.add(own))
                 split = graph.task(f"leave-{side}", i, _other_shards, shards, i)
             sources.append(split)
@@ -124,9 +124,9 @@ def outputs(
     return nodes
 
 
-def _own_shard(shards: Mapping[int, Shard], index: int, on_disk: bool) -> ShardMap:
+def _own_shard(shards: Mapping[int, Shard], index: int, transport: Transport) -> ShardMap:
     own = {index: shards[index]} if index in shards else {}
-    return label(index, spill_all(own) if on_disk else own)
+    return label(index, waiting(own, transport))
 
 
 def _other_shards(shards: Mapping[int, Shard], index: int) -> dict[int, Shard]:
@@ -166,7 +166,7 @@ class Splitter:
             # Through tasks, rows that were joined on the spot needn't leave their worker.
             if self.transport.moves_all or not self.router.broadcasts(plan):
                 metrics.count_shuffled(sum(map(len, sent)), nbytes)
-            metrics.counters["spilled_bytes"] = nbytes if self.transport.on_disk else 0
+            metrics.counters["spilled_bytes"] = nbytes if self.transport.spills(nbytes) else 0
             metrics.rows_in = len(batch)
             return dict(shards)
 

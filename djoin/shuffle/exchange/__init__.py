@@ -27,7 +27,7 @@ from djoin.graph import Graph
 from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange import p2p, staged
 from djoin.shuffle.exchange.shards import ReceivedShards
-from djoin.shuffle.exchange.spill import spill_all
+from djoin.shuffle.exchange.spill import waiting
 from djoin.shuffle.exchange.storage import tasks as storage
 
 
@@ -42,8 +42,8 @@ def all_to_all(
         return [ReceivedShards([])] * count
     if transport.directory is not None:
         return storage.exchange(graph, sources, count, transport.directory)
-    if transport.on_disk:
-        sources = [Task(source.key, spill_all, source) for source in sources]
+    if transport.on_disk or transport.most_held is not None:
+        sources = [Task(source.key, waiting, source, transport) for source in sources]
     if transport.peer_to_peer:
         return p2p.exchange(graph, sources, count)
     return staged.exchange(graph, sources, count, transport.max_fan)

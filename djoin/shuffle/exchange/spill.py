@@ -16,6 +16,7 @@ from djoin.compat.worker import active_worker, is_active, is_idle, run_on_event_
 from djoin.errors import LimitError
 from djoin.kernels.compiled import Array
 from djoin.messages import Message
+from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange.serialization import SpilledShard, pack, read_bytes
 
 _live_files: "weakref.WeakSet[SpillFile]" = weakref.WeakSet()
@@ -71,6 +72,18 @@ def spill_all(shards: Mapping[int, Any]) -> dict[int, SpilledShard]:
     """Spill all of one source's shards to a new file."""
     file = SpillFile()
     return {destination: file.spill(shard) for destination, shard in shards.items()}
+
+
+def waiting(shards: Mapping[int, Any], transport: Transport) -> Mapping[int, Any]:
+    """Return one source's shards as they wait for their destinations: on disk, if large."""
+    return spill_all(shards) if transport.spills(shard_bytes(shards)) else shards
+
+
+def shard_bytes(shards: Any) -> int:
+    """Return the memory that shards take. Dask's ``sizeof`` would only sample a large dict."""
+    if isinstance(shards, dict | tuple):
+        return sum(map(shard_bytes, shards.values() if isinstance(shards, dict) else shards))
+    return int(getattr(shards, "nbytes", 0))
 
 
 def spill_error(folder: object, reason: object) -> LimitError:
