@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from djoin.compat.expr import Expr, OptimizerBarrier, frame_of, meta_of
-from djoin.frame.expr.inputs import as_expr
+from djoin.frame.expr.inputs import as_expr, without_huge_partitions
 from djoin.frame.expr.key_pass import pass_over_keys
 from djoin.frame.expr.key_types import with_key_case_matched
 from djoin.frame.expr.lineage import layouts_of
@@ -36,11 +36,12 @@ def partition(data: Any, on: Any, partitioner: Partitioner, sort: bool) -> Any:
     require_partitionable(meta_of(frame), keys, partitioner)
     if any(Layout(keys, partitioner, ordered) in layouts_of(frame) for ordered in (True, sort)):
         return frame_of(frame)
+    frame = without_huge_partitions(frame)
     return _repartitioned(frame, keys, partitioner, [False] * len(keys) if sort else None)
 
 
 def sort(data: Any, by: Any, ascending: bool | Sequence[bool], npartitions: int | None) -> Any:
-    frame = with_key_case_matched(as_expr(data, "The frame"), by)
+    frame = without_huge_partitions(with_key_case_matched(as_expr(data, "The frame"), by))
     keys = fields_named(meta_of(frame), by, "The frame")
     descending = descending_flags(ascending, len(keys))
     schema = require_partitionable(meta_of(frame), keys, None)

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
+from djoin.storage.dataset.reader import _Bucket
 from djoin.storage.reader import open_source
 from tests.support import partitions, rows
 
@@ -174,14 +175,31 @@ def grown(request, tmp_path_factory):
     return folder / "a", folder / "b", pd.concat(parts).merge(other)
 
 
+def rows_in_each_read(monkeypatch):
+    lengths, read = [], _Bucket.read
+    monkeypatch.setattr(_Bucket, "read", lambda *x: lengths.append(len(y := read(*x))) or y)
+    return lengths
+
+
+@pytest.mark.parametrize("step", ["write", "sort"])
+def test_a_grown_bucket_is_cut_to_lay_it_out_again(tmp_path, monkeypatch, task_limit, step):
+    frame, old, new = wide(range(ROWS)), tmp_path / "old", tmp_path / "new"
+    djoin.write(frame, old, on="k", partitioner=djoin.HashPartitioner(1))
+    task_limit(200_000)
+    lengths = rows_in_each_read(monkeypatch)
+    if step == "write":
+        djoin.write(old, new, on="k", partitioner=djoin.HashPartitioner(8))
+    found = pd.read_parquet(new) if step == "write" else djoin.sort(old, "k").compute()
+    assert rows(found, "k", "text") == rows(frame, "k", "text")
+    assert max(lengths) < 500
+
+
 @pytest.mark.parametrize("strategy", ["auto", "broadcast", "shuffle"])
 def test_a_grown_bucket_is_cut_for_a_join(grown, monkeypatch, task_limit, strategy):
     left, right, expected = grown
     assert djoin.explain(djoin.join(left, right, on="k")).strategy in ("aligned", "merge")
     task_limit(100_000)
-    bucket, lengths = type(open_source(left).fragments[0]), []
-    read = bucket.read
-    monkeypatch.setattr(bucket, "read", lambda *x: lengths.append(len(y := read(*x))) or y)
+    lengths = rows_in_each_read(monkeypatch)
     joined = djoin.join(left, right, on="k", strategy=strategy)
     assert "one pair of partitions would hold" in str(djoin.explain(joined))
     with dask.config.set({"djoin.output-limit": "1 MB"}):

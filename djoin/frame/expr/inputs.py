@@ -179,6 +179,11 @@ def cut_finer(frame: Expr, resources: Resources) -> Expr:
     return frame if scan is None else with_source(frame, scan, scan.source.cut(resources))
 
 
+def without_huge_partitions(frame: Expr) -> Expr:
+    """Return the frame for a step that moves all of its rows, and so needs no layout."""
+    return cut_finer(frame, current_resources()) if has_huge_partition(frame) else frame
+
+
 def parquet_behind(expr: Expr) -> ParquetSource | None:
     """Return the files of a ``dask.dataframe.read_parquet`` as a source, if djoin can read them."""
     found = operations.parquet_files(expr)
