@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
 from typing import Any
 
+import pandas as pd
+
 from djoin.compat import private_imports, require_attributes
 from djoin.compat.expr import Expr, Node, SourceNode
 from djoin.compat.groupby import groupby_of
@@ -146,8 +148,16 @@ def picks_partitions(expr: Expr) -> bool:
 def totals_in_any_order(expr: Expr) -> bool:
     """Whether the step reduces rows to a result that their order and partitions don't affect."""
     if (found := groupby_of(expr)) is not None:
-        return all(isinstance(key, BaseExpr) or key in found.frame.columns for key in found.keys)
-    return type(expr) in _TOTALS
+        by_columns = (isinstance(key, BaseExpr) or key in found.frame.columns for key in found.keys)
+        return all(by_columns) and not _may_be_text(expr._meta)
+    return type(expr) in _TOTALS and not (
+        type(expr) is reductions.Sum and _may_be_text(expr.frame._meta)
+    )
+
+
+def _may_be_text(meta: Any) -> bool:
+    """Whether any column may hold text or lists, whose sum is in the order of the rows."""
+    return any(map(pd.api.types.is_string_dtype, meta.dtypes if meta.ndim == 2 else [meta.dtype]))
 
 
 def is_row_wise(expr: Expr) -> bool:

@@ -1,32 +1,44 @@
 """The insides of a Dask worker, and the pickler that distributed sends objects with."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
 from djoin.compat import private_imports, require_attributes
+from djoin.compat.system import MEMORY_LIMIT
 
 with private_imports():
-    from distributed import Worker
+    from dask.utils import key_split
+    from distributed import Reschedule, Worker
     from distributed.protocol.pickle import dumps
     from distributed.utils import thread_state
     from distributed.worker_state_machine import TaskState, WorkerState
 
 __all__ = [
+    "Reschedule",
     "active_worker",
     "attempt_start",
     "dumps",
+    "has_other_work",
     "hosts_worker",
     "is_active",
     "is_idle",
     "metadata_if_annotated",
     "run_on_event_loop",
+    "running_key",
+    "running_keys",
+    "running_worker",
+    "size_of",
+    "spill_one",
     "task_counts",
+    "unspilled_bytes",
+    "used_memory",
 ]
 
 require_attributes(Worker, "_instances")
-require_attributes(WorkerState, "tasks", "executing", "executed_count")
-require_attributes(TaskState, "annotations", "metadata")
+require_attributes(WorkerState, "tasks", "ready", "executing", "executed_count")
+require_attributes(TaskState, "annotations", "metadata", "prefix")
 
 # Returns when a worker began the task that this thread runs, or None outside a worker's task.
 # Each attempt at a task has its own float object. This is a partial, which is quicker than a
@@ -59,6 +71,61 @@ def active_worker() -> Any:
     Unlike ``distributed.get_worker``, it also works outside a task, as on the worker's event loop.
     """
     return next(filter(is_active, list(Worker._instances)), None)
+
+
+def running_worker() -> Any:
+    """Return the worker whose task this thread runs, or None on a local scheduler."""
+    return getattr(thread_state, "execution_state", {}).get("worker")
+
+
+def size_of(worker: Any) -> tuple[int, int]:
+    """Return a worker's threads, and its memory limit or else the machine's, in bytes."""
+    require_attributes(worker.memory_manager, "memory_limit")
+    return worker.state.nthreads, worker.memory_manager.memory_limit or MEMORY_LIMIT
+
+
+def used_memory(worker: Any) -> int:
+    """Return the memory of the worker's process, as Dask measures it to pause or kill it."""
+    require_attributes(worker.monitor, "get_process_memory")
+    return int(worker.monitor.get_process_memory())
+
+
+def running_keys(worker: Any) -> set[Any]:
+    return {task.key for task in list(worker.state.executing)}
+
+
+def unspilled_bytes(worker: Any) -> int:
+    """Return the size of the results that the worker has in memory, and could spill."""
+    return int(getattr(getattr(worker.data, "fast", None), "total_weight", 0))
+
+
+def running_key() -> Any:
+    """Return the key of the task that this thread runs on a worker."""
+    return thread_state.key
+
+
+def has_other_work(worker: Any) -> bool:
+    """From a task, return whether one of another kind is waiting for a thread."""
+
+    async def waiting() -> bool:
+        own = key_split(key)
+        return any(task.prefix != own for task in worker.state.ready)
+
+    key = running_key()
+    return _on_event_loop(worker, waiting())
+
+
+def _on_event_loop(worker: Any, call: Coroutine[Any, Any, bool]) -> bool:
+    return asyncio.run_coroutine_threadsafe(call, worker.loop.asyncio_loop).result(timeout=600)
+
+
+def spill_one(worker: Any) -> bool:
+    """From a task, have Dask spill its least recently used result. Return whether it had any."""
+
+    async def evict() -> bool:
+        return bool(unspilled_bytes(worker) and worker.data.evict() > 0)
+
+    return _on_event_loop(worker, evict())
 
 
 def is_active(worker: Any) -> bool:

@@ -5,29 +5,29 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from djoin.compat.expr import Expr, OptimizerBarrier, frame_of, meta_of
+from djoin.frame.exec.sorting import Sorter
 from djoin.frame.expr.inputs import as_expr, without_huge_partitions
 from djoin.frame.expr.key_pass import pass_over_keys
 from djoin.frame.expr.key_types import with_key_case_matched
 from djoin.frame.expr.lineage import layouts_of
 from djoin.frame.expr.repartition import RepartitionByKey, Repartitioning
-from djoin.frame.expr.sizes import estimate_bytes
-from djoin.frame.schema.batch import BatchSchema, name_of
+from djoin.frame.expr.sizes import estimate, estimate_bytes
+from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.schema.keys import fields_named, require_partitionable
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.sort.ranges import quantile_boundaries
+from djoin.kernels.compiled import Array
+from djoin.kernels.sort.ranges import quantile_boundaries, range_partition_ids
 from djoin.plan.layout import Layout
-from djoin.plan.partitioners import DescendingRanges, Partitioner, RangePartitioner
+from djoin.plan.partitioners import DescendingRanges, Partitioner, RangePartitioner, RangesBySource
 from djoin.plan.planner import choose_transport
 from djoin.plan.spec import Field, descending_flags
 from djoin.plan.statistics import InputStats
 from djoin.runtime.resources import current_resources
 from djoin.storage.source import dtypes_of
 
-# Enough that a sort's partition is within about a tenth of its fair share.
-_SAMPLES_PER_OUTPUT = 200
+_UNKNOWN_WIDTH = 16  # Bytes for each value, where nothing gives the frame's size.
 
 
 def partition(data: Any, on: Any, partitioner: Partitioner, sort: bool) -> Any:
@@ -52,33 +52,36 @@ def sort(data: Any, by: Any, ascending: bool | Sequence[bool], npartitions: int 
 def _repartitioned(
     frame: Expr,
     keys: tuple[Field, ...],
-    partitioner: Partitioner,
+    partitioner: Partitioner | RangesBySource,
     descending: Sequence[bool] | None,
 ) -> Any:
-    stats = InputStats(frame.npartitions, estimate_bytes(frame))
+    stats, resources = InputStats(frame.npartitions, estimate_bytes(frame)), current_resources()
     dtypes = dtypes_of(meta_of(frame)).values()
-    transport = choose_transport([stats], partitioner.n, current_resources(), dtypes)
-    target = Repartitioning(keys, partitioner, descending, transport)
+    transport = choose_transport([stats], partitioner.n, resources, dtypes)
+    target = Repartitioning(keys, partitioner, descending, transport, resources)
     return frame_of(RepartitionByKey(OptimizerBarrier(frame), target))
 
 
 def _sampled_ranges(
     frame: Expr, schema: BatchSchema, descending: Sequence[bool], count: int
-) -> Partitioner:
+) -> Partitioner | RangesBySource:
     """Sample the keys now, and return up to ``count`` ranges of about equally many rows."""
-    boundaries = []
+    boundaries, sorter = [], Sorter(schema, descending)
     if count > 1:
-        size = max(20, _SAMPLES_PER_OUTPUT * count // frame.npartitions)
-        sample = Batch.concat(pass_over_keys(frame, schema, partial(_sample, size=size)))
-        names = [name_of(key) for key in schema.fields]
-        boundaries = quantile_boundaries(sample, names, descending, count)
+        sampler = partial(sorter.sample, count, frame.npartitions)
+        sample = Batch.concat(pass_over_keys(frame, schema, sampler))
+        boundaries = quantile_boundaries(sample, sorter.names, descending, count)
+        ids = range_partition_ids(sample.first_columns(schema.width), boundaries, descending)
+        if _has_hot_range(frame, np.bincount(ids, sample.columns[-1].to_numpy(), 1), count):
+            return RangesBySource(sorter.boundaries_by_source(sample, count))
     if any(descending):
         return DescendingRanges(boundaries, descending)
     return RangePartitioner(boundaries)
 
 
-def _sample(index: int, keys: Batch, size: int) -> Batch:
-    """Return some of the keys, with a last column of how many rows each stands for."""
-    rows = np.random.default_rng(index).choice(len(keys), min(size, len(keys)), replace=False)
-    weights = pa.array(np.full(len(rows), len(keys) / max(1, len(rows))))
-    return Batch([*keys.take(rows).columns, weights], len(rows))
+def _has_hot_range(frame: Expr, rows: Array, count: int) -> bool:
+    """Whether one of the ranges, which have these rows, has too many because they share a key."""
+    found = estimate(frame)
+    row_bytes = found.row_bytes(frame.columns) if found else _UNKNOWN_WIDTH * len(frame.columns)
+    is_skewed = rows.max() > 1.5 * rows.sum() / count
+    return bool(is_skewed and rows.max() * row_bytes > current_resources().output_target / 2)

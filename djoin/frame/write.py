@@ -1,7 +1,11 @@
 """``write`` for frames: lay a frame out as its destination needs, and hand it to the writer."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
+
+import dask
 
 from djoin.compat.client import require_blocking_allowed
 from djoin.compat.expr import Expr, expr_of, frame_of, meta_of
@@ -11,6 +15,7 @@ from djoin.frame.exec.validation import misplaced_row
 from djoin.frame.expr.batches import as_batches
 from djoin.frame.expr.inputs import as_expr
 from djoin.frame.expr.key_types import read_as, type_stored_keys, with_key_case_matched
+from djoin.frame.expr.repartition import RepartitionByKey
 from djoin.frame.expr.row_expressions import value_kind
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.expr.split_buckets import hash_partitioner_of
@@ -23,7 +28,7 @@ from djoin.plan.statistics import InputStats
 from djoin.runtime.resources import current_resources
 from djoin.storage.dataset.manifest import Manifest, describe_partitioner
 from djoin.storage.dataset.reader import open_dataset
-from djoin.storage.dataset.writer import Destination
+from djoin.storage.dataset.writer import Destination, Stage
 from djoin.storage.source import Source, dtype_of, dtypes_of
 
 
@@ -46,7 +51,7 @@ def write(
             cause = "Rows can't be put in buckets, or sorted, without a key."
             raise InputError(Message(cause, Phrase("pass {}", Option("on"))))
         unpartitioned = Manifest(keys=[], types=[], partitioner=None, sorted=False, files=[])
-        destination.write(_in_arrow(frame), unpartitioned)
+        destination.write(meta_of(frame), unpartitioned, partial(_staging_tasks, frame))
         return
     frame = with_key_case_matched(frame, on)
     keys = fields_named(meta_of(frame), on, "The frame")
@@ -57,14 +62,18 @@ def write(
     layout = Manifest(names, [], describe_partitioner(partitioner), sort, [])
     if before is not None:
         _require_same_layout(destination.folder, before, layout, partitioner, stored)
-    destination.write(_in_arrow(expr_of(partition(frame_of(frame), on, partitioner, sort))), layout)
+    frame = expr_of(partition(frame_of(frame), on, partitioner, sort))
+    destination.write(meta_of(frame), layout, partial(_staging_tasks, frame))
 
 
-def _in_arrow(frame: Expr) -> Any:
-    """Return the frame for the writer, with batches for partitions if its columns allow that."""
+def _staging_tasks(frame: Expr, stage: Stage) -> Sequence[Any]:
+    """Return a ``Delayed`` that stages each partition, straight from Arrow if the columns allow."""
     dtypes = dtypes_of(meta_of(frame)).values()
-    is_flat = all(value_kind(dtype) not in ("category", "other") for dtype in dtypes)
-    return frame_of(as_batches(simplified(frame)) if is_flat else frame)
+    if all(value_kind(dtype) not in ("category", "other") for dtype in dtypes):
+        frame = as_batches(simplified(frame))
+        if isinstance(frame, RepartitionByKey):  # A bucket may be larger than a worker.
+            return list(frame_of(frame.into(stage)).to_delayed())
+    return [dask.delayed(stage)(i, [part]) for i, part in enumerate(frame_of(frame).to_delayed())]
 
 
 def _stored_keys(manifest: Manifest, meta: Any) -> list[Any]:

@@ -92,10 +92,11 @@ def _movement(planner: Planner, chosen: JoinStrategy, transport: Transport) -> s
         return f"the {side} side ({_size(planner.stats[side].nbytes)})"
 
     match chosen:
-        case Broadcast(side):
+        case Broadcast(side, pieces):
+            cut = f"; each {side.other} partition is cut into {pieces:,}, for its wide output"
             checked = planner.spec.unique[side.other]
             keys = f", and the {side.other} side's keys, for validate=" if checked else ""
-            return f"{side_text(side)}, once to each worker{keys}"
+            return f"{side_text(side)}, once to each worker{keys}{cut * (pieces > 1)}"
         case Shuffle(partitioner, moves) if any(moves):
             sides = " and ".join(side_text(side) for side in SIDES if moves[side])
             means = "peer to peer" if transport.peer_to_peer else "through tasks"
@@ -105,6 +106,8 @@ def _movement(planner: Planner, chosen: JoinStrategy, transport: Transport) -> s
             return f"{sides}, into {counted(partitioner.n, 'partition')}, {means}"
         case Merge(partitions):
             text = f"nothing but overlapping slices, for {counted(len(partitions), 'key range')}"
+            if partitions.hot:
+                text += f", and {counted(len(partitions.hot), 'more partition')} for hot keys"
             if partitions.skipped_ranges:
                 text += f"; skips {counted(partitions.skipped_ranges, 'fragment')} that can't match"
             if partitions.skipped_files:

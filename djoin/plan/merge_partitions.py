@@ -2,12 +2,31 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
 
-from djoin.kernels.columns.values import NULL, Key
-from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec, PerSide, per_side
+from djoin.kernels.columns.values import NULL, Key, holds_null
+from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec, PerSide, Side, per_side
 from djoin.plan.statistics import KeyRange
+
+
+@dataclass(frozen=True)
+class HotPartition:
+    """One more output partition, for some key ranges of ``side`` that hold only one hot ``key``.
+
+    The other side's rows of that key are copied to it. Each range leaves one row in the key's own
+    partition, which so knows that the key matched.
+    """
+
+    key: Key
+    side: Side
+    numbers: frozenset[int]  # Of those key ranges.
+
+    def needs(self, side: Side, key_range: KeyRange) -> bool:
+        """Whether the partition may need rows of a side's key range."""
+        if side == self.side:
+            return key_range.number in self.numbers
+        return not holds_null(self.key) and key_range.low <= self.key <= key_range.high
 
 
 @dataclass(frozen=True)
@@ -21,6 +40,7 @@ class MergePartitions:
     key_ranges: PerSide[Sequence[KeyRange]]  # The input partitions or row groups to read.
     skipped_ranges: int
     skipped_files: int
+    hot: Sequence[HotPartition] = ()  # They are numbered after the others.
 
     def __len__(self) -> int:
         return len(self.boundaries) + 1
@@ -33,6 +53,15 @@ class MergePartitions:
     def boundaries_within(self, partitions: range) -> Sequence[Key]:
         """Return the boundaries between these neighbouring partitions."""
         return self.boundaries[partitions.start : partitions.stop - 1]
+
+    def in_key_order(self) -> list[int]:
+        """Return the numbers of all output partitions, the hot ones too, in order of their keys."""
+
+        def position(hot: HotPartition) -> float:
+            return len(self) if hot.key[0] is NULL else bisect_right(self.boundaries, hot.key) - 0.5
+
+        positions = [*range(len(self)), *map(position, self.hot)]
+        return sorted(range(len(positions)), key=positions.__getitem__)
 
     def largest_bytes(self) -> int:
         """Estimate the input of the largest partition."""
@@ -67,6 +96,29 @@ def plan_merge_partitions(
     )
     skipped_ranges = sum(map(len, key_ranges)) - sum(map(len, kept))
     return MergePartitions(_boundaries(kept, target_bytes), kept, skipped_ranges, skipped_files)
+
+
+def with_hot_partitions(
+    spec: JoinSpec, partitions: MergePartitions, most_bytes: int, target_bytes: int
+) -> MergePartitions:
+    """Spread each key whose own key ranges take more than ``most_bytes`` over more partitions."""
+    hot: dict[Key, list[HotPartition]] = {}
+    for side in (side for side in SIDES if not spec.unique[side]):  # Its repeats must meet.
+        alone = (found for found in partitions.key_ranges[side] if found.low == found.high)
+        for key, run in groupby(alone, lambda found: found.low):
+            ranges = list(run)
+            nbytes = sum(found.nbytes or 0 for found in ranges)
+            if nbytes > most_bytes and not (spec.nulls_equal and holds_null(key)):
+                step = max(1, len(ranges) * target_bytes // nbytes)
+                runs = (ranges[i : i + step] for i in range(0, len(ranges), step))
+                hot.setdefault(
+                    key, [HotPartition(key, side, frozenset(r.number for r in x)) for x in runs]
+                )
+    # Each hot key starts a partition, so that its hot ones can go just before that.
+    boundaries = sorted({*partitions.boundaries, *(key for key in hot if key[0] is not NULL)})
+    return replace(
+        partitions, boundaries=boundaries, hot=[x for found in hot.values() for x in found]
+    )
 
 
 def _overlapping(key_ranges: Sequence[KeyRange], others: Sequence[KeyRange]) -> list[KeyRange]:

@@ -173,6 +173,21 @@ class DescendingRanges(Partitioner):
         return range_partition_ids(keys, self.boundaries, self.descending)
 
 
+@dataclass(frozen=True)
+class RangesBySource:
+    """The ranges of a sort that cuts within a key, by the input partition that each row is from.
+
+    Each boundary is a key and such a partition's number. It isn't a partitioner, since a key alone
+    doesn't say where its rows are.
+    """
+
+    boundaries: Sequence[Key]
+
+    @property
+    def n(self) -> int:
+        return len(self.boundaries) + 1
+
+
 def _whole_as_int(value: Any) -> Any:
     whole = (
         isinstance(value, float | Decimal) and abs(value) != float("inf") and value == int(value)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dask.utils import format_bytes
 
@@ -11,7 +11,7 @@ from djoin.errors import KeyTypeError, LayoutError, PlanError
 from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.values import format_key
 from djoin.messages import Message, Option, Phrase, Python, Shell
-from djoin.plan.merge_partitions import first_overlap, plan_merge_partitions
+from djoin.plan.merge_partitions import first_overlap, plan_merge_partitions, with_hot_partitions
 from djoin.plan.partitioners import HashPartitioner, Partitioner
 from djoin.plan.resources import Resources
 from djoin.plan.spec import (
@@ -26,7 +26,7 @@ from djoin.plan.spec import (
     by_side,
     per_side,
 )
-from djoin.plan.statistics import TINY_BYTES, InputStats, peak_build_bytes
+from djoin.plan.statistics import TINY_BYTES, InputStats, OutputStats, peak_build_bytes
 from djoin.plan.storable import is_storable
 from djoin.plan.strategies import (
     Aligned,
@@ -37,6 +37,7 @@ from djoin.plan.strategies import (
     Rejection,
     Shuffle,
     Transport,
+    output_count,
 )
 
 # Above this many shards a staged exchange's graph is too large even for a local scheduler.
@@ -60,12 +61,13 @@ class Planner:
     spec: JoinSpec
     stats: Sequence[InputStats]
     resources: Resources
+    output: OutputStats = field(default_factory=OutputStats)
 
     def candidates(self) -> dict[Strategy, JoinStrategy | Rejection]:
         """Return every strategy as ``auto`` sees it, best first."""
         if self.spec.how == "cross":
             no_key = Rejection("a cross join has no key")
-            broadcast = Broadcast(self._broadcast_side())
+            broadcast = self._broadcast_of(self._broadcast_side())
             return {"broadcast": broadcast, "merge": no_key, "aligned": no_key, "shuffle": no_key}
         merge, aligned = self._merge(), self._aligned()
         if isinstance(merge, Merge) and isinstance(aligned, Aligned):
@@ -73,8 +75,8 @@ class Planner:
                 "the partitions already pair up, and their rows aren't known to be sorted"
             )
         return {
-            "merge": merge,
-            "aligned": aligned,
+            "merge": self._unless_too_wide(merge),
+            "aligned": self._unless_too_wide(aligned),
             "broadcast": self._broadcast(),
             "shuffle": self._shuffle(),
         }
@@ -85,7 +87,7 @@ class Planner:
             case "auto":
                 return next(c for c in self.candidates().values() if not isinstance(c, Rejection))
             case "broadcast":
-                return Broadcast(self._broadcast_side())
+                return self._broadcast_of(self._broadcast_side())
             case "shuffle":
                 return self._shuffle()
             case "merge":
@@ -99,6 +101,16 @@ class Planner:
         if self.spec.strategy != "merge" or self._claimed_partitioner():
             return []
         return [side for side in SIDES if self.stats[side].key_ranges is None]
+
+    def _unless_too_wide(self, found: JoinStrategy | Rejection) -> JoinStrategy | Rejection:
+        """Reject a strategy whose partitions are fixed, if one of its result's couldn't fit."""
+        if isinstance(found, Rejection) or self.spec.partitioner is not None:
+            return found
+        share = self.output.unmultiplied_bytes // output_count(
+            self.spec, found, [s.npartitions for s in self.stats]
+        )
+        too_wide = Rejection(f"each partition of its result would take about {format_bytes(share)}")
+        return too_wide if share > self.resources.max_build_bytes else found
 
     def _shared_partitioner(self) -> Partitioner | None:
         left, right = (stats.partitioner for stats in self.stats)
@@ -191,7 +203,12 @@ class Planner:
 
     def _merge_by_ranges(self, strict: bool) -> Merge:
         key_ranges = [stats.key_ranges or () for stats in self.stats]
-        partitions = plan_merge_partitions(self.spec, key_ranges, self.resources.target_bytes)
+        spec, target_bytes = self.spec, self.resources.target_bytes
+        partitions = plan_merge_partitions(spec, key_ranges, target_bytes)
+        if strict and not spec.is_temporal:  # ``auto`` would rather shuffle.
+            partitions = with_hot_partitions(
+                spec, partitions, self.resources.output_target // 2, target_bytes
+            )
         return Merge(partitions, strict)
 
     def _broadcast_side(self) -> Side:
@@ -233,23 +250,49 @@ class Planner:
         if size > TINY_BYTES and shuffled is not None and copied > shuffled:
             other = f"a shuffle {format_bytes(shuffled)}" if shuffled else "no row needs to move"
             return Rejection(f"it would move {format_bytes(copied)}, and {other}")
-        return Broadcast(side)
+        return self._broadcast_of(side)
+
+    def _broadcast_of(self, side: Side) -> Broadcast:
+        count = self.stats[side.other].npartitions
+        return Broadcast(side, math.ceil(self._partitions_for_output(count) / count))
+
+    def _partitions_for_output(self, count: int) -> int:
+        """Return ``count``, or more if the result's partitions would then be too large."""
+        nbytes, resources = self.output.nbytes, self.resources
+        if (
+            nbytes > count * resources.output_limit
+        ):  # The guard should stop that, as a likely mistake.
+            nbytes = self.output.unmultiplied_bytes
+        fits = nbytes <= count * resources.output_target
+        return count if fits else math.ceil(nbytes / resources.target_bytes)
+
+    def _shuffle_count(self) -> int:
+        return self._partitions_for_output(partition_count(self.stats, self.resources))
 
     def _shuffle(self) -> Shuffle:
         partitioner = self.spec.partitioner or self._partitioner_in_place()
         if partitioner is None:
-            count = self.spec.npartitions or partition_count(self.stats, self.resources)
+            count = self.spec.npartitions or self._shuffle_count()
             may_broadcast = per_side(self._may_broadcast_later)
+            chosen = self._samples_all(may_broadcast)
             return Shuffle(
                 HashPartitioner(count),
                 moves=BOTH,
                 spreads=True,
-                samples_all=self._samples_all(may_broadcast),
+                samples_all=per_side(lambda s: chosen[s] or self._could_hide_a_hot_key(s)),
                 may_broadcast=may_broadcast,
             )
         moves = per_side(lambda side: self.stats[side].partitioner != partitioner)
         samples_all = self._samples_all(NEITHER) if all(moves) else NEITHER
         return Shuffle(partitioner, moves, spreads=False, samples_all=samples_all)
+
+    def _could_hide_a_hot_key(self, side: Side) -> bool:
+        """Whether the partitions that a sample leaves out could hold too many rows of one key.
+
+        Sampling all of a filtered side would mean holding all of it, so that is left to chance.
+        """
+        stats = self.stats[side]
+        return not stats.filtered and (stats.nbytes or 0) > self.resources.output_target
 
     def _may_broadcast_later(self, side: Side) -> bool:
         """Whether a shuffle may broadcast this side instead, if it turns out to be tiny."""

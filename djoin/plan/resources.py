@@ -67,6 +67,11 @@ class Resources:
         return min(self.worker_memory // 4, max(8 * self.partition_bytes, 2**24))
 
     @property
+    def output_target(self) -> int:
+        """The most output that the planner knowingly has one task make."""
+        return self.worker_memory // 4
+
+    @property
     def broadcast_limit(self) -> int:
         """The largest side that the planner chooses to broadcast."""
         return int(self.worker_memory * self.broadcast_fraction)

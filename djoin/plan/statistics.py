@@ -72,6 +72,24 @@ def sized(
     )
 
 
+@dataclass(frozen=True)
+class OutputStats:
+    """The estimated size of a join's result, or 0 if it is unknown."""
+
+    nbytes: int = 0
+    unmultiplied_bytes: int = 0  # Of at most twice the inputs' rows.
+
+    @staticmethod
+    def of(
+        result: Estimate | None, inputs: Sequence[Estimate | None], columns: Iterable[Hashable]
+    ) -> "OutputStats":
+        if result is None:
+            return OutputStats()
+        rows, width = result.unfiltered_rows, result.row_bytes(columns)
+        doubled = 2 * sum(found.unfiltered_rows for found in inputs if found)
+        return OutputStats(round(rows * width), round(min(rows, doubled) * width))
+
+
 def build_side_bytes(kind: JoinKind, nbytes: int, rows: int) -> int:
     """Return the memory that a frame's build side takes, with its index."""
     equi = kind is JoinKind.EQUI

@@ -57,11 +57,15 @@ class Shuffle:
 
 @dataclass(frozen=True)
 class Broadcast:
-    """Copy all of one side, the build side, to each worker, and probe it with the other."""
+    """Copy all of one side, the build side, to each worker, and probe it with the other.
+
+    Each of the other side's partitions is first cut into ``pieces``, if its output is too wide.
+    """
 
     name: ClassVar[Strategy] = "broadcast"
 
     side: Side
+    pieces: int = 1
 
 
 @dataclass(frozen=True)
@@ -98,12 +102,12 @@ JoinStrategy = Shuffle | Broadcast | Aligned | AlignedMerge | Merge
 def output_count(spec: JoinSpec, strategy: JoinStrategy, npartitions: Sequence[int]) -> int:
     """Return how many partitions a join's result has, given how many its inputs have."""
     match strategy:
-        case Broadcast(side) if not spec.emits_alone(side):
-            return npartitions[side.other]
-        case Broadcast(side):  # The build rows that come out alone make a last partition.
-            return 1 if spec.is_semi_or_anti else npartitions[side.other] + 1
+        case Broadcast(side, pieces) if not spec.emits_alone(side):
+            return npartitions[side.other] * pieces
+        case Broadcast(side, pieces):  # The build rows that come out alone make a last partition.
+            return 1 if spec.is_semi_or_anti else npartitions[side.other] * pieces + 1
         case Merge(partitions):
-            return len(partitions)
+            return len(partitions) + len(partitions.hot)
         case Shuffle(partitioner) | Aligned(partitioner) | AlignedMerge(partitioner):
             return partitioner.n
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from djoin.choices import Closed, Direction, Strategy
 from djoin.plan.partitioners import HashPartitioner
-from djoin.plan.planner import Planner, partition_count
+from djoin.plan.planner import Planner
 from djoin.plan.spec import BOTH, RIGHT, JoinKind, Side
 from djoin.plan.strategies import JoinStrategy, Rejection, Shuffle
 
@@ -52,5 +52,4 @@ class TemporalPlanner(Planner):
 
     def _shuffle(self) -> Shuffle:
         # Only the partitioner's count is used: a sample sets the boundaries as the join runs.
-        count = partition_count(self.stats, self.resources)
-        return Shuffle(HashPartitioner(count), moves=BOTH, spreads=True)
+        return Shuffle(HashPartitioner(self._shuffle_count()), moves=BOTH, spreads=True)

@@ -23,6 +23,7 @@ from djoin.plan.spec import Side
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.joiner import Joiner, Part
 from djoin.runtime.limits import require_broadcast_fits
+from djoin.runtime.memory import make_room
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ class BroadcastJoin(ABC, Generic[Part]):
 
     def build(self, parts: Sequence[Part], *_weighed: object) -> BuildSide[Any]:
         """Gather the parts into the build side."""
-        self.require_fits([self.joiner.weight(part) for part in parts])
+        weight = self.require_fits([self.joiner.weight(part) for part in parts])
+        make_room(weight // 2)  # The parts themselves are already in memory.
         return self.joiner.build(self.side, parts)
 
     def require_fits(self, weights: Sequence[int]) -> int:

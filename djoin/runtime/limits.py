@@ -1,4 +1,7 @@
-"""The memory guards, which stop work that would exhaust a worker before it does."""
+"""The memory guards, which stop work that would exhaust a worker before it does.
+
+Each goes by the worker that runs the task, whatever the plan took that to be.
+"""
 
 from collections.abc import Sequence
 
@@ -6,9 +9,11 @@ from dask.utils import format_bytes
 
 from djoin.errors import LimitError
 from djoin.kernels.columns.values import Key, format_key
-from djoin.messages import Message, Option, Phrase, Setting
+from djoin.messages import Message, Option, Phrase, Python, Setting
 from djoin.plan.resources import Resources
 from djoin.plan.spec import LEFT, RIGHT, JoinSpec, Side
+from djoin.plan.strategies import Shuffle
+from djoin.runtime.memory import budget
 
 _RAISE_THE_LIMIT = Phrase("raise {} if that many rows are meant", Setting("output-limit"))
 
@@ -18,7 +23,7 @@ def explodes(rows_in: int, rows_out: int, row_bytes: float, resources: Resources
 
     A task that at most doubles its rows is never stopped, since its input already fits.
     """
-    return rows_out > 2 * rows_in and rows_out * row_bytes > resources.output_limit
+    return rows_out > 2 * rows_in and rows_out * row_bytes > budget(resources).output_limit
 
 
 def explosion(
@@ -33,7 +38,7 @@ def explosion(
     cause = (
         f"One task of the join would make {rows_out:,} rows, about "
         f"{format_bytes(int(rows_out * row_bytes))}, above the limit of "
-        f"{format_bytes(resources.output_limit)}."
+        f"{format_bytes(budget(resources).output_limit)}."
     )
     if key:
         cause += f" Its heaviest key is {format_key(key)}, with {rows}."
@@ -43,7 +48,8 @@ def explosion(
 
 
 def require_output_fits(spec: JoinSpec, nbytes: int, resources: Resources) -> None:
-    """Raise if one partition of a shuffle's result, made in parts, has grown too large."""
+    """Raise if one partition of a join's result would be too large."""
+    resources = budget(resources)
     if nbytes <= resources.largest_partition:
         return
     cause = (
@@ -52,40 +58,60 @@ def require_output_fits(spec: JoinSpec, nbytes: int, resources: Resources) -> No
     )
     more_partitions = (
         "cut the inputs into more partitions"
-        if spec.is_temporal
-        else Phrase(
-            "ask for more partitions with {} or {}", Option("npartitions"), Option("partitioner")
-        )
+        if spec.is_temporal or spec.how == "cross" or spec.strategy in ("broadcast", "merge")
+        else "lay both sides out in more partitions"
+        if spec.partitioner or spec.strategy == "aligned"
+        else Phrase("use {} with a larger {}", Option("strategy", "shuffle"), Option("npartitions"))
     )
-    raise LimitError(Message(cause, more_partitions, _RAISE_THE_LIMIT))
+    raise LimitError(Message(cause, more_partitions, "select fewer columns", _RAISE_THE_LIMIT))
 
 
-def require_subpartition_fits(spec: JoinSpec, nbytes: int, resources: Resources) -> None:
+def require_partition_fits(nbytes: int, resources: Resources) -> None:
+    """Raise if the rows that a partitioner puts in one partition are too many to hold."""
+    resources = budget(resources)
+    if nbytes <= resources.largest_partition:
+        return
+    cause = (
+        f"One partition would take about {format_bytes(nbytes)}, and a worker has "
+        f"{format_bytes(resources.worker_memory)}."
+    )
+    remedies = "ask for more partitions", "filter out null or very common keys first"
+    raise LimitError(Message(cause, *remedies, _RAISE_THE_LIMIT))
+
+
+def require_subpartition_fits(
+    spec: JoinSpec, strategy: Shuffle, nbytes: int, resources: Resources
+) -> None:
     """Raise if splitting a partition again has left a part too large, as one hot key does."""
+    resources = budget(resources)
     if nbytes <= resources.largest_partition:
         return
     size = f"about {format_bytes(nbytes)}, and a worker has {format_bytes(resources.worker_memory)}"
     if spec.is_temporal:
         cause = f"The rows that meet at one time of one group take {size}."
         raise LimitError(Message(cause, "drop repeats", _RAISE_THE_LIMIT))
-    raise LimitError(
-        Message(
-            f"The rows of one key take {size}. A join that keeps a layout can't spread them.",
+    cause = f"The rows of one key take {size}."
+    if strategy.spreads:
+        cause += " It wasn't spread over enough tasks."
+        remedies = [
             Phrase(
-                "drop {} and pass an {} other than the inputs' own",
-                Option("partitioner"),
-                Option("npartitions"),
+                "call {} on each side first, so that all of it is sampled", Python(".persist()")
             ),
-            _RAISE_THE_LIMIT,
-        )
-    )
+            Phrase("pass a larger {}", Option("npartitions")),
+        ]
+    else:
+        cause += " A join that keeps a layout can't spread them."
+        other_count = Phrase("pass an {} other than the inputs' own", Option("npartitions"))
+        without = Phrase("drop {} and {}", Option("partitioner"), other_count)
+        remedies = [without if spec.partitioner else other_count]
+    raise LimitError(Message(cause, *remedies, _RAISE_THE_LIMIT))
 
 
 def require_broadcast_fits(
     spec: JoinSpec, side: Side, resources: Resources, weights: Sequence[int]
 ) -> int:
     """Return the weight of these parts of a build side together. Raise if it is too much."""
-    total = sum(weights)
+    total, resources = sum(weights), budget(resources)
     if total <= resources.max_build_bytes:
         return total
     cause = (

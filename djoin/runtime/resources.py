@@ -2,22 +2,24 @@
 
 import os
 
-from djoin.compat.client import planning_client, worker_sizes
+from djoin.compat.client import WorkerSize, planning_client, worker_sizes
 from djoin.compat.system import CPU_COUNT, MEMORY_LIMIT
 from djoin.errors import InputError
 from djoin.messages import Message, Phrase, Setting
 from djoin.plan.resources import Resources
 from djoin.settings import setting, size_setting
 
+_SMALL_WORKER = WorkerSize(threads=1, memory_limit=2**30)
+
 
 def current_resources() -> Resources:
     """Return the resources of the scheduler that a compute would use if it started here.
 
-    This machine stands in for the workers of a local scheduler, and of a cluster that has none
-    yet. Its memory also stands in for that of a worker with no limit.
+    This machine stands in for the workers of a local scheduler, and its memory for that of a worker
+    with no limit. A cluster that has no workers yet is taken to get small ones.
     """
     client = planning_client()
-    workers = worker_sizes(client) if client else []
+    workers = (worker_sizes(client) or [_SMALL_WORKER] * CPU_COUNT) if client else []
     return Resources(
         distributed=client is not None,
         workers=len(workers) or 1,

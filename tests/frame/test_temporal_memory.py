@@ -1,5 +1,7 @@
 """The joins by time split a large partition again, and stop at the same limits as ``join``."""
 
+from functools import partial
+
 import dask
 import duckdb
 import numpy as np
@@ -68,11 +70,13 @@ def test_an_interval_partition_that_is_too_large_is_split_again(how, tmp_path):
 
 def test_one_time_that_is_too_large_is_refused_with_advice_that_works(monkeypatch):
     monkeypatch.setattr("djoin.runtime.resources.MEMORY_LIMIT", 2**20)
-    left, right = cut(pd.DataFrame({"t": [5] * 100_000}), 4), pd.DataFrame({"t": [5], "v": [1]})
+    left = cut(pd.DataFrame({"t": [5] * 100_000}), 4)
+    right = pd.DataFrame({"a": [5], "b": [6], "v": [1]})
+    join = partial(djoin.join_between, left, right, "t", "a", "b", strategy="shuffle")
     with pytest.raises(djoin.LimitError, match="at one time of one group.*djoin.output-limit"):
-        djoin.join_asof(left, right, "t", strategy="shuffle").compute()
+        join().compute()
     with dask.config.set({"djoin.output-limit": "10 MB"}):
-        assert djoin.join_asof(left, right, "t", strategy="shuffle").v.sum().compute() == 100_000
+        assert join().v.sum().compute() == 100_000
 
 
 @pytest.mark.parametrize("join", [djoin.join, djoin.join_asof])

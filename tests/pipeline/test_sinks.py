@@ -112,6 +112,17 @@ def test_write_takes_arrow_and_stores_what_pandas_would(tmp_path, layout, monkey
     assert ours["nan"].null_count == 3
 
 
+def test_a_sum_of_text_keeps_the_order_of_the_rows():
+    letters = pd.DataFrame({"k": [2, 1, 0], "s": list("abc"), "g": 0})
+    joined = djoin.join(letters, pd.DataFrame({"k": range(3)}))
+    joined = djoin.join(joined, pd.DataFrame({"k": range(3), "long": "x" * 99}), broadcast="right")
+    assert (
+        joined.s.sum().compute()
+        == joined.groupby("g").s.sum().compute()[0]
+        == "".join(joined.s.compute())
+    )
+
+
 def test_a_copied_column_has_its_own_memory(shop):
     wide = djoin.join(shop.sales, shop.stores)
     part = wide.assign(again=wide.region).to_delayed()[0].compute()

@@ -27,6 +27,7 @@ from djoin.kernels.compiled import Array
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 from djoin.plan.strategies import Shuffle, Transport
+from djoin.runtime.memory import budget
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.routing import Role
@@ -85,10 +86,11 @@ def _in_parts(
 ) -> Iterator[Sequence[Iterable[Chunk]]]:
     """Give pairs of streams that hold every record of their keys, and are small enough to join."""
     weight = MEMORY_PER_PICKLED_BYTE * build_bytes
-    if not joiner.resources.spill_above < weight < math.inf:
+    resources = budget(joiner.resources)
+    if not resources.spill_above < weight < math.inf:
         yield sides
         return
-    count = math.ceil(2 * weight / joiner.resources.target_bytes)
+    count = math.ceil(2 * weight / resources.target_bytes)
     left, right = (split(chunks, partial(_local_ids, count), count, limit=0) for chunks in sides)
     metrics.counters["spilled_bytes"] = sum(s.nbytes for s in (*left.values(), *right.values()))
     for number in sorted({0, *left, *right}):

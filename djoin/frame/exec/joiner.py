@@ -26,6 +26,7 @@ from djoin.plan.statistics import build_side_bytes, peak_build_bytes
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.joiner import Joiner
 from djoin.runtime.limits import explodes, explosion
+from djoin.runtime.memory import make_room
 
 _ROW_NUMBER_BYTES = 16
 
@@ -183,7 +184,7 @@ class FrameJoiner(Joiner[Batch]):
         witnesses: Batch | None = None,
         unread_bytes: float = 0,
     ) -> None:
-        """Raise, naming the heaviest key, if the pairs would be too many to make.
+        """Raise, naming the heaviest key, if the pairs would be too many. Else make room for them.
 
         ``unread_bytes`` is the size of a row's values in the columns that the batches leave out.
         """
@@ -192,6 +193,7 @@ class FrameJoiner(Joiner[Batch]):
         total = int(matches.count.sum())
         row_bytes = exploding_row_bytes(batches, total, self.resources, unread_bytes)
         if row_bytes is None:
+            make_room(int(total * _row_bytes(batches, unread_bytes)))
             return
         row, probe_rows = matches.heaviest()
         width = len(self.domains)
@@ -207,9 +209,13 @@ def exploding_row_bytes(
     batches: Sequence[Batch], pairs: int, resources: Resources, unread_bytes: float = 0
 ) -> float | None:
     """Return the size of an output row if this many pairs are too many to make, else None."""
-    size = (
+    size = _row_bytes(batches, unread_bytes)
+    return size if explodes(sum(map(len, batches)), pairs, size, resources) else None
+
+
+def _row_bytes(batches: Sequence[Batch], unread_bytes: float) -> float:
+    return (
         _ROW_NUMBER_BYTES
         + unread_bytes
         + sum(batch.nbytes / max(1, len(batch)) for batch in batches)
     )
-    return size if explodes(sum(map(len, batches)), pairs, size, resources) else None

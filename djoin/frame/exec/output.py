@@ -10,12 +10,13 @@ from djoin.errors import KeyTypeError
 from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.schema.output import INDICATOR, OutputColumn
 from djoin.kernels.columns.arrays import Column, concat, conform
-from djoin.kernels.columns.batch import Batch, column_bytes
+from djoin.kernels.columns.batch import Batch, column_bytes, gathered_bytes
 from djoin.kernels.columns.gather import RowSelection, gather
 from djoin.observe.metrics import StageMetrics
 from djoin.plan.resources import Resources
-from djoin.plan.spec import LEFT, RIGHT, JoinSpec
+from djoin.plan.spec import LEFT, RIGHT, Field, JoinSpec, Side
 from djoin.runtime.limits import require_output_fits
+from djoin.runtime.memory import make_room
 from djoin.storage.source import empty_batch
 
 # For each side, its row behind each output row. None is every row.
@@ -34,7 +35,19 @@ class OutputBuilder:
     def rows(self, batches: Sequence[Batch], picks: Picks) -> Batch:
         """Return the picked rows as a batch of the result's columns."""
         length = next(len(rows) for rows in picks if rows is not None)
+        copied = [
+            gathered_bytes(self._source(batches, side, field), picks[side])
+            for output in self.outputs
+            for side, field in output.sources.items()
+            if picks[side] is not None
+        ]
+        if sum(copied) > 2 * sum(batch.nbytes for batch in batches):  # Their own size is no limit.
+            require_output_fits(self.spec, sum(copied), self.resources)
+        make_room(sum(copied))
         return Batch([self._column(c, batches, picks, length) for c in self.outputs], length)
+
+    def _source(self, batches: Sequence[Batch], side: Side, field: Field) -> Column:
+        return batches[side].columns[self.inputs[side].fields.index(field)]
 
     def no_rows(self) -> Batch:
         return self.rows([shape.empty() for shape in self.inputs], [RowSelection(np.arange(0))] * 2)
@@ -59,10 +72,7 @@ class OutputBuilder:
     ) -> Column:
         if output.all_null:
             return gather(empty_batch([output.dtype]).columns[0], RowSelection(np.full(length, -1)))
-        sources = {
-            side: batches[side].columns[self.inputs[side].fields.index(field)]
-            for side, field in output.sources.items()
-        }
+        sources = {s: self._source(batches, s, field) for s, field in output.sources.items()}
         if len(sources) == 1:
             ((side, column),) = sources.items()
             return gather(column, picks[side])

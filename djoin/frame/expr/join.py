@@ -38,27 +38,28 @@ class JoinPlan(Operand):
     transport: Transport
     resources: Resources
     input_estimates: Sequence[Estimate | None]
+    estimate: Estimate | None
     matcher: Matcher | None  # For a join by time.
 
-    @cached_property
-    def estimate(self) -> Estimate | None:
-        """The result's size, by its labels and index levels."""
-        sides = [
-            found and found.renamed({(side, field): field for field in found.columns})
-            for side, found in zip(SIDES, self.input_estimates, strict=True)
-        ]
-        found = joined(self.spec, sides, [[(s, key) for key in self.keys[s]] for s in SIDES])
-        if found is None:
-            return None
-        outputs: dict[Hashable, Any] = {column.label: column for column in self.schema.columns}
-        outputs |= {Level(i): level for i, level in enumerate(self.schema.levels)}
-        columns = {
-            field: made_stats([found.columns[source] for source in output.sources.items()])
-            for field, output in outputs.items()
-        }
-        return replace(
-            found, columns={Level(0): ColumnStats(8, found.max_rows)} | columns, unique=None
-        )
+
+def estimate_join(
+    spec: JoinSpec, inputs: Sequence[Estimate | None], keys: KeyPairs, schema: OutputSchema
+) -> Estimate | None:
+    """Return the size of a join's result, by its labels and index levels."""
+    sides = [
+        found and found.renamed({(side, field): field for field in found.columns})
+        for side, found in zip(SIDES, inputs, strict=True)
+    ]
+    found = joined(spec, sides, [[(s, key) for key in keys[s]] for s in SIDES])
+    if found is None:
+        return None
+    outputs: dict[Hashable, Any] = {column.label: column for column in schema.columns}
+    outputs |= {Level(i): level for i, level in enumerate(schema.levels)}
+    columns = {
+        field: made_stats([found.columns[source] for source in output.sources.items()])
+        for field, output in outputs.items()
+    }
+    return replace(found, columns={Level(0): ColumnStats(8, found.max_rows)} | columns, unique=None)
 
 
 class Join(NodeWithLineage, operands=["left", "right", "plan"]):

@@ -6,7 +6,7 @@ from typing import Any
 
 from djoin.compat.expr import frame_of, meta_of
 from djoin.frame.expr.inputs import cut_finer
-from djoin.frame.expr.join import Join, JoinPlan
+from djoin.frame.expr.join import Join, JoinPlan, estimate_join
 from djoin.frame.expr.statistics import AnalyzedInput, with_measured_ranges
 from djoin.frame.schema.keys import KeyPairs
 from djoin.frame.schema.output import OutputSchema
@@ -17,6 +17,7 @@ from djoin.plan.describe import describe
 from djoin.plan.planner import Planner, choose_transport
 from djoin.plan.resources import Resources
 from djoin.plan.spec import SIDES, JoinSpec
+from djoin.plan.statistics import OutputStats
 from djoin.plan.strategies import Merge, Shuffle, relies_on_partitions
 from djoin.plan.temporal import TemporalPlanner
 from djoin.storage.source import dtype_of
@@ -38,7 +39,10 @@ def planned_join(
     width = 1 if spec.is_temporal else len(domains)  # An as-of merge goes by the time alone.
     for side in planner_class(spec, stats, resources).needs_key_pass():
         stats[side] = with_measured_ranges(inputs[side], side, keys[side][:width], domains[:width])
-    planner = planner_class(spec, stats, resources)
+    estimates = [found.estimate for found in inputs]
+    size = estimate_join(spec, estimates, keys, schema)
+    output = OutputStats.of(size, estimates, [column.label for column in schema.columns])
+    planner = planner_class(spec, stats, resources, output)
     strategy = planner.choose()
     frames = [x.by_key_range if isinstance(strategy, Merge) else x.frame for x in inputs]
     for side in SIDES:
@@ -53,8 +57,7 @@ def planned_join(
     dtypes = [dtype_of(meta_of(frames[s]), x) for s in SIDES for x in (*keys[s], *schema.fields(s))]
     transport = choose_transport(stats, outputs, resources, dtypes)
     tag = JoinTag.new(spec.name, describe(planner, strategy, transport, on))
-    estimates = [found.estimate for found in inputs]
     plan = JoinPlan(
-        tag, spec, keys, domains, schema, strategy, transport, resources, estimates, matcher
+        tag, spec, keys, domains, schema, strategy, transport, resources, estimates, size, matcher
     )
     return frame_of(Join(*frames, plan))

@@ -6,8 +6,9 @@ those of one key keep their order.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -15,20 +16,26 @@ import pandas as pd
 from djoin.compat.expr import Operand, OptimizerBarrier, input_of, meta_of
 from djoin.compat.tasks import GraphNode, Task
 from djoin.frame.exec.input import JoinInput
+from djoin.frame.exec.sorting import Sorter
 from djoin.frame.expr.batches import as_batches
 from djoin.frame.expr.inputs import join_input, narrowed
 from djoin.frame.expr.lineage import NodeWithLineage
-from djoin.frame.schema.batch import BatchSchema, PandasConverter, levels_of, name_of
+from djoin.frame.schema.batch import BatchSchema, PandasConverter, levels_of
 from djoin.frame.strategies.categories import with_category_types
 from djoin.graph import Graph, after, task_name
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.sort.ranges import sort_batch
 from djoin.plan.layout import Layout, Lineage
-from djoin.plan.partitioners import Partitioner
+from djoin.plan.partitioners import Partitioner, RangesBySource
+from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
 from djoin.plan.strategies import Transport
+from djoin.runtime.limits import require_partition_fits
+from djoin.runtime.memory import make_room
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.shards import ReceivedShards
+
+# Takes a partition's number and its rows, as batches of its columns and index levels.
+Sink = Callable[[int, Iterable[Batch]], Any]
 
 
 @dataclass(eq=False, repr=False)
@@ -36,10 +43,11 @@ class Repartitioning(Operand):
     """The layout to give a frame, and how its rows get there."""
 
     keys: tuple[Field, ...]
-    partitioner: Partitioner
+    partitioner: Partitioner | RangesBySource
     descending: Sequence[bool] | None  # For each key. None leaves each partition unsorted.
     transport: Transport
-    gives_batches: bool = False
+    resources: Resources
+    sink: Sink | None = None  # Its results stand in place of the partitions.
 
 
 class RepartitionByKey(NodeWithLineage, operands=["frame", "target"]):
@@ -49,6 +57,8 @@ class RepartitionByKey(NodeWithLineage, operands=["frame", "target"]):
 
     def lineage(self) -> Lineage:
         target = self.target
+        if isinstance(target.partitioner, RangesBySource):
+            return Lineage()
         ascending = target.descending is not None and not any(target.descending)
         return Lineage([Layout(target.keys, target.partitioner, ascending)])
 
@@ -67,23 +77,23 @@ class RepartitionByKey(NodeWithLineage, operands=["frame", "target"]):
             return None
         return type(self)(OptimizerBarrier(frame), self.target)
 
-    @property
-    def gives_batches(self) -> bool:
-        return self.target.gives_batches
-
-    def giving_batches(self) -> RepartitionByKey:
+    def into(self, sink: Sink) -> RepartitionByKey:
+        """Return the optimised node with its rows going to a sink, a part at a time."""
         frame = as_batches(input_of(input_of(self)))
-        return type(self)(OptimizerBarrier(frame), replace(self.target, gives_batches=True))
+        return type(self)(OptimizerBarrier(frame), replace(self.target, sink=sink))
 
     def build_tasks(self, token: str) -> dict[Any, Task]:
-        graph, meta = Graph(token), meta_of(self)
+        graph, meta, target = Graph(token), meta_of(self), self.target
         fields = [*self.columns, *levels_of(meta)]
-        schema = BatchSchema.of("the frame", meta, self.target.keys, fields)
+        schema = BatchSchema.of("the frame", meta, target.keys, fields)
         rows = join_input(input_of(input_of(self)), schema)
         positions = [schema.fields.index(field) for field in fields]
-        finish = _Finish(schema, PandasConverter.of(meta), positions, self.target.descending)
-        last_step = finish.batch if self.gives_batches else finish.frame
-        outputs = [Task(None, last_step, shards) for shards in self.exchange(graph, rows)]
+        finish = _Finish(Sorter(schema, target.descending), target.resources, positions)
+        received = self.exchange(graph, rows)
+        if target.sink:
+            outputs = [Task(None, finish.into, target.sink, i, x) for i, x in enumerate(received)]
+        else:
+            outputs = [Task(None, finish.frame, PandasConverter.of(meta), x) for x in received]
         outputs = with_category_types(graph, outputs, rows, {x: x for x in self.columns})
         for i, output in enumerate(outputs):
             graph.add(Task((self.output_name(token), i), after, output))
@@ -92,33 +102,36 @@ class RepartitionByKey(NodeWithLineage, operands=["frame", "target"]):
     def exchange(self, graph: Graph, rows: JoinInput) -> list[GraphNode]:
         """Add the tasks that move the rows, and return each output partition's shards."""
         target = self.target
-        sources = [
-            graph.task("split", i, _split, batch, target.partitioner, len(target.keys))
-            for i, batch in enumerate(rows.batches())
-        ]
+        split = partial(_split, Sorter(rows.schema, target.descending), target.partitioner)
+        sources = [graph.task("split", i, split, i, x) for i, x in enumerate(rows.batches())]
         return all_to_all(graph, sources, target.partitioner.n, target.transport)
 
 
-def _split(batch: Batch, partitioner: Partitioner, width: int) -> dict[int, Batch]:
-    return batch.split(partitioner._partition_ids(batch.first_columns(width)), partitioner.n)
+def _split(
+    sorter: Sorter, partitioner: Partitioner | RangesBySource, source: int, batch: Batch
+) -> dict[int, Batch]:
+    if isinstance(partitioner, RangesBySource):
+        ids = sorter.ids_by_source(partitioner.boundaries, source, batch)
+    else:
+        ids = partitioner._partition_ids(batch.first_columns(sorter.schema.width))
+    return batch.split(ids, partitioner.n)
 
 
 @dataclass(frozen=True)
 class _Finish:
-    """The step from an output partition's shards to its pandas frame."""
+    """The step from an output partition's shards to its pandas frame, or into a sink."""
 
-    schema: BatchSchema
-    converter: PandasConverter
+    sorter: Sorter
+    resources: Resources
     positions: Sequence[int]  # Where the batch has each column, and then each index level.
-    descending: Sequence[bool] | None
 
-    def batch(self, received: ReceivedShards) -> Batch:
-        batch = self.schema.concat([shard for _, shard in received])
-        if self.descending is not None:
-            names = [name_of(key) for key in self.schema.keys_only().fields]
-            batch = sort_batch(batch, names, self.descending)
-        return batch.select(self.positions)
+    def into(self, sink: Sink, index: int, received: ReceivedShards) -> Any:
+        parts = self.sorter.in_parts(received, self.resources)
+        return sink(index, (part.select(self.positions) for part in parts))
 
-    def frame(self, received: ReceivedShards) -> pd.DataFrame:
-        batch, width = self.batch(received), len(self.converter.labels)
-        return self.converter.frame(batch.columns[:width], batch.columns[width:], len(batch))
+    def frame(self, converter: PandasConverter, received: ReceivedShards) -> pd.DataFrame:
+        require_partition_fits(received.nbytes, self.resources)
+        make_room(2 * received.nbytes)
+        batch = self.sorter.sorted([shard for _, shard in received]).select(self.positions)
+        width = len(converter.labels)
+        return converter.frame(batch.columns[:width], batch.columns[width:], len(batch))

@@ -24,6 +24,7 @@ from djoin.plan.layout import Lineage
 from djoin.plan.partitioners import HashPartitioner, Partitioner
 from djoin.plan.spec import SIDES, Field
 from djoin.plan.strategies import Transport
+from djoin.runtime.resources import current_resources
 from djoin.shuffle.exchange import sparse
 
 
@@ -36,7 +37,10 @@ def with_equal_buckets(
     if not isinstance(finest, HashPartitioner):
         return list(frames)
     return [
-        _SplitBuckets(OptimizerBarrier(frame), Repartitioning(key, finest, None, Transport()))
+        _SplitBuckets(
+            OptimizerBarrier(frame),
+            Repartitioning(key, finest, None, Transport(), current_resources()),
+        )
         if found and found != finest and finest.n % found.n == 0
         else frame
         for frame, key, found in zip(frames, keys, own, strict=True)

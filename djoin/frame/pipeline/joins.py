@@ -65,7 +65,7 @@ def read_twice(join: Join, side: Side) -> Collection[int]:
     spec, counts = join.spec, [node.npartitions for node in join.inputs]
     untyped = any(domain.kind is None for domain in join.domains)
     if untyped or (spec.unique[side] and side == join.probe_side):
-        return range(counts[side])
+        return range(counts[side] * join.pieces(side))
     if not isinstance(join.strategy, Shuffle):
         return ()
     if spec.is_temporal:

@@ -71,7 +71,6 @@ class Lowering:
         self._tables = {column: table for table in tables_of(tree) for column in table.fields}
         joins = joins_of(tree)
         self._joiners = {join: joiner_of(join, self._wanted, graph.token) for join in joins}
-        self._resources = joins[0].resources if joins else None
         joins.sort(key=lambda join: join.written.tag.created)
         self._graphs = {
             join: graph.within(str(i)) if len(joins) > 1 else graph
@@ -89,10 +88,11 @@ class Lowering:
         return [*nodes, Task(None, after, last, *self._count_tasks) if self._count_tasks else last]
 
     def collect(self, expressions: Sequence[Expression]) -> Collect:
-        return Collect(expressions, self._resources)
+        return Collect(expressions, next(iter(self._joiners.values()), None))
 
     def _batches(self, stream: Stream, columns: Sequence[ColumnId]) -> list[GraphNode]:
-        return self._finished(stream, self.collect([ColumnRef(c, c.dtype) for c in columns]))
+        last_join = stream.probes[-1].joiner if stream.probes else None
+        return self._finished(stream, Collect([ColumnRef(c, c.dtype) for c in columns], last_join))
 
     def _finished(self, stream: Stream, sink: Sink) -> list[GraphNode]:
         tasks, marking = stream.tasks(sink), [probe for probe in stream.probes if probe.marks]
@@ -129,9 +129,21 @@ class Lowering:
             case Join() if node.is_fused:
                 assert node.probe_side is not None
                 step = ProbeStep(self._joiners[node], node.probe_side, node.moved, self._counts)
-                return self._stream(node.inputs[node.probe_side]).then(step, self._build(node))
+                return self._input_stream(node, node.probe_side).then(step, self._build(node))
             case Join():
                 return self._joined(node)
+
+    def _input_stream(self, join: Join, side: Side) -> Stream:
+        """Return a join's input, in as many pieces as its output needs."""
+        node, pieces = join.inputs[side], join.pieces(side)
+        if pieces == 1:
+            return self._stream(node)
+        graph, columns = self._graphs[join], sorted(self._wanted[node])
+        batches = enumerate(self._batches(self._stream(node), columns))
+        refs = [graph.add(graph.task("whole", i, after, batch)) for i, batch in batches]
+        return Stream(
+            [Task(None, _piece, columns, ref, i, pieces) for ref in refs for i in range(pieces)]
+        )
 
     def _build(self, join: Join) -> TaskRef:
         """Return the task that gathers the build side of a fused join."""
@@ -160,13 +172,14 @@ class Lowering:
         node, schema = join.inputs[side], self._joiners[join].schemas[side]
         columns: Any = schema.fields
         graph, twice = self._graphs[join], read_twice(join, side)
-        if isinstance(node, Table) and not (node.predicates or node.transfers):
+        is_whole = isinstance(node, Table) and not (node.predicates or node.transfers)
+        if isinstance(node, Table) and is_whole and join.pieces(side) == 1:
             rows = self._whole_table(node, schema)
             if rows.in_fixed_order or join.transport.most_held is None or not twice:
                 return rows
             # A local scheduler may make any of them before the sample is done, and spills nothing.
             return rows.holding(graph, f"input-{side}", range(len(rows)), join.transport)
-        nodes = self._batches(self._stream(node), columns)
+        nodes = self._batches(self._input_stream(join, side), columns)
 
         def reader(wanted: BatchSchema, index: int) -> Task:
             return Task(None, Batch.first_columns, nodes[index], len(wanted.fields))
@@ -293,6 +306,12 @@ class Lowering:
             [source.fragments[i] for i in numbers],
         )
         self._count_tasks.append(graph.add(graph.task(f"count-skipped-{side}", 0, count, *inputs)))
+
+
+def _piece(columns: Sequence[ColumnId], batch: Batch, index: int, count: int) -> Rows:
+    return Rows.of(
+        columns, batch.slice(len(batch) * index // count, len(batch) * (index + 1) // count)
+    )
 
 
 def _bitmap_of(matched: dict[str, list[MatchedBitmap]], join_id: str) -> MatchedBitmap:

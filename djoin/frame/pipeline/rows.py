@@ -21,7 +21,7 @@ from djoin.kernels.columns.arrays import (
     is_arrow,
     to_pandas,
 )
-from djoin.kernels.columns.batch import Batch, column_bytes
+from djoin.kernels.columns.batch import Batch, column_bytes, gathered_bytes
 from djoin.kernels.columns.gather import RowSelection, decode_dictionary, gather, gather_numbers
 from djoin.kernels.compiled import fixed_values
 from djoin.plan.expressions import ColumnRef, Expression, evaluate
@@ -98,6 +98,25 @@ class Rows:
             sum(map(column_bytes, origin.columns.values())) / max(1, origin.length)
             for origin in self.origins
         )
+
+    def copied_bytes(self, expressions: Sequence[Expression]) -> int:
+        """Estimate the memory that the values of these expressions would take beyond today's."""
+        total = 0
+        for expression in expressions:
+            total += 0 if isinstance(expression, ColumnRef) else 8 * len(self)
+            for column in expression.columns:
+                if (origin := self.origin_of(column)) is None:
+                    total += self.copied_bytes([self._assigned[column]])
+                elif _is_coded_text(values := origin.columns[column], column.dtype):
+                    texts = contiguous(values).dictionary
+                    total += len(self) * (8 + texts.nbytes // max(1, len(texts)))
+                elif origin.selection is not None:
+                    total += gathered_bytes(values, origin.selection)
+        return total
+
+    def source_bytes(self) -> int:
+        """Return the size of the batches that the rows come from."""
+        return sum(column_bytes(x) for origin in self.origins for x in origin.columns.values())
 
     def origin_of(self, column: ColumnId) -> Origin | None:
         """Return the batch that a column comes from, or None if it is an assigned one."""

@@ -25,9 +25,11 @@ def output_layouts(
     if spec.is_temporal:
         return []
     match strategy:
-        case Broadcast(side) if not spec.emits_alone(side):  # The probe side's rows stay put.
+        case Broadcast(side, pieces=1) if not spec.emits_alone(side):  # The probe rows stay put.
             fields = _output_fields(spec, keys, schema, side.other)
             return [layout.renamed(fields) for layout in input_layouts(side.other)]
+        case Merge(partitions) if partitions.hot:
+            return []
         case Merge(partitions) if all(len(b) == len(keys[LEFT]) for b in partitions.boundaries):
             partitioner: Partitioner = RangePartitioner(partitions.boundaries)
         case Aligned() | AlignedMerge() | Shuffle(spreads=False):
@@ -77,9 +79,11 @@ def output_divisions(
         return bool(kept and alike and frames[side].known_divisions)
 
     match strategy:
-        case Broadcast(side) if not spec.emits_alone(side) and passes_on(side.other):
+        case Broadcast(side, pieces=1) if not spec.emits_alone(side) and passes_on(side.other):
             return tuple(frames[side.other].divisions)
-        case Merge(partitions) if level.key == 0 and level.dtype != "category":
+        case Merge(partitions) if (
+            level.key == 0 and level.dtype != "category" and not partitions.hot
+        ):
             sides = [side for side in SIDES if passes_on(side)]
             # A row lies within its own side's divisions, and a pair within those of each.
             if sides and all(side in sides for side in SIDES if spec.preserves(side)):

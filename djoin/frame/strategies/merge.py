@@ -3,15 +3,18 @@
 It needs both sides sorted by the key, which each task checks. The planner has cut the keys into
 output partitions. An input partition or row group that overlaps several is sliced, and nothing
 else moves. A task holds both sides' slices for one output partition, and walks them with two
-cursors. Nothing spills. The output is in key order.
+cursors. Nothing spills. The output is in key order. A forced merge gives a hot key partitions of
+its own, which ``plan.merge_partitions`` describes.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LayoutError
@@ -25,7 +28,8 @@ from djoin.kernels.keys.encoding import KeyEncoder
 from djoin.kernels.sort.order import first_unsorted_row, merge, sort_order
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.observe.metrics import StageMetrics, stage
-from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
+from djoin.plan.merge_partitions import HotPartition
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Side, by_side
 from djoin.plan.statistics import KeyRange
 from djoin.plan.strategies import Merge
 from djoin.shuffle.exchange import sparse
@@ -45,11 +49,16 @@ def outputs(
 ) -> list[GraphNode]:
     partitions = strategy.partitions
     left, right = (slicing_tasks(graph, joiner, inputs[side], side, strategy) for side in SIDES)
-    received = sparse.exchange(graph, left[0] + right[0], left[1] + right[1], len(partitions))
-    return [
-        Task(None, _join, joiner, strategy.strict, i, 0 if i else partitions.skipped_files, shards)
-        for i, shards in enumerate(received)
-    ]
+    order, nodes = partitions.in_key_order(), []
+    received = sparse.exchange(graph, left[0] + right[0], left[1] + right[1], len(order))
+    for i, number in enumerate(order):
+        if number < len(partitions):
+            skipped = 0 if number else partitions.skipped_files
+            nodes.append(Task(None, _join, joiner, strategy.strict, i, skipped, received[number]))
+        else:
+            side = partitions.hot[number - len(partitions)].side
+            nodes.append(Task(None, _join_hot, joiner, side, i, received[number]))
+    return nodes
 
 
 def slicing_tasks(
@@ -61,7 +70,10 @@ def slicing_tasks(
     for key_range in partitions.key_ranges[side]:
         overlapping = partitions.overlapping(key_range)
         boundaries = partitions.boundaries_within(overlapping)
-        slicer = _Slicer(joiner, strategy.strict, side, key_range, overlapping, boundaries, last)
+        hot = {i: x for i, x in enumerate(partitions.hot, last + 1) if x.needs(side, key_range)}
+        slicer = _Slicer(
+            joiner, strategy.strict, side, key_range, overlapping, boundaries, last, hot
+        )
         number = key_range.number
         tasks.append(graph.task(f"cut-{side}", number, slicer.slices, rows.batch(number)))
         destinations.append(slicer.destinations)
@@ -91,11 +103,12 @@ class _Slicer:
     overlapping: range
     boundaries: Sequence[Key]
     last: int
+    hot: Mapping[int, HotPartition]  # Those that need some of the rows, by their numbers.
 
     @property
     def destinations(self) -> list[int]:
         stray = [self.last] if self.key_range.stray_nulls else []
-        return sorted({*self.overlapping, *stray})
+        return sorted({*self.overlapping, *stray, *self.hot})
 
     def slices(self, batch: Batch) -> dict[int, Slice]:
         side, key_range, width = self.side, self.key_range, len(self.joiner.domains)
@@ -108,14 +121,18 @@ class _Slicer:
         edges = [0, *(bisect_left(rows, key, key=key_at) for key in self.boundaries), valued]
         bounds = dict(zip(self.overlapping, pairwise(edges), strict=True))
         bounds[self.last] = bounds.get(self.last, (valued,))[0], len(batch)
+        parts = {partition: batch.slice(*edges) for partition, edges in bounds.items()}
+        for number, hot in self.hot.items():
+            start, stop = (find(rows, hot.key, key=key_at) for find in (bisect_left, bisect_right))
+            if hot.side == side and start < stop:
+                stop, own = stop - 1, self.overlapping.start
+                # A copy, since a slice would keep all of the rows in memory.
+                parts[own] = batch.take(np.arange(stop, bounds[own][1]))
+            parts[number] = batch.slice(start, stop)
         if len(self.destinations) > 1:  # Otherwise this is nested in the join task.
             with stage(self.joiner.tag, f"cut-{side}", key_range.number) as metrics:
                 metrics.count_passed(len(batch), batch.nbytes)
-        return {
-            partition: Slice(side, key_range.label, batch.slice(start, stop))
-            for partition, (start, stop) in bounds.items()
-            if start < stop
-        }
+        return {i: Slice(side, key_range.label, part) for i, part in parts.items() if len(part)}
 
     def _false_bounds(self, key: Key) -> LayoutError:
         return LayoutError(
@@ -135,6 +152,16 @@ def _join(
     with stage(joiner.tag, "join", index) as metrics:
         metrics.counters["skipped_files"] = skipped_files
         return merge_join(joiner, [shard for _, shard in received], metrics, strict)
+
+
+def _join_hot(joiner: FrameJoiner, side: Side, index: int, received: ReceivedShards) -> Batch:
+    """Join some of a side's rows of one key to copies of the other side's."""
+    with stage(joiner.tag, "join", index) as metrics:
+        batches = joiner.concat_sides((part.side, part.batch) for _, part in received)
+        build = joiner.build(side.other, [batches[side.other]])
+        matches = joiner.probe(side, batches[side], build, metrics)
+        made = joiner.probed_rows(by_side(side, batches[side], build.rows), side.other, matches)
+        return joiner.output.partition([made], metrics)
 
 
 def merge_join(

@@ -22,6 +22,7 @@ from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.spec import SIDES, Side
 from djoin.plan.strategies import Shuffle, Transport
 from djoin.runtime.limits import require_subpartition_fits
+from djoin.runtime.memory import budget
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.serialization import SpilledShard
 from djoin.shuffle.exchange.shards import ReceivedShards, ShardMap, label, receive
@@ -190,7 +191,7 @@ def _join(router: Router, index: int, received: ReceivedShards, *in_place: Batch
 
 def _in_parts(router: Router, rows: PlainRows, metrics: StageMetrics) -> Iterator[list[Batch]]:
     """Give pairs of batches that can be joined by themselves, and that are small enough to."""
-    joiner, resources = router.joiner, router.joiner.resources
+    joiner, resources = router.joiner, budget(router.joiner.resources)
     if rows.nbytes <= resources.spill_above:
         yield joiner.concat_sides(rows)
         return
@@ -201,7 +202,8 @@ def _in_parts(router: Router, rows: PlainRows, metrics: StageMetrics) -> Iterato
             parts[number].append((side, file.spill(batch)))
         metrics.counters["spilled_bytes"] = file.nbytes
         for part in list(parts.values()) or [[]]:
-            require_subpartition_fits(joiner.spec, sum(s.nbytes for _, s in part), resources)
+            nbytes = sum(spilled.nbytes for _, spilled in part)
+            require_subpartition_fits(joiner.spec, router.strategy, nbytes, resources)
             yield joiner.concat_sides((side, spilled.load()) for side, spilled in part)
     finally:
         file.remove()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class AsOfMatcher(Matcher):
 
     rule: AsOf
 
-    time_columns = 1
+    time_columns, shares_hot_times = 1, True
 
     def right_keys(self, right: Batch) -> Batch:
         return self.keys_of(right)
@@ -71,18 +72,29 @@ class AsOfMatcher(Matcher):
         times = self.scale.times(right.columns[0])
         hashes, _ = self.group_hashes(right, times.rows)
         rows, ids = [times.numbers], [boundaries.partition_ids(hashes, times.values)]
+        needed = np.ones(len(right), bool)
         for own, cuts in boundaries.cut_groups(hashes, boundaries.group_partitions(hashes)[0]):
             numbers, at = times.numbers[own], np.array(cuts)
+            edges = boundaries.times[at]
+            hot = np.flatnonzero(edges[1:] == edges[:-1])
             index = self.index(self.keys_of(right).take(numbers), by_rank=False)
-            for start, stop in zip(index.timeline.edges, index.timeline.edges[1:], strict=False):
-                passed = start + np.searchsorted(index.values[start:stop], boundaries.times[at])
-                if self.rule.looks_back:
-                    rows.append(numbers[index.rows[passed[passed > start] - 1]])
-                    ids.append(at[passed > start] + 1)
-                if self.rule.looks_ahead:
-                    rows.append(numbers[index.rows[passed[passed < stop]]])
-                    ids.append(at[passed < stop])
-        return np.concatenate(rows), np.concatenate(ids)
+            for start, stop in pairwise(index.timeline.edges):
+                values, ordered = index.values[start:stop], numbers[index.rows[start:stop]]
+                before, through = (
+                    np.searchsorted(values, edges, side) for side in ("left", "right")
+                )
+                wanted = [(before - 1, at + 1)] * self.rule.looks_back
+                wanted += [(before, at)] * self.rule.looks_ahead
+                # Between equal boundaries lie left rows of that very time.
+                wanted += [(through[hot] - 1, at[hot] + 1), (through[hot], at[hot] + 1)]
+                for positions, partitions in wanted:
+                    exists = (positions >= 0) & (positions < len(ordered))
+                    rows.append(ordered[positions[exists]])
+                    ids.append(partitions[exists])
+                for i in hot:  # Of the rows of one time, only the first and the last can match.
+                    needed[ordered[before[i] : through[i]][1:-1]] = False
+        all_rows = np.concatenate(rows)
+        return all_rows[needed[all_rows]], np.concatenate(ids)[needed[all_rows]]
 
     def first_rows(self, *batches: Batch) -> Batch:
         """Return each group's earliest row."""

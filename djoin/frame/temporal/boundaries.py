@@ -1,6 +1,7 @@
 """The partitioning of a shuffle by time: ranges of rows, ordered by group hash and then by time.
 
-A rare group lies within one partition. A hot one is cut by time into several.
+A rare group lies within one partition. A hot one is cut by time into several. If one time is hot
+too, several boundaries are equal, and the partitions between them can share its rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,7 +29,8 @@ class Sample:
         """Return ``count`` of the rows in order, each starting an equal share of the weight."""
         if not len(self.hashes):
             return self
-        order = np.argsort(self.times, kind="stable")
+        order = np.argsort(self.weights, kind="stable")  # So that the sums round alike on a rerun.
+        order = order[np.argsort(self.times[order], kind="stable")]
         order = order[np.argsort(self.hashes[order], kind="stable")]
         passed = np.cumsum(self.weights[order])
         rows = order[np.searchsorted(passed, passed[-1] * np.arange(count) / count, "right")]
@@ -54,9 +56,14 @@ class Boundaries:
         for own in np.split(rows, np.flatnonzero(np.diff(firsts[rows])) + 1) if len(rows) else ():
             yield own, range(firsts[own[0]], np.searchsorted(self.hashes, hashes[own[0]], "right"))
 
-    def partition_ids(self, hashes: Array, times: Array) -> Array:
+    def partition_ids(self, hashes: Array, times: Array, turns: Array | None = None) -> Array:
+        """Return each row's partition. With ``turns``, those of a hot time go by those numbers."""
         firsts = np.searchsorted(self.hashes, hashes)
         ids = firsts.copy()
         for rows, cuts in self.cut_groups(hashes, firsts):
-            ids[rows] += np.searchsorted(self.times[cuts.start : cuts.stop], times[rows], "right")
+            own = self.times[cuts.start : cuts.stop]
+            passed = np.searchsorted(own, times[rows], "right")
+            if turns is not None and (own[1:] == own[:-1]).any():
+                passed -= turns[rows] % np.maximum(1, passed - np.searchsorted(own, times[rows]))
+            ids[rows] += passed
         return ids

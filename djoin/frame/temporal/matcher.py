@@ -34,6 +34,7 @@ class Matcher(ABC):
     scale: TimeScale
 
     time_columns: ClassVar[int]
+    shares_hot_times: ClassVar[bool] = False  # Its right rows also go between equal boundaries.
 
     @abstractmethod
     def index(self, right: Batch, by_rank: bool) -> Any:

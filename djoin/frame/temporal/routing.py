@@ -16,6 +16,7 @@ from djoin.frame.temporal.boundaries import Boundaries, Sample
 from djoin.frame.temporal.joiner import TemporalJoiner
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import key_hashes
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.spec import RIGHT, SIDES, Side
@@ -59,14 +60,17 @@ class TemporalRouter:
         for batch in partition:
             if side == RIGHT:  # Counted here, before they are copied.
                 self.joiner.count_rows(side, batch, metrics)
-            yield from ((Role.PLAIN, *shard) for shard in self._split(side, source, plan, batch))
+            shards = self._split(side, source, plan, batch, by_position)
+            yield from ((Role.PLAIN, *shard) for shard in shards)
 
     def split_again(self, rows: PlainRows, count: int) -> Iterator[tuple[Side, int, Batch]]:
         size = _sample_size(count, rows.shard_count)
         samples = [self._sample(size, self.joiner.keys_of(batch)) for _, batch in rows]
         boundaries = self._boundaries(count, Sample.concat(samples))
         for source, (side, batch) in enumerate(rows):
-            yield from ((side, *part) for part in self._split(side, source, boundaries, batch))
+            yield from (
+                (side, *part) for part in self._split(side, source, boundaries, batch, True)
+            )
 
     def join_by_role(
         self, received: Mapping[tuple[Side, Role], Sequence[Batch]], metrics: StageMetrics
@@ -85,12 +89,10 @@ class TemporalRouter:
             hashes, nulls = key_hashes(keys.columns)
             if nulls is not None:  # An interval with an open end still has a start and a group.
                 hashes = key_hashes([keys.columns[0], *matcher.groups(keys).columns])[0]
-            chosen = np.flatnonzero(hashes > 0)
-            if len(chosen) > size:
-                chosen = chosen[hashes[chosen] <= np.partition(hashes[chosen], size)[size]]
+            chosen, weights = _chosen_by_hash(hashes, size)
             rows = keys.take(chosen)
             times = matcher.scale.times(rows.columns[0])
-            weights = np.full(len(times.values), np.count_nonzero(hashes) / max(1, len(chosen)))
+            weights = weights if times.rows is None else weights[times.rows]
             sample = Sample(matcher.group_hashes(rows, times.rows)[0], times.values, weights)
             return sample.quantiles(size)
 
@@ -100,7 +102,7 @@ class TemporalRouter:
         return Boundaries(count, firsts.hashes[1:], firsts.times[1:])
 
     def _split(
-        self, side: Side, source: int, boundaries: Boundaries, batch: Batch
+        self, side: Side, source: int, boundaries: Boundaries, batch: Batch, by_position: bool
     ) -> Iterable[tuple[int, Batch]]:
         matcher = self.joiner.matcher
         with matcher.comparing():
@@ -109,12 +111,30 @@ class TemporalRouter:
                 return batch.take(rows).split(ids, boundaries.count).items()
             times = matcher.scale.times(batch.columns[0])
             hashes, nulls = matcher.group_hashes(batch, times.rows)
-            ids = boundaries.partition_ids(hashes, times.values)
+            turns = source + by_position * np.arange(len(hashes))
+            ids = boundaries.partition_ids(
+                hashes, times.values, turns if matcher.shares_hot_times else None
+            )
         # Rows with a null time or group match nothing, so any partition will do.
         anywhere = source % boundaries.count
         if nulls is not None:
             ids[nulls] = anywhere
         return batch.split(times.spread(ids, anywhere), boundaries.count).items()
+
+
+def _chosen_by_hash(hashes: Array, size: int) -> tuple[Array, Array]:
+    """Return about ``size`` rows that have a hash, and how many rows each of them stands for.
+
+    All rows of one key are chosen or none. So a common key is chosen outright, and not by chance.
+    """
+    ordered = np.sort(hashes[hashes > 0])
+    spaced = ordered[:: max(1, len(ordered) // size)]
+    common = np.unique(spaced[1:][spaced[1:] == spaced[:-1]])
+    is_common = np.isin(hashes, common)
+    rare = ordered[~np.isin(ordered, common)]
+    is_sampled = (hashes > 0) & (hashes <= rare[: size + 1].max(initial=0)) & ~is_common
+    chosen = np.flatnonzero(is_common | is_sampled)
+    return chosen, np.where(is_common[chosen], 1, len(rare) / max(1, int(is_sampled.sum())))
 
 
 def _sample_size(count: int, sources: int) -> int:

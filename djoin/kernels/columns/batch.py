@@ -15,10 +15,19 @@ from djoin.kernels.columns.arrays import Column, concat, contiguous, is_arrow, p
 from djoin.kernels.columns.gather import RowSelection, gather
 from djoin.kernels.columns.scatter import scatter
 from djoin.kernels.columns.values import Key
-from djoin.kernels.compiled import LOOKAHEAD, Array, empty, kernel, prefetch, read_only
+from djoin.kernels.compiled import (
+    LOOKAHEAD,
+    Array,
+    empty,
+    kernel,
+    prefetch,
+    read_only,
+    text_buffers,
+)
 
 # The assumed size of a value in an object column: a pointer, and a typical small object behind it.
 _OBJECT_BYTES = 64
+_SAMPLED_ROWS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +115,20 @@ def column_bytes(column: Column) -> int:
     if not is_arrow(column) and column.dtype == object:
         return len(column) * _OBJECT_BYTES
     return int(column.nbytes)
+
+
+def gathered_bytes(column: Column, rows: RowSelection | None) -> int:
+    """Estimate the size of these rows of a column, before they are gathered."""
+    if rows is None or not len(column):
+        return column_bytes(column)
+    if isinstance(column, pa.LargeStringArray | pa.LargeBinaryArray) and len(rows):
+        # The rows that are picked most may be the longest.
+        sample = rows.numbers[:: 1 + len(rows) // _SAMPLED_ROWS]
+        offsets, picked = text_buffers(column)[0], sample[sample >= 0]
+        width = 8 + (offsets[picked + 1] - offsets[picked]).sum() / len(sample)
+    else:
+        width = column_bytes(column) / len(column)
+    return int(width * len(rows))
 
 
 def _compact(column: Column) -> Column:

@@ -30,12 +30,16 @@ def sort_batch(batch: Batch, names: Sequence[str], descending: Sequence[bool] = 
 
 
 def quantile_boundaries(
-    sample: Batch, names: Sequence[str], descending: Sequence[bool], count: int
+    sample: Batch,
+    names: Sequence[str],
+    descending: Sequence[bool],
+    count: int,
+    among_nulls: bool = False,
 ) -> list[Key]:
     """Return boundaries that divide a sample into ``count`` key ranges of about equal weight.
 
-    The sample's last column is each row's weight. The boundaries are distinct and none starts with
-    a null, so there may be fewer ranges than were asked for.
+    The sample's last column is each row's weight. The boundaries are distinct, and only
+    ``among_nulls`` may one start with a null. So there may be fewer ranges than were asked for.
     """
     if not len(sample):
         return []
@@ -44,7 +48,8 @@ def quantile_boundaries(
     midpoints = np.cumsum(weights) - weights / 2
     rows = np.searchsorted(midpoints, weights.sum() * np.arange(1, count) / count)
     keys = [sample.key(row, len(names)) for row in (0, *rows[rows < len(sample)].tolist())]
-    return [key for before, key in pairwise(keys) if key != before and key[0] is not NULL]
+    distinct = [key for before, key in pairwise(keys) if key != before]
+    return [key for key in distinct if among_nulls or key[0] is not NULL]
 
 
 def range_partition_ids(

@@ -240,6 +240,11 @@ class Join:
         """For a broadcast, the side whose partitions and order the result has."""
         return self.strategy.side.other if isinstance(self.strategy, Broadcast) else None
 
+    def pieces(self, side: Side) -> int:
+        """Return into how many pieces the join cuts each of a side's partitions."""
+        strategy = self.strategy
+        return strategy.pieces if isinstance(strategy, Broadcast) and side != strategy.side else 1
+
     @property
     def is_fused(self) -> bool:
         """Whether this is a broadcast that runs as one step of its probe side's tasks.

@@ -22,7 +22,7 @@ from djoin.plan.pipeline.nodes import (
 )
 from djoin.plan.planner import Planner, choose_transport
 from djoin.plan.spec import SIDES, Side
-from djoin.plan.statistics import InputStats, sized
+from djoin.plan.statistics import InputStats, OutputStats, sized
 from djoin.plan.strategies import Broadcast, Shuffle, relies_on_partitions
 
 
@@ -74,7 +74,9 @@ class PipelinePlanner:
         # The build sides of fused probes are all in memory at once.
         room = resources.max_build_bytes - max(map(self._fused_bytes, join.inputs))
         fraction = min(resources.broadcast_fraction, max(0, room) / resources.worker_memory)
-        planner = Planner(join.spec, stats, replace(resources, broadcast_fraction=fraction))
+        inputs = [node.estimate for node in join.inputs]
+        output = OutputStats.of(join.estimate, inputs, join.columns.intersection(self.needed))
+        planner = Planner(join.spec, stats, replace(resources, broadcast_fraction=fraction), output)
         strategy = planner.choose()
         count = strategy.partitioner.n if isinstance(strategy, Shuffle) else 1
         dtypes = [x.dtype for node in join.inputs for x in node.columns if x in self.needed]

@@ -1,7 +1,9 @@
 """What a dataset write's tasks do: each stores one partition as one bucket's staged file."""
 
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import chain
 
 import pandas as pd
 import pyarrow as pa
@@ -34,36 +36,44 @@ class BucketStager(StagingArea):
 
     def stage(
         self,
-        partition: pd.DataFrame | Batch,
         meta: pd.DataFrame,
-        bucket: int,
         schema: pa.Schema | None,
+        bucket: int,
+        parts: Iterable[pd.DataFrame | Batch],
     ) -> StagedFile | None:
-        """Write a partition as its bucket's file. An empty partition gets no file."""
+        """Write a partition's parts as its bucket's file. An empty partition gets no file."""
         self._require_marker(bucket)
-        if not len(partition):
-            return None
-        if isinstance(partition, Batch):
-            return self.save(table_of_batch(partition, meta), bucket, schema)
-        return self.save(table_of(partition), bucket, schema)
+        tables = (
+            table_of_batch(part, meta) if isinstance(part, Batch) else table_of(part)
+            for part in filter(len, parts)
+        )
+        first = next(tables, None)
+        return None if first is None else self.save(chain([first], tables), bucket, schema)
 
     def restage(self, bucket: int, schema: pa.Schema) -> StagedFile:
         """Write a bucket's staged file again, in the schema that all buckets share."""
         with self.fs.open(self.path(bucket), "rb") as file:
             table = pq.ParquetFile(file).read()
-        return self.save(table, bucket, schema)
+        return self.save([table], bucket, schema)
 
-    def save(self, table: pa.Table, bucket: int, schema: pa.Schema | None) -> StagedFile:
-        """Write a table as a bucket's file, with the file's final name in its metadata."""
-        if schema is not None:
-            table = cast_table(table, schema, self.folder)
-        name = f"part-{bucket:05}-djoin-{self.write_id}.parquet"
+    def save(self, tables: Iterable[pa.Table], bucket: int, schema: pa.Schema | None) -> StagedFile:
+        """Write tables of one schema as a bucket's file, with its final name in its metadata."""
+        name, rows = f"part-{bucket:05}-djoin-{self.write_id}.parquet", 0
         with self.create(self.path(bucket)) as file:
-            metadata = {**(table.schema.metadata or {}), PART_KEY: name}
-            pq.write_table(table.replace_schema_metadata(metadata), file)
+            with ExitStack() as stack:
+                for table in tables:
+                    table = table if schema is None else cast_table(table, schema, self.folder)
+                    if not rows:
+                        columns = PartitionSchema.of(table)
+                        named = table.schema.with_metadata(
+                            {**(table.schema.metadata or {}), PART_KEY: name}
+                        )
+                        writer = stack.enter_context(pq.ParquetWriter(file, named))
+                    writer.write_table(table)
+                    rows += len(table)
             size = file.tell()
         self._require_marker(bucket)
-        return StagedFile(FileEntry(name, bucket, len(table), size), PartitionSchema.of(table))
+        return StagedFile(FileEntry(name, bucket, rows, size), columns)
 
     def _require_marker(self, bucket: int) -> None:
         """Raise if the write has ended, and remove a file that was staged after its end."""

@@ -12,15 +12,16 @@ A write has a random id, which is in the name of each file that it makes. Its st
 Nothing is deleted before the commit, so the destination may be one of the inputs.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask
+import pandas as pd
 import pyarrow as pa
 
-from djoin.compat.expr import meta_of
 from djoin.errors import InputError
 from djoin.locations import Path, locate_destination
 from djoin.messages import Message, Option, Phrase
@@ -45,6 +46,9 @@ from djoin.storage.parquet.footers import footer_of
 from djoin.storage.walk import is_folder, is_hidden
 
 _OVERWRITE, _APPEND = Option("overwrite", True), Option("append", True)
+
+# Takes a bucket's number and its rows: one pandas frame, or any number of batches.
+Stage = Callable[[int, Iterable[Any]], StagedFile | None]
 
 
 class Destination:
@@ -76,19 +80,22 @@ class Destination:
         require_no_foreign_parquet(self.folder, names, self._old_manifest)
         self.appends_to = self._old_manifest if append else None
 
-    def write(self, frame: Any, layout: Manifest) -> None:
-        """Compute the frame, and store each partition as the bucket of the same number.
+    def write(
+        self, meta: pd.DataFrame, layout: Manifest, tasks_of: Callable[[Stage], Sequence[Any]]
+    ) -> None:
+        """Compute a frame, and store each partition as the bucket of the same number.
 
+        ``tasks_of`` gives a ``Delayed`` for each partition, which passes it to a function.
         ``layout`` is the new manifest without its files and key types, which are filled in here.
         """
         stager = BucketStager(self.fs, self.folder)
-        schema = self._schema_to_keep(frame)
+        schema = self._schema_to_keep(meta)
         self.fs.makedirs(self.folder, exist_ok=True)
         try:
             self._create_markers(stager, [stager.write_id])
-            staged = _stage_partitions(stager, frame, schema)
+            staged = _staged(stager, tasks_of(partial(stager.stage, meta, schema)))
             if not staged and not self.appends_to:  # An empty dataset needs a file for its columns.
-                staged = [stager.save(table_of(meta_of(frame)), bucket=0, schema=None)]
+                staged = [stager.save([table_of(meta)], bucket=0, schema=None)]
             if staged:
                 types = [str(staged[0].schema.field(key).type) for key in layout.keys]
                 kept = self.appends_to.files if self.appends_to else ()
@@ -99,12 +106,12 @@ class Destination:
             with suppress(OSError, InputError):
                 self._delete_leftovers(stager.write_id)
 
-    def _schema_to_keep(self, frame: Any) -> pa.Schema | None:
+    def _schema_to_keep(self, meta: pd.DataFrame) -> pa.Schema | None:
         """For an append, check the frame's columns and return the stored schema."""
         if self.appends_to is None:
             return None
         schema = footer_of(verified_files(self.fs, self.folder, self.appends_to)[0]).schema
-        if unshared := set(schema.names) ^ set(table_of(meta_of(frame)).column_names):
+        if unshared := set(schema.names) ^ set(table_of(meta).column_names):
             raise InputError(
                 f"Only one of {self.folder} and the rows to append has the column "
                 f"{min(unshared)!r}."
@@ -159,14 +166,8 @@ def _write_ids(names: Iterable[str]) -> set[str]:
     return {match["write_id"] for match in matches if match}
 
 
-def _stage_partitions(
-    stager: BucketStager, frame: Any, schema: pa.Schema | None
-) -> list[StagedFile]:
-    """Compute the frame, and stage a file for each partition that has rows, all in one schema."""
-    tasks = [
-        dask.delayed(stager.stage)(partition, meta_of(frame), bucket, schema)
-        for bucket, partition in enumerate(frame.to_delayed())
-    ]
+def _staged(stager: BucketStager, tasks: Sequence[Any]) -> list[StagedFile]:
+    """Run the tasks, and return the file of each partition that has rows, all in one schema."""
     staged = [file for file in dask.compute(*tasks) if file]
     if not staged:
         return []

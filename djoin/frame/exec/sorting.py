@@ -1,0 +1,107 @@
+"""The sorting of one partition's shards, in parts if they are too many to hold at once.
+
+A key may have more rows than a task can hold. So rows are cut into ranges of their key and then of
+their *source*, the input partition that they came from. That keeps the sort stable.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from djoin.frame.schema.batch import BatchSchema, name_of
+from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.values import Key
+from djoin.kernels.compiled import Array
+from djoin.kernels.sort.ranges import quantile_boundaries, range_partition_ids, sort_batch
+from djoin.plan.resources import Resources
+from djoin.runtime.memory import budget
+from djoin.shuffle.exchange.serialization import SpilledShard
+from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.shuffle.exchange.spill import SpillFile
+
+# Enough that a range is within about a tenth of its fair share.
+_SAMPLES_PER_RANGE = 200
+
+
+@dataclass(frozen=True)
+class Sorter:
+    """The order of a schema's keys. ``descending`` is for each, or None to leave rows unsorted."""
+
+    schema: BatchSchema
+    descending: Sequence[bool] | None
+
+    @property
+    def names(self) -> list[str]:
+        return [name_of(key) for key in self.schema.keys_only().fields]
+
+    def sorted(self, shards: Sequence[Batch]) -> Batch:
+        batch = self.schema.concat(shards)
+        return batch if self.descending is None else sort_batch(batch, self.names, self.descending)
+
+    def in_parts(self, received: ReceivedShards, planned: Resources) -> Iterator[Batch]:
+        """Give the shards' rows in order, in batches that each fit a task."""
+        resources = budget(planned)
+        if received.nbytes <= resources.spill_above:
+            yield self.sorted([shard for _, shard in received])
+        elif self.descending is None:
+            yield from map(self.sorted, _grouped(received, resources.target_bytes))
+        else:
+            yield from self._by_ranges(
+                received, math.ceil(2 * received.nbytes / resources.target_bytes)
+            )
+
+    def _by_ranges(self, received: ReceivedShards, count: int) -> Iterator[Batch]:
+        sources = len(received.shards)
+        sample = Batch.concat(
+            [self.sample(count, sources, source, shard) for source, shard in received]
+        )
+        boundaries, file = self.boundaries_by_source(sample, count), SpillFile()
+        parts: dict[int, list[SpilledShard]] = defaultdict(list)
+        try:
+            for source, shard in received:
+                ids = self.ids_by_source(boundaries, source, shard)
+                for number, part in shard.split(ids, len(boundaries) + 1).items():
+                    parts[number].append(file.spill(part))
+            for number in sorted(parts):
+                yield self.sorted([spilled.load() for spilled in parts[number]])
+        finally:
+            file.remove()
+
+    def sample(self, count: int, sources: int, source: int, batch: Batch) -> Batch:
+        """Sample one of ``sources`` batches for ``count`` ranges.
+
+        The result has the keys, the source, and how many rows each sampled one stands for.
+        """
+        size = min(len(batch), max(20, _SAMPLES_PER_RANGE * count // sources))
+        rows = np.random.default_rng(source).choice(len(batch), size, replace=False)
+        keys = self._with_source(source, batch.first_columns(self.schema.width).take(rows))
+        return Batch([*keys.columns, pa.array(np.full(size, len(batch) / max(1, size)))], size)
+
+    def boundaries_by_source(self, sample: Batch, count: int) -> list[Key]:
+        """Return the keys and sources that cut the sampled rows into ``count`` equal ranges."""
+        names, descending = [*self.names, "the source"], [*(self.descending or ()), False]
+        return quantile_boundaries(sample, names, descending, count, among_nulls=True)
+
+    def ids_by_source(self, boundaries: Sequence[Key], source: int, batch: Batch) -> Array:
+        """Return each row's range among those boundaries."""
+        keys = self._with_source(source, batch.first_columns(self.schema.width))
+        return range_partition_ids(keys, boundaries, [*(self.descending or ()), False])
+
+    @staticmethod
+    def _with_source(source: int, keys: Batch) -> Batch:
+        return Batch([*keys.columns, pa.array(np.full(len(keys), source))], len(keys))
+
+
+def _grouped(received: ReceivedShards, nbytes: int) -> Iterator[list[Batch]]:
+    """Give the shards in runs of about that size."""
+    run, size = [], 0
+    for _, shard in received:
+        run.append(shard)
+        if (size := size + shard.nbytes) >= nbytes:
+            yield run
+            run, size = [], 0
+    yield run
