@@ -132,12 +132,15 @@ class FilterInPlace(operations.Blockwise):  # type: ignore[misc]
         return type(parent)(FilterInPlace(self.frame[labels], self.predicate), *parent.operands[1:])
 
 
-def in_place(expr: Expr) -> Expr:
-    """Return a filter as one that stays where it is, and any other step as it is."""
-    is_filter = type(expr) is operations.Filter and isinstance(
-        expr.frame, operations.Blockwise | Node
-    )
-    return FilterInPlace(*expr.operands) if is_filter else expr
+def in_place(expr: Expr, above_pipeline: bool) -> Expr:
+    """Return a filter as one that stays where it is, unless Dask can safely gain by moving it."""
+    if type(expr) is not operations.Filter:
+        return expr
+    below = expr.frame
+    stays = above_pipeline and isinstance(below, operations.Blockwise | Node)
+    while not stays and isinstance(below, operations.Blockwise) and "frame" in below._parameters:
+        stays, below = isinstance(below, operations.ResetIndex | operations.AsType), below.frame
+    return FilterInPlace(*expr.operands) if stays else expr
 
 
 def picks_partitions(expr: Expr) -> bool:

@@ -135,6 +135,20 @@ def test_a_filter_on_an_outer_joins_nulls_stays_above_it():
     assert "inner join" in str(djoin.explain(joined[joined.v > 0]))
 
 
+def test_a_filter_on_a_key_meets_an_outer_joins_nulls():
+    left = djoin.join(keyed([1, 2]), pd.DataFrame({"k": [1], "id": [4]}), how="left")
+    joined = djoin.join(pd.DataFrame({"id": [4, 5]}), left)
+    assert rows(joined[joined.id % 2 == 0].compute()) == {(4, 1): 1}
+
+
+def test_dask_doesnt_move_an_inputs_filter_below_a_step_that_changes_its_meaning():
+    frame = dd.from_pandas(pd.DataFrame({"k": [7, 7, 0], "x": [1.5, 1.2, 2.5]}), npartitions=1)
+    whole = frame.astype({"x": "int64"})
+    assert len(djoin.join(whole[whole.x == 1], keyed([0, 7]))) == 2
+    totals = frame.groupby("k").x.sum().reset_index()
+    assert list(djoin.join(totals[totals.k.isin([0])], keyed([0, 7])).x.compute()) == [2.5]
+
+
 def test_a_year_with_nulls_is_left_to_pandas():
     times = pd.to_datetime(["2024-05-01", None, "2025-01-01"])
     joined = djoin.join(pd.DataFrame({"k": [1, 2, 3], "t": times}), keyed([1, 2, 3]))

@@ -52,7 +52,7 @@ def _with_placeholders(root: Expr) -> Expr:
     for expr in inputs_first(root, inputs):
         if (pipeline := written.get(name := identity_of(expr))) is None:
             changed = with_new_inputs(expr, new) if open_inputs(expr) else expr
-            new[name] = expr if changed is expr else in_place(changed)
+            new[name] = in_place(changed, above_pipeline=changed is not expr)
             continue
         pipeline = replace(pipeline, inputs=[new[identity_of(x)] for x in pipeline.inputs])
         # Dask may pair a filtered scan's partitions with those of another read of its files.

@@ -9,9 +9,19 @@ from dataclasses import replace
 
 import pandas as pd
 
-from djoin.kernels.columns.arrays import arrow_type
+from djoin.kernels.columns.arrays import arrow_type, nullable
 from djoin.plan.expressions import rejects_nulls, renamed
-from djoin.plan.pipeline.nodes import Assign, Filter, Join, Node, Predicate, Table, with_inputs
+from djoin.plan.pipeline.nodes import (
+    Assign,
+    ColumnId,
+    Filter,
+    Join,
+    Node,
+    Predicate,
+    Table,
+    joins_of,
+    with_inputs,
+)
 from djoin.plan.spec import SIDES, JoinSpec, Side
 
 
@@ -64,6 +74,15 @@ def _inner_if_filtered(join: Join, predicates: Sequence[Predicate]) -> Join:
     return join
 
 
+def _is_null_extended(node: Node, column: ColumnId) -> bool:
+    """Whether an outer join at or below the node may put nulls in the column."""
+    return any(
+        join.spec.may_lack(side) and column in join.inputs[side].columns
+        for join in joins_of(node)
+        for side in SIDES
+    )
+
+
 def _implied(join: Join, side: Side, others: Sequence[Predicate]) -> list[Predicate]:
     """Return the other side's predicates on a key, as predicates on this side's key."""
     if not join.spec.may_prune(side) or join.spec.nulls_equal or join.spec.is_pinned:
@@ -72,7 +91,11 @@ def _implied(join: Join, side: Side, others: Sequence[Predicate]) -> list[Predic
     for ours, theirs in zip(join.keys[side], join.keys[side.other], strict=True):
         # Floats that are equal as keys may still differ, as 0.0 and -0.0 do.
         alike = ours.dtype == theirs.dtype and not pd.api.types.is_float_dtype(ours.dtype)
-        if alike and arrow_type(ours.dtype) is not None:
+        # The predicate takes the values in their first dtype, which may have no room for a null.
+        may_misfit = nullable(ours.dtype) != ours.dtype and _is_null_extended(
+            join.inputs[side], ours
+        )
+        if alike and not may_misfit and arrow_type(ours.dtype) is not None:
             found += [
                 Predicate(renamed(p.expression, {theirs: ours}), implied=True)
                 for p in others
