@@ -1,6 +1,7 @@
 """Inputs that are larger than the worker once decoded, and that it must read in pieces."""
 
 import gzip
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -65,6 +66,23 @@ def test_a_gigabyte_of_gzip_csv(tmp_path, small_worker):
         file.writelines([b"k,text\n", *[lines] * 200])
     with small_worker():
         require_all_rows_join(path, 200 * KEYS, 5000)
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv.gz"])
+def test_files_just_too_small_to_be_cut(tmp_path, small_worker, ending):
+    rows, folder = 19_000, tmp_path / "data"
+    table = pa.table({"k": keys(rows), "text": TEXTS.take(keys(rows) % 2)})
+    folder.mkdir()
+    first = folder / f"0.{ending}"
+    if ending == "parquet":
+        pq.write_table(table, first, use_dictionary=False)
+    else:
+        first.write_bytes(gzip.compress(table.to_pandas().to_csv(index=False).encode(), 1))
+    for i in range(1, 10):
+        shutil.copy(first, folder / f"{i}.{ending}")
+    with small_worker():
+        assert djoin.read(folder).npartitions == 10
+        require_all_rows_join(folder, 10 * rows, 5000)
 
 
 @pytest.mark.parametrize("strategy", ["auto", "shuffle"])
