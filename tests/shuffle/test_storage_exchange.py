@@ -204,6 +204,38 @@ def test_a_killed_jobs_folder_goes_and_a_slow_jobs_stays(store, tmp_path, monkey
         assert rows(slow.result()) == KEYS
 
 
+WAITING_JOB = """
+import os, time, dask, distributed, djoin, pandas as pd
+client = distributed.Client({address!r})
+dask.config.set({{"djoin.exchange": "storage", "djoin.exchange-directory": {url!r}}})
+frame = djoin.partition(pd.DataFrame({{"k": range(9)}}), "k", djoin.HashPartitioner(2))
+
+def wait_for_gate(part):
+    open({gate!r} + ".reached", "w").close()
+    while not os.path.exists({gate!r}):
+        time.sleep(0.02)
+    return part
+
+frame.map_partitions(wait_for_gate, meta=frame._meta).compute()
+"""
+
+
+@pytest.mark.exhaustive
+def test_the_scheduler_removes_a_killed_clients_files(client, store, tmp_path):
+    job = WAITING_JOB.format(
+        address=client.scheduler.address, url=store.url, gate=str(tmp_path / "gate")
+    )
+    with subprocess.Popen([sys.executable, "-c", job]) as process:
+        try:
+            until((tmp_path / "gate.reached").exists)
+            assert any(name.endswith(".shards") for name in store.names())
+            process.kill()
+            until(lambda: not store.names(), 20)
+        finally:
+            process.kill()
+            (tmp_path / "gate").touch()
+
+
 def test_auto_takes_storage_for_large_shuffles_that_it_can_hold(client, store):
     def is_stored(values, dtype=None, parts=40):
         left = keyed(range(40), parts, v=pd.Series([values] * 40, dtype=dtype))
