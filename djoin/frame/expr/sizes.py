@@ -69,8 +69,8 @@ def _dtypes(expr: Expr) -> dict[Field, Dtype]:
 def _fixed_width(dtype: Dtype) -> int | None:
     """Return the size of each value, or None if it varies, as that of text does."""
     try:
-        return max(1, arrow_type(dtype).bit_width // 8)  # type: ignore[union-attr]
-    except (AttributeError, ValueError):
+        return None if (type_ := arrow_type(dtype)) is None else max(1, int(type_.bit_width) // 8)
+    except ValueError:
         return None
 
 

@@ -151,9 +151,8 @@ class Planned(NodeWithLineage, operands=["pipeline"]):
         if aggregate := pipeline.aggregate:
             partials = enumerate(lowering.outputs(aggregate))
             refs = [graph.add(graph.task("partial-aggregate", i, after, x)) for i, x in partials]
-            outputs = [
-                Task(None, aggregate.finish, graph.fold("merge-aggregates", aggregate.merge, refs))
-            ]
+            merged = graph.fold("merge-aggregates", aggregate.merge, refs)
+            outputs = [Task(None, aggregate.finish, merged)]
         else:
             convert = _ToPandas.of(pipeline)
             batches = lowering.outputs(lowering.collect(pipeline.outputs))
@@ -175,13 +174,9 @@ class Planned(NodeWithLineage, operands=["pipeline"]):
         for table in nodes.tables_of(self._tree) if columns else ():
             fields = _fields_behind(self._tree, table, columns)
             if fields and isinstance(source := table.source, DaskInput):
-                frame = self._inputs[source.position]
-                rows = join_input(
-                    frame, BatchSchema.of(source.owner, meta_of(frame), (), fields.values())
-                )
-                outputs = with_category_types(
-                    graph.within(str(source.position)), outputs, rows, fields
-                )
+                frame, own = self._inputs[source.position], graph.within(str(source.position))
+                schema = BatchSchema.of(source.owner, meta_of(frame), (), fields.values())
+                outputs = with_category_types(own, outputs, join_input(frame, schema), fields)
         return outputs
 
 
@@ -216,26 +211,20 @@ class _ToPandas:
     """The step from a batch of a pipeline's outputs to a partition."""
 
     converter: PandasConverter
-    repeats: Collection[
-        int
-    ]  # The columns that are an earlier one again, and mustn't share its memory.
+    repeats: Collection[int]  # Columns that are an earlier one again, and need their own memory.
 
     @staticmethod
     def of(pipeline: PlannedPipeline) -> _ToPandas:
         columns = [x.column if isinstance(x, ColumnRef) else object() for x in pipeline.outputs]
         firsts = {column: i for i, column in reversed(list(enumerate(columns)))}
-        return _ToPandas(
-            PandasConverter.of(pipeline.meta), set(range(len(columns))) - {*firsts.values()}
-        )
+        repeats = [i for i, column in enumerate(columns) if firsts[column] < i]
+        return _ToPandas(PandasConverter.of(pipeline.meta), repeats)
 
     def batch(self, batch: Batch) -> Batch:
         """Return the batch with an index level that counts from 0, if it has none."""
-        has_index = len(batch.columns) > len(self.converter.labels)
-        return (
-            batch
-            if has_index
-            else Batch([*batch.columns, pa.array(np.arange(len(batch)))], len(batch))
-        )
+        if len(batch.columns) > len(self.converter.labels):
+            return batch
+        return Batch([*batch.columns, pa.array(np.arange(len(batch)))], len(batch))
 
     def frame(self, batch: Batch) -> pd.DataFrame:
         columns, width = list(batch.columns), len(self.converter.labels)
