@@ -382,7 +382,9 @@ def choose_transport(
     if resources.distributed:
         return Transport(peer_to_peer, resources.max_fan)
     # Each source keeps to its share of the memory, so the limit holds whatever the estimates say.
-    share = resources.most_held_shards // max(1, sum(s.npartitions for s in stats))
+    is_known = all(s.nbytes is not None and not s.filtered for s in stats)
+    most = resources.worker_memory // 4 if is_known else resources.most_held_shards
+    share = most // max(1, sum(s.npartitions for s in stats))
     return Transport(peer_to_peer, resources.max_fan, on_disk=large, most_held=share)
 
 

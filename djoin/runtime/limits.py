@@ -47,10 +47,12 @@ def explosion(
     return LimitError(Message(cause, "cut the larger side into more partitions", _RAISE_THE_LIMIT))
 
 
-def require_output_fits(spec: JoinSpec, nbytes: int, resources: Resources) -> None:
+def require_output_fits(
+    spec: JoinSpec, nbytes: int, resources: Resources, multiplied: bool = False
+) -> None:
     """Raise if one partition of a join's result would be too large."""
     resources = budget(resources)
-    if nbytes <= resources.largest_partition:
+    if nbytes <= (resources.output_limit if multiplied else resources.largest_partition):
         return
     cause = (
         f"One partition of the join's result takes more than {format_bytes(nbytes)}, and a "

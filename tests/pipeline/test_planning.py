@@ -62,6 +62,18 @@ def test_a_join_with_options_stays_where_it_was_written(shop, pin):
     assert total.compute() == shop.wide[shop.wide.brand == "b3"].qty.sum()
 
 
+def test_a_join_that_multiplies_rows_waits_for_its_other_key():
+    """Written first, customers and suppliers of one nation would make 400 rows of each sale."""
+    customers = pd.DataFrame({"customer": range(800), "nation": np.arange(800) % 2})
+    suppliers = pd.DataFrame({"supplier": range(10), "nation": np.arange(10) % 2})
+    orders = pd.DataFrame({"order": range(1000), "customer": np.arange(1000) % 800})
+    sales = pd.DataFrame({"order": np.arange(4000) % 1000, "supplier": np.arange(4000) // 400})
+    tables = [customers, suppliers, sales, orders]
+    with djoin.track(reorder=True) as run:
+        assert len(reduce(djoin.join, tables)) == len(reduce(pd.merge, tables)) == 2000
+    assert max(counters["output_rows"] for counters in run.counters.values()) <= 4000
+
+
 def test_validate_sees_rows_that_a_later_join_would_drop(shop):
     twice = pd.DataFrame({"store": [1, 2, 49, 49], "kind": [0, 0, 1, 1]})
     checked = djoin.join(shop.sales, twice, validate="m:1")

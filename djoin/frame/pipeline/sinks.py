@@ -25,7 +25,7 @@ class Collect:
             nbytes = rows.copied_bytes(self.expressions)
             total = nbytes + sum(batch.nbytes for batch in batches)
             if self.join and total > 2 * rows.source_bytes():  # Their own size is no limit.
-                require_output_fits(self.join.spec, total, self.join.resources)
+                require_output_fits(self.join.spec, total, self.join.resources, bool(batches))
             make_room(nbytes)
             batches.append(Batch([rows.values(x) for x in self.expressions], len(rows)))
         batch = Batch.concat(batches)

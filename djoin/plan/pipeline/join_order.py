@@ -105,10 +105,13 @@ def ordered(
     while remaining:
         links = {x: [p for p in touching[x] if p.side_in(current) is not None] for x in remaining}
         candidates = [x for x in remaining if links[x]]
-        # Part of a composite key, such as its country, could multiply the rows enormously.
-        candidates = [x for x in candidates if _completes(links[x], current, x)] or candidates
         rows = {x: _result_rows(current, x, links[x]) for x in candidates}
-        ties = [x for x in candidates if rows[x] <= _TIE * min(rows.values())]
+        # Part of a composite key, such as its country, could multiply the rows enormously, and
+        # unseen. A join that is expected to multiply them is no better, though.
+        most = _TIE * max(min(rows.values()), current.estimate.rows if current.estimate else 0)
+        safe = [x for x in candidates if rows[x] <= most and _completes(links[x], current, x)]
+        candidates = safe or candidates
+        ties = [x for x in candidates if rows[x] <= _TIE * min(map(rows.__getitem__, candidates))]
         # Shuffle while the rows are narrow, and first by the key that they already lie by.
         chosen = min(
             ties,
