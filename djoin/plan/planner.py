@@ -383,7 +383,7 @@ def choose_transport(
         return Transport(peer_to_peer, resources.max_fan)
     # Each source keeps to its share of the memory, so the limit holds whatever the estimates say.
     is_known = all(s.nbytes is not None and not s.filtered for s in stats)
-    most = resources.worker_memory // 4 if is_known else resources.most_held_shards
+    most = resources.most_held_shards(is_known)
     share = most // max(1, sum(s.npartitions for s in stats))
     return Transport(peer_to_peer, resources.max_fan, on_disk=large, most_held=share)
 

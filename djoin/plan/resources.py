@@ -61,10 +61,13 @@ class Resources:
         """The most rows, in bytes, that a task may join at once or return."""
         return max(self.output_limit, self.max_build_bytes)
 
-    @property
-    def most_held_shards(self) -> int:
-        """The most of one shuffle's shards that a local scheduler keeps in memory."""
-        return min(self.worker_memory // 4, max(8 * self.partition_bytes, 2**24))
+    def most_held_shards(self, is_known: bool) -> int:
+        """Return the most of a shuffle's shards that a local scheduler keeps in memory.
+
+        It keeps more if the inputs' sizes are known, since it then knows that they fit.
+        """
+        partitions = 32 if is_known else 8
+        return min(self.worker_memory // 4, max(partitions * self.partition_bytes, 2**24))
 
     @property
     def output_target(self) -> int:

@@ -54,7 +54,7 @@ def test_sigterm_leaves_no_spill_or_staged_file(tmp_path, output, where):
         "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]),
         "DASK_TEMPORARY_DIRECTORY": str(work / "scratch"),
         "DASK_NUM_WORKERS": "2",
-        "DASK_DJOIN__PARTITION_SIZE": "2 MB",
+        "DASK_DJOIN__PARTITION_SIZE": "500 kB",
         "DASK_DJOIN__LOCAL_CLUSTER_ABOVE": "1" if "cluster" in where else "1 GB",
         "DASK_DJOIN__EXCHANGE": "storage" if "storage" in where else "auto",
         "DASK_DJOIN__EXCHANGE_DIRECTORY": str(work / "scratch") if "storage" in where else "",

@@ -93,7 +93,7 @@ def test_a_missing_module(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "owner", "parameter"),
     [
-        ("local", "dask.callbacks:Callback", "start_state"),
+        ("local", "dask.callbacks:Callback", "start"),
         ("tasks", "dask._task_spec:Task", "_data_producer"),
         ("p2p", f"{SHUFFLE}:P2PBarrierTask", "spec"),
     ],

@@ -68,13 +68,12 @@ def test_a_kill_at_every_step(tmp_path, mode):
 
 
 def test_a_full_disk(tmp_path, monkeypatch):
-    def full(table, file):
-        file.write(b"PAR1")
+    def full(writer, table):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     djoin.write(OLD, tmp_path, **LAYOUT)
     files = set(tmp_path.iterdir())
-    monkeypatch.setattr(parts.pq, "write_table", full)
+    monkeypatch.setattr(parts.pq.ParquetWriter, "write_table", full)
     with pytest.raises(djoin.InputError, match="No space left"):
         djoin.write(NEW, tmp_path, overwrite=True)
     assert (state(tmp_path), set(tmp_path.iterdir())) == (rows(OLD), files)
