@@ -145,7 +145,9 @@ def test_a_join_that_is_planned_before_there_are_workers(one_hot_run, tmp_path):
         Client(cluster),
     ):
         result = djoin.join(one_hot_run, djoin.read(one_hot_run)[["v0", "v1", "v2", "v3"]], "v0")
-        too_many = djoin.join(*[pd.DataFrame({"k": np.zeros(4500, int), "v": 1.0})] * 2, "k")
+        same = pd.DataFrame({"k": np.zeros(3300, int), "v": 1.0})  # Its square is 499 MiB.
+        unsized = dd.from_pandas(same, npartitions=1).map_partitions(pd.DataFrame.copy)
+        too_many = djoin.join(unsized, same, "k")
         cluster.adapt(minimum=1, maximum=1)
         assert sum(lengths(result)) == FILES * ROWS
         with pytest.raises(djoin.LimitError, match="above the limit of 400"):
