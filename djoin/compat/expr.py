@@ -149,6 +149,19 @@ class Operand:
         return f"<{type(self).__name__}>"
 
 
+def graph_if_lowered(expr: Expr) -> Any:
+    """Return an expression's graph, or an empty one if some step has yet to be lowered.
+
+    Older releases of Dask ask any expression but their own for it, to tell if it is a collection.
+    """
+    try:
+        return Expr.__dask_graph__(expr)
+    except NotImplementedError as error:
+        if type(error) is not NotImplementedError:  # Arrow's, which is about the data.
+            raise
+        return {}
+
+
 class Node(Expr):  # type: ignore[misc]
     """The base of an expression that builds its own tasks.
 
@@ -206,6 +219,8 @@ class Node(Expr):  # type: ignore[misc]
 
     def _divisions(self) -> tuple[Any, ...]:
         return self.output_divisions() or (None,) * (self.output_count() + 1)
+
+    __dask_graph__ = graph_if_lowered
 
     def _layer(self) -> dict[Any, Task]:
         return self.build_tasks(self.deterministic_token)

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.expr import Expr, Node, SourceNode
+from djoin.compat.expr import Expr, Node, SourceNode, graph_if_lowered
 from djoin.compat.groupby import groupby_of
 from djoin.compat.row_operations import row_operation
 
@@ -120,6 +120,7 @@ class FilterInPlace(operations.Blockwise):  # type: ignore[misc]
 
     _parameters = ["frame", "predicate"]
     operation = operator.getitem
+    __dask_graph__ = graph_if_lowered
 
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
         if not isinstance(parent, operations.Projection | operations.Index) or self.ndim != 2:

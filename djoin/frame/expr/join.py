@@ -92,10 +92,6 @@ class Join(NodeWithLineage, operands=["left", "right", "plan"]):
         plan = self.plan
         return output_count(plan.spec, plan.strategy, [x.npartitions for x in self.frames])
 
-    def build_tasks(self, token: str) -> dict[Any, Any]:
-        # Older releases of Dask ask for an unoptimised graph, only to tell if this is a collection.
-        return {}
-
     def output_divisions(self) -> tuple[Any, ...] | None:
         plan = self.plan
         return output_divisions(plan.spec, plan.strategy, plan.keys, plan.schema, self.frames)
