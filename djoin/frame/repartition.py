@@ -81,7 +81,9 @@ def _sampled_ranges(
 
 def _has_hot_range(frame: Expr, rows: Array, count: int) -> bool:
     """Whether one of the ranges, which have these rows, has too many because they share a key."""
+    is_skewed = rows.max() > 1.5 * rows.sum() / count
+    if not is_skewed:
+        return False
     found = estimate(frame)
     row_bytes = found.row_bytes(frame.columns) if found else _UNKNOWN_WIDTH * len(frame.columns)
-    is_skewed = rows.max() > 1.5 * rows.sum() / count
-    return bool(is_skewed and rows.max() * row_bytes > current_resources().output_target / 2)
+    return bool(rows.max() * row_bytes > current_resources().output_target / 2)

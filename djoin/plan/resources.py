@@ -34,7 +34,7 @@ class Resources:
     @property
     def read_bytes(self) -> int:
         """The size to cut inputs to, counting all of their columns. A task holds it three times."""
-        return max(1, min(self.partition_bytes, self.thread_memory // 16))
+        return self.target_bytes
 
     @property
     def task_limit(self) -> int:

@@ -30,8 +30,8 @@ from djoin.observe.mode import Mode
 from djoin.plan.expressions import ColumnRef, Expression, columns_of
 from djoin.plan.layout import Lineage
 from djoin.plan.pipeline import nodes
-from djoin.plan.pipeline.planner import counts_on_partitions
 from djoin.plan.spec import SIDES, Field
+from djoin.plan.strategies import relies_on_partitions
 
 
 @dataclass(eq=False, repr=False)
@@ -196,7 +196,7 @@ def _require_same_partitions(planned: nodes.Node, now: nodes.Node) -> None:
     for before, join in zip(nodes.joins_of(planned), nodes.joins_of(now), strict=True):
         for side in SIDES:
             changed = join.inputs[side].npartitions != before.inputs[side].npartitions
-            if changed and counts_on_partitions(join, side):
+            if changed and relies_on_partitions(join.strategy, side):
                 raise LayoutError(
                     Message(
                         f"Dask changed the {side} side's partitions after the join was planned.",

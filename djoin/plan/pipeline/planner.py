@@ -124,12 +124,7 @@ def _needs_kept(join: Join, side: Side, keep: bool) -> bool:
     """Whether a join that keeps its strategy needs a side's partitions as they were at the call."""
     if join.spec.is_temporal:  # Ties between equal times go by the order of the rows.
         return True
-    return counts_on_partitions(join, side) or (keep and side == join.probe_side)
-
-
-def counts_on_partitions(join: Join, side: Side) -> bool:
-    """Whether the join's strategy relies on which partition each row of a side is in."""
-    return relies_on_partitions(join.strategy, side)
+    return relies_on_partitions(join.strategy, side) or (keep and side == join.probe_side)
 
 
 def _without_pruned(table: Table) -> Table:
