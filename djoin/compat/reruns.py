@@ -4,26 +4,32 @@ Dask computes a lost result again, and before it all that it came from. A task m
 its result to a ``ResultKeeper``. When Dask is about to rerun such a task, the keeper swaps in one
 that has no inputs and returns the result. It swaps back once that has run, so the graph is as it
 was submitted at all other times.
+
+A worker remembers the inputs of a task that it ran, and would wait for them for ever. So a worker
+that is sent a swapped task first forgets them.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from djoin.compat import private_imports, require_attributes
 from djoin.compat.scheduler import TaskPlugin
-from djoin.compat.tasks import DataNode
+from djoin.compat.tasks import Task
 
 with private_imports():
-    from distributed import Reschedule, Scheduler, get_worker
+    from distributed import Reschedule, Scheduler, Worker, get_worker
     from distributed.core import clean_exception
     from distributed.protocol.pickle import dumps
     from distributed.scheduler import TaskState
     from distributed.utils import sync, thread_state
+    from distributed.worker_state_machine import WorkerState
 
 __all__ = ["Reschedule", "ResultKeeper", "ask_scheduler", "is_worker_task", "offer_result"]
 
 require_attributes(TaskState, "run_spec", "dependencies", "dependents", "waiters")
 require_attributes(Scheduler, "run_function")
+require_attributes(WorkerState, "_transitions")
 
 _OFFER = "djoin-result"  # Its name in a task's metadata.
 
@@ -50,6 +56,41 @@ def offer_result(key: Any, group: str, result: Any) -> None:
     """
     if is_worker_task(key) and (task := get_worker().state.tasks.get(key)):
         task.metadata[_OFFER] = group, result
+
+
+class _Kept:
+    """The call of a swapped task, which returns the result that was kept.
+
+    Making one prepares this process's workers for it. A worker unpickles a task before it handles
+    it, so each is prepared in time, and a worker that never runs djoin is left alone.
+    """
+
+    def __init__(self, result: Any) -> None:
+        self.result = result
+        for worker in list(Worker._instances):
+            handler = worker.stream_handlers["compute-task"]
+            if getattr(handler, "func", None) is not _accept_task:
+                worker.stream_handlers["compute-task"] = partial(_accept_task, worker, handler)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Kept, (self.result,)
+
+    def __call__(self) -> Any:
+        return self.result
+
+
+def _accept_task(worker: Any, handler: Callable[..., None], /, **message: Any) -> None:
+    """Pass the scheduler's task on to the worker. If it is swapped, first unlink its old inputs."""
+    task = worker.state.tasks.get(message["key"])
+    call = getattr(message["run_spec"], "data", message["run_spec"])  # Wrapped, within a process.
+    if task is not None and isinstance(getattr(call, "func", None), _Kept):
+        inputs, task.dependencies = task.dependencies, set()
+        for old in inputs:
+            old.dependents.discard(task)
+            old.waiters.discard(task)
+        unused = {x: "forgotten" for x in inputs if x.state == "released" and not x.dependents}
+        worker.state._transitions(unused, stimulus_id=message["stimulus_id"])
+    handler(**message)
 
 
 class ResultKeeper(TaskPlugin):
@@ -118,7 +159,7 @@ class ResultKeeper(TaskPlugin):
         # The inputs still list it among their dependents, so that Dask doesn't forget them.
         if task.key in self._results and task.key not in self._originals:
             self._originals[task.key] = task.run_spec, task.dependencies
-            task.run_spec, task.dependencies = DataNode(task.key, self._results[task.key]), set()
+            task.run_spec, task.dependencies = Task(task.key, _Kept(self._results[task.key])), set()
 
     def _swap_back(self, task: Any) -> None:
         if task.key in self._originals:

@@ -323,20 +323,20 @@ def split_count(dask_scheduler):
     return sum(t.state == "memory" for key, t in dask_scheduler.tasks.items() if "split" in key[0])
 
 
-def lose_results_three_times(client, store, folder, lose):
+def lose_results_three_times(client, store, folder, lose, workers=None):
     """Lose them during the splits, the reading of shards and what follows. Return the reads."""
     log, gates = folder / "reads", [folder / name for name in "abc"]
     frame = dd.from_map(logged_read, range(6), args=(log, gates[0]), meta=pd.DataFrame({"k": [0]}))
     with store.in_use(client):
         placed = djoin.partition(frame, "k", djoin.HashPartitioner(3))
     last = held_at(gates[2], held_at(gates[1], placed).repartition(npartitions=1))
-    future = client.compute(last)
+    future = client.compute(last, workers=workers)
     until(lambda: client.run_on_scheduler(split_count) == 5)
     for gate in gates:
         until(gate.with_suffix(".reached").exists)
         lose()
         gate.touch()
-    assert sorted(future.result().k) == list(range(600))
+    assert sorted(future.result(timeout=90).k) == list(range(600))
     reads = log.read_text().split()
     until(lambda: not store.names(), 20)
     # The files have gone, so a result that is lost now comes from the inputs.
@@ -353,16 +353,23 @@ def tasks_left(dask_scheduler):
     return [key for key in dask_scheduler.tasks if "logged_read" in str(key)]
 
 
+def tasks_left_on_worker(dask_worker):
+    return tasks_left(dask_worker.state)
+
+
 def drop_results(dask_scheduler):
     held = [key for key, task in dask_scheduler.tasks.items() if task.state == "memory"]
     dask_scheduler.transitions(dict.fromkeys(held, "released"), "lost")
 
 
-def test_no_partition_that_was_split_is_read_again(client, store, tmp_path):
+@pytest.mark.parametrize("count", [1, 2])  # Of one, each rerun is on the worker of the first run.
+def test_no_partition_that_was_split_is_read_again(client, store, tmp_path, count):
     def lose():
         client.run_on_scheduler(drop_results)
 
-    assert lose_results_three_times(client, store, tmp_path, lose) == "012345"
+    workers = sorted(client.nthreads())[:count]
+    assert lose_results_three_times(client, store, tmp_path, lose, workers) == "012345"
+    until(lambda: not any(client.run(tasks_left_on_worker).values()), 20)
 
 
 @pytest.mark.exhaustive
