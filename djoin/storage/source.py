@@ -23,6 +23,7 @@ from djoin.plan.statistics import KeyRange
 
 COLUMNS_TO_READ = Option("columns")
 LEAVE_COLUMN_OUT = Phrase("leave the column out with {}", COLUMNS_TO_READ)
+MOST_PIECES_UNCUT = 4 / 3  # What is only a little above ``piece_bytes`` stays whole.
 
 
 class Fragment(Protocol):
@@ -124,7 +125,6 @@ def piece_bytes(resources: Resources) -> int:
     """Return the size of the pieces of something that can only be decoded from its start.
 
     Each decodes what lies before it again, so they are large whatever the partition size is.
-    Only what would make more than two pieces is cut at all.
     """
     return max(1, resources.task_limit // 4)
 

@@ -70,7 +70,7 @@ def test_a_gigabyte_of_gzip_csv(tmp_path, small_worker):
 
 @pytest.mark.parametrize("ending", ["parquet", "csv.gz"])
 def test_files_just_too_small_to_be_cut(tmp_path, small_worker, ending):
-    rows, folder = 19_000, tmp_path / "data"
+    rows, folder = 13_000, tmp_path / "data"
     table = pa.table({"k": keys(rows), "text": TEXTS.take(keys(rows) % 2)})
     folder.mkdir()
     first = folder / f"0.{ending}"

@@ -23,7 +23,14 @@ from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.row_groups import RowGroups
 from djoin.storage.parquet.schema import shared_schema
 from djoin.storage.parquet.sizes import decoded_sizes
-from djoin.storage.source import Source, dtype_of, piece_bytes, require_columns, runs_within
+from djoin.storage.source import (
+    MOST_PIECES_UNCUT,
+    Source,
+    dtype_of,
+    piece_bytes,
+    require_columns,
+    runs_within,
+)
 
 _SAMPLED_GROUPS = 32
 
@@ -98,7 +105,7 @@ class ParquetSource(Source):
         sizes = self._sizes.groups[whole.file].tolist()
         for groups in runs_within(sizes, resources.read_bytes):
             size = sum(sizes[groups.start : groups.stop])
-            if size <= 2 * piece_bytes(resources):
+            if size <= MOST_PIECES_UNCUT * piece_bytes(resources):
                 yield replace(whole, groups=groups)
                 continue
             rows = whole.footer.groups[groups.start].num_rows

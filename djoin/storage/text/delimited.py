@@ -46,6 +46,7 @@ class _DelimitedBlock(TextBlock):
         find_start = partial(first_row_start, syntax=syntax, width=width)
         rows = self.text.block(self.dialect.first_row, self.byte_range, find_start)
         tidied = self.checked(rows, self.tidy(rows))
+        del rows  # Or the task would hold the text three times.
         columns, length = self.parse(tidied, [*labels, *self.padding])
         if any(columns[label].null_count < length for label in self.padding):
             raise InputError(

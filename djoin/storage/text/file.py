@@ -89,12 +89,11 @@ class TextFile:
                 yield data if is_utf8 else decoder.decode(data).encode()
             yield decoder.decode(b"", True).encode()
 
-    def head(self, size: int = -1) -> tuple[bytes, bool]:
-        """Return the first ``size`` bytes, or all, as UTF-8, and whether that is the whole file."""
+    def _head(self, size: int) -> tuple[bytes, bool]:
+        """Return the first ``size`` bytes as UTF-8, and whether that is the whole file."""
         with self._opened() as stored:
-            stream = unpacked(self.file, stored)
-            data = stream.read(size) if size >= 0 else stream.read()
-            whole = size < 0 or len(data) < size
+            data = unpacked(self.file, stored).read(size)
+            whole = len(data) < size
             text = codecs.getincrementaldecoder(self.encoding)().decode(data, whole)
             if "\0" in text[:4]:
                 raise UnicodeError("it starts with zero bytes")
@@ -121,7 +120,7 @@ class TextFile:
 
     def first_lines(self, size: int) -> tuple[bytes, bool]:
         """Return about ``size`` bytes of whole lines, at least two, and whether they are all."""
-        head, whole = self.head(size)
+        head, whole = self._head(size)
         if whole:
             return head[: _start_of_last(head, self.footer)], True
         # The footer may start within these lines.
@@ -159,7 +158,7 @@ class TextFile:
         which a row starts in some bytes from the middle of the file, or None if none does.
         """
         if byte_range is None:
-            data = self.head()[0]
+            data = b"".join(self._chunks())
             return Rows(data[first : _start_of_last(data, self.footer)], first, True)
         if not self.splittable:
             return self._streamed_block(first, byte_range, find_start)

@@ -29,7 +29,7 @@ from djoin.plan.spec import Field, Level
 from djoin.storage.files import File, in_parallel
 from djoin.storage.hive import folder_columns
 from djoin.storage.pruning import Part, Prunable
-from djoin.storage.source import Source, piece_bytes, require_columns
+from djoin.storage.source import MOST_PIECES_UNCUT, Source, piece_bytes, require_columns
 from djoin.storage.text import numbers
 from djoin.storage.text import types as text_types
 from djoin.storage.text.file import TextFile
@@ -224,7 +224,7 @@ class TextSource(Source):
         def byte_ranges(text: TextFile) -> Sequence[range | None]:
             if text.splittable:
                 return text.byte_ranges(usual)
-            return text.byte_ranges(most) if text.size > 2 * most else [None]
+            return text.byte_ranges(most) if text.size > MOST_PIECES_UNCUT * most else [None]
 
         return self._replace(
             [replace(b, byte_range=found) for b in self._files for found in byte_ranges(b.text)]
