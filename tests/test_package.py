@@ -25,7 +25,7 @@ LAYERS = {
         ("errors", "messages", "choices"),
     ],
     "djoin.frame": [
-        "write",
+        "writing",
         ("equi_join", "temporal_join", "repartition", "diagnose"),
         "optimizer",
         "expr",

@@ -5,7 +5,7 @@ from typing import Any
 
 from djoin.api.arguments import check_partitioner
 from djoin.api.hints import FrameKey, FrameLike
-from djoin.frame.write import write as write_frame
+from djoin.frame.writing.write import write as write_frame
 from djoin.plan.partitioners import Partitioner
 from djoin.storage.dataset.writer import Destination
 from djoin.storage.files import Path

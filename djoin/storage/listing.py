@@ -31,7 +31,7 @@ from djoin.storage.files import (
     without_compression,
 )
 from djoin.storage.hive import Folders, folders_in_list, pairs_in
-from djoin.storage.table_formats import ICEBERG_METADATA, require_no_table
+from djoin.storage.tables.formats import ICEBERG_METADATA, require_no_table
 from djoin.storage.walk import Walker, child, is_folder, split_glob
 
 _ENDING = re.compile(r"\.[a-z][a-z0-9]*$", re.IGNORECASE)

@@ -29,7 +29,7 @@ from djoin.storage.files import files_at
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.reader import open_source
 from djoin.storage.source import Source, dtype_of, require_distinct
-from djoin.storage.table_formats import require_no_table_behind
+from djoin.storage.tables.formats import require_no_table_behind
 
 _SAMPLED_ROWS = 1000
 

@@ -1,0 +1,14 @@
+"""Tables, which are Parquet files with a record of which of them count.
+
+The datasets of ``storage.dataset`` are tables, and so are those of Delta and Iceberg. A *snapshot*
+is the files of one version, and a *commit* is the atomic step from one version to the next.
+
+- ``snapshot`` defines a snapshot, and ``source`` reads one, a partition for each bucket.
+- ``transaction`` defines a write, and says which writes conflict.
+- ``evolution`` fits new rows to a table's schema, which may gain columns and wider types.
+- ``formats`` recognises Delta, Iceberg and Hudi tables.
+- ``delta`` and ``iceberg`` get a snapshot from that format's library.
+- ``iceberg_files`` writes an Iceberg table's data files, and ``iceberg_transaction`` commits them.
+
+The last four import their library, which is an extra. So they are imported only once it is needed.
+"""
