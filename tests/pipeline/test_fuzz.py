@@ -93,6 +93,9 @@ def check(seed, tables, **more_settings):
         both = fuzzer.pipeline(fuzzer.pick([0, 1, 2, 2, 3, 3, 4, 5]))
         totalled = fuzzer.aggregate(both) if fuzzer.chance(0.4) else both
         ending = fuzzer.pick(ENDINGS if totalled is both else ENDINGS[:-1])
+        # Dask's optimiser gives its own groupby by several keys more partitions than it had.
+        is_split = totalled.expected.index.nlevels > 1 and totalled.lazy.optimize().npartitions > 1
+        ending = by_compute if is_split else ending
         if fuzzer.chance(0.15):
             stack.enter_context(djoin.track(reorder=fuzzer.chance(0.5)))
         try:

@@ -162,7 +162,8 @@ def test_random_lines_are_read_as_python_reads_them(save, small_pieces, monkeypa
         lines = list(random_lines(rng))
         path, rows = save(*lines), list(map(exact, lines))
         options = rng.choice([{}, {}, {"dtype": str}, {"columns": list(rows[0])[:1]}])
-        with dask.config.set({"djoin.partition-size": rng.choice([3000, 10**6])}):
+        # On threads, either of two blocks that fail could be the first to.
+        with dask.config.set({"djoin.partition-size": rng.choice([3000, 10**6])}, scheduler="sync"):
             found = outcome(path, **options)
             with monkeypatch.context() as patch:
                 patch.setattr("djoin.kernels.json_lines.Scanner.scan", lambda *_: None)

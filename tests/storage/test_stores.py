@@ -119,7 +119,8 @@ def test_an_object_in_a_bucket_that_may_not_be_listed(s3, monkeypatch):
 def test_a_workers_error_hides_the_secrets(tmp_path, site, client):
     make(tmp_path, {"a.parquet": parquet(*range(2000))})
     frame = djoin.read(signed(site, "a.parquet"))
-    assert len(frame.compute()) == 2000
+    # Not the same frame, whose result the scheduler may not have forgotten yet.
+    assert len(djoin.read(signed(site, "a.parquet")).compute()) == 2000
     site.refuses = lambda request: True
     assert SECRET not in failure(frame.compute) + str(client.get_worker_logs())
 
