@@ -2,7 +2,7 @@
 
 - ``join``, ``join_asof`` and ``join_between`` join by equal keys, nearest time and interval.
 - ``explain`` gives a join's plan, and ``diagnose`` says why rows don't match.
-- ``read`` and ``write`` open files and store datasets.
+- ``read`` and ``write`` open files and store datasets, which ``upsert`` and ``compact`` change.
 - ``partition``, ``sort``, ``group`` and ``cogroup`` arrange rows by key.
 - ``track`` and ``increment`` count what a computation does.
 """
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from djoin.api.observing import increment, track
     from djoin.api.reading import read
     from djoin.api.temporal import join_asof, join_between
-    from djoin.api.writing import write
+    from djoin.api.writing import compact, upsert, write
     from djoin.errors import (
         DJoinError,
         InputError,
@@ -50,6 +50,7 @@ __all__ = [
     "Run",
     "ValidationError",
     "cogroup",
+    "compact",
     "diagnose",
     "explain",
     "group",
@@ -61,6 +62,7 @@ __all__ = [
     "read",
     "sort",
     "track",
+    "upsert",
     "write",
 ]
 
@@ -76,7 +78,7 @@ _HOMES = {
     "observe.run": ("Run",),
     "api.reading": ("read",),
     "api.temporal": ("join_asof", "join_between"),
-    "api.writing": ("write",),
+    "api.writing": ("compact", "upsert", "write"),
     "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "plan.explain": ("Plan",),
     "plan.partitioners": ("CustomPartitioner", "HashPartitioner", "RangePartitioner"),

@@ -16,7 +16,7 @@ Validate: TypeAlias = Literal[
 ]
 Direction: TypeAlias = Literal["backward", "forward", "nearest"]
 Closed: TypeAlias = Literal["left", "right", "both", "neither"]
-Format: TypeAlias = Literal["parquet", "csv", "tsv", "jsonl"]
+Format: TypeAlias = Literal["parquet", "csv", "tsv", "jsonl", "ipc", "orc"]
 BroadcastSide: TypeAlias = Literal["left", "right"]
 
 # The joins by time take only some of join's words.

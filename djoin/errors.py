@@ -54,7 +54,7 @@ class LayoutError(DJoinError, ValueError):
 
 
 class ValidationError(DJoinError, MergeError):  # type: ignore[misc]
-    """A key repeats on a side that ``validate`` says is unique.
+    """A key repeats on a side that ``validate`` says is unique, or an upsert is ambiguous.
 
     >>> import djoin, pandas as pd
     >>> twice = pd.DataFrame({"k": [2, 2, 1]})
@@ -90,6 +90,10 @@ class LimitError(MemoryError, DJoinError):
 
 class MissingFileError(FileNotFoundError, InputError):
     """A path has no file to read. It is a FileNotFoundError too, as ``open`` would raise."""
+
+
+class ConflictError(InputError):
+    """Another write changed a table in a way that this one can't follow, so it wasn't committed."""
 
 
 class MissingColumnError(InputError, KeyError):

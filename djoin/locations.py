@@ -58,8 +58,16 @@ def is_local(fs: Any) -> bool:
 
 def is_object_store(fs: Any) -> bool:
     """Return whether a file system is like S3, where a folder is only a prefix of names."""
-    protocols = [fs.protocol] if isinstance(fs.protocol, str) else fs.protocol
-    return not _OBJECT_STORES.isdisjoint(protocols)
+    return not _OBJECT_STORES.isdisjoint(_protocols(fs))
+
+
+def is_s3(fs: Any) -> bool:
+    """Return whether a file system is reached through s3fs."""
+    return "s3" in _protocols(fs)
+
+
+def _protocols(fs: Any) -> list[str]:
+    return [fs.protocol] if isinstance(fs.protocol, str) else list(fs.protocol)
 
 
 def is_http(location: str) -> bool:

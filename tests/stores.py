@@ -1,7 +1,8 @@
 """The places that a storage exchange is tested in: a folder, and moto's S3 on loopback."""
 
+import threading
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import dask
@@ -16,6 +17,14 @@ def s3_options():
 
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
+    # S3 checks a put's condition and stores the object in one step. moto's threads don't.
+    app, lock = server._server.app, threading.Lock()
+
+    def in_turn(environ, respond):
+        with lock if environ["PATH_INFO"].endswith("_djoin.json") else nullcontext():
+            return app(environ, respond)
+
+    server._server.app = in_turn
     url = "http://{}:{}".format(*server.get_host_and_port())
     yield {"endpoint_url": url, "key": "test", "secret": "test"}
     server.stop()

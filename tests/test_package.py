@@ -35,6 +35,12 @@ LAYERS = {
         "exec",
         "schema",
     ],
+    "djoin.frame.writing": [
+        ("write", "upsert", "compact"),
+        "upsert_graph",
+        ("changes", "rewriting"),
+        "staging",
+    ],
     "djoin.bag": [("join", "repartition"), "strategies", "streaming", "inputs", "lineage", "exec"],
     "djoin.kernels": [
         ("temporal", "sort", "aggregate", "delimited", "digits", "json_lines", "parquet"),

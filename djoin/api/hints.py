@@ -19,7 +19,27 @@ class Tabular(Protocol):
     def shape(self) -> object: ...
 
 
-FrameLike: TypeAlias = Tabular | Path | Sequence[Path]
+class ArrowStream(Protocol):
+    """Anything that gives its rows to Arrow, such as a Polars frame or a DuckDB result."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None, /) -> Any: ...
+
+
+class DeltaTable(Protocol):
+    """A table of deltalake's, which is an extra and so can't be imported here."""
+
+    @property
+    def table_uri(self) -> str: ...
+
+
+class IcebergTable(Protocol):
+    """A table of pyiceberg's, which is an extra and so can't be imported here."""
+
+    @property
+    def metadata_location(self) -> str: ...
+
+
+FrameLike: TypeAlias = Tabular | ArrowStream | DeltaTable | IcebergTable | Path | Sequence[Path]
 """Whatever stands for a frame: a table, or a path or list of paths to read one from."""
 
 FrameKey: TypeAlias = Hashable | Sequence[Hashable]

@@ -5,18 +5,21 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import dask.dataframe as dd
+import pandas as pd
 
+from djoin.api.hints import DeltaTable, IcebergTable
 from djoin.choices import Format
 from djoin.compat.expr import frame_of
 from djoin.errors import InputError
 from djoin.frame.expr.scan import Scan
 from djoin.storage.files import Path
 from djoin.storage.reader import open_source
+from djoin.storage.tables.formats import kind_of_object
 from djoin.storage.text.options import TextOptions
 
 
 def read(
-    path: Path | Sequence[Path],
+    path: Path | Sequence[Path] | DeltaTable | IcebergTable,
     *,
     format: Format | None = None,
     columns: Sequence[Hashable] | None = None,
@@ -32,20 +35,24 @@ def read(
     skip_footer: int = 0,
     nulls: Sequence[str] | None = None,
     trim: bool = True,
+    version: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> dd.DataFrame:
-    """Open a file, folder, glob or URL, or a list of them, as a lazy Dask DataFrame.
+    """Open a file, folder, glob or URL, a list of them, or a table, as a lazy Dask DataFrame.
 
     No value is changed on the way in: ``007`` and ``NA`` in a text file stay text. The call reads
     only Parquet footers, or the first block of each text file. A task holds one partition.
 
     A folder that ``write`` made is known to be partitioned and sorted as it was written, so a
-    join on its key needn't shuffle it.
+    join on its key needn't shuffle it. So is an Iceberg table with a ``bucket`` partition.
+
+    A table is an object of deltalake's or pyiceberg's, a Delta table's folder, or an Iceberg
+    table's metadata file.
 
     Parameters
     ----------
     format
-        ``parquet``, ``csv``, ``tsv`` or ``jsonl``. By default it is taken from the file names.
+        ``parquet``, ``csv``, ``tsv``, ``jsonl``, ``ipc`` or ``orc``. By default the names say.
     columns
         The columns to keep.
     sep, encoding, header, names, decimal, dtype
@@ -63,6 +70,8 @@ def read(
         More spellings of null, in any column.
     trim
         Whether to remove the spaces around unquoted fields.
+    version
+        A Delta table's version, or the id of an Iceberg table's snapshot. By default, the latest.
     storage_options
         Options for fsspec's file system, such as credentials.
 
@@ -75,8 +84,13 @@ def read(
         id country
     0  007      NA
     """
-    if not isinstance(path, str | os.PathLike | list | tuple):
-        raise InputError(f"read takes a path or a list of paths, not a {type(path).__name__}.")
+    if not (isinstance(path, str | os.PathLike | list | tuple) or kind_of_object(path)):
+        raise InputError(
+            "read takes a path or a list of paths, or a table of deltalake's or pyiceberg's, "
+            f"not a {type(path).__name__}."
+        )
+    if version is not None and not pd.api.types.is_integer(version):
+        raise InputError(f"version must be an integer, not {version!r}.")
     options = TextOptions(
         sep=sep,
         encoding=encoding,
@@ -91,7 +105,8 @@ def read(
         nulls=_listed(nulls),
         trim=trim,
     )
-    return frame_of(Scan(open_source(path, format, _listed(columns), options, storage_options)))
+    source = open_source(path, format, _listed(columns), options, storage_options, version)
+    return frame_of(Scan(source))
 
 
 def _listed(labels: Any) -> list[Any] | None:

@@ -1,6 +1,6 @@
 """The ``djoin`` command, a thin layer over the Python API.
 
-- ``join``, ``diagnose``, ``write`` and ``submit`` each define one command.
+- ``join``, ``diagnose``, ``write``, ``upsert``, ``compact`` and ``submit`` are the commands.
 - ``options`` holds the flags that they share.
 - ``inputs`` opens a command's inputs, and ``output`` chooses the writer for ``-o``.
 - ``session`` connects to a scheduler, and shows progress and counters.
@@ -21,10 +21,10 @@ import djoin
 from djoin.cli.diagnose import diagnose
 from djoin.cli.join import join
 from djoin.cli.submit import submit
-from djoin.cli.write import write
+from djoin.cli.write import compact, upsert, write
 
 
-@click.group(commands=[diagnose, join, submit, write])
+@click.group(commands=[compact, diagnose, join, submit, upsert, write])
 @click.version_option(djoin.__version__, prog_name="djoin")
 def commands() -> None:
     """Join large datasets on Dask."""

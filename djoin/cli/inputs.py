@@ -17,6 +17,7 @@ from djoin.errors import InputError, MissingColumnError
 from djoin.frame.expr.scan import Scan
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.settings import size_setting
+from djoin.storage.files import BINARY_FORMATS
 from djoin.storage.reader import format_of, open_source
 from djoin.storage.text.options import TextOptions, match_case
 from djoin.storage.text.source import require_any_case
@@ -96,8 +97,8 @@ def _input(path: str, side: str | None, given: Mapping[str, Any]) -> _Input:
     shared = {x: given[x] for x in READING if x in given}
     with TextOptions(side=side).advising():
         format = format_of(path, (shared | own).get("format"))
-    if format in ("parquet", "jsonl"):
-        fitting = ("columns",) if format == "parquet" else ("columns", "encoding", "dtype", "nulls")
+    if format in (*BINARY_FORMATS, "jsonl"):
+        fitting = ("columns", "encoding", "dtype", "nulls") if format == "jsonl" else ("columns",)
         shared = {x: value for x, value in shared.items() if x in fitting}
     flags = shared | own
     text = {x: value for x, value in flags.items() if x not in ("format", "columns", "dtype")}
@@ -114,7 +115,7 @@ def _read(found: _Input, peeked: Any, labels: Sequence[str], keys: Sequence[str]
         changes["dtype"] = {x: kind for x, kind in found.dtype.items() if _among(x, labels)} or None
     kept = {match_case(x, labels) for x in (*(found.columns or labels), *keys)}
     columns = [label for label in labels if label in kept] if found.columns else None
-    if found.format == "parquet" and not changes:
+    if found.format in BINARY_FORMATS and not changes:
         return peeked if columns is None else peeked[[x for x in peeked.columns if str(x) in kept]]
     # A file with no header has numbers for labels, but flags can only name text.
     if numbered := [str(x) for x in peeked.columns if not isinstance(x, str)]:

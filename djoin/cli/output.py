@@ -8,7 +8,7 @@ from typing import Any
 import djoin
 from djoin.errors import InputError
 from djoin.locations import printable
-from djoin.storage.dataset.writer import Destination
+from djoin.storage.dataset.writer import DatasetTransaction
 from djoin.storage.single_file import SingleFile, stream_csv
 
 # Whoever gives one of these means a file, and wouldn't want a folder of that name.
@@ -35,5 +35,5 @@ def writer_for(
         return partial(SingleFile(path, overwrite=overwrite).write_csv, spreadsheet=spreadsheet)
     if name.endswith(".parquet"):
         return SingleFile(path, overwrite=overwrite).write_parquet
-    Destination(path, None, overwrite=overwrite, append=False)
+    DatasetTransaction(path, None, overwrite=overwrite)
     return lambda frame, _client: djoin.write(frame, path, overwrite=overwrite)

@@ -1,5 +1,6 @@
-"""The ``djoin write`` command, which stores an input as a dataset with ``djoin.write``."""
+"""The commands ``write``, ``upsert`` and ``compact``, which store a dataset and change one."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from djoin.cli.wording import Command
 @click.option("--sort", is_flag=True, help="Sort each bucket by the key.")
 @click.option("--overwrite", is_flag=True, help="Replace the dataset in DEST.")
 @click.option("--append", is_flag=True, help="Add to it, in its own layout.")
+@click.option("--batch", metavar="NAME", help="Replace what a write of this name added.")
 @options.reading
 @options.running
 def write(
@@ -33,7 +35,7 @@ def write(
     """Store a file, folder or glob as Parquet buckets that later joins needn't shuffle."""
     from djoin.cli import inputs, session
 
-    flags = {name: given.pop(name) for name in ("sort", "overwrite", "append")}
+    flags = {name: given.pop(name) for name in ("sort", "overwrite", "append", "batch")}
     if not on and not flags["append"]:
         raise click.UsageError("Pass --on with the key that later joins will use.")
     frames = inputs.read_all([source], [on], **given)
@@ -43,3 +45,55 @@ def write(
         session.observed(client, counters),
     ):
         djoin.write(frames[0], dest, on=on, partitioner=partitioner, **flags)
+
+
+@click.command(cls=Command)
+@click.argument("target")
+@click.argument("changes")
+@click.option("--on", **options.names, help="The key. By default, the dataset's own.")
+@click.option("--latest", metavar="COLUMN", help="Of one key's rows, the highest here wins.")
+@click.option("--delete", metavar="COLUMN", help="A change that is true here removes its key.")
+@options.reading
+@options.running
+def upsert(
+    target: str,
+    changes: str,
+    on: list[str] | None,
+    latest: str | None,
+    delete: str | None,
+    scheduler: str | None,
+    scheduler_file: str | None,
+    counters: Path | None,
+    **given: Any,
+) -> None:
+    """Replace the rows of a dataset whose key is in CHANGES, and add the others."""
+    from djoin.cli import inputs, session
+
+    frames = inputs.read_all([changes], [[*(on or ()), *filter(None, (latest, delete))]], **given)
+    with (
+        session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client,
+        session.observed(client, counters),
+    ):
+        counts = djoin.upsert(target, frames[0], on, latest=latest, delete=delete)
+    click.echo(json.dumps(counts))
+
+
+@click.command(cls=Command)
+@click.argument("target")
+@click.option("--buckets", type=click.IntRange(min=1), help="Move the rows to so many.")
+@options.running
+def compact(
+    target: str,
+    buckets: int | None,
+    scheduler: str | None,
+    scheduler_file: str | None,
+    counters: Path | None,
+) -> None:
+    """Merge a dataset's small files, and keep its layout."""
+    from djoin.cli import session
+
+    with (
+        session.connected(scheduler, scheduler_file, needs_cluster=False) as client,
+        session.observed(client, counters),
+    ):
+        djoin.compact(target, partitioner=djoin.HashPartitioner(buckets) if buckets else None)

@@ -5,7 +5,7 @@ writer finds the types that hold them all with ``unified_schema``, and applies `
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -57,6 +57,20 @@ def table_of_batch(batch: Batch, meta: pd.DataFrame) -> pa.Table:
     return pa.table(columns, schema=schema)
 
 
+def regrouped(tables: Iterable[pa.Table], nbytes: int) -> Iterator[pa.Table]:
+    """Give the rows of tables of one schema in fewer tables, each up to about that size."""
+    run: list[pa.Table] = []
+    size = 0
+    for table in filter(len, tables):
+        if run and size + table.nbytes > nbytes:
+            yield pa.concat_tables(run)
+            run, size = [], 0
+        run.append(table)
+        size += table.nbytes
+    if run:
+        yield pa.concat_tables(run)
+
+
 def schema_depends_on_values(meta: pd.DataFrame) -> bool:
     """Return whether ``table_of`` may give different schemas for partitions with these dtypes."""
     return any(
@@ -101,11 +115,17 @@ def unified_schema(partitions: Sequence[PartitionSchema]) -> pa.Schema:
 
 
 def cast_table(table: pa.Table, schema: pa.Schema, destination: str) -> pa.Table:
-    """Return the table in the destination's schema, or raise if that would change a value."""
-    return pa.table([_cast_column(table, field, destination) for field in schema], schema=schema)
+    """Return the table in the destination's schema, or raise if that would change a value.
+
+    A column that the table lacks is null.
+    """
+    return pa.table([cast_column(table, field, destination) for field in schema], schema=schema)
 
 
-def _cast_column(table: pa.Table, field: pa.Field, destination: str) -> pa.ChunkedArray:
+def cast_column(table: pa.Table, field: pa.Field, destination: str) -> pa.ChunkedArray:
+    """Return one column of what ``cast_table`` does."""
+    if field.name not in table.schema.names:
+        return pa.nulls(len(table), field.type)
     column = table[field.name]
     try:
         return column if column.type == field.type else cast_exactly(column, field.type)

@@ -24,7 +24,10 @@ FILE_ENDINGS: dict[Format, tuple[str, ...]] = {
     "csv": (".csv", ".txt"),
     "tsv": (".tsv", ".tab"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
+    "ipc": (".arrow", ".arrows", ".feather", ".ipc"),
+    "orc": (".orc",),
 }
+BINARY_FORMATS = {"parquet": "Parquet", "ipc": "Arrow IPC", "orc": "ORC"}  # With their names.
 PARQUET_MAGIC = b"PAR1"  # The first and the last four bytes of a Parquet file.
 
 # The names that file systems give to something that changes when a file does, the best first.
@@ -47,6 +50,8 @@ class File:
     version: str
     # The folders above the file whose ``key=value`` names give it columns, outermost first.
     folders: tuple[str, ...] = ()
+    # The serialized schema of its table, if that may call the file's columns by other names.
+    table_schema: bytes | None = field(default=None, repr=False)
 
     @property
     def compression(self) -> str | None:
@@ -67,7 +72,8 @@ class File:
         except MissingFileError:
             raise MissingFileError(
                 f"{self.path} is gone, or this worker can't see it. "
-                "Every worker must reach the file under the same path."
+                "Every worker must reach the file under the same path. If a write has replaced "
+                "it since djoin planned with it, read it again."
             ) from None
         if stream is None:
             raise InputError(f"{self.path} changed after djoin planned with it. Read it again.")

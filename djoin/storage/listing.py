@@ -22,6 +22,7 @@ from djoin.locations import (
 )
 from djoin.messages import Message, Option, Phrase
 from djoin.storage.files import (
+    BINARY_FORMATS,
     FILE_ENDINGS,
     PARQUET_MAGIC,
     File,
@@ -183,7 +184,7 @@ def _starts_as_parquet(file: _Found) -> bool:
 
 
 def _may_be_in_table(file: _Found, format: str | None) -> bool:
-    is_text = (file.format or format) not in (None, "parquet")
+    is_text = (file.format or format) not in (None, *BINARY_FORMATS)
     return not is_text or ICEBERG_METADATA.fullmatch(file.name) is not None
 
 

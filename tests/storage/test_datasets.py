@@ -118,7 +118,7 @@ def test_append_keeps_the_layout_and_the_types(tmp_path):
     assert joined(left, store(RIGHT, tmp_path / "r", HashPartitioner(4), sort=True)) == ("merge", 0)
     for bad, options, words in [
         (LEFT.assign(l=0.5), {}, "don't fit"),
-        (LEFT.assign(more=1), {}, "column 'more'"),
+        (LEFT.rename(columns={"l": "more"}), {}, "column 'l'"),
         (LEFT, {"on": "l"}, "keeps the layout"),
         (LEFT, {"partitioner": HashPartitioner(7)}, "keeps the layout"),
     ]:
@@ -166,7 +166,7 @@ def edit_manifest(file, **changes):
         (lambda a, b: a.write_bytes(a.read_bytes()[:50]), "part-00000.* has 50 bytes"),
         (swap, "part-00000.* was written as part-00001"),
         (lambda a, b: shutil.copy(a, a.with_name("extra.parquet")), "extra.parquet isn't part"),
-        (lambda a, b: edit_manifest(a, format_version=2), "_djoin.json has format version 2"),
+        (lambda a, b: edit_manifest(a, format_version=3), "_djoin.json has format version 3"),
         (lambda a, b: edit_manifest(a, files=[{"name": "../x"}]), "_djoin.json is damaged"),
     ],
 )

@@ -59,7 +59,8 @@ def test_a_table_is_refused_however_it_is_reached(tmp_path, table, format):
     (tmp_path / "link").symlink_to(tmp_path / "lake/t/data/day=1")
     inside = ["t", "t/data", "t/data/day=1", "t/data/*/*.parquet", "*/data", "**/new.parquet", ""]
     for path in [*(tmp_path / "lake" / x for x in inside), tmp_path / "link"]:
-        for given in (path, [path]):
+        is_read_as_table = path.name == "t" and "Delta" in table
+        for given in [path, [path]][is_read_as_table:]:
             with pytest.raises(djoin.InputError, match=table):
                 djoin.read(given, format=format)
 

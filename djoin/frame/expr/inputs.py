@@ -2,6 +2,7 @@
 
 import math
 import os
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from djoin.frame.expr.scan import InMemory, Scan, Slices
 from djoin.frame.schema.batch import BatchSchema, PandasConverter, levels_of
 from djoin.kernels.columns.arrays import nullable
 from djoin.kernels.columns.batch import Batch
+from djoin.messages import Message
 from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
 from djoin.runtime.resources import current_resources
@@ -29,15 +31,20 @@ from djoin.storage.files import files_at
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.reader import open_source
 from djoin.storage.source import Source, dtype_of, require_distinct
-from djoin.storage.tables.formats import require_no_table_behind
+from djoin.storage.tables.formats import kind_of_object, require_no_table_behind
 
 _SAMPLED_ROWS = 1000
+_READ_DIRECTLY = (pd.DataFrame, pd.Series, pa.Table, pa.RecordBatch)
+# A second pass over one of these would silently give no rows.
+_drained: "weakref.WeakSet[pa.RecordBatchReader]" = weakref.WeakSet()
 
 
 def as_expr(data: Any, owner: str) -> Expr:
     """Return a frame, table or path as an expression. ``owner`` names the input in messages."""
-    if isinstance(data, str | os.PathLike) or _is_path_list(data):
+    if isinstance(data, str | os.PathLike) or _is_path_list(data) or kind_of_object(data):
         return Scan(open_source(data))
+    if hasattr(type(data), "__arrow_c_stream__") and not isinstance(data, _READ_DIRECTLY):
+        data = _from_stream(data, owner)
     if isinstance(data, pa.Table | pa.RecordBatch):
         require_distinct(data.schema.names, owner)
         data = _from_arrow(pa.table(data))
@@ -58,11 +65,23 @@ def _not_a_frame(data: Any, owner: str) -> InputError:
     # Other libraries have a DataFrame too, so the class's name alone would say nothing.
     package = type(data).__module__.partition(".")[0].lstrip("_")
     kind = f"{package}.{type(data).__name__}".removeprefix("builtins.")
-    advice = " Convert it with pyarrow.table()." if hasattr(data, "__arrow_c_stream__") else ""
     return InputError(
         f"{owner} is a {kind}. It must be a Dask or pandas DataFrame, a named Series, "
-        f"an Arrow table, or a path.{advice}"
+        "an Arrow table or stream, or a path."
     )
+
+
+def _from_stream(data: Any, owner: str) -> pa.Table:
+    """Read all the rows of an object that gives them as an Arrow stream."""
+    if isinstance(data, pa.RecordBatchReader):
+        if data in _drained:
+            cause = f"{owner} is a RecordBatchReader that djoin has already read to its end."
+            raise InputError(Message(cause, "pass a new one", "pass the table from its read_all()"))
+        _drained.add(data)
+    try:
+        return pa.RecordBatchReader.from_stream(data).read_all()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{owner} can't be read as a stream of rows: {error}") from error
 
 
 def _is_path_list(data: Any) -> bool:

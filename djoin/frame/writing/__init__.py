@@ -1,6 +1,7 @@
 """The graphs that store a frame or change a table. ``storage.tables`` does the committing.
 
-- ``write``, ``upsert`` and ``compact`` each build one public function's tasks.
+- ``write``, ``upsert`` and ``compact`` each carry out one public function.
+- ``upsert_graph`` holds an upsert's tasks.
 - ``changes`` decides what an upsert's changes do to the stored rows.
 - ``rewriting`` replaces stored files by one that has their remaining rows, and new ones.
 - ``staging`` brings a frame's partitions to a transaction's files.

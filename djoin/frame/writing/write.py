@@ -1,85 +1,98 @@
-"""``write`` for frames: lay a frame out as its destination needs, and hand it to the writer."""
+"""``write`` for frames: lay a frame out as its table needs, stage its partitions, and commit."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
-
-import dask
 
 from djoin.compat.client import require_blocking_allowed
 from djoin.compat.expr import Expr, expr_of, frame_of, meta_of
-from djoin.compat.optimizer import simplified
-from djoin.errors import InputError
+from djoin.errors import ConflictError, InputError
 from djoin.frame.exec.validation import misplaced_row
-from djoin.frame.expr.batches import as_batches
 from djoin.frame.expr.inputs import as_expr
-from djoin.frame.expr.key_types import read_as, type_stored_keys, with_key_case_matched
-from djoin.frame.expr.repartition import RepartitionByKey
-from djoin.frame.expr.row_expressions import value_kind
+from djoin.frame.expr.key_types import type_stored_keys, with_key_case_matched
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.expr.split_buckets import hash_partitioner_of
 from djoin.frame.repartition import partition
 from djoin.frame.schema.keys import fields_named, label_of
+from djoin.frame.writing.staging import labels_for, staging_tasks, typed_for
 from djoin.messages import Message, Option, Phrase, Python, Shell
-from djoin.plan.partitioners import HashPartitioner, Partitioner
+from djoin.plan.partitioners import CustomPartitioner, HashPartitioner, Partitioner
 from djoin.plan.planner import partition_count
 from djoin.plan.statistics import InputStats
 from djoin.runtime.resources import current_resources
-from djoin.storage.dataset.manifest import Manifest, describe_partitioner
-from djoin.storage.dataset.reader import open_dataset
-from djoin.storage.dataset.writer import Destination, Stage
-from djoin.storage.source import Source, dtype_of, dtypes_of
+from djoin.storage.arrow_tables import table_of
+from djoin.storage.source import dtype_of
+from djoin.storage.tables.snapshot import Bucketing
+from djoin.storage.tables.source import source_of
+from djoin.storage.tables.transaction import Change, Transaction
 
 
 def write(
-    data: Any, destination: Destination, on: Any, partitioner: Partitioner | None, sort: bool
-) -> None:
-    """Write the frame now. An append takes what isn't given from the dataset's own layout."""
-    require_blocking_allowed()
-    frame, before = as_expr(data, "The frame"), destination.appends_to
-    if before is not None:
-        stored = open_dataset(destination.fs, destination.folder, before, None)
-        frame = with_key_case_matched(frame, list(stored.meta.columns))
-        for label, dtype in stored.meta.dtypes.items():  # A text file takes the dataset's types.
-            frame = read_as(frame, label, dtype)
-        on = _stored_keys(before, meta_of(frame)) or None if on is None else on
-        partitioner = partitioner or before.known_partitioner()
-        sort = sort or before.sorted
+    data: Any,
+    transaction: Transaction,
+    layout: tuple[Any, Partitioner | None, bool],
+    compute: bool,
+    again: Callable[[], Transaction] | None,
+) -> Any:
+    """Write the frame now, or return a ``Delayed`` that does. ``layout`` is the user's arguments.
+
+    For an append, ``again`` starts another transaction. One that finds no dataset chooses a layout,
+    and must start again if another append is first and has chosen differently.
+    """
+    if compute:
+        require_blocking_allowed()
+    frame = as_expr(data, "The frame")
+    try:
+        return _write(frame, transaction, *layout, compute)
+    except ConflictError:
+        if again is None or transaction.schema is not None:
+            raise
+    return _write(frame, again(), *layout, compute)
+
+
+def _write(
+    frame: Expr,
+    transaction: Transaction,
+    on: Any,
+    partitioner: Partitioner | None,
+    sort: bool,
+    compute: bool,
+) -> Any:
+    if transaction.schema is not None:
+        frame = typed_for(frame, transaction.schema)
+        transaction.schema.require_first_columns(table_of(meta_of(frame)).schema.names)
+    frame, bucketing = _laid_out(frame, transaction, on, partitioner, sort)
+    stager = transaction.stager(table_of(meta_of(frame)).schema, bucketing, is_lazy=not compute)
+    tasks = staging_tasks(frame, stager, is_lazy=not compute)
+    return (transaction.run if compute else transaction.run_later)(tasks, _adding)
+
+
+def _adding(results: Sequence[Sequence[Any]]) -> tuple[Change, None]:
+    return Change([file for files in results for file in files]), None
+
+
+def _laid_out(
+    frame: Expr, transaction: Transaction, on: Any, partitioner: Partitioner | None, sort: bool
+) -> tuple[Expr, Bucketing | None]:
+    """Return the frame with a partition for each bucket. What isn't given is the table's own."""
+    if stored := transaction.bucketing:
+        on = labels_for(stored.keys, meta_of(frame)) if on is None else on
+        partitioner, sort = partitioner or stored.partitioner, sort or stored.sorted
     if on is None:
         if partitioner or sort:
             cause = "Rows can't be put in buckets, or sorted, without a key."
             raise InputError(Message(cause, Phrase("pass {}", Option("on"))))
-        unpartitioned = Manifest(keys=[], types=[], partitioner=None, sorted=False, files=[])
-        destination.write(meta_of(frame), unpartitioned, partial(_staging_tasks, frame))
-        return
+        return frame, None
     frame = with_key_case_matched(frame, on)
     keys = fields_named(meta_of(frame), on, "The frame")
-    if before is None:
+    if transaction.schema is None:
         frame = type_stored_keys(frame, keys)
     partitioner = partitioner or hash_partitioner_of(frame, keys) or _sized_for(frame)
-    names = [str(label_of(meta_of(frame), key)) for key in keys]
-    layout = Manifest(names, [], describe_partitioner(partitioner), sort, [])
-    if before is not None:
-        _require_same_layout(destination.folder, before, layout, partitioner, stored)
-    frame = expr_of(partition(frame_of(frame), on, partitioner, sort))
-    destination.write(meta_of(frame), layout, partial(_staging_tasks, frame))
-
-
-def _staging_tasks(frame: Expr, stage: Stage) -> Sequence[Any]:
-    """Return a ``Delayed`` that stages each partition, straight from Arrow if the columns allow."""
-    dtypes = dtypes_of(meta_of(frame)).values()
-    if all(value_kind(dtype) not in ("category", "other") for dtype in dtypes):
-        frame = as_batches(simplified(frame))
-        if isinstance(frame, RepartitionByKey):  # A bucket may be larger than a worker.
-            return list(frame_of(frame.into(stage)).to_delayed())
-    return [dask.delayed(stage)(i, [part]) for i, part in enumerate(frame_of(frame).to_delayed())]
-
-
-def _stored_keys(manifest: Manifest, meta: Any) -> list[Any]:
-    """Return the frame's labels for the stored keys. Parquet's names are always text."""
-    labels = {str(label): label for label in meta.columns}
-    return [labels.get(name, name) for name in manifest.keys]
+    names = tuple(str(label_of(meta_of(frame), key)) for key in keys)
+    bucketing = Bucketing(names, partitioner.n, partitioner, sort)
+    if transaction.schema is not None and not _is_stored_layout(transaction, bucketing):
+        raise _other_layout(transaction)
+    return expr_of(partition(frame_of(frame), on, partitioner, sort)), bucketing
 
 
 def _sized_for(frame: Expr) -> HashPartitioner:
@@ -88,27 +101,28 @@ def _sized_for(frame: Expr) -> HashPartitioner:
     return HashPartitioner(2 ** math.ceil(math.log2(partition_count([stats], current_resources()))))
 
 
-def _require_same_layout(
-    folder: str, before: Manifest, layout: Manifest, partitioner: Partitioner, stored: Source
-) -> None:
-    known = before.known_partitioner()
-    same = partitioner == known if known else layout.partitioner == before.partitioner
-    if same and known is None:  # Only the stored rows can tell one custom function from another.
-        keys = fields_named(stored.meta, _stored_keys(before, stored.meta), folder)
-        bucket = before.files[0].bucket
-        batch = stored.fragments[bucket].read(keys, [dtype_of(stored.meta, key) for key in keys])
-        same = misplaced_row(batch, partitioner, bucket, nulls_equal=False) is None
-    if same and (list(before.keys), before.sorted) == (layout.keys, layout.sorted):
-        return
-    stored_as = before.partitioner or {"kind": "none", "n": None}
-    cause = (
-        f"An append keeps the layout of {folder}: keys {list(before.keys)}, partitioner "
-        f"{stored_as['kind']} of {stored_as['n']}, sorted {before.sorted}."
-    )
+def _is_stored_layout(transaction: Transaction, wanted: Bucketing) -> bool:
+    if not isinstance(partitioner := wanted.partitioner, CustomPartitioner):
+        return wanted == transaction.bucketing
+    if Bucketing(wanted.keys, wanted.count, None, wanted.sorted) != transaction.bucketing:
+        return False
+    # Only the stored rows can tell one custom function from another.
+    snapshot = transaction.snapshot()
+    source, bucket = source_of(snapshot), snapshot.files[0].bucket
+    keys = fields_named(source.meta, labels_for(wanted.keys, source.meta), snapshot.name)
+    batch = source.fragments[bucket].read(keys, [dtype_of(source.meta, key) for key in keys])
+    return misplaced_row(batch, partitioner, bucket, nulls_equal=False) is None
+
+
+def _other_layout(transaction: Transaction) -> InputError:
+    stored, layout = transaction.bucketing, "no buckets"
+    if stored:
+        kind = type(stored.partitioner).__name__ if stored.partitioner else "CustomPartitioner"
+        layout = f"keys {list(stored.keys)}, {kind} of {stored.count}, sorted {stored.sorted}"
     leave_out = "leave out {}, {} and {}", Option("on"), Option("sort")
-    raise InputError(
+    return InputError(
         Message(
-            cause,
+            f"This write keeps the layout of {transaction.name}: {layout}.",
             Phrase(*leave_out, Python("partitioner=, but pass a custom partitioner again")),
             Phrase(*leave_out, Shell("--buckets")),
         )

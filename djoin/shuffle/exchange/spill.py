@@ -18,6 +18,7 @@ from djoin.kernels.compiled import Array
 from djoin.messages import Message
 from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange.serialization import SpilledShard, pack, read_bytes
+from djoin.shuffle.exchange.shards import ReceivedShards
 
 _live_files: "weakref.WeakSet[SpillFile]" = weakref.WeakSet()
 _watched_workers: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -72,6 +73,18 @@ def spill_all(shards: Mapping[int, Any]) -> dict[int, SpilledShard]:
     """Spill all of one source's shards to a new file."""
     file = SpillFile()
     return {destination: file.spill(shard) for destination, shard in shards.items()}
+
+
+def buffered(parts: Iterable[Any], nbytes: int) -> ReceivedShards:
+    """Take all the parts, to be read again. After the first, those beyond ``nbytes`` spill."""
+    shards, file = [], None
+    for number, part in enumerate(parts):
+        nbytes -= part.nbytes
+        if number and nbytes < 0:
+            file = file or SpillFile()
+            part = file.spill(part)
+        shards.append((number, part))
+    return ReceivedShards(shards)
 
 
 def waiting(shards: Mapping[int, Any], transport: Transport) -> Mapping[int, Any]:

@@ -1,29 +1,40 @@
-"""A dataset's manifest, and the names of djoin's own files. docs/files.md specifies both."""
+"""A dataset's manifest, and the names of djoin's own files. docs/format.md specifies both."""
 
 from __future__ import annotations
 
+import base64
 import datetime as dt
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from djoin.errors import InputError
 from djoin.kernels.columns.values import NULL
 from djoin.locations import printable, reporting
 from djoin.plan.partitioners import HashPartitioner, Partitioner, RangePartitioner
+from djoin.storage.tables.snapshot import Bucketing
+from djoin.storage.tables.transaction import BatchRecord
 
 MANIFEST_NAME = "_djoin.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PART_KEY = b"djoin.part"  # In each file's Parquet metadata: the name that it was written under.
 
 # The names of djoin's own files. Each holds the id of the write that made the file.
 DATA_FILE = re.compile(r"part-\d+-djoin-(?P<write_id>[0-9a-f]{12})\.parquet")
-TEMPORARY_FILE = re.compile(r"_djoin-(?P<write_id>[0-9a-f]{12})(\.pending|-\w+\.staged)")
+TEMPORARY_FILE = re.compile(r"_djoin-(?P<write_id>[0-9a-f]{12})(\.pending|-\w+\.(staged|lease))")
+
+
+def write_id_of(name: str) -> str | None:
+    """Return the id of the write that made a file, or None if the file isn't djoin's."""
+    match = DATA_FILE.fullmatch(name) or TEMPORARY_FILE.fullmatch(name)
+    return match["write_id"] if match else None
 
 
 def marker_name(write_id: str) -> str:
@@ -53,9 +64,33 @@ class Manifest:
     partitioner: dict[str, Any] | None  # From ``describe_partitioner``. None if there is no key.
     sorted: bool  # Whether each file is sorted by the keys, nulls last.
     files: Sequence[FileEntry]
+    writes: Sequence[str] = ()  # The ids of the last writes to commit, oldest first.
+    replaced: Sequence[str] = ()  # The names of files that no longer count, but may still exist.
+    # Format version 2 has the rest.
+    schema: pa.Schema | None = None  # None if every file has the dataset's.
+    added: Sequence[str] = ()  # The columns that came after the first write.
+    batches: Mapping[str, BatchRecord] = field(default_factory=dict)
 
     def to_json(self) -> bytes:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1).encode()
+        """Return the manifest in the lowest format version that can hold it."""
+        found = vars(self) | {"files": list(map(asdict, self.files))}
+        later = {name: found.pop(name) for name in ("schema", "added", "batches")}
+        if self.schema is None and not self.batches:
+            return json.dumps({"format_version": 1, **found}, indent=1).encode()
+        if self.schema is not None:
+            later["schema"] = base64.b64encode(self.schema.serialize()).decode()
+        return json.dumps({"format_version": 2, **found, **later}, indent=1).encode()
+
+    def bucketing(self) -> Bucketing | None:
+        if self.partitioner is None:
+            return None
+        count = self.partitioner["n"]
+        return Bucketing(tuple(self.keys), count, self.known_partitioner(), self.sorted)
+
+    @cached_property
+    def listed(self) -> frozenset[str]:
+        """The names of the files that count."""
+        return frozenset(entry.name for entry in self.files)
 
     def known_partitioner(self) -> Partitioner | None:
         """Rebuild the partitioner. Return None if there is none, or if it is a custom one.
@@ -75,20 +110,25 @@ class Manifest:
                 raise ValueError(f"unknown partitioner {self.partitioner!r}")
 
 
-def read_manifest(fs: Any, folder: str) -> Manifest | None:
-    """Return a folder's manifest, or None if it has none. Raise if it is damaged or too new."""
+def stored_manifest(fs: Any, folder: str) -> bytes | None:
+    """Return the bytes of a folder's manifest, or None if it has none."""
     location = f"{folder}/{MANIFEST_NAME}"
-    path = printable(location)
+    fs.invalidate_cache()
     with reporting("read", location):
         try:
-            text = fs.cat_file(location)
+            return bytes(fs.cat_file(location))
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+
+def parse_manifest(text: bytes, folder: str) -> Manifest:
+    """Return the manifest with these bytes. Raise if it is damaged or too new."""
+    path = printable(f"{folder}/{MANIFEST_NAME}")
     try:
         found = json.loads(text)
         if found["format_version"] <= FORMAT_VERSION:
-            return _parse_manifest(found)
-    except (ValueError, KeyError, TypeError, ArithmeticError) as error:
+            return _from_json(found)
+    except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, OSError) as error:
         raise InputError(
             f"{path} is damaged ({error!r}). Restore it, or delete it to read the folder as "
             "plain Parquet."
@@ -99,10 +139,19 @@ def read_manifest(fs: Any, folder: str) -> Manifest | None:
     )
 
 
-def _parse_manifest(found: dict[str, Any]) -> Manifest:
+def _from_json(found: dict[str, Any]) -> Manifest:
     """Build a manifest from parsed JSON, and check that it agrees with itself."""
     files = [FileEntry(f["name"], f["bucket"], f["rows"], f["size"]) for f in found["files"]]
-    manifest = Manifest(found["keys"], found["types"], found["partitioner"], found["sorted"], files)
+    schema = found.get("schema")
+    manifest = Manifest(
+        **{name: found[name] for name in ("keys", "types", "partitioner", "sorted")},
+        files=files,
+        writes=list(found.get("writes", ())),
+        replaced=list(filter(DATA_FILE.fullmatch, found.get("replaced", ()))),
+        schema=pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))) if schema else None,
+        added=list(found.get("added", ())),
+        batches={name: BatchRecord(*x) for name, x in found.get("batches", {}).items()},
+    )
     known = manifest.known_partitioner()
     buckets = range(manifest.partitioner["n"] if manifest.partitioner else 2**31)
     if known is not None and known.n != len(buckets):
@@ -115,17 +164,18 @@ def _parse_manifest(found: dict[str, Any]) -> Manifest:
     return manifest
 
 
-def describe_partitioner(partitioner: Partitioner) -> dict[str, Any]:
-    """Return a partitioner as the manifest stores it."""
-    if isinstance(partitioner, RangePartitioner):
-        boundaries = [
-            [_encode_value(value) for value in cut] for cut in partitioner._boundary_keys()
-        ]
-        return {"kind": "range", "n": partitioner.n, "boundaries": boundaries}
-    return {
-        "kind": "hash" if isinstance(partitioner, HashPartitioner) else "custom",
-        "n": partitioner.n,
-    }
+def without_files(bucketing: Bucketing | None) -> Manifest:
+    """Return a manifest that has only a layout."""
+    if bucketing is None:
+        return Manifest([], [], None, False, [])
+    partitioner = bucketing.partitioner
+    described: dict[str, Any] = {"kind": "custom", "n": bucketing.count}
+    if isinstance(partitioner, HashPartitioner):
+        described["kind"] = "hash"
+    elif isinstance(partitioner, RangePartitioner):
+        boundaries = [list(map(_encode_value, cut)) for cut in partitioner._boundary_keys()]
+        described |= {"kind": "range", "boundaries": boundaries}
+    return Manifest(list(bucketing.keys), [], described, bucketing.sorted, [])
 
 
 # A range boundary's value is stored as a kind and a string, since JSON's numbers aren't exact.

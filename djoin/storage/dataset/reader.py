@@ -1,25 +1,15 @@
-"""Read a dataset that ``djoin.write`` made: exactly the manifest's files, a partition a bucket."""
+"""Check a dataset's folder against its manifest, and give exactly the files that it lists."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 from djoin.errors import InputError, MissingFileError
-from djoin.kernels.columns.arrays import Dtype
-from djoin.kernels.columns.batch import Batch
-from djoin.kernels.compiled import Array
-from djoin.kernels.sort.ranges import sort_batch
 from djoin.locations import is_local, printable, reporting
 from djoin.messages import Message, Phrase, Python, Shell
-from djoin.plan.estimates import ValueStats
-from djoin.plan.layout import Layout
-from djoin.plan.partitioners import CustomPartitioner, Partitioner
-from djoin.plan.pruning import Ranges
-from djoin.plan.resources import Resources
-from djoin.plan.spec import Field
 from djoin.storage.dataset.manifest import (
     DATA_FILE,
     MANIFEST_NAME,
@@ -27,117 +17,85 @@ from djoin.storage.dataset.manifest import (
     FileEntry,
     Manifest,
     marker_name,
-    read_manifest,
+    parse_manifest,
+    stored_manifest,
 )
 from djoin.storage.files import FILE_ENDINGS, File, files_at, in_parallel
 from djoin.storage.parquet.footers import footer_of
-from djoin.storage.parquet.row_groups import RowGroups
-from djoin.storage.parquet.source import ParquetSource
-from djoin.storage.pruning import Part, Prunable, parts_of, pruned, value_ranges
-from djoin.storage.source import Source, dtype_of, empty_batch, require_columns, runs_within
+from djoin.storage.tables.snapshot import DataFile, FileId, Snapshot
 from djoin.storage.walk import is_hidden
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _Bucket(Prunable):
-    """A fragment that is made of all of one bucket's files, unless the source has been cut.
+class Contents:
+    """A folder as it was read: its manifest and that file's bytes, and then its files' names."""
 
-    Each append adds a file. In a sorted dataset each file is sorted by itself, so a bucket of
-    several is sorted again when it is read.
-    """
+    fs: Any
+    folder: str
+    stored: bytes | None
+    manifest: Manifest | None
+    names: set[str]
 
-    files: Sequence[Prunable]
-    sort_keys: Sequence[tuple[Field, Dtype]]  # Empty if the dataset isn't sorted.
+    @staticmethod
+    def of(fs: Any, folder: str) -> Contents:
+        stored = stored_manifest(fs, folder)
+        manifest = None if stored is None else parse_manifest(stored, folder)
+        return Contents(fs, folder, stored, manifest, names_in(fs, folder))
 
-    def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
-        if len(self.files) < 2 or not self.sort_keys:
-            return Batch.concat(
-                [file.read(fields, dtypes) for file in self.files] or [empty_batch(dtypes)]
+    def is_leftover(self, name: str) -> bool:
+        """Return whether a name is a data file that was never committed, or has been replaced."""
+        match, manifest = DATA_FILE.fullmatch(name), self.manifest
+        if match is None or (manifest and name in manifest.listed):
+            return False
+        is_replaced = manifest is not None and name in manifest.replaced
+        return is_replaced or marker_name(match["write_id"]) in self.names
+
+    def require_no_foreign_parquet(self) -> None:
+        """Raise if the folder has a Parquet file that is neither listed, hidden nor a leftover."""
+        for name in sorted(self.names.difference(self.manifest.listed if self.manifest else ())):
+            is_parquet = name.lower().endswith(FILE_ENDINGS["parquet"])
+            if is_parquet and not (is_hidden(name) or self.is_leftover(name)):
+                cause = (
+                    f"{printable(self.folder)}/{name} isn't part of a dataset that djoin wrote in "
+                    "that folder."
+                )
+                ways = Python("djoin.write(..., append=True)"), Shell("djoin write --append")
+                move = (Phrase("move it away ({} adds rows)", way) for way in ways)
+                raise InputError(Message(cause, "choose another folder", *move))
+
+    def snapshot(self) -> Snapshot:
+        """Return the manifest's files. Raise if one is missing, changed or foreign."""
+        manifest, name = self.manifest, printable(self.folder)
+        if manifest is None:
+            raise MissingFileError(f"{name} has no {MANIFEST_NAME}, so djoin didn't write it.")
+        for missing in sorted(manifest.listed - self.names):
+            raise MissingFileError(
+                f"{name}/{missing} is in {MANIFEST_NAME} but is missing. "
+                "Restore it, or write the dataset again."
             )
-        keys, key_dtypes = zip(*self.sort_keys, strict=True)
-        whole = Batch.concat(
-            [file.read([*keys, *fields], [*key_dtypes, *dtypes]) for file in self.files]
-        )
-        return Batch(sort_batch(whole, list(map(str, keys))).columns[len(keys) :], len(whole))
-
-    def parts(self) -> list[Part]:
-        return parts_of(self.files)
-
-    def value_ranges(self, field: Field, dtype: Dtype) -> Ranges:
-        return value_ranges(self.files, field, dtype)
-
-    def keeping(self, flags: Array) -> _Bucket:
-        return _Bucket(pruned(self.files, flags), self.sort_keys)
+        self.require_no_foreign_parquet()
+        found = files_at(self.fs, [f"{self.folder}/{entry.name}" for entry in manifest.files])
+        pairs = list(zip(found, manifest.files, strict=True))
+        in_parallel(lambda pair: _verify_file(*pair), pairs)
+        files = [DataFile(FileId(entry.name), file, entry.bucket) for file, entry in pairs]
+        return Snapshot(name, files, manifest.schema, manifest.bucketing())
 
 
-class BucketedSource(Source):
-    """A dataset that has a key. It has one fragment for each bucket, and knows its layout."""
+def from_one_version(fs: Any, folder: str, use: Callable[[Contents], T]) -> T:
+    """Apply a function to a folder's contents, and raise only what it raises twice in a row.
 
-    def __init__(
-        self, files: Sequence[File], manifest: Manifest, columns: Sequence[Any] | None
-    ) -> None:
-        assert manifest.partitioner is not None
-        self._parquet = ParquetSource(files)
-        fields = {name: field for field, name in self._parquet.names.items()}
-        require_columns(manifest.keys, list(fields), files[0].path)
-        self._keys, self._sorted = tuple(fields[name] for name in manifest.keys), manifest.sorted
-        self._has_custom_partitioner = manifest.partitioner["kind"] == "custom"
-        meta, self.num_rows = self._parquet.meta, self._parquet.num_rows
-        sort_keys = [(key, dtype_of(meta, key)) for key in self._keys] if manifest.sorted else []
-        buckets: list[list[RowGroups]] = [[] for _ in range(manifest.partitioner["n"])]
-        for entry, fragment in zip(manifest.files, self._parquet.fragments, strict=True):
-            buckets[entry.bucket].append(fragment)
-        self._files = [file for bucket in buckets for file in bucket]
-        self._contents = buckets  # What each fragment reads.
-        require_columns(columns or (), list(meta.columns), files[0].path)
-        super().__init__(
-            meta if columns is None else meta[list(columns)],
-            [_Bucket(bucket, sort_keys) for bucket in buckets],
-        )
-        if partitioner := manifest.known_partitioner():
-            self.layout = Layout(self._keys, partitioner, self._sorted)
-
-    def nbytes(self, fields: Sequence[Field]) -> int:
-        return self._parquet.nbytes(fields)
-
-    def fragment_sizes(self) -> Sequence[float]:
-        return [sum(map(self._parquet.bytes_in, parts)) for parts in self._contents]
-
-    def cut(self, resources: Resources) -> Source:
-        pieces = [x for whole in self._files for x in self._parquet.pieces(whole, resources)]
-        runs = runs_within(list(map(self._parquet.bytes_in, pieces)), resources.read_bytes)
-        contents = [pieces[run.start : run.stop] for run in runs]
-        return self._replace(
-            [_Bucket(parts, ()) for parts in contents],
-            _contents=contents,
-            layout=None,
-            _has_custom_partitioner=False,
-        )
-
-    def value_stats(self, field: Field) -> ValueStats:
-        return self._parquet.value_stats(field)
-
-    def for_partitioner(
-        self, partitioner: Partitioner, keys: Sequence[Field], in_place: bool
-    ) -> Source:
-        """Take a custom partitioner for the one that wrote the files, if its keys and count fit.
-
-        That is safe because the join's tasks check the rows against it.
-        """
-        fits = isinstance(partitioner, CustomPartitioner) and partitioner.n == len(self.fragments)
-        if not (self._has_custom_partitioner and fits and tuple(keys) == self._keys):
-            return self
-        return self._replace(layout=Layout(self._keys, partitioner, self._sorted))
-
-
-def open_dataset(fs: Any, folder: str, manifest: Manifest, columns: Sequence[Any] | None) -> Source:
-    """Check a dataset's files against its manifest, and return them as a source."""
-    files = verified_files(fs, folder, manifest)
-    return (
-        BucketedSource(files, manifest, columns)
-        if manifest.partitioner
-        else ParquetSource(files, columns)
-    )
+    A commit that falls between reading the manifest and reading the files looks like damage.
+    """
+    last = None
+    while True:
+        try:
+            return use(Contents.of(fs, folder))
+        except InputError as error:
+            if str(error) == last:
+                raise
+            last = str(error)
 
 
 def names_in(fs: Any, folder: str) -> set[str]:
@@ -148,51 +106,6 @@ def names_in(fs: Any, folder: str) -> set[str]:
             fs.ls(folder)  # It raises where ``find`` would call an unreadable folder empty.
         # An object store may mark the folder with an empty object of the same name.
         return {path.removeprefix(f"{folder}/") for path in fs.find(folder) if path != folder}
-
-
-def is_leftover(name: str, names: Collection[str], manifest: Manifest | None) -> bool:
-    """Return whether a name is a data file of a write that never committed or was replaced.
-
-    ``names`` are all of the folder's files. With no manifest, every data file of a write that has a
-    marker is a leftover.
-    """
-    match = DATA_FILE.fullmatch(name)
-    listed = manifest is not None and any(entry.name == name for entry in manifest.files)
-    return match is not None and marker_name(match["write_id"]) in names and not listed
-
-
-def require_no_foreign_parquet(
-    folder: str, names: Collection[str], manifest: Manifest | None
-) -> None:
-    """Raise if the folder has a Parquet file that is neither listed, hidden nor a leftover."""
-    for name in sorted(set(names) - {entry.name for entry in (manifest.files if manifest else ())}):
-        if name.lower().endswith(FILE_ENDINGS["parquet"]) and not (
-            is_hidden(name) or is_leftover(name, names, None)
-        ):
-            raise InputError(
-                Message(
-                    f"{printable(folder)}/{name} isn't part of a dataset that djoin wrote in that "
-                    "folder.",
-                    "choose another folder",
-                    Phrase("move it away ({} adds rows)", Python("djoin.write(..., append=True)")),
-                    Phrase("move it away ({} adds rows)", Shell("djoin write --append")),
-                )
-            )
-
-
-def verified_files(fs: Any, folder: str, manifest: Manifest) -> list[File]:
-    """Return the manifest's files in its order. Raise if one is missing, changed or foreign."""
-    names = names_in(fs, folder)
-    for entry in manifest.files:
-        if entry.name not in names:
-            raise MissingFileError(
-                f"{printable(folder)}/{entry.name} is in {MANIFEST_NAME} but is missing. "
-                "Restore it, or write the dataset again."
-            )
-    require_no_foreign_parquet(folder, names, manifest)
-    files = files_at(fs, [f"{folder}/{entry.name}" for entry in manifest.files])
-    in_parallel(lambda pair: _verify_file(*pair), list(zip(files, manifest.files, strict=True)))
-    return files
 
 
 def _verify_file(file: File, entry: FileEntry) -> None:
@@ -217,8 +130,7 @@ def without_leftovers(files: Sequence[File]) -> list[File]:
     for folder, group in groupby(files, lambda file: file.location.rpartition("/")[0]):
         named = {file: file.location.rpartition("/")[2] for file in group}
         if any(map(DATA_FILE.fullmatch, named.values())):
-            fs = next(iter(named)).fs
-            names, manifest = names_in(fs, folder), read_manifest(fs, folder)
-            named = {f: name for f, name in named.items() if not is_leftover(name, names, manifest)}
+            contents = Contents.of(next(iter(named)).fs, folder)
+            named = {file: name for file, name in named.items() if not contents.is_leftover(name)}
         kept += named
     return kept

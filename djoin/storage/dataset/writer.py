@@ -1,13 +1,14 @@
-"""Write a dataset so that a reader sees all of the old one or all of the new.
+"""Change a dataset so that a reader sees all of the old one or all of the new.
 
 A write has a random id, which is in the name of each file that it makes. Its steps are:
 
-1. Create a marker file, which tells readers to ignore this write's files unless the manifest
-   lists them.
+1. Take a lease, which keeps other writers from removing its files.
 2. Stage one file for each bucket, in tasks.
-3. Create markers for the writes that are being replaced, and rename the staged files.
-4. Replace the manifest. This is the commit.
-5. Delete the files that the manifest doesn't list, and then the markers.
+3. Create a marker file, which tells readers to ignore this write's files unless the manifest
+   lists them, and rename the staged files.
+4. Apply the change to the current manifest, and replace that. This is the commit. If another
+   writer was quicker, do this step again.
+5. Delete the files that were replaced and those of dead writes, and then the marker and the lease.
 
 Nothing is deleted before the commit, so the destination may be one of the inputs.
 """
@@ -19,164 +20,245 @@ from functools import partial
 from typing import Any
 
 import dask
-import pandas as pd
 import pyarrow as pa
 
 from djoin.errors import InputError
-from djoin.locations import Path, locate_destination
+from djoin.locations import Path, is_local, locate_destination, printable, reporting
 from djoin.messages import Message, Option, Phrase
-from djoin.storage.arrow_tables import table_of, unified_schema
+from djoin.storage.arrow_tables import unified_schema
+from djoin.storage.dataset.commit import CLAIM_ENDING, replace_manifest
+from djoin.storage.dataset.leases import lease_name, revoke_dead, with_leases
 from djoin.storage.dataset.manifest import (
     DATA_FILE,
-    MANIFEST_NAME,
-    TEMPORARY_FILE,
+    PART_KEY,
     Manifest,
     marker_name,
-    read_manifest,
+    without_files,
+    write_id_of,
 )
-from djoin.storage.dataset.reader import (
-    is_leftover,
-    names_in,
-    require_no_foreign_parquet,
-    verified_files,
-)
+from djoin.storage.dataset.reader import Contents, from_one_version, names_in
 from djoin.storage.dataset.staging import BucketStager, StagedFile
-from djoin.storage.files import in_parallel
+from djoin.storage.files import file_at, in_parallel
 from djoin.storage.parquet.footers import footer_of
-from djoin.storage.walk import is_folder, is_hidden
+from djoin.storage.tables.evolution import TableSchema
+from djoin.storage.tables.formats import require_no_table
+from djoin.storage.tables.snapshot import Bucketing, FileId, Snapshot
+from djoin.storage.tables.transaction import BatchRecord, Change, Transaction, Version
+from djoin.storage.walk import Walker, is_folder, is_hidden
 
 _OVERWRITE, _APPEND = Option("overwrite", True), Option("append", True)
-
-# Takes a bucket's number and its rows: one pandas frame, or any number of batches.
-Stage = Callable[[int, Iterable[Any]], StagedFile | None]
+_REMEMBERED_WRITES = 100
 
 
-class Destination:
-    """The folder that a dataset is written to.
+class DatasetTransaction(Transaction):
+    """A write to the dataset in a folder.
 
     Creating this object checks that the folder is free, or holds a dataset that may be changed.
-    ``appends_to`` is the manifest of the dataset that the write adds to, if there is one.
+    ``append`` is for any write that keeps rows.
     """
 
-    def __init__(self, path: Path, storage_options: Any, overwrite: bool, append: bool) -> None:
-        if overwrite and append:
-            raise InputError(Message(Phrase("Pass {} or {}, not both.", _OVERWRITE, _APPEND)))
-        self.fs, self.folder = locate_destination(path, storage_options)
-        if self.fs.isfile(self.folder) and not is_folder(self.fs, self.folder):
+    def __init__(
+        self,
+        path: Path,
+        storage_options: Any,
+        *,
+        overwrite: bool = False,
+        append: bool = False,
+        batch: str | None = None,
+    ) -> None:
+        super().__init__(overwrite or not append, batch)
+        self._fs, self._folder = locate_destination(path, storage_options)
+        self.name, self._is_in_doubt = printable(self._folder), False
+        if self._fs.isfile(self._folder) and not is_folder(self._fs, self._folder):
             raise InputError(
-                f"{self.folder} is a file, but a dataset is a folder. Choose another name."
+                f"{self.name} is a file, but a dataset is a folder. Choose another name."
             )
-        self._old_manifest = read_manifest(self.fs, self.folder)
-        self._old_names = names = names_in(self.fs, self.folder)
-        has_data = any(not (is_hidden(name) or is_leftover(name, names, None)) for name in names)
-        if (self._old_manifest or has_data) and not (overwrite or append):
+        from_one_version(self._fs, self._folder, partial(self._start, overwrite or append))
+
+    def _start(self, may_exist: bool, contents: Contents) -> None:
+        manifest = contents.manifest
+        has_data = any(not (is_hidden(x) or contents.is_leftover(x)) for x in contents.names)
+        if has_data and manifest is None:
+            require_no_table(Walker(self._fs), [self._folder], is_write=True)
+        if (manifest or has_data) and not may_exist:
             raise InputError(
                 Message(
-                    f"{self.folder} already exists.",
+                    f"{self.name} already exists.",
                     Phrase("pass {} to replace its dataset", _OVERWRITE),
                     Phrase("pass {} to add to it", _APPEND),
                 )
             )
-        require_no_foreign_parquet(self.folder, names, self._old_manifest)
-        self.appends_to = self._old_manifest if append else None
+        contents.require_no_foreign_parquet()
+        self._contents = contents
+        self.drops_buckets = bool(self._overwrite and manifest and manifest.partitioner)
+        self._snapshot, self.schema, self.bucketing = None, None, None
+        if manifest and not self._overwrite:
+            self._snapshot, self.schema = contents.snapshot(), self._schema_of(manifest)
+            self.bucketing = manifest.bucketing()
+            self._rerun(_version_of(manifest))
 
-    def write(
-        self, meta: pd.DataFrame, layout: Manifest, tasks_of: Callable[[Stage], Sequence[Any]]
-    ) -> None:
-        """Compute a frame, and store each partition as the bucket of the same number.
+    def _schema_of(self, manifest: Manifest) -> TableSchema:
+        schema = manifest.schema
+        if schema is None:
+            file = file_at(self._fs, f"{self._folder}/{manifest.files[0].name}")
+            schema = footer_of(file).schema
+            noted = {
+                key: value for key, value in (schema.metadata or {}).items() if key != PART_KEY
+            }
+            schema = schema.with_metadata(noted)
+        return TableSchema(self.name, schema, frozenset(manifest.added))
 
-        ``tasks_of`` gives a ``Delayed`` for each partition, which passes it to a function.
-        ``layout`` is the new manifest without its files and key types, which are filled in here.
+    def snapshot(self) -> Snapshot:
+        return self._snapshot or self._contents.snapshot()
+
+    def _stager_for(
+        self, columns: pa.Schema, bucketing: Bucketing | None, is_lazy: bool
+    ) -> BucketStager:
+        self._columns, self._layout = columns, without_files(bucketing)
+        lease = lease_name(self.write_id)
+        self._stager = BucketStager(
+            self._fs, self._folder, self.write_id, schema=self.schema, lease=lease, is_lazy=is_lazy
+        )
+        return self._stager
+
+    def _base(self) -> Version:
+        return self._version(self._contents.manifest)
+
+    def _current(self) -> Version:
+        return self._version(Contents.of(self._fs, self._folder).manifest)
+
+    def _version(self, manifest: Manifest | None) -> Version:
+        # Where there was no dataset, an append can join one that has the layout that it chose.
+        return _version_of(manifest or self._layout)
+
+    def _begin(self) -> None:
+        self._stager.take_lease()
+
+    def _commit(self, change: Change) -> None:
+        if self.schema and not (change.staged or change.replaced or self._batch):
+            return
+        change = change if self.schema else replace(change, staged=self._unified(change.staged))
+        started = set(map(write_id_of, self._contents.names))
+        ended = started - revoke_dead(self._fs, self._folder, self.write_id)
+        renamed: set[str] = set()
+        while True:
+            plan = partial(self._next_manifest, change)
+            current, manifest, staged = from_one_version(self._fs, self._folder, plan)
+            if manifest is current.manifest:
+                return
+            self._rename([file for file in staged if file.path not in renamed])
+            renamed.update(file.path for file in staged)
+            if not self._stager.has_lease():
+                raise self._stager.out_of_reach()
+            # A request that fails may still take effect later.
+            self._is_in_doubt = not is_local(self._fs)
+            is_done = replace_manifest(self._stager, current.stored, manifest.to_json())
+            self._is_in_doubt = False
+            if is_done:
+                break
+        # Readers ignore whatever stays, and a later write removes it.
+        with suppress(OSError, InputError):
+            self._delete(manifest.replaced)
+            self._delete(name for name in current.names if name.endswith(CLAIM_ENDING))
+            self._delete_leftovers(lambda names: ended - with_leases(names))
+
+    def _unified(self, staged: Sequence[StagedFile]) -> Sequence[StagedFile]:
+        """Give a new dataset's files one schema, since object columns may give each its own."""
+        shared = unified_schema([file.columns for file in staged]) if staged else None
+        if all(file.schema == shared for file in staged):
+            return staged
+        restage = dask.delayed(partial(self._stager.restage, shared))
+        tasks = [restage(dask.delayed(file, traverse=False)) for file in staged]
+        # A lazy write commits in a task, which can't wait for others.
+        return list(dask.compute(*tasks, scheduler="sync" if self._stager.is_lazy else None))
+
+    def _next_manifest(
+        self, change: Change, contents: Contents
+    ) -> tuple[Contents, Manifest, Sequence[StagedFile]]:
+        """Return the manifest with the change applied, and the staged files that it lists.
+
+        That is the current one if this write has committed, as when its last task runs twice.
         """
-        stager = BucketStager(self.fs, self.folder)
-        schema = self._schema_to_keep(meta)
-        self.fs.makedirs(self.folder, exist_ok=True)
-        try:
-            self._create_markers(stager, [stager.write_id])
-            staged = _staged(stager, tasks_of(partial(stager.stage, meta, schema)))
-            if not staged and not self.appends_to:  # An empty dataset needs a file for its columns.
-                staged = [stager.save([table_of(meta)], bucket=0, schema=None)]
-            if staged:
-                types = [str(staged[0].schema.field(key).type) for key in layout.keys]
-                kept = self.appends_to.files if self.appends_to else ()
-                files = [*kept, *(file.entry for file in staged)]
-                self._commit(stager, staged, replace(layout, types=types, files=files))
-        finally:
-            # Readers ignore whatever stays, and the next write removes it.
-            with suppress(OSError, InputError):
-                self._delete_leftovers(stager.write_id)
+        current = contents.manifest or self._layout
+        if self.write_id in (*current.writes, *map(write_id_of, current.listed)):
+            return contents, current, []
+        removed = {file.name for file in self._removed(change, _version_of(current))}
+        kept, staged = [x for x in current.files if x.name not in removed], change.staged
+        schema = self._next_schema(contents.manifest, staged)
+        if not kept and not staged:  # An empty dataset needs a file for its columns.
+            staged = [self._stager.save([schema.arrow.empty_table()], bucket=0)]
+        batches = {} if self._overwrite else dict(current.batches)
+        if self._batch is not None:
+            batches[self._batch] = BatchRecord(self.write_id, len(change.staged))
+        is_uniform = all(file.schema == schema.arrow for file in staged) and not schema.added
+        if kept:
+            is_uniform &= current.schema is None and schema.arrow == self._schema_of(current).arrow
+        manifest = replace(
+            self._layout,
+            types=[str(schema.arrow.field(key).type) for key in self._layout.keys],
+            files=[*kept, *(file.entry for file in staged)],
+            writes=[*current.writes, self.write_id][-_REMEMBERED_WRITES:],
+            replaced=sorted(removed | contents.names.intersection(current.replaced)),
+            schema=None if is_uniform else schema.arrow,
+            added=sorted(schema.added),
+            batches=batches,
+        )
+        return contents, manifest, staged
 
-    def _schema_to_keep(self, meta: pd.DataFrame) -> pa.Schema | None:
-        """For an append, check the frame's columns and return the stored schema."""
-        if self.appends_to is None:
-            return None
-        schema = footer_of(verified_files(self.fs, self.folder, self.appends_to)[0]).schema
-        if unshared := set(schema.names) ^ set(table_of(meta).column_names):
-            raise InputError(
-                f"Only one of {self.folder} and the rows to append has the column "
-                f"{min(unshared)!r}."
-            )
+    def _next_schema(self, current: Manifest | None, staged: Sequence[StagedFile]) -> TableSchema:
+        if current is None or self._overwrite:
+            return TableSchema(self.name, staged[0].schema if staged else self._columns)
+        schema = self._schema_of(current)
+        try:
+            for file in staged:
+                schema.require_first_columns(file.schema.names)
+                schema = schema.merged(file.schema)
+        except InputError as error:
+            if current == self._contents.manifest:
+                raise
+            raise self._conflict() from error
         return schema
 
-    def _create_markers(self, stager: BucketStager, write_ids: Sequence[str]) -> None:
-        for write_id in write_ids:
-            with stager.create(f"{self.folder}/{marker_name(write_id)}"):
-                pass
+    def _rename(self, staged: Sequence[StagedFile]) -> None:
+        def rename(file: StagedFile) -> None:
+            final = f"{self._folder}/{file.entry.name}"
+            with reporting("write to", self._folder), suppress(FileNotFoundError):
+                return self._stager.rename(file.path, final)
+            if not self._fs.exists(final):  # Unless an earlier attempt at the commit renamed it.
+                raise self._stager.out_of_reach()
 
-    def _commit(
-        self, stager: BucketStager, staged: Sequence[StagedFile], manifest: Manifest
-    ) -> None:
-        """Rename the staged files and then the manifest, unless another write committed first."""
-        with stager.create(stager.path("manifest")) as file:
-            file.write(manifest.to_json())
-        self.fs.invalidate_cache()
-        if self._old_manifest and not self.appends_to:
-            replaced = _write_ids(entry.name for entry in self._old_manifest.files)
-            self._create_markers(stager, sorted(replaced))
-        in_parallel(
-            lambda entry: stager.rename(stager.path(entry.bucket), f"{self.folder}/{entry.name}"),
-            [file.entry for file in staged],
-        )
-        if read_manifest(self.fs, self.folder) != self._old_manifest:
-            raise InputError(f"Another write changed {self.folder} during this one. Write again.")
-        stager.rename(stager.path("manifest"), f"{self.folder}/{MANIFEST_NAME}")
+        with self._stager.create(f"{self._folder}/{marker_name(self.write_id)}"):
+            pass
+        in_parallel(rename, staged)
 
-    def _delete_leftovers(self, write_id: str) -> None:
-        """Delete the unlisted files of this write and, if it committed, of those before it."""
-        manifest = read_manifest(self.fs, self.folder)
-        listed = {entry.name for entry in manifest.files} if manifest else set()
-        committed = write_id in _write_ids(listed)
-        finished = {write_id} | (_write_ids(self._old_names) if committed else set())
-        unlisted = names_in(self.fs, self.folder) - listed
-        leftovers = [name for name in unlisted if _write_ids([name]) & finished]
+    def _end(self) -> None:
+        with suppress(OSError, InputError):
+            self._delete([self._stager.lease])  # Tasks that still run then remove their own files.
+            if not self._is_in_doubt:
+                self._delete_leftovers(lambda _: {self.write_id})
+
+    def _delete_leftovers(self, of_writes: Callable[[set[str]], set[str | None]]) -> None:
+        """Delete the files that don't count, of the writes that a function picks from a listing."""
+        names = names_in(self._fs, self._folder)
+        writes = of_writes(names) - {None}
+        names = {name for name in names if write_id_of(name) in writes}
+        if all(map(DATA_FILE.fullmatch, names)):  # With no marker, none is a leftover.
+            return
+        self._delete(name for name in names if name.endswith(".staged"))
+        contents = Contents.of(self._fs, self._folder)  # No staged manifest can change it now.
+        self._delete(filter(contents.is_leftover, names))
         # Markers go last, since without its marker a leftover would look like data.
-        for name in sorted(leftovers, key=lambda name: name.endswith(".pending")):
+        self._delete(name for name in names if name.endswith(".pending"))
+
+    def _delete(self, names: Iterable[str]) -> None:
+        def delete(name: str) -> None:
             with suppress(FileNotFoundError):
-                self.fs.rm_file(f"{self.folder}/{name}")
-        if not committed:  # A task that still runs may have staged a file while it had a marker.
-            for name in names_in(self.fs, self.folder):
-                if name.endswith(".staged") and write_id in _write_ids([name]):
-                    with suppress(FileNotFoundError):
-                        self.fs.rm_file(f"{self.folder}/{name}")
+                self._fs.rm_file(f"{self._folder}/{name}")
+
+        in_parallel(delete, list(names))
 
 
-def _write_ids(names: Iterable[str]) -> set[str]:
-    """Return the ids of the writes that made these files. A file that isn't djoin's has none."""
-    matches = (DATA_FILE.fullmatch(name) or TEMPORARY_FILE.fullmatch(name) for name in names)
-    return {match["write_id"] for match in matches if match}
-
-
-def _staged(stager: BucketStager, tasks: Sequence[Any]) -> list[StagedFile]:
-    """Run the tasks, and return the file of each partition that has rows, all in one schema."""
-    staged = [file for file in dask.compute(*tasks) if file]
-    if not staged:
-        return []
-    # Object columns get their types from their values, and other readers need one schema.
-    shared = unified_schema([file.columns for file in staged])
-    if all(file.schema == shared for file in staged):
-        return staged
-    restaged = [
-        file if file.schema == shared else dask.delayed(stager.restage)(file.entry.bucket, shared)
-        for file in staged
-    ]
-    return list(dask.compute(*restaged, traverse=False))
+def _version_of(manifest: Manifest) -> Version:
+    layout = list(manifest.keys), manifest.partitioner, manifest.sorted
+    files = {FileId(x.name): x.bucket if manifest.partitioner else None for x in manifest.files}
+    return Version(layout, files, manifest.batches)

@@ -1,6 +1,7 @@
 """Reading Parquet files.
 
 - ``chunks``: the pages of one column in one row group, checked and decompressed.
+- ``column_mapping``: which of a table's columns each of a file's is, after renames.
 - ``decoder``: djoin's own reader for the common kinds of column.
 - ``footers``: a file's schema, sizes, and those of its statistics that can be trusted.
 - ``int96``: the old timestamps, which no one Arrow type holds.

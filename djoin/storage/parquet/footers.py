@@ -16,6 +16,7 @@ from djoin.kernels.keys.domains import kind_of_type
 from djoin.plan.pruning import ValueRange
 from djoin.storage.arrow_schema import is_unnamed_index
 from djoin.storage.files import File
+from djoin.storage.parquet.column_mapping import declared_fields
 
 _ROWS_TO_JUDGE_CODES = 10_000  # With fewer, the dictionary itself takes much of the space.
 _ALL_NULL = ValueRange(NULL, NULL, may_hold_nulls=True)
@@ -42,9 +43,12 @@ class Footer:
     column of ``schema``, and ``int96`` names the columns that have a leaf of that type. ``enums``
     names the text columns that Arrow reads as bytes. ``text_lengths`` keeps what ``sizes`` has
     measured, by row group and leaf.
+
+    Given a ``table_schema``, the columns have the names that the table has for them, and those that
+    it has dropped are left out. ``declared`` then has each column's field in that schema.
     """
 
-    def __init__(self, reader: pq.ParquetReader) -> None:
+    def __init__(self, reader: pq.ParquetReader, table_schema: bytes | None = None) -> None:
         self.metadata = metadata = reader.metadata
         self.groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         self.schema: pa.Schema = reader.schema_arrow
@@ -53,9 +57,18 @@ class Footer:
         self.enums: set[str] = set()
         self.text_lengths: dict[tuple[int, int], float] = {}
         self._flat: dict[str, int] = {}  # The one leaf of each column that isn't nested.
-        stored = metadata.schema
+        self._table_schema = table_schema
+        self.declared: dict[str, pa.Field] = {}
+        stored, names = metadata.schema, {name: name for name in self.schema.names}
+        if table_schema is not None:
+            found = declared_fields(self.schema, pa.ipc.read_schema(pa.py_buffer(table_schema)))
+            self.declared = {field.name: field for field in found.values()}
+            names = {name: field.name for name, field in found.items()}
+            self.schema = pa.schema([self.schema.field(x).with_name(names[x]) for x in names])
         # A path as text wouldn't do: "a.b" may be a column's name, or a field of the struct "a".
-        for i, (name, *inner) in enumerate(reader.column_paths):
+        for i, (stored_name, *inner) in enumerate(reader.column_paths):
+            if (name := names.get(stored_name)) is None:
+                continue
             self.leaves.setdefault(name, []).append(i)
             leaf = stored.column(i)
             if not inner and not leaf.max_repetition_level:
@@ -69,7 +82,7 @@ class Footer:
             self.schema = pa.schema(fields, self.schema.metadata)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _footer_from, (self.metadata,)
+        return _footer_from, (self.metadata, self._table_schema)
 
     @cached_property
     def pandas_metadata(self) -> dict[str, Any]:
@@ -133,6 +146,9 @@ class Footer:
         type_ = physical_type(type_.value_type if pa.types.is_dictionary(type_) else type_)
         if nulls == rows or not self._is_ordered_as_its_type(found, type_):
             return None
+        declared = self.declared.get(name)
+        if declared and kind_of_type(physical_type(declared.type)) != kind_of_type(type_):
+            return None  # Such as dates in a column that has been widened to timestamps.
         low, high = _lowest_and_highest(found, type_)
         if low is NULL or high is NULL or low > high:
             return None
@@ -219,8 +235,8 @@ def _reader(stream: Any, **options: Any) -> pq.ParquetReader:
     return reader
 
 
-def _footer_from(metadata: pq.FileMetaData) -> Footer:
-    return Footer(_reader(pa.BufferReader(b""), metadata=metadata))
+def _footer_from(metadata: pq.FileMetaData, table_schema: bytes | None) -> Footer:
+    return Footer(_reader(pa.BufferReader(b""), metadata=metadata), table_schema)
 
 
 def _lowest_and_highest(found: Any, type_: pa.DataType) -> tuple[Any, Any]:
@@ -245,8 +261,8 @@ def footer_of(file: File) -> Footer:
     """Read a file's footer. It is cached, since every fragment of the file needs it again."""
     try:
         with file.open() as stream:
-            return Footer(_reader(stream))
+            return Footer(_reader(stream), file.table_schema)
     except InputError:
         raise
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"Can't read {file.path} as Parquet: {error}") from error

@@ -100,4 +100,4 @@ def _read(
         raise InputError(
             f"{file.path} is damaged: it has {len(table):,} rows where its footer says {rows:,}."
         )
-    return dict(zip(table.column_names, table.columns, strict=True))
+    return dict(zip(names, table.columns, strict=True))

@@ -20,6 +20,7 @@ from djoin.plan.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field
 from djoin.storage.files import File
 from djoin.storage.parquet import int96
+from djoin.storage.parquet.column_mapping import with_declared_names
 from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.pages import read_columns
 from djoin.storage.parquet.slices import read_slice
@@ -34,15 +35,17 @@ class RowGroups(Prunable):
     file: File
     groups: Sequence[int]
     names: Mapping[Field, str]  # Each field's name in the files. An unstored index has none.
-    constants: Mapping[str, Any]  # The values that the file's key=value folders give.
+    constants: Mapping[str, Any]  # The values that key=value folders or a table's log give.
     use_decoder: bool  # Chosen by the caller, whose settings a worker doesn't see.
     rows: range | None = None
+    # The positions in the file of the rows that its table has deleted, in order.
+    deleted: Array | None = dataclasses.field(default=None, compare=False, repr=False)
     known_footer: Footer | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A footer is large, so another process reads it from the file.
         known = self.file, self.groups, self.names, self.constants, self.use_decoder, self.rows
-        return RowGroups, known
+        return RowGroups, (*known, self.deleted)
 
     @property
     def footer(self) -> Footer:
@@ -70,8 +73,12 @@ class RowGroups(Prunable):
                 continue
             if name in repeated:
                 column = pa.chunked_array(map(decode_dictionary, column.chunks), pa.large_string())
-            if name in footer.int96 and getattr(arrow_type(dtype), "tz", None):
-                column = column.cast(pa.timestamp(column.type.unit, "UTC"))  # It stores no zone.
+            is_zoned = getattr(arrow_type(dtype), "tz", None) and pa.types.is_timestamp(column.type)
+            # INT96 stores no zone, and some writers of tables leave it to the table's schema.
+            if is_zoned and (name in footer.int96 or name in footer.declared):
+                column = column.cast(pa.timestamp(column.type.unit, "UTC"))
+            if name in footer.declared:
+                column = with_declared_names(column, footer.declared[name].type)
             try:
                 columns.append(conform(column, dtype))
             except ValueError as error:
@@ -79,7 +86,19 @@ class RowGroups(Prunable):
                 raise InputError(
                     Message(cause, "read that file by itself", LEAVE_COLUMN_OUT)
                 ) from error
-        return Batch(columns, length)
+        if self.deleted is None or not len(self.deleted):
+            return Batch(columns, length)
+        is_deleted = np.isin(self._positions(footer), self.deleted, assume_unique=True)
+        return Batch(columns, length).take(np.flatnonzero(~is_deleted))
+
+    def piece(self, groups: range, rows: range | None = None) -> "RowGroups":
+        """Return a run of the file's row groups, or some rows of one."""
+        deleted = self.deleted
+        if deleted is not None:  # A task is sent only its own.
+            starts = _starts(self.footer)
+            first, stop = np.searchsorted(deleted, [starts[groups.start], starts[groups.stop]])
+            deleted = deleted[first:stop]
+        return dataclasses.replace(self, groups=groups, rows=rows, deleted=deleted)
 
     def parts(self) -> list[Part]:
         if self.rows is not None:
@@ -129,10 +148,18 @@ class RowGroups(Prunable):
             return pa.repeat(self.constants[name], length)
         if not footer.counts_rows(name):
             return pa.nulls(length)
-        starts = [0, *accumulate(group.num_rows for group in footer.groups)]
+        index = footer.range_index
+        return pa.array(index.get("start", 0) + index.get("step", 1) * self._positions(footer))
+
+    def _positions(self, footer: Footer) -> Array:
+        """Return the position of each row in the file."""
+        starts = _starts(footer)
         if self.rows is None:
             runs = [np.arange(starts[i], starts[i + 1]) for i in self.groups]
         else:
             runs = [starts[self.groups[0]] + np.arange(self.rows.start, self.rows.stop)]
-        positions, index = np.concatenate([np.arange(0), *runs]), footer.range_index
-        return pa.array(index.get("start", 0) + index.get("step", 1) * positions)
+        return np.concatenate([np.arange(0), *runs])
+
+
+def _starts(footer: Footer) -> list[int]:
+    return [0, *accumulate(group.num_rows for group in footer.groups)]

@@ -103,15 +103,24 @@ def _shared_types(
 
     ``coarse`` names the INT96 columns to read in microseconds.
     """
-    found: dict[str, tuple[pa.DataType, str]] = {}
-    widened = False
+    by_file = {}
     for path, footer in footers.items():
-        fields = {field.name: field.type for field in footer.schema if field.name in names}
+        fields = by_file[path] = {x.name: x.type for x in footer.schema if x.name in names}
         if in_micros := footer.int96.intersection(coarse):
             schema = footer.reader(
                 pa.BufferReader(b""), coerce_int96_timestamp_unit="us"
             ).schema_arrow
             fields.update((name, schema.field(name).type) for name in in_micros)
+    return common_types(by_file)
+
+
+def common_types(
+    by_file: Mapping[str, Mapping[str, pa.DataType]],
+) -> tuple[dict[str, pa.DataType], bool]:
+    """Return the type for each column of some files, by path, and whether they differ in any."""
+    found: dict[str, tuple[pa.DataType, str]] = {}
+    widened = False
+    for path, fields in by_file.items():
         for name, type_ in fields.items():
             if pa.types.is_string(type_) or pa.types.is_string_view(type_):
                 type_ = physical_type(type_)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from djoin.kernels.columns.values import NULL, kind_of, plain
+from djoin.kernels.compiled import Array
 from djoin.plan.estimates import ValueStats
 from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
@@ -35,6 +36,14 @@ from djoin.storage.source import (
 _SAMPLED_GROUPS = 32
 
 
+class Declared(NamedTuple):
+    """What a table's record says of its files: its schema, and two things about each file."""
+
+    schema: pa.Schema
+    constants: Sequence[Mapping[str, Any]]  # The values of columns that the file doesn't store.
+    deleted: Sequence[Array | None]  # The positions of its deleted rows.
+
+
 class ParquetSource(Source):
     """Parquet files that are read as one frame.
 
@@ -45,12 +54,22 @@ class ParquetSource(Source):
 
     fragments: Sequence[RowGroups]
 
-    def __init__(self, files: Sequence[File], columns: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self,
+        files: Sequence[File],
+        columns: Sequence[Any] | None = None,
+        declared: Declared | None = None,
+    ) -> None:
         by_file = dict(zip(files, in_parallel(footer_of, files), strict=True))
         footers = list(by_file.values())
-        wanted = None if columns is None else list(map(str, columns))
-        stored, lacking = shared_schema(by_file, wanted)
-        folders, constants = folder_columns(files)
+        if declared is None:
+            wanted = None if columns is None else list(map(str, columns))
+            stored, lacking = shared_schema(by_file, wanted)
+            folders, constants = folder_columns(files)
+        else:
+            stored, lacking = declared.schema, {}
+            folders, constants = pa.schema([]), list(map(dict, declared.constants))
+        deleted = declared.deleted if declared else [None] * len(files)
         folder_fields = [field for field in folders if field.name not in stored.names]
         # A column that the file stores goes before a folder of the same name.
         constants = [
@@ -58,7 +77,7 @@ class ParquetSource(Source):
             for footer, values in zip(footers, constants, strict=True)
         ]
         with_nulls = {name for values in constants for name in values if values[name] is None}
-        with_nulls |= {f.name for f in stored if _needs_nullable(f, footers)}
+        with_nulls |= {f.name for f in stored if _needs_nullable(f, footers, constants)}
         meta, self.names = meta_from_schema(
             pa.schema([*stored, *folder_fields], stored.metadata), with_nulls
         )
@@ -74,9 +93,9 @@ class ParquetSource(Source):
         use_decoder = decoder.suits(self.num_rows)
         self._files = [
             RowGroups(
-                file, range(len(footer.groups)), self.names, values, use_decoder, None, footer
+                file, range(len(footer.groups)), self.names, values, use_decoder, None, gone, footer
             )
-            for (file, footer), values in zip(by_file.items(), constants, strict=True)
+            for file, footer, values, gone in zip(by_file, footers, constants, deleted, strict=True)
         ]
         super().__init__(meta, self._files)
 
@@ -106,12 +125,12 @@ class ParquetSource(Source):
         for groups in runs_within(sizes, resources.read_bytes):
             size = sum(sizes[groups.start : groups.stop])
             if size <= MOST_PIECES_UNCUT * piece_bytes(resources):
-                yield replace(whole, groups=groups)
+                yield whole.piece(groups)
                 continue
             rows = whole.footer.groups[groups.start].num_rows
             count = min(rows, math.ceil(size / piece_bytes(resources)))
             for start, stop in pairwise(rows * i // count for i in range(count + 1)):
-                yield replace(whole, groups=groups, rows=range(start, stop))
+                yield whole.piece(groups, range(start, stop))
 
     def value_stats(self, field: Field) -> ValueStats:
         name = self.names.get(field)
@@ -168,13 +187,18 @@ class ParquetSource(Source):
                         file=fragment.file.path,
                     )
                 )
-                fragments.append(replace(fragment, groups=range(i, i + 1)))
+                fragments.append(fragment.piece(range(i, i + 1)))
         if len({kind_of(r.low[0]) for r in key_ranges if r.low[0] is not NULL}) > 1:
             return None  # Such as text in one file and bytes in another.
         return self._replace(fragments or None), key_ranges
 
 
-def _needs_nullable(field: pa.Field, footers: Sequence[Footer]) -> bool:
+def _needs_nullable(
+    field: pa.Field, footers: Sequence[Footer], constants: Sequence[Mapping[str, Any]]
+) -> bool:
     """Return whether a column may hold nulls that its NumPy dtype can't."""
     lacks_null = pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)
-    return lacks_null and any(footer.may_hold_nulls(field.name) for footer in footers)
+    return lacks_null and any(
+        field.name not in values and footer.may_hold_nulls(field.name)
+        for footer, values in zip(footers, constants, strict=True)
+    )

@@ -4,7 +4,7 @@ The datasets of ``storage.dataset`` are tables, and so are those of Delta and Ic
 is the files of one version, and a *commit* is the atomic step from one version to the next.
 
 - ``snapshot`` defines a snapshot, and ``source`` reads one, a partition for each bucket.
-- ``transaction`` defines a write, and says which writes conflict.
+- ``transaction`` defines a write, and says which writes conflict. ``gate`` stops one that failed.
 - ``evolution`` fits new rows to a table's schema, which may gain columns and wider types.
 - ``formats`` recognises Delta, Iceberg and Hudi tables.
 - ``delta`` and ``iceberg`` get a snapshot from that format's library.

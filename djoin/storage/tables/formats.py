@@ -1,24 +1,56 @@
-"""Recognise the folders of Delta, Iceberg and Hudi tables, which djoin refuses to read.
+"""Recognise Delta, Iceberg and Hudi tables.
 
 Such a table keeps the files of its earlier versions, and a log says which files and rows count.
-Reading the folder as plain Parquet would bring back deleted rows and repeat updated ones.
+Reading its folder as plain Parquet would bring back deleted rows and repeat updated ones.
 """
 
 import glob
 import re
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from djoin.errors import InputError
 from djoin.locations import is_local, name_of
+from djoin.messages import Message, Phrase, Python
 from djoin.storage.walk import Walker, child
 
 ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?|version-hint\.text")
-_LOG_FOLDERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+DELTA, ICEBERG, HUDI = "a Delta", "an Iceberg", "a Hudi"
+_LOG_FOLDERS = {"_delta_log": DELTA, ".hoodie": HUDI}
+_CLASSES = {DELTA: ("deltalake", "DeltaTable"), ICEBERG: ("pyiceberg.table", "Table")}
+_ADVICE = {
+    DELTA: [Phrase("give djoin the path of that folder itself, and no other")],
+    ICEBERG: [
+        Phrase("give djoin the path of its current metadata file"),
+        Phrase("load it from its catalog, and pass {} the table", Python("djoin.read")),
+    ],
+    HUDI: [Phrase("load it with Hudi's own library, and pass the rows or export them to Parquet")],
+}
 
 
-def require_no_table(walker: Walker, folders: Iterable[str]) -> None:
+def kind_of_object(value: Any) -> str | None:
+    """Return the kind of table that an object of deltalake's or pyiceberg's is, or else None."""
+    for kind, (module, name) in _CLASSES.items():
+        if isinstance(value, getattr(sys.modules.get(module), name, ())):
+            return kind
+    return None
+
+
+@contextmanager
+def needing_extra(extra: str, table: str) -> Iterator[None]:
+    """Turn the failure of an import in the block into an error that says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"{table} needs djoin's {extra} extra ({error}). "
+            f'Install it with: pip install "djoin[{extra}]"'
+        ) from error
+
+
+def require_no_table(walker: Walker, folders: Iterable[str], is_write: bool = False) -> None:
     """Raise if one of the folders is a table's, or lies anywhere inside a table's."""
     checked: set[str] = set()
     for folder in folders:
@@ -27,12 +59,20 @@ def require_no_table(walker: Walker, folders: Iterable[str]) -> None:
                 if ancestor in checked:
                     break
                 checked.add(ancestor)
-                if kind := _table_in(walker, ancestor):
-                    raise InputError(
-                        f"{name_of(walker.fs, ancestor)} is {kind} table, which djoin can't read: "
-                        "only its log says which of its files and rows count. Load it with that "
-                        "format's own library, and pass the rows or export them to Parquet."
-                    )
+                if kind := table_in(walker, ancestor):
+                    raise _refusal(name_of(walker.fs, ancestor), kind, is_write)
+
+
+def _refusal(name: str, kind: str, is_write: bool) -> InputError:
+    if is_write:
+        by_catalog = [Phrase("pass the table from {}'s catalog", Python("pyiceberg"))]
+        cause = f"{name} is {kind} table, and only its own log can change it."
+        return InputError(Message(cause, *by_catalog[: kind == ICEBERG], "choose another folder"))
+    cause = (
+        f"{name} is {kind} table, which djoin can't read as a folder of files: only its log says "
+        "which of them count."
+    )
+    return InputError(Message(cause, *_ADVICE[kind]))
 
 
 def _upwards(walker: Walker, folder: str) -> Iterator[str]:
@@ -44,7 +84,7 @@ def _upwards(walker: Walker, folder: str) -> Iterator[str]:
         yield folder or walker.fs.root_marker
 
 
-def _table_in(walker: Walker, folder: str) -> str | None:
+def table_in(walker: Walker, folder: str) -> str | None:
     """Return the kind of table whose top folder this is, with its article, or None."""
 
     def has(name: str) -> bool:
@@ -61,7 +101,7 @@ def _table_in(walker: Walker, folder: str) -> str | None:
     if has("metadata"):
         with suppress(InputError):
             names = walker.contents(child(folder, "metadata")).files
-            return "an Iceberg" if any(map(ICEBERG_METADATA.fullmatch, names)) else None
+            return ICEBERG if any(map(ICEBERG_METADATA.fullmatch, names)) else None
     return None
 
 
