@@ -3,6 +3,7 @@
 The modules here turn a public function's checked arguments into a lazy frame. They use the
 folders, each of which imports only those below it:
 
+- ``writing``: the graphs that write to a table, and change one.
 - ``diagnose``: the graph that says why rows don't match.
 - ``optimizer``: the pass that finds an expression's pipelines, and plans each as one.
 - ``expr``: djoin's Dask expressions, and what it can learn from a user's.

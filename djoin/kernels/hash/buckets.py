@@ -2,7 +2,7 @@
 
 It depends on a key's value alone, never on its type or on the process, so equal keys of both sides
 get the same partition id on every worker. A hash partition of a stored dataset is called a bucket.
-Stored datasets rely on this hash, so it must not change. ``docs/files.md`` specifies it.
+Stored datasets rely on this hash, so it must not change. ``docs/format.md`` specifies it.
 """
 
 from collections.abc import Sequence
