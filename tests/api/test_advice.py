@@ -2,10 +2,8 @@
 
 from collections import Counter
 
-import duckdb
 import pandas as pd
 import polars as pl
-import pyarrow as pa
 import pytest
 
 import djoin
@@ -142,15 +140,11 @@ def test_a_meta_that_a_partition_contradicts():
         assert rows(djoin.join(mended, RIGHT), "x", "y") == Counter([(8.5, 3)])
 
 
-@pytest.mark.parametrize(
-    ("make", "kind"),
-    [(pl.from_pandas, "polars.DataFrame"), (duckdb.from_df, "duckdb.DuckDBPyRelation")],
-)
-def test_another_librarys_frame(make, kind):
-    left = make(LEFT.assign(name=["a", "b"]))
-    with pytest.raises(djoin.InputError, match=rf"left side is a {kind}\..*pyarrow\.table\(\)"):
+def test_another_librarys_lazy_frame():
+    left = pl.from_pandas(LEFT.assign(name=["a", "b"])).lazy()
+    with pytest.raises(djoin.InputError, match=r"side is a polars\.LazyFrame\..*table or stream"):
         djoin.join(left, RIGHT, "k")
-    assert rows(djoin.join(pa.table(left), RIGHT, "k"), "name", "y") == Counter([("b", 3)])
+    assert rows(djoin.join(left.collect(), RIGHT, "k"), "name", "y") == Counter([("b", 3)])
 
 
 def test_a_series_with_no_name():

@@ -1,6 +1,7 @@
 """A write that is killed, or runs out of disk, leaves one whole table and blocks nobody."""
 
 import errno
+import inspect
 import os
 import signal
 import time
@@ -56,7 +57,10 @@ def write_until_killed(kind, target, options, mode, step):
                 os.kill(os.getpid(), signal.SIGKILL)
             return original(*args, **options)
 
-        return call
+        async def call_later(*args, **options):
+            return await call(*args, **options)
+
+        return call_later if inspect.iscoroutinefunction(original) else call
 
     for owner, name in STEPS[kind]:
         setattr(owner, name, deadly(getattr(owner, name)))

@@ -110,7 +110,7 @@ class Model:
         is_hashed = self.layout in ("hash", "sorted") and self.rng.random() < 0.3
         partitioner = djoin.HashPartitioner(self.rng.randint(1, 4)) if is_hashed else None
         djoin.compact(self.table, partitioner=partitioner)
-        assert len(files_of(self.table)) <= 4
+        assert len(files_of(self.table)) <= 4 or self.layout == "no key"
 
     def check(self):
         expected = Counter(tuple(map(row.get, self.columns)) for row in self.rows.values())

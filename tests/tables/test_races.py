@@ -30,6 +30,7 @@ def meanwhile(frame, other):
             other()
         return part
 
+    compute.__dask_tokenize__ = lambda: id(compute)  # A catalog's connection can't be hashed.
     return djoin.join(frame, frame[["k"]], how="semi").map_partitions(compute, meta=frame[:0])
 
 

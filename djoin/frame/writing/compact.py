@@ -41,7 +41,7 @@ def compact(transaction: Transaction, schema: TableSchema, partitioner: Partitio
     sort_keys = bucketing.keys if bucketing and bucketing.sorted else ()
     rewriter = Rewriter(stager, schema, stored.fields, sort_keys, resources)
     tasks = [
-        dask.delayed(partial(rewriter.rewrite, number, pieces))()
+        dask.delayed(partial(rewriter.write_again, number, pieces))()
         for number, pieces in enumerate(groups)
         if _needs_rewriting(pieces, schema.arrow)
     ]

@@ -75,6 +75,21 @@ class StoredRows:
         return buckets
 
 
+class Dropped:
+    """The stored rows to drop, as a mask for each piece, which ends at its last dropped row."""
+
+    def __init__(self) -> None:
+        self.masks: dict[int, Array] = {}
+
+    def add(self, places: Batch) -> None:
+        """Add rows that are given as a column of pieces' numbers, and one of positions."""
+        numbers = places.columns[0].to_numpy()
+        for number, part in places.split(numbers, int(numbers.max(initial=0)) + 1).items():
+            rows, mask = part.columns[1].to_numpy(), self.masks.get(number, np.zeros(0, bool))
+            self.masks[number] = np.pad(mask, (0, max(0, rows.max() + 1 - len(mask))))
+            self.masks[number][rows] = True
+
+
 class Rewritten(NamedTuple):
     """What one task did: the files that it staged, and those that they replace."""
 
@@ -102,7 +117,7 @@ class Rewriter:
     sort_keys: Sequence[str]
     resources: Resources
 
-    def rewrite(
+    def write_again(
         self,
         number: int,
         pieces: Sequence[Piece],
@@ -116,7 +131,7 @@ class Rewriter:
         tables: Iterable[pa.Table] = chain(kept, added)
         if self.sort_keys:
             tables = self._sorted(tables, schema.arrow, resources)
-        staged = self.stager.stage(number, regrouped(tables, resources.target_bytes))
+        staged = self.stager.stage(number, regrouped(tables, resources.target_bytes // 2))
         return Rewritten(staged, frozenset(piece.file for piece in pieces))
 
     def _kept(self, piece: Piece, dropped: Array | None, schema: pa.Schema) -> pa.Table:
@@ -124,9 +139,7 @@ class Rewriter:
         fields = [self.fields[name] for name in stored.names]
         batch = piece.rows.read(fields, list(map(pd.ArrowDtype, stored.types)))
         if dropped is not None:
-            is_kept = np.ones(len(batch), bool)
-            is_kept[dropped] = False
-            batch = batch.take(np.flatnonzero(is_kept))
+            batch = batch.take(np.flatnonzero(~np.pad(dropped, (0, len(batch) - len(dropped)))))
         return cast_table(pa.table(batch.columns, stored.names), schema, self.stored.table)
 
     def _sorted(

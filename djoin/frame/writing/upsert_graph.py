@@ -11,8 +11,8 @@ with no buckets, one for each file and a few for the new rows.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ from djoin.errors import LayoutError
 from djoin.frame.exec.validation import misplaced_row
 from djoin.frame.expr.inputs import join_input
 from djoin.frame.writing.changes import Outcome, Resolver
-from djoin.frame.writing.rewriting import Piece, Rewriter, Rewritten
+from djoin.frame.writing.rewriting import Dropped, Piece, Rewriter, Rewritten
 from djoin.graph import Graph, after, task_name
 from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.batch import Batch
@@ -94,16 +94,16 @@ class Upserter:
         self, bucket: int, pieces: Sequence[Piece], changes: ReceivedShards
     ) -> TaskResult:
         """Resolve a bucket's changes and apply them."""
-        counts, dropped = Counter[str](), []
+        counts, dropped = Counter[str](), Dropped()
 
         def added() -> Iterator[Batch]:
             for outcome in self.resolver.outcomes(changes, map(self._placed_keys, pieces)):
                 counts.update(outcome.counts)
-                dropped.append(outcome.dropped)
+                dropped.add(outcome.dropped)
                 yield outcome.added
 
-        rows = buffered(added(), budget(self.resolver.resources).target_bytes)
-        if not dropped:
+        rows = buffered(added(), budget(self.resolver.resources).target_bytes // 2)
+        if not counts:  # The bucket has no changes.
             return TaskResult(Rewritten(), counts)
         return TaskResult(self._apply(bucket, pieces, rows, dropped), counts, bucket)
 
@@ -135,30 +135,23 @@ class Upserter:
         self, number: int, pieces: Sequence[Piece], sources: int, received: ReceivedShards
     ) -> TaskResult:
         """Apply outcomes, whose added rows come from the first so many sources."""
-        added, dropped = _cut(received, sources)
-        return TaskResult(self._apply(number, pieces, added, (x for _, x in dropped)), Counter())
+        (added, places), dropped = _cut(received, sources), Dropped()
+        for _, batch in places:
+            dropped.add(batch)
+        return TaskResult(self._apply(number, pieces, added, dropped), Counter())
 
     def _apply(
-        self, number: int, pieces: Sequence[Piece], added: ReceivedShards, dropped: Iterable[Batch]
+        self, number: int, pieces: Sequence[Piece], added: ReceivedShards, dropped: Dropped
     ) -> Rewritten:
-        rows = defaultdict(list)
-        for batch in dropped:
-            for piece, part in _by_piece(batch).items():
-                rows[piece].append(part.columns[1].to_numpy())
-        files = {piece.file for piece in pieces if piece.number in rows}
+        files = {piece.file for piece in pieces if piece.number in dropped.masks}
         if not (files or added.shards):
             return Rewritten()
-        return self.rewriter.rewrite(
+        return self.rewriter.write_again(
             number,
             [piece for piece in pieces if piece.file in files],
-            {piece: np.concatenate(parts) for piece, parts in rows.items()},
+            dropped.masks,
             (self.resolver.table_of(batch) for _, batch in added if len(batch)),
         )
-
-
-def _by_piece(dropped: Batch) -> dict[int, Batch]:
-    numbers = dropped.columns[0].to_numpy()
-    return dropped.split(numbers, int(numbers.max(initial=0)) + 1)
 
 
 def _cut(received: ReceivedShards, sources: int) -> tuple[ReceivedShards, ReceivedShards]:

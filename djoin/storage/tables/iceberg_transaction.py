@@ -55,6 +55,8 @@ class IcebergTransaction(Transaction):
 
     def __getstate__(self) -> dict[str, Any]:
         # A catalog holds connections, so a worker that commits makes its own.
+        if isinstance(self._table, tuple):  # The scheduler passes it on.
+            return vars(self)
         catalog = self._table.catalog
         table = type(catalog), catalog.name, dict(catalog.properties), self._table.name()
         return vars(self) | {"_table": table}
@@ -79,7 +81,7 @@ class IcebergTransaction(Transaction):
     ) -> IcebergStager:
         assert self.schema is not None
         self._new = [x for x in columns if x.name not in self.schema.arrow.names]
-        metadata = self._begun(self._start).table_metadata
+        metadata = self._begun(self._start, self._new).table_metadata
         self._schema = metadata.schema()
         history = dict.fromkeys(("snapshots", "snapshot_log", "metadata_log"), ())  # Unneeded.
         schema = TableSchema(self.name, arrow_schema(self._schema), wider=promoted_type)
@@ -88,8 +90,8 @@ class IcebergTransaction(Transaction):
             schema, metadata.model_copy(update=history), self._start.io, self._uuid, nbytes
         )
 
-    def _begun(self, current: IcebergTable) -> Any:
-        """Return a transaction of pyiceberg's on this version, which adds the new columns."""
+    def _begun(self, current: IcebergTable, columns: Sequence[pa.Field]) -> Any:
+        """Return a transaction of pyiceberg's on this version, which adds these columns."""
         # pyiceberg would try again by its own rules of conflict, which a table can relax.
         properties = {**current.metadata.properties, TableProperties.COMMIT_NUM_RETRIES: "0"}
         metadata, table = (
@@ -99,7 +101,7 @@ class IcebergTransaction(Transaction):
         own = Table(table.name(), metadata, table.metadata_location, current.io, table.catalog)
         transaction = own.transaction()
         names = {field.name for field in metadata.schema().fields}
-        if new := [_new_column(self.name, x) for x in self._new if x.name not in names]:
+        if new := [_new_column(self.name, x) for x in columns if x.name not in names]:
             with reporting("add columns to", self.name), transaction.update_schema() as update:
                 update.union_by_name(pa.schema(new))
         return transaction
@@ -155,10 +157,11 @@ class IcebergTransaction(Transaction):
             tasks = self._tasks if is_same else current.planned()
             gone = self._removed(change, self._version(current, tasks))
             removed = [task.file for task in tasks if id_of(task) in gone]
-        transaction = self._begun(current)
+        transaction = self._begun(current, self._new if change.staged else ())
         if metadata.default_spec_id != start.default_spec_id:
             raise self._conflict()
-        self._promote(transaction, change)
+        if change.staged:
+            self._promote(transaction, change)
         with reporting("commit to", self.name):
             if self._overwrite and (
                 earlier := _batches(metadata.properties).keys() - {self._batch}
