@@ -1,6 +1,7 @@
 """Join large datasets on Dask. Only the names exported here are public.
 
-- ``join``, ``join_asof`` and ``join_between`` join by equal keys, nearest time and interval.
+- ``join`` joins by equal keys, and ``join_asof``, ``join_between`` and ``join_overlap`` by time.
+- ``diff`` finds the rows that differ between two tables.
 - ``explain`` gives a join's plan, and ``diagnose`` says why rows don't match.
 - ``read`` and ``write`` open files and store datasets, which ``upsert`` and ``compact`` change.
 - ``partition``, ``sort``, ``group`` and ``cogroup`` arrange rows by key.
@@ -13,13 +14,14 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from djoin.api.comparing import diff
     from djoin.api.diagnosing import diagnose
     from djoin.api.grouping import cogroup, group
     from djoin.api.joining import explain, join
     from djoin.api.layout import partition, sort
     from djoin.api.observing import increment, track
     from djoin.api.reading import read
-    from djoin.api.temporal import join_asof, join_between
+    from djoin.api.temporal import join_asof, join_between, join_overlap
     from djoin.api.writing import compact, upsert, write
     from djoin.errors import (
         DJoinError,
@@ -52,12 +54,14 @@ __all__ = [
     "cogroup",
     "compact",
     "diagnose",
+    "diff",
     "explain",
     "group",
     "increment",
     "join",
     "join_asof",
     "join_between",
+    "join_overlap",
     "partition",
     "read",
     "sort",
@@ -69,6 +73,7 @@ __all__ = [
 # Dask, pandas and Numba take seconds to import, so each name is imported from its module on first
 # use. dask_setup isn't in __all__: only Dask looks it up, for `dask scheduler --preload djoin`.
 _HOMES = {
+    "api.comparing": ("diff",),
     "api.diagnosing": ("diagnose",),
     "observe.diagnosis": ("Diagnosis",),
     "api.grouping": ("cogroup", "group"),
@@ -77,7 +82,7 @@ _HOMES = {
     "api.observing": ("dask_setup", "increment", "track"),
     "observe.run": ("Run",),
     "api.reading": ("read",),
-    "api.temporal": ("join_asof", "join_between"),
+    "api.temporal": ("join_asof", "join_between", "join_overlap"),
     "api.writing": ("compact", "upsert", "write"),
     "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "plan.explain": ("Plan",),

@@ -17,6 +17,7 @@ Validate: TypeAlias = Literal[
 Direction: TypeAlias = Literal["backward", "forward", "nearest"]
 Closed: TypeAlias = Literal["left", "right", "both", "neither"]
 Format: TypeAlias = Literal["parquet", "csv", "tsv", "jsonl", "ipc", "orc"]
+Ignore: TypeAlias = Literal["case", "spaces", "zeros", "unicode"]
 BroadcastSide: TypeAlias = Literal["left", "right"]
 
 # The joins by time take only some of join's words.

@@ -25,9 +25,9 @@ LAYERS = {
         ("errors", "messages", "choices"),
     ],
     "djoin.frame": [
-        "writing",
+        ("writing", "diff"),
         ("equi_join", "temporal_join", "repartition", "diagnose"),
-        "optimizer",
+        ("optimizer", "condition"),
         "expr",
         "pipeline",
         "temporal",

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
-from djoin.storage.single_file import SingleFile, stream_csv
+from djoin.storage.single_file import SingleFile, stream_text
 from tests.cli.conftest import run as run
 from tests.support import in_turns, keyed
 
@@ -109,7 +109,7 @@ def test_text_is_written_as_it_is_made_and_shared_work_is_done_once():
             return super().write(data)
 
     with dask.config.set(scheduler="sync"):
-        stream_csv(numbered(40, started.append), pipe := Pipe(), None, spreadsheet=False)
+        stream_text(numbered(40, started.append), pipe := Pipe(), None, spreadsheet=False)
     assert pipe.getvalue().split() == [b"v", *(b"%d" % (i // 1000) for i in range(40_000))]
     assert sorted(started, key=str) == sorted(["shared", *range(40)], key=str)
     assert max(ahead) <= 3
@@ -140,5 +140,5 @@ def test_partitions_that_come_before_their_turn_wait_on_disk(tmp_path, dtype):
 @pytest.mark.parametrize("count", [1, 3])
 def test_on_the_multiprocessing_scheduler(count):
     with dask.config.set(scheduler="processes"):
-        stream_csv(keyed(range(6), count), pipe := io.BytesIO(), None, spreadsheet=False)
+        stream_text(keyed(range(6), count), pipe := io.BytesIO(), None, spreadsheet=False)
     assert pipe.getvalue() == b"k\n0\n1\n2\n3\n4\n5\n"

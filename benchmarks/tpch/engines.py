@@ -19,8 +19,17 @@ ALL = SHAPES | QUERIES
 def lazy_by_djoin(folder: Path, name: str, order: Sequence[str] | None = None) -> Frame:
     import djoin
 
-    def join(left: Frame, right: Frame, left_on: Any, right_on: Any, how: str = "inner") -> Frame:
-        return djoin.join(left, right, left_on=left_on, right_on=right_on, how=how)
+    def join(
+        left: Frame,
+        right: Frame,
+        left_on: Any,
+        right_on: Any,
+        how: str = "inner",
+        differing: str = "",
+    ) -> Frame:
+        condition = f"{differing}_x != {differing}_y" if differing else None
+        keys = {"left_on": left_on, "right_on": right_on}
+        return djoin.join(left, right, how=how, condition=condition, **keys)
 
     query = replace(SHAPES[name], order=order) if order else ALL[name]
     return query.frame(lambda table: djoin.read(folder / table), join)
@@ -33,8 +42,20 @@ def with_djoin(folder: Path, name: str, order: Sequence[str] | None = None) -> A
 def with_dask(folder: Path, name: str) -> Any:
     import dask.dataframe as dd
 
-    def join(left: Frame, right: Frame, left_on: Any, right_on: Any, how: str = "inner") -> Frame:
+    def join(
+        left: Frame,
+        right: Frame,
+        left_on: Any,
+        right_on: Any,
+        how: str = "inner",
+        differing: str = "",
+    ) -> Frame:
         keys = {"left_on": left_on, "right_on": right_on}
+        if differing:  # Dask has no condition, so this goes by each key's lowest and highest.
+            ends = right.groupby(right_on)[differing].agg(["min", "max"]).reset_index()
+            both = left.merge(ends, "left", **keys)
+            differs = (both["min"] < both[differing]) | (both["max"] > both[differing])
+            return both[differs if how == "semi" else ~differs][list(left.columns)]
         if how == "anti":  # Dask has none.
             both = left.merge(right.drop_duplicates(), "left", **keys)
             return both[both[right_on].isna()][list(left.columns)]

@@ -228,16 +228,11 @@ def q21(read: Read, join: Join) -> Frame:
     and l_receiptdate > l_commitdate) group by all"""
     items, orders = read("lineitem"), read("orders")
     late = items[items.l_receiptdate > items.l_commitdate]
-
-    def suppliers(f: Frame, name: str) -> Frame:
-        ends = {f"{name}_{end}": ("l_suppkey", end) for end in ("min", "max")}
-        return f.groupby("l_orderkey").agg(**ends).reset_index()
-
     f = join(late, _suppliers_in(read, join, "SAUDI ARABIA"), "l_suppkey", "s_suppkey")
     f = join(f, orders[orders.o_orderstatus == "F"], "l_orderkey", "o_orderkey")
-    f = join(f, suppliers(items, "all"), "l_orderkey", "l_orderkey")
-    f = join(f, suppliers(late, "late"), "l_orderkey", "l_orderkey")
-    return f[(f.all_min != f.all_max) & (f.late_min == f.late_max)].groupby("s_name").size()
+    for others, how in ((items, "semi"), (late, "anti")):
+        f = join(f, others, "l_orderkey", "l_orderkey", how, differing="l_suppkey")
+    return f.groupby("s_name").size()
 
 
 def q22(read: Read, join: Join) -> Frame:

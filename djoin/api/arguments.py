@@ -3,10 +3,14 @@
 A type checker may never have seen the call, so each check takes a value of any type.
 """
 
+import inspect
+from collections import ChainMap
 from typing import Any, TypeVar, get_args
 
-from djoin.choices import BroadcastSide, How, HowAlias, Strategy, Validate
+from djoin.choices import BroadcastSide, How, HowAlias, Ignore, Strategy, Validate
 from djoin.errors import InputError, PlanError
+from djoin.frame.condition.binding import Condition
+from djoin.kernels.columns.values import plain
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.partitioners import Partitioner, check_count
 from djoin.plan.spec import LEFT, NEITHER, RIGHT, JoinSpec, PerSide, Side
@@ -40,6 +44,46 @@ def check_suffixes(suffixes: Any) -> tuple[str | None, ...]:
     return tuple(suffixes)
 
 
+def check_indicator(indicator: Any, how: str) -> str | None:
+    """Return the label of the indicator column, if there is to be one."""
+    if not isinstance(indicator, bool | str):
+        raise InputError(f"indicator must be True, False or a column name, not {indicator!r}.")
+    if indicator and how in ("semi", "anti"):
+        cause = Phrase("{} gives only left rows, so it has no indicator.", Option("how", how))
+        raise InputError(Message(cause, _drop("indicator")))
+    return "_merge" if indicator is True else indicator or None
+
+
+def check_condition(condition: Any) -> Condition | None:
+    """Return the condition with its caller's variables. A public function must call this itself."""
+    if condition is None or callable(condition):
+        return None if condition is None else Condition(condition)
+    if not isinstance(condition, str):
+        raise InputError(f"condition must be text or a function, not a {type(condition).__name__}.")
+    caller: Any = inspect.currentframe()
+    caller = caller.f_back.f_back
+    is_command = caller is None or caller.f_globals.get("__name__", "").startswith("djoin.cli")
+    return Condition(condition, {} if is_command else ChainMap(caller.f_locals, caller.f_globals))
+
+
+def check_ignore(ignore: Any) -> tuple[Ignore, ...]:
+    words = ignore if isinstance(ignore, list | tuple | set | frozenset) else [ignore]
+    given = {one_of("ignore", word, Ignore) for word in words if ignore is not None}
+    return tuple(word for word in get_args(Ignore) if word in given)
+
+
+def _check_max_unmatched(given: Any) -> int | float | None:
+    most = None if given is None else plain(given)
+    if (
+        most is None
+        or (type(most) is int and most >= 0)
+        or (type(most) is float and 0 <= most <= 1)
+    ):
+        return most
+    cause = "{} must be a number of rows, or their share from 0.0 to 1.0, not {}."
+    raise InputError(Message(Phrase(cause, Option("max_unmatched"), repr(given))))
+
+
 def for_each_side(argument: str, shared: Any, left: Any, right: Any) -> tuple[Any, Any]:
     """Return the left and right values of an argument such as ``on``, ``left_on``, ``right_on``.
 
@@ -62,6 +106,11 @@ def join_spec(
     broadcast: Any,
     npartitions: Any,
     name: Any,
+    *,
+    max_unmatched: Any = None,
+    ignore: Any = (),
+    has_condition: bool = False,
+    has_key: bool = True,
 ) -> JoinSpec:
     """Check the arguments that every kind of join has, each alone and then together."""
     strategy = one_of("strategy", strategy, Strategy)
@@ -78,8 +127,11 @@ def join_spec(
     if name is not None and not (isinstance(name, str) and name):
         raise InputError(f"name must be some text, not {name!r}.")
     how = one_of("how", how, How, HowAlias)
+    if how == "cross" and has_key:
+        remedies = "drop the key", Phrase("choose another {}", Option("how"))
+        raise InputError(Message("A cross join takes no key.", *remedies))
     spec = JoinSpec(
-        how=_HOW_ALIASES.get(how, how),
+        how="inner" if how == "cross" and has_condition else _HOW_ALIASES.get(how, how),
         unique=NEITHER if validate is None else _unique_sides(validate),
         nulls_equal=bool(nulls_equal),
         strategy=strategy,
@@ -87,6 +139,10 @@ def join_spec(
         broadcast=broadcast,
         npartitions=None if npartitions is None else check_count(npartitions, "npartitions"),
         name=name,
+        has_condition=has_condition,
+        keyless=has_condition and not has_key,
+        ignore=check_ignore(ignore),
+        max_unmatched=_check_max_unmatched(max_unmatched),
     )
     _require_consistent(spec, by_broadcast)
     return spec
@@ -112,8 +168,23 @@ def _require_consistent(spec: JoinSpec, by_broadcast: bool) -> None:
 
     ``by_broadcast`` says that the strategy comes from ``broadcast``, not from ``strategy``.
     """
-    if spec.how == "cross":
+    if spec.is_nested_loop:
         _require_no_use_of_key(spec)
+    if spec.ignore and (spec.partitioner or spec.strategy in ("aligned", "merge")):
+        given = Option("partitioner") if spec.partitioner else Option("strategy", spec.strategy)
+        cause = Phrase(
+            "{} goes by keys as they are, but under {} keys that differ can match.",
+            given,
+            Option("ignore"),
+        )
+        shuffle = Phrase("use {}", Option("strategy", "shuffle"))
+        if spec.partitioner:
+            shuffle = (
+                Phrase("drop it and {}", shuffle)
+                if spec.strategy != "auto"
+                else _drop("partitioner")
+            )
+        raise PlanError(Message(cause, shuffle))
     if spec.partitioner and spec.strategy == "broadcast":
         raise PlanError(
             Message(
@@ -133,15 +204,18 @@ def _require_consistent(spec: JoinSpec, by_broadcast: bool) -> None:
 
 
 def _require_no_use_of_key(spec: JoinSpec) -> None:
-    """Raise if a cross join, which has no key, is asked to do something that needs one."""
-    cause = "A cross join has no key to partition or sort by."
+    """Raise if a join with no key is asked to do something that needs one."""
+    join = "A join by its condition alone" if spec.keyless else "A cross join"
+    cause = f"{join} has no key to partition or sort by."
     if spec.strategy not in ("auto", "broadcast"):
         remedy = Phrase("use {} or {}", Option("strategy", "auto"), Option("strategy", "broadcast"))
         raise PlanError(Message(cause, remedy))
     if spec.partitioner:
         raise PlanError(Message(cause, _drop("partitioner")))
     if any(spec.unique):
-        raise InputError(Message("A cross join has no key to validate.", _drop("validate")))
+        raise InputError(Message(f"{join} has no key to validate.", _drop("validate")))
+    if spec.ignore:
+        raise InputError(Message(f"{join} has no key to compare.", _drop("ignore")))
 
 
 def _drop(option: str) -> Phrase:

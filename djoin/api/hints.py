@@ -45,6 +45,9 @@ FrameLike: TypeAlias = Tabular | ArrowStream | DeltaTable | IcebergTable | Path 
 FrameKey: TypeAlias = Hashable | Sequence[Hashable]
 """The label of a column or index level, or a list of those."""
 
+Condition: TypeAlias = str | Callable[[Any], Any]
+"""Text in the syntax of ``DataFrame.query``, or a function from a pandas frame to booleans."""
+
 BagKey: TypeAlias = Callable[[Any], Any] | Hashable | Sequence[Hashable]
 """A function of the record, an item of it such as ``"id"`` or ``0``, or a list of items."""
 

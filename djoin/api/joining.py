@@ -1,16 +1,25 @@
 """The public ``join``, which joins frames or bags by equal keys, and ``explain``."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, overload
 
 import dask.dataframe as dd
 from dask.bag import Bag
 
-from djoin.api.arguments import check_suffixes, join_spec
-from djoin.api.hints import BagKey, BagT, FrameKey, FrameLike, FrameT, OtherFrameT, RecordsT
+from djoin.api.arguments import check_condition, check_indicator, check_suffixes, join_spec
+from djoin.api.hints import (
+    BagKey,
+    BagT,
+    Condition,
+    FrameKey,
+    FrameLike,
+    FrameT,
+    OtherFrameT,
+    RecordsT,
+)
 from djoin.bag import join as bags
 from djoin.bag.lineage import plan_behind
-from djoin.choices import BroadcastSide, How, HowAlias, Strategy, Validate
+from djoin.choices import BroadcastSide, How, HowAlias, Ignore, Strategy, Validate
 from djoin.compat.expr import expr_of, is_frame_collection
 from djoin.errors import InputError
 from djoin.frame import equi_join as frames
@@ -18,7 +27,7 @@ from djoin.frame.optimizer.explain import explain as explain_frame
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.explain import Plan
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import JoinSpec, PerSide
+from djoin.plan.spec import PerSide
 
 
 @overload
@@ -34,6 +43,9 @@ def join(
     right_index: bool = False,
     suffixes: Sequence[str | None] = ("_x", "_y"),
     indicator: bool | str = False,
+    condition: Condition | None = None,
+    ignore: Ignore | Collection[Ignore] = (),
+    max_unmatched: float | None = None,
     validate: Validate | None = None,
     nulls_equal: bool = False,
     strategy: Strategy = "auto",
@@ -94,6 +106,9 @@ def join(
     right_index: bool = False,
     suffixes: Sequence[str | None] = ("_x", "_y"),
     indicator: bool | str = False,
+    condition: Condition | None = None,
+    ignore: Ignore | Collection[Ignore] = (),
+    max_unmatched: float | None = None,
     validate: Validate | None = None,
     nulls_equal: bool = False,
     strategy: Strategy = "auto",
@@ -125,6 +140,17 @@ def join(
         none, with the other side's columns as nulls, as pandas does.
     left_index, right_index, suffixes, indicator
         As in ``pandas.merge``. Only frames take them.
+    condition
+        What two rows must also meet to match, as in SQL's ``ON``. It is text in the syntax of
+        ``DataFrame.query``, such as ``"price_x < price_y"``, or a function of a pandas frame that
+        goes row by row. Both see the columns of the inner join, and null counts as false. With no
+        key, every pair of rows is tried.
+    ignore
+        The differences between text keys that don't count: ``case``, ``spaces`` around the key,
+        leading ``zeros``, or the ``unicode`` form. The values come out unchanged.
+    max_unmatched
+        How many left rows may find no match, or as a float their share. Computing the whole result
+        raises ``ValidationError`` if there are more.
     validate
         Which sides' keys are unique: ``"1:1"``, ``"1:m"``, ``"m:1"`` or ``"m:m"``, or pandas'
         long forms such as ``"many_to_one"``. Computing the result checks the whole input, and
@@ -158,22 +184,23 @@ def join(
     1     2    b  <NA>
     2     1    c    34
     """
-    spec = join_spec(
-        how, validate, nulls_equal, strategy, partitioner, broadcast, npartitions, name
-    )
     has_key = any(key is not None for key in (on, left_on, right_on)) or left_index or right_index
-    if spec.how == "cross" and has_key:
-        raise InputError(
-            Message(
-                "A cross join takes no key.",
-                "drop the key",
-                Phrase("choose another {}", Option("how")),
-            )
-        )
-    options = _frame_options(
-        spec, PerSide(bool(left_index), bool(right_index)), suffixes, indicator
+    spec = join_spec(
+        *(how, validate, nulls_equal, strategy, partitioner, broadcast, npartitions, name),
+        max_unmatched=max_unmatched,
+        ignore=ignore,
+        has_condition=condition is not None,
+        has_key=bool(has_key),
+    )
+    options = frames.FrameOptions(
+        PerSide(bool(left_index), bool(right_index)),
+        check_suffixes(suffixes),
+        check_indicator(indicator, spec.how),
+        check_condition(condition),
     )
     if isinstance(left, Bag) or isinstance(right, Bag):
+        if spec.has_condition or spec.ignore or spec.is_gated:
+            raise InputError("condition, ignore and max_unmatched are for frames.")
         if options != frames.FrameOptions():
             raise InputError("left_index, right_index, suffixes and indicator are for frames.")
         if spec.how in ("left_anti", "right_anti"):
@@ -184,19 +211,6 @@ def join(
             raise InputError(Message(cause, Phrase(remedy, Option("how", "anti"))))
         return bags.join((left, right), on, (left_on, right_on), spec)
     return frames.join((left, right), on, (left_on, right_on), spec, options)
-
-
-def _frame_options(
-    spec: JoinSpec, by_index: PerSide[bool], suffixes: Any, indicator: Any
-) -> frames.FrameOptions:
-    """Check the arguments of ``join`` that only frames take."""
-    if not isinstance(indicator, bool | str):
-        raise InputError(f"indicator must be True, False or a column name, not {indicator!r}.")
-    if indicator and spec.how in ("semi", "anti"):
-        cause = Phrase("{} gives only left rows, so it has no indicator.", Option("how", spec.how))
-        raise InputError(Message(cause, Phrase("drop {}", Option("indicator"))))
-    label = "_merge" if indicator is True else indicator or None
-    return frames.FrameOptions(by_index, check_suffixes(suffixes), label)
 
 
 def explain(result: Any) -> Plan:

@@ -1,7 +1,7 @@
-"""The public joins by time: ``join_asof`` and ``join_between``."""
+"""The public joins by time: ``join_asof``, ``join_between`` and ``join_overlap``."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, SupportsFloat, TypeAlias, get_args
 
@@ -10,9 +10,16 @@ import numpy as np
 import pandas as pd
 from dask.bag import Bag
 
-from djoin.api.arguments import check_suffixes, for_each_side, join_spec, one_of
-from djoin.api.hints import FrameKey, FrameLike
-from djoin.choices import AsOfStrategy, BetweenHow, BetweenStrategy, Closed, Direction
+from djoin.api.arguments import (
+    check_condition,
+    check_indicator,
+    check_suffixes,
+    for_each_side,
+    join_spec,
+    one_of,
+)
+from djoin.api.hints import Condition, FrameKey, FrameLike
+from djoin.choices import AsOfStrategy, BetweenHow, BetweenStrategy, Closed, Direction, Validate
 from djoin.errors import InputError, PlanError
 from djoin.frame import temporal_join
 from djoin.frame.schema.keys import require_one_key_each
@@ -38,6 +45,7 @@ def join_asof(
     direction: Direction = "backward",
     tolerance: Tolerance | None = None,
     allow_exact_matches: bool = True,
+    max_unmatched: float | None = None,
     suffixes: Sequence[str | None] = ("_x", "_y"),
     strategy: AsOfStrategy = "auto",
     name: str | None = None,
@@ -65,7 +73,7 @@ def join_asof(
         How far apart the two times may be: a number, a timedelta, or text such as ``"5min"``.
     allow_exact_matches
         Whether a right row with exactly the same time may match.
-    suffixes, strategy, name
+    max_unmatched, suffixes, strategy, name
         As in ``join``. There is no ``aligned``, and ``merge`` needs both sides sorted by the time.
 
     Examples
@@ -85,7 +93,7 @@ def join_asof(
         _frames(left, right),
         [[_one_label(label)] for label in times],
         for_each_side("by", by, left_by, right_by),
-        _spec(JoinKind.AS_OF, "left", strategy, AsOfStrategy, name),
+        _spec(JoinKind.AS_OF, "left", strategy, AsOfStrategy, name, max_unmatched=max_unmatched),
         rule,
         check_suffixes(suffixes),
         by_index,
@@ -104,6 +112,10 @@ def join_between(
     right_by: FrameKey | None = None,
     closed: Closed = "left",
     how: BetweenHow = "inner",
+    condition: Condition | None = None,
+    validate: Validate | None = None,
+    indicator: bool | str = False,
+    max_unmatched: float | None = None,
     suffixes: Sequence[str | None] = ("_x", "_y"),
     strategy: BetweenStrategy = "auto",
     name: str | None = None,
@@ -129,7 +141,10 @@ def join_between(
         Which ends belong to an interval: ``left`` (its start), ``right``, ``both`` or ``neither``.
     how
         ``inner``, ``left``, ``semi`` or ``anti``, as in ``join``.
-    suffixes, strategy, name
+    validate
+        ``"m:1"`` says that no left row matches two intervals, ``"1:m"`` that no interval matches
+        two left rows, and ``"1:1"`` both. Otherwise computing raises ``ValidationError``.
+    condition, indicator, max_unmatched, suffixes, strategy, name
         As in ``join``. There is no ``aligned`` or ``merge``.
 
     Examples
@@ -141,14 +156,77 @@ def join_between(
     ['day', 'late']
     """
     how_word = one_of("how", how, BetweenHow)
+    checks = {"max_unmatched": max_unmatched, "has_condition": condition is not None}
     return temporal_join.join(
         _frames(left, right),
         [[_one_label(on)] * 2, [_one_label(start), _one_label(end)]],
         for_each_side("by", by, left_by, right_by),
-        _spec(JoinKind.INTERVAL, how_word, strategy, BetweenStrategy, name),
+        _spec(JoinKind.INTERVAL, how_word, strategy, BetweenStrategy, name, validate, **checks),
         Between(one_of("closed", closed, Closed)),
         check_suffixes(suffixes),
+        indicator=check_indicator(indicator, how_word),
+        condition=check_condition(condition),
     )
+
+
+def join_overlap(
+    left: FrameLike,
+    right: FrameLike,
+    left_on: Sequence[Hashable],
+    right_on: Sequence[Hashable],
+    *,
+    by: FrameKey | None = None,
+    left_by: FrameKey | None = None,
+    right_by: FrameKey | None = None,
+    closed: Closed = "left",
+    how: BetweenHow = "inner",
+    condition: Condition | None = None,
+    max_unmatched: float | None = None,
+    suffixes: Sequence[str | None] = ("_x", "_y"),
+    strategy: BetweenStrategy = "auto",
+    name: str | None = None,
+) -> dd.DataFrame:
+    """Join the rows whose intervals share a point, and return a lazy frame.
+
+    The inputs needn't be sorted, and an interval may be of any length. An empty one overlaps
+    nothing. Integers are points on the real line, so the open intervals (1, 3) and (2, 4) overlap.
+
+    Parameters
+    ----------
+    left, right
+        Dask or pandas DataFrames, Arrow tables, paths or URLs.
+    left_on, right_on
+        Each side's ``(start, end)`` columns, which are as those of ``join_between``.
+    closed
+        Which ends belong to both sides' intervals: ``left``, ``right``, ``both`` or ``neither``.
+    by, left_by, right_by, how, condition, max_unmatched, suffixes, strategy, name
+        As in ``join_between``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> calls = pd.DataFrame({"since": [15], "until": [17]})
+    >>> shifts = pd.DataFrame({"first": [0, 8, 16], "last": [8, 16, 24], "team": list("ABC")})
+    >>> sorted(join_overlap(calls, shifts, ("since", "until"), ("first", "last")).compute().team)
+    ['B', 'C']
+    """
+    how_word = one_of("how", how, BetweenHow)
+    checks = {"max_unmatched": max_unmatched, "has_condition": condition is not None}
+    return temporal_join.join(
+        _frames(left, right),
+        [_interval("left_on", left_on), _interval("right_on", right_on)],
+        for_each_side("by", by, left_by, right_by),
+        _spec(JoinKind.OVERLAP, how_word, strategy, BetweenStrategy, name, **checks),
+        Between("both" if one_of("closed", closed, Closed) == "both" else "left"),
+        check_suffixes(suffixes),
+        condition=check_condition(condition),
+    )
+
+
+def _interval(argument: str, labels: Any) -> list[Any]:
+    if not isinstance(labels, list | tuple) or len(labels) != 2:
+        raise InputError(f"{argument} must be two columns, a start and an end, not {labels!r}.")
+    return list(labels)
 
 
 def _asof_times(on: Any, own_times: Sequence[Any], by_index: PerSide[bool]) -> Sequence[Any]:
@@ -181,11 +259,19 @@ def _one_label(label: Any) -> Any:
     return label[0]
 
 
-def _spec(kind: JoinKind, how: str, strategy: str, offered: object, name: Any) -> JoinSpec:
+def _spec(
+    kind: JoinKind,
+    how: str,
+    strategy: str,
+    offered: object,
+    name: Any,
+    validate: Any = None,
+    **more: Any,
+) -> JoinSpec:
     """Check the arguments of a join by time. ``offered`` is the ``Literal`` of its strategies."""
-    spec = join_spec(how, None, False, strategy, None, None, None, name)
+    spec = join_spec(how, validate, False, strategy, None, None, None, name, **more)
     if spec.strategy not in get_args(offered):
-        word = "as-of" if kind is JoinKind.AS_OF else "interval"
+        word = "as-of" if kind is JoinKind.AS_OF else kind.name.lower()
         cause = Phrase("An {} join has no {}.", word, Option("strategy", spec.strategy))
         raise PlanError(Message(cause, Phrase("use {}", Option("strategy", "auto"))))
     return replace(spec, kind=kind)

@@ -1,8 +1,9 @@
 """The ``djoin`` command, a thin layer over the Python API.
 
-- ``join``, ``diagnose``, ``write``, ``upsert``, ``compact`` and ``submit`` are the commands.
+- ``join``, ``diagnose``, ``diff``, ``write``, ``upsert``, ``compact`` and ``submit``: the commands.
 - ``options`` holds the flags that they share.
 - ``inputs`` opens a command's inputs, and ``output`` chooses the writer for ``-o``.
+- ``pipes`` saves standard input, or a pipe, as a file.
 - ``session`` connects to a scheduler, and shows progress and counters.
 - ``wording`` reports an error with flags in place of Python's keywords.
 
@@ -19,12 +20,13 @@ import click
 
 import djoin
 from djoin.cli.diagnose import diagnose
+from djoin.cli.diff import diff
 from djoin.cli.join import join
 from djoin.cli.submit import submit
 from djoin.cli.write import compact, upsert, write
 
 
-@click.group(commands=[compact, diagnose, join, submit, upsert, write])
+@click.group(commands=[compact, diagnose, diff, join, submit, upsert, write])
 @click.version_option(djoin.__version__, prog_name="djoin")
 def commands() -> None:
     """Join large datasets on Dask."""

@@ -11,14 +11,16 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from djoin.cli import pipes
 from djoin.cli.options import READING
 from djoin.compat.expr import expr_of, frame_of, meta_of
 from djoin.errors import InputError, MissingColumnError
 from djoin.frame.expr.scan import Scan
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.settings import size_setting
-from djoin.storage.files import BINARY_FORMATS
+from djoin.storage.files import BINARY_FORMATS, format_named
 from djoin.storage.reader import format_of, open_source
+from djoin.storage.source import require_columns
 from djoin.storage.text.options import TextOptions, match_case
 from djoin.storage.text.source import require_any_case
 
@@ -95,8 +97,11 @@ def _input(path: str, side: str | None, given: Mapping[str, Any]) -> _Input:
     """Return an input with its own flags, and those of the shared ones that its format takes."""
     own = {x: given[f"{side}_{x}"] for x in READING if f"{side}_{x}" in given}
     shared = {x: given[x] for x in READING if x in given}
+    format = (shared | own).get("format")
+    if pipes.is_pipe(path):
+        path, format = pipes.saved(path), format or format_named(path) or "csv"
     with TextOptions(side=side).advising():
-        format = format_of(path, (shared | own).get("format"))
+        format = format_of(path, format)
     if format in (*BINARY_FORMATS, "jsonl"):
         fitting = ("columns", "encoding", "dtype", "nulls") if format == "jsonl" else ("columns",)
         shared = {x: value for x, value in shared.items() if x in fitting}
@@ -125,6 +130,16 @@ def _read(found: _Input, peeked: Any, labels: Sequence[str], keys: Sequence[str]
 
 def _among(label: str, labels: Sequence[str]) -> bool:
     return match_case(label, labels) in labels
+
+
+def selected(result: Any, names: Sequence[str] | None) -> Any:
+    """Return the columns of a result that ``--select`` names, or all for None."""
+    if names is None:
+        return result
+    labels = {str(label): label for label in result.columns}
+    names = [match_case(name, list(labels)) for name in names]
+    require_columns(names, list(labels), "The result")
+    return result[[labels[name] for name in dict.fromkeys(names)]]
 
 
 def are_large(frames: Sequence[Any]) -> bool:

@@ -13,12 +13,14 @@ from djoin.cli import options
 from djoin.cli.wording import Command
 
 _KEYS, _GROUPS = ("on", "left_on", "right_on"), ("by", "left_by", "right_by")
+_EVERY = "strategy", "suffixes", "max_unmatched"
+_PAIRS = "how", "validate", "condition", "indicator"
 # The flags that each kind of join takes. A kind is named by the flag that asks for it, and None
 # is the ordinary join on equal keys.
 _FLAGS_BY_KIND = {
-    None: (*_KEYS, "how", "strategy", "validate"),
-    "asof": (*_KEYS, *_GROUPS, "asof", "strategy", "tolerance", "no_exact"),
-    "between": ("on", *_GROUPS, "between", "how", "strategy", "closed"),
+    None: (*_KEYS, *_EVERY, *_PAIRS, "ignore", "nulls_equal"),
+    "asof": (*_KEYS, *_GROUPS, *_EVERY, "asof", "tolerance", "no_exact"),
+    "between": ("on", *_GROUPS, *_EVERY, *_PAIRS, "between", "closed"),
 }
 
 
@@ -35,6 +37,18 @@ _FLAGS_BY_KIND = {
     metavar="|".join(choice for choice in get_args(Validate) if ":" in choice),
     help="Fail if a unique side repeats a key.",
 )
+@click.option("--condition", metavar="TEXT", help="What a pair must also meet, such as 'a < b'.")
+@options.ignore
+@click.option("--nulls-equal", is_flag=True, help="Let null keys match each other.")
+@click.option(
+    "--max-unmatched",
+    metavar="N",
+    callback=options.rows_or_share,
+    help="Fail if more left rows find no match: a number, or a share such as 0.05 or 5%.",
+)
+@click.option("--indicator", is_flag=True, help="Add _merge, which says which sides a row is from.")
+@click.option("--suffixes", nargs=2, metavar="L R", help="For shared names. By default, _x _y.")
+@click.option("--select", **options.names, help="Give only these columns, in this order.")
 @click.option(
     "--asof",
     type=click.Choice(get_args(Direction)),
@@ -53,8 +67,7 @@ _FLAGS_BY_KIND = {
 @click.option("--by", **options.names, help="Columns that must be equal in a join by time.")
 @click.option("--left-by", **options.names, help="The left ones, if the names differ.")
 @click.option("--right-by", **options.names, help="The right ones.")
-@click.option("-o", "--output", metavar="OUT", help="A .csv file, a .parquet file or a folder.")
-@click.option("--overwrite", is_flag=True, help="Replace OUT if it exists.")
+@options.output
 @click.option(
     "--spreadsheet", is_flag=True, help="Keep CSV cells that start like a formula as text."
 )
@@ -68,6 +81,7 @@ def join(
     overwrite: bool,
     spreadsheet: bool,
     explain: bool,
+    select: list[str] | None,
     scheduler: str | None,
     scheduler_file: str | None,
     counters: Path | None,
@@ -77,13 +91,13 @@ def join(
     from djoin.cli import inputs, session
     from djoin.cli.output import writer_for
 
-    if spreadsheet and output and not output.lower().endswith(".csv"):
-        raise click.UsageError("--spreadsheet is for CSV output.")
     write = None if explain else writer_for(output, overwrite=overwrite, spreadsheet=spreadsheet)
     flags = {
         name: given.pop(name) for name in {x for names in _FLAGS_BY_KIND.values() for x in names}
     }
-    flags = {name: value for name, value in flags.items() if value}
+    flags = {
+        name: value for name, value in flags.items() if value is not None and value is not False
+    }
     keys = [
         [x for name in (*names, "on", "by") for x in flags.get(name, ())] or None
         for names in (("left_on", "left_by"), ("right_on", "right_by", "between"))
@@ -91,7 +105,7 @@ def join(
     join_frames = _join_function(flags)
     frames = inputs.read_all((left, right), keys, **given)
     with session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client:
-        result = join_frames(*frames)
+        result = inputs.selected(join_frames(*frames), select)
         if write is None:
             click.echo(djoin.explain(result))
             return

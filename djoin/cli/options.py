@@ -1,12 +1,14 @@
 """The flags that several commands share, and the callbacks that parse their values."""
 
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
-from djoin.choices import Format
+from djoin.choices import Format, Ignore
+from djoin.cli.wording import QUIET
 
 
 def _all_of(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -45,6 +47,18 @@ def _separator(_context: object, _option: object, value: str | None) -> str | No
     return "\t" if value in ("\\t", "tab") else value
 
 
+def rows_or_share(_context: object, _option: object, value: str | None) -> float | None:
+    """Parse a number of rows, or their share as a fraction or a percentage."""
+    if value is None:
+        return None
+    try:
+        if value.endswith("%"):
+            return float(Decimal(value[:-1]) / 100)
+        return int(value) if value.isdecimal() else float(value)
+    except (ValueError, ArithmeticError):
+        raise click.BadParameter("write a number of rows, or a share such as 0.05 or 5%") from None
+
+
 def _writable_file(_context: object, _option: object, path: Path | None) -> Path | None:
     if path is not None and not path.parent.is_dir():
         raise click.BadParameter(f"the folder {path.parent} doesn't exist")
@@ -58,6 +72,24 @@ keys = _all_of(
     click.option("--on", **names, help="The key column, or several between commas."),
     click.option("--left-on", **names, help="The left key, if the names differ."),
     click.option("--right-on", **names, help="The right key."),
+)
+
+ignore = click.option(
+    "--ignore",
+    multiple=True,
+    callback=comma_list,
+    metavar=",".join(get_args(Ignore)),
+    help="The differences between text keys that don't count.",
+)
+
+output = _all_of(
+    click.option(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="A .csv, .tsv or .jsonl file, maybe compressed, a .parquet file or a folder.",
+    ),
+    click.option("--overwrite", is_flag=True, help="Replace OUT if it exists."),
 )
 
 # The options of ``djoin.read``, each with the arguments of its ``click.option``.
@@ -115,5 +147,12 @@ running = _all_of(
         type=click.Path(dir_okay=False, path_type=Path),
         callback=_writable_file,
         help="Write the counters to this file as JSON.",
+    ),
+    click.option(
+        "--quiet",
+        is_flag=True,
+        expose_value=False,
+        callback=lambda context, _, value: context.meta.update({QUIET: value}),
+        help="Print only errors on standard error.",
     ),
 )

@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 import djoin
+from djoin.cli.wording import is_quiet, remark
 from djoin.observe.dashboard import PAGE
 from djoin.observe.progress import polling
 from djoin.observe.remote import require_same_version
@@ -41,7 +42,7 @@ def connected(
             client = stack.enter_context(_connect(address, scheduler_file))
             require_same_version(client)
             if not client.nthreads():
-                click.echo("The scheduler has no workers yet. Waiting for one.", err=True)
+                remark("The scheduler has no workers yet. Waiting for one.")
                 client.wait_for_workers(1)
                 require_same_version(client)
         elif needs_cluster:
@@ -75,25 +76,25 @@ def _connect(address: str | None, scheduler_file: str | None) -> Any:
 
 
 @contextmanager
-def observed(client: Any, counters_file: Path | None) -> Iterator[None]:
-    """Track the block's work with a progress bar, then print its counters and save them."""
+def observed(client: Any, counters_file: Path | None, shown: bool = True) -> Iterator[djoin.Run]:
+    """Track the block's work with a progress bar, then save its counters, and show them."""
     run = None
     try:
         with ExitStack() as display, djoin.track(reorder=counters_file is None) as run:
             if client is not None:
                 link = client.dashboard_link.removesuffix("status") + PAGE
-                click.echo(f"Dashboard: {link}", err=True)
+                remark(f"Dashboard: {link}")
             display.enter_context(_progress_bar(run))
-            yield
+            yield run
     except SystemExit:  # A job that exits with a failing status still has counters to show.
-        _report_counters(run, counters_file)
+        _report_counters(run, counters_file, shown)
         raise
-    _report_counters(run, counters_file)
+    _report_counters(run, counters_file, shown)
 
 
-def _report_counters(run: Any, counters_file: Path | None) -> None:
-    if run.counters:
-        click.echo(run, err=True)
+def _report_counters(run: Any, counters_file: Path | None, shown: bool) -> None:
+    if run.counters and shown:
+        remark(run)
     if counters_file is not None:
         counters_file.write_text(json.dumps(run.counters, indent=2) + "\n")
 
@@ -102,7 +103,7 @@ def _report_counters(run: Any, counters_file: Path | None) -> None:
 def _progress_bar(run: djoin.Run) -> Iterator[None]:
     """Show the run's finished and planned tasks during the block, on a terminal only."""
     console = Console(stderr=True)
-    if not console.is_terminal:
+    if is_quiet() or not console.is_terminal:
         yield
         return
     columns = *Progress.get_default_columns(), MofNCompleteColumn()

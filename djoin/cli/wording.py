@@ -6,6 +6,8 @@ for is left out. The rest of a message, which may quote the user's data, is neve
 """
 
 import shlex
+import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -15,6 +17,20 @@ from djoin.messages import Message, Option, Python, Setting, Shell, Term
 
 # The keyword arguments whose flag has another name.
 _FLAG_NAMES = {"direction": "asof"}
+# Keys of click's ``Context.meta``: what to call temporary files, and whether --quiet was given.
+ALIASES, QUIET = "djoin.aliases", "djoin.quiet"
+
+
+def is_quiet() -> bool:
+    """Return whether the running command is to print only errors on standard error."""
+    context = click.get_current_context(silent=True)
+    return bool(context and context.meta.get(QUIET))
+
+
+def remark(text: object) -> None:
+    """Print something other than an error on standard error."""
+    if not is_quiet():
+        click.echo(text, err=True)
 
 
 class Command(click.Command):
@@ -22,12 +38,15 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings(action="ignore") if is_quiet() else nullcontext():
+                return super().invoke(ctx)
         except (click.ClickException, BrokenPipeError):
             raise  # Click handles these itself, and ends quietly when a pipe's reader has left.
         except (djoin.DJoinError, OSError) as error:
             text = Message.of(error).worded(self.word)
-            raise click.ClickException(_escape_control_characters(text)) from error
+            for path, name in ctx.meta.get(ALIASES, {}).items():
+                text = text.replace(path, name)
+            raise click.ClickException(escape_control_characters(text)) from error
 
     def word(self, term: Term) -> str | None:
         """Return the term as this command's user would type it, or None if they can't."""
@@ -84,6 +103,6 @@ def _always_quoted(text: str) -> str:
     return f"'{text}'" if quoted == text else quoted
 
 
-def _escape_control_characters(text: str) -> str:
+def escape_control_characters(text: str) -> str:
     """Keep a file's name or contents from moving the cursor or recolouring the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -6,6 +6,7 @@ folders, each of which imports only those below it:
 - ``writing``: the graphs that write to a table, and change one.
 - ``diagnose``: the graph that says why rows don't match.
 - ``optimizer``: the pass that finds an expression's pipelines, and plans each as one.
+- ``condition``: a join's condition, from text or a function to a test of pairs.
 - ``expr``: djoin's Dask expressions, and what it can learn from a user's.
 - ``pipeline``: the tasks of a planned pipeline.
 - ``temporal``: what the joins by time do differently.

@@ -1,10 +1,13 @@
 """``join`` for frames: from its checked arguments to a lazy frame."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from djoin.compat.expr import Expr, meta_of
+from djoin.frame.condition.binding import Condition
+from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.expr.inputs import as_expr, has_huge_partition, whole_scan, with_source
 from djoin.frame.expr.key_types import compare_keys, type_text_keys, with_key_case_matched
 from djoin.frame.expr.planning import planned_join
@@ -12,6 +15,8 @@ from djoin.frame.expr.split_buckets import with_equal_buckets
 from djoin.frame.expr.statistics import analyze
 from djoin.frame.schema.keys import KeyPairs, keys_text, require_partitionable, resolve_keys
 from djoin.frame.schema.merge_rules import output_schema
+from djoin.frame.schema.output import OutputSchema
+from djoin.kernels.keys.domains import Domain
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import NEITHER, SIDES, Field, JoinSpec, PerSide
 from djoin.runtime.resources import current_resources
@@ -24,40 +29,69 @@ class FrameOptions:
     by_index: PerSide[bool] = NEITHER
     suffixes: Sequence[str | None] = ("_x", "_y")
     indicator: str | None = None
+    condition: Condition | None = None
 
 
 def join(
     inputs: Sequence[Any], on: Any, own_keys: Sequence[Any], spec: JoinSpec, options: FrameOptions
 ) -> Any:
     """Join two frames. ``own_keys`` is ``left_on`` and ``right_on``."""
-    frames = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
+    frames: Sequence[Expr] = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
     keys: KeyPairs = ((), ())
-    if spec.how != "cross":
+    if not spec.is_nested_loop:
         frames = [
             with_key_case_matched(frames[s], own_keys[s] if on is None else on) for s in SIDES
         ]
         keys = resolve_keys(list(map(meta_of, frames)), on, own_keys, options.by_index)
-    frames = type_text_keys(frames, keys)
-    if spec.partitioner is not None:
-        frames = [_ready_for(spec, spec.partitioner, frames[side], keys[side]) for side in SIDES]
-    is_in_place = spec.strategy in ("aligned", "merge")
-    # Splitting a bucket takes one task that holds all of it.
-    if is_in_place or not (spec.strategy == "broadcast" or any(map(has_huge_partition, frames))):
-        frames = with_equal_buckets(frames, keys, spec.partitioner)
+    frames = ready_to_join(type_text_keys(frames, keys), keys, spec)
     domains, key_dtypes = compare_keys(frames, keys)
-    metas = list(map(meta_of, frames))
-    schema = output_schema(
-        spec, metas, keys, key_dtypes, options.suffixes, options.indicator, options.by_index
+    schema_of = partial(
+        output_schema,
+        metas=list(map(meta_of, frames)),
+        keys=keys,
+        key_dtypes=key_dtypes,
+        suffixes=options.suffixes,
+        by_index=options.by_index,
     )
-    analyzed = [analyze(frames[s], keys[s], list({*keys[s], *schema.fields(s)})) for s in SIDES]
-    result = planned_join(
-        spec, analyzed, keys, domains, schema, current_resources(), keys_text(keys)
-    )
+    schema, test = schema_of(spec, indicator=options.indicator), None
+    if options.condition is not None:
+        inner = schema_of(replace(spec, how="inner"), indicator=None)
+        schema, test = options.condition.bound(schema, inner)
+    result = planned(spec, frames, keys, domains, schema, test)
     if spec.npartitions is not None and spec.npartitions != result.npartitions:
         if spec.npartitions > result.npartitions:  # By divisions, Dask may cut too few.
             result = result.clear_divisions() if result.known_divisions else result
         return result.repartition(npartitions=spec.npartitions)
     return result
+
+
+def ready_to_join(frames: Sequence[Expr], keys: KeyPairs, spec: JoinSpec) -> Sequence[Expr]:
+    """Return the inputs cut as ``partitioner=`` claims, and with their buckets lined up."""
+    if spec.partitioner is not None:
+        frames = [_ready_for(spec, spec.partitioner, frames[side], keys[side]) for side in SIDES]
+    is_in_place = spec.strategy in ("aligned", "merge")
+    # Splitting a bucket takes one task that holds all of it.
+    moves = spec.ignore or spec.strategy == "broadcast" or any(map(has_huge_partition, frames))
+    return (
+        with_equal_buckets(frames, keys, spec.partitioner) if is_in_place or not moves else frames
+    )
+
+
+def planned(
+    spec: JoinSpec,
+    frames: Sequence[Expr],
+    keys: KeyPairs,
+    domains: Sequence[Domain],
+    schema: OutputSchema,
+    test: PairTest | None,
+) -> Any:
+    """Return the lazy frame of a join on equal keys, whose result has this schema."""
+    laid_out_by = ((), ()) if spec.ignore else keys
+    analyzed = [
+        analyze(frames[s], laid_out_by[s], list({*keys[s], *schema.fields(s)})) for s in SIDES
+    ]
+    on, resources = keys_text(keys), current_resources()
+    return planned_join(spec, analyzed, keys, domains, schema, resources, on, test=test)
 
 
 def _ready_for(

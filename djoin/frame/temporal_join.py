@@ -1,4 +1,4 @@
-"""``join_asof`` and ``join_between``: from their checked arguments to a lazy frame."""
+"""The joins by time: from their checked arguments to a lazy frame."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ import pandas as pd
 
 from djoin.compat.expr import Expr, expr_of, frame_of, meta_of
 from djoin.errors import InputError, KeyTypeError
+from djoin.frame.condition.binding import Condition
 from djoin.frame.expr.inputs import as_expr
 from djoin.frame.expr.key_types import (
     compare_keys,
@@ -26,11 +27,12 @@ from djoin.frame.schema.merge_rules import output_schema
 from djoin.frame.temporal.asof import AsOfMatcher
 from djoin.frame.temporal.between import IntervalMatcher
 from djoin.frame.temporal.matcher import Matcher
+from djoin.frame.temporal.overlap import OverlapMatcher
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.keys.domains import Domain, key_type
 from djoin.kernels.temporal.times import TimeScale
 from djoin.messages import Message, Option, Phrase
-from djoin.plan.spec import LEFT, NEITHER, SIDES, Field, JoinSpec, Level, PerSide, Side
+from djoin.plan.spec import LEFT, NEITHER, SIDES, Field, JoinKind, JoinSpec, Level, PerSide, Side
 from djoin.plan.temporal import AsOf, Between
 from djoin.runtime.resources import current_resources
 
@@ -43,6 +45,8 @@ def join(
     rule: AsOf | Between,
     suffixes: Sequence[str | None],
     by_index: PerSide[bool] = NEITHER,
+    indicator: str | None = None,
+    condition: Condition | None = None,
 ) -> Any:
     """Join two frames by time.
 
@@ -68,20 +72,29 @@ def join(
     scale = TimeScale.of([key_type(dtype) for pair in dtypes[: len(left)] for dtype in pair])
     metas, resources = list(map(meta_of, frames)), current_resources()
     matcher: Matcher
+    test = None
     if isinstance(rule, AsOf):
         rule = replace(rule, tolerance=_tolerance(rule.tolerance, domains[0]))
         matcher = AsOfMatcher(spec, resources, domains, scale, rule)
         schema = output_schema(spec, metas, keys, dtypes, suffixes, None, by_index)
         on = keys_text((left, right))
     else:
-        matcher = IntervalMatcher(spec, resources, domains, scale, rule)
-        schema = output_schema(spec, metas, by, dtypes[len(left) :], suffixes, None)
-        on = f"{left[0]} in {right[0]} to {right[1]}"
+        is_overlap = spec.kind is JoinKind.OVERLAP
+        if is_overlap:  # Each start is compared with the other side's end.
+            compare_keys(frames, (left, right[::-1]))
+        kind = OverlapMatcher if is_overlap else IntervalMatcher
+        matcher, by_dtypes = kind(spec, resources, domains, scale, rule), dtypes[len(left) :]
+        schema = output_schema(spec, metas, by, by_dtypes, suffixes, indicator)
+        if condition is not None:
+            inner = output_schema(replace(spec, how="inner"), metas, by, by_dtypes, suffixes, None)
+            schema, test = condition.bound(schema, inner)
+        on = f"{left[0]} to {left[1]} over" if is_overlap else f"{left[0]} in"
+        on += f" {right[0]} to {right[1]}"
     on += f" by {keys_text(by)}" if by[LEFT] else ""
     analyzed = [analyze(frames[s], keys[s][:1], list({*keys[s], *schema.fields(s)})) for s in SIDES]
     # Equal times in one partition are no use, since a match may lie in another.
     analyzed = [replace(x, stats=replace(x.stats, partitioner=None)) for x in analyzed]
-    return planned_join(spec, analyzed, keys, domains, schema, resources, on, matcher)
+    return planned_join(spec, analyzed, keys, domains, schema, resources, on, matcher, test)
 
 
 def _time_fields(frame: Expr, side: Side, labels: Sequence[Any]) -> tuple[Field, ...]:

@@ -1,6 +1,8 @@
 """The result of matching two sides' keys, and its expansion into a join's output rows."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -58,6 +60,98 @@ class Matches:
         probe_rows, build_rows = empty(total), empty(total)
         _expand_pairs(self.start, self.count, self.order, keep_unmatched, probe_rows, build_rows)
         return RowSelection(probe_rows), RowSelection(build_rows)
+
+    def blocks(self, size: int) -> Iterator[tuple[Array, Array]]:
+        """Give the probe rows and the build rows of all pairs in order, that many at a time."""
+        if self.count is None:
+            hits = np.flatnonzero(self.probe_matched())
+            for first in range(0, len(hits), size):
+                yield hits[first : first + size], self.start[hits[first : first + size]]
+            return
+        position, total = np.zeros(2, np.int64), int(self.count.sum())
+        for first in range(0, total, size):
+            probe_rows, build_rows = (empty(min(size, total - first)) for _ in range(2))
+            _next_pairs(self.start, self.count, self.order, position, probe_rows, build_rows)
+            yield probe_rows, build_rows
+
+    def take(self, rows: Array) -> Self:
+        """Return the matches of these probe rows, to make pairs from."""
+        count = None if self.count is None else self.count[rows]
+        return replace(self, start=self.start[rows], count=count)
+
+    def build_witnesses(self) -> Array:
+        """Return some build rows, among which every matched probe row has a partner."""
+        starts = self.start[self.probe_matched()]
+        return np.unique(starts if self.order is None else self.order[starts])
+
+    def probe_witnesses(self) -> Array:
+        """Return some probe rows, among which every matched build row has a partner."""
+        partners = self._probe_of()
+        return np.unique(partners[partners >= 0])
+
+    def _probe_of(self) -> Array:
+        partners = np.full(self.build_length, -1)
+        for probe_rows, build_rows in self.blocks(2**20):
+            partners[build_rows] = probe_rows
+        return partners
+
+
+@dataclass(frozen=True)
+class ListedMatches(Matches):
+    """Matches that don't go by equal keys alone, so that each probe row has a list of its own.
+
+    A semi or anti join lists only one partner for each probe row. ``probe_of`` then has a probe row
+    for each build row, or -1.
+    """
+
+    probe_of: Array | None = None
+
+    @staticmethod
+    def of(counts: Array, partners: Array, build_length: int) -> "ListedMatches":
+        """Return the matches from each probe row's count, and their partners one after another."""
+        if counts.max(initial=0) <= 1:
+            found = np.full(len(counts), -1)
+            found[counts > 0] = partners
+            return ListedMatches(found, None, None, build_length)
+        firsts = np.where(counts > 0, np.cumsum(counts) - counts, -1)
+        return ListedMatches(firsts, counts, partners, build_length)
+
+    def build_matched(self) -> Array:
+        if self.probe_of is not None:
+            return self.probe_of >= 0
+        if self.order is None:
+            return super().build_matched()
+        matched = np.zeros(self.build_length, bool)
+        matched[self.order] = True
+        return matched
+
+    def _probe_of(self) -> Array:
+        return super()._probe_of() if self.probe_of is None else self.probe_of
+
+
+@loop
+def _next_pairs(
+    start: Array,
+    count: Array,
+    order: Array | None,
+    position: Array,
+    probe_rows: Array,
+    build_rows: Array,
+) -> None:
+    """Fill a block of pairs, and advance ``position``: a probe row, and its pairs so far."""
+    row, done, out = position[0], position[1], 0
+    while out < len(probe_rows):
+        if order is not None:
+            prefetch(order, start[min(row + LOOKAHEAD, len(start) - 1)])
+        length = min(count[row] - done, len(probe_rows) - out)
+        for at in range(start[row] + done, start[row] + done + length):
+            probe_rows[out] = row
+            build_rows[out] = at if order is None else order[at]
+            out += 1
+        done += length
+        if done == count[row]:
+            row, done = row + 1, 0
+    position[0], position[1] = row, done
 
 
 @loop

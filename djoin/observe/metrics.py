@@ -63,6 +63,7 @@ class StageMetrics:
 
     The rows and bytes become a row of ``Run.tasks``, and ``counters`` are added to the join's.
     A stage should skip any number that takes work to find unless ``tracked`` is true.
+    ``deferred`` collects what the stage leaves to the join's last task, tracked or not.
     """
 
     tracked: bool
@@ -70,6 +71,7 @@ class StageMetrics:
     rows_out: int = 0
     bytes_out: int = 0
     counters: Counter[str] = field(default_factory=Counter)
+    deferred: list[Any] = field(default_factory=list)
 
     def count_rows(self, side: Side, rows: int, null_keys: int) -> None:
         """Count input rows of one side, of which ``null_keys`` have a null key."""

@@ -30,12 +30,13 @@ def describe(planner: Planner, chosen: JoinStrategy, transport: Transport, on: s
     lines = [(str(side), _input(planner.stats[side])) for side in SIDES]
     lines.append(("why", "it was asked for" if forced else _reason(planner, chosen)))
     lines.append(("moves", _movement(planner, chosen, transport)))
+    lines += _matching(planner)
     if isinstance(chosen, Shuffle):
         lines += _at_run_time(planner, chosen)
     for name, candidate in planner.candidates().items():
         if name != chosen.name:
             lines.append((f"not {name}", _why_not(candidate, chosen, forced)))
-    if isinstance(chosen, Shuffle) and any(chosen.moves) and not spec.is_temporal:
+    if isinstance(chosen, Shuffle) and any(chosen.moves) and not (spec.is_temporal or spec.ignore):
         lines.append(("to move nothing", _how_to_avoid(chosen)))
     title = f"{_kind(spec)} join{f' on {on}' if on else ''}: {chosen.name}"
     return Plan(chosen.name, title, tuple(lines))
@@ -49,6 +50,26 @@ def _kind(spec: JoinSpec) -> str:
             return "as-of"
         case JoinKind.INTERVAL:
             return f"{spec.how} interval"
+        case JoinKind.OVERLAP:
+            return f"{spec.how} overlap"
+
+
+def _matching(planner: Planner) -> list[tuple[str, str]]:
+    """Return the lines on what the join tests and checks, besides its keys."""
+    spec, lines = planner.spec, []
+    if spec.keyless:
+        left, right = (stats.rows for stats in planner.stats)
+        pairs = f", about {left * right:,}" if left and right else ""
+        lines.append(("cost", f"the condition is tested on every pair of rows{pairs}, in blocks"))
+    elif spec.has_condition:
+        lines.append(("condition", "tested on each pair of rows that match otherwise, in blocks"))
+    if spec.is_diff:
+        lines.append(("diff", "only the pairs of rows that differ come out"))
+    if spec.ignore:
+        lines.append(("ignores", ", ".join(spec.ignore)))
+    if spec.is_gated:
+        lines.append(("checks", f"max_unmatched={spec.max_unmatched}, as the last partition ends"))
+    return lines
 
 
 def _size(nbytes: int | None) -> str:
@@ -74,6 +95,8 @@ def _reason(planner: Planner, chosen: JoinStrategy) -> str:
     match chosen:
         case Broadcast() if planner.spec.how == "cross":
             return "in a cross join every row meets every row of the other side"
+        case Broadcast() if planner.spec.keyless:
+            return "with no key, only a nested loop can find the pairs"
         case Broadcast(side):
             limit = format_bytes(planner.resources.broadcast_limit)
             return f"the {side} side fits in the {limit} that a worker can spare"
@@ -94,7 +117,7 @@ def _movement(planner: Planner, chosen: JoinStrategy, transport: Transport) -> s
     match chosen:
         case Broadcast(side, pieces):
             cut = f"; each {side.other} partition is cut into {pieces:,}, for its wide output"
-            checked = planner.spec.unique[side.other]
+            checked = planner.spec.unique[side.other] and not planner.spec.is_temporal
             keys = f", and the {side.other} side's keys, for validate=" if checked else ""
             return f"{side_text(side)}, once to each worker{keys}{cut * (pieces > 1)}"
         case Shuffle(partitioner, moves) if any(moves):

@@ -210,6 +210,7 @@ def joined(spec: JoinSpec, sides: Sequence[Estimate | None], keys: KeyColumns) -
 
     def output_rows(*rows: float) -> float:
         pairs = rows[LEFT] if domain is None else rows[LEFT] * rows[RIGHT] / domain
+        pairs *= _UNKNOWN if spec.has_condition else 1
         return min(bound, max([pairs, *(rows[side] for side in SIDES if spec.preserves(side))]))
 
     return Estimate(

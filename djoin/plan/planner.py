@@ -65,11 +65,13 @@ class Planner:
 
     def candidates(self) -> dict[Strategy, JoinStrategy | Rejection]:
         """Return every strategy as ``auto`` sees it, best first."""
-        if self.spec.how == "cross":
-            no_key = Rejection("a cross join has no key")
+        if self.spec.is_nested_loop:
+            no_key = Rejection(f"{'this' if self.spec.keyless else 'a cross'} join has no key")
             broadcast = self._broadcast_of(self._broadcast_side())
             return {"broadcast": broadcast, "merge": no_key, "aligned": no_key, "shuffle": no_key}
         merge, aligned = self._merge(), self._aligned()
+        if self.spec.ignore:
+            merge = aligned = Rejection("no layout holds for keys as ignore= compares them")
         if isinstance(merge, Merge) and isinstance(aligned, Aligned):
             merge = Rejection(
                 "the partitions already pair up, and their rows aren't known to be sorted"
@@ -205,7 +207,8 @@ class Planner:
         key_ranges = [stats.key_ranges or () for stats in self.stats]
         spec, target_bytes = self.spec, self.resources.target_bytes
         partitions = plan_merge_partitions(spec, key_ranges, target_bytes)
-        if strict and not spec.is_temporal:  # ``auto`` would rather shuffle.
+        # ``auto`` would rather shuffle. With a condition, one row can't stand for a key's others.
+        if strict and not (spec.is_temporal or spec.has_condition):
             partitions = with_hot_partitions(
                 spec, partitions, self.resources.output_target // 2, target_bytes
             )
@@ -298,8 +301,8 @@ class Planner:
         """Whether a shuffle may broadcast this side instead, if it turns out to be tiny."""
         unsized = self.stats[side].nbytes is None or self.stats[side].filtered
         allowed = self.spec.strategy == "auto" and self.resources.broadcast_limit > 0
-        # The other side would stay in place, where validation can't see its repeated keys.
-        return unsized and allowed and not self.spec.unique[side.other]
+        # The other side would stay in place, where no check can see it.
+        return unsized and allowed and not self.spec.checks(side.other)
 
     def _samples_all(self, may_broadcast: PerSide[bool]) -> PerSide[bool]:
         """Pick at most one side to sample whole, as it may be tiny or may filter the other."""

@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from djoin.choices import How, Strategy
+from djoin.choices import How, Ignore, Strategy
 from djoin.errors import InputError
 from djoin.plan.partitioners import Partitioner
 
@@ -69,6 +69,7 @@ class JoinKind(Enum):
     EQUI = auto()  # Their keys are equal.
     AS_OF = auto()  # The right row is the nearest in time.
     INTERVAL = auto()  # The right row's interval holds the left row's time.
+    OVERLAP = auto()  # Their intervals share a point.
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,9 @@ class JoinSpec:
     """What the user asked of a join, apart from its inputs and keys.
 
     ``unique`` says which sides' keys ``validate`` requires to be unique. ``broadcast`` is the side
-    that the user told djoin to broadcast. The other fields are the arguments of those names.
+    that the user told djoin to broadcast. A ``keyless`` join has only its condition. One that
+    ``is_diff`` leaves out the pairs whose values are equal. The other fields are the arguments of
+    those names.
     """
 
     how: How
@@ -88,6 +91,21 @@ class JoinSpec:
     npartitions: int | None = None
     name: str | None = None
     kind: JoinKind = JoinKind.EQUI
+    has_condition: bool = False
+    keyless: bool = False
+    ignore: tuple[Ignore, ...] = ()
+    max_unmatched: int | float | None = None
+    is_diff: bool = False
+
+    @property
+    def is_nested_loop(self) -> bool:
+        """Whether every left row meets every right row."""
+        return self.how == "cross" or self.keyless
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether the join must count its unmatched left rows, for ``max_unmatched``."""
+        return self.max_unmatched is not None
 
     @property
     def is_temporal(self) -> bool:
@@ -97,7 +115,7 @@ class JoinSpec:
     @property
     def is_pinned(self) -> bool:
         """Whether an argument fixes how the join runs, so that a pipeline can't move it."""
-        given = self.partitioner, self.broadcast, self.npartitions
+        given = self.partitioner, self.broadcast, self.npartitions, self.max_unmatched
         return self.strategy != "auto" or any(self.unique) or any(x is not None for x in given)
 
     @property
@@ -127,7 +145,16 @@ class JoinSpec:
 
     def may_prune(self, side: Side) -> bool:
         """Whether the side's rows that can't match may go unread, as nothing needs them."""
-        return not (self.preserves(side) or self.unique[side] or self.is_temporal)
+        return not (self.preserves(side) or self.checks(side) or self.is_temporal)
+
+    def checks(self, side: Side) -> bool:
+        """Whether ``validate`` or ``max_unmatched`` goes by the side's unmatched rows too."""
+        return self.unique[side] or (self.is_gated and side == LEFT)
+
+    @property
+    def checks_matches(self) -> bool:
+        """Whether a check goes by which rows match, so that neither side may lose any."""
+        return self.is_gated or (self.is_temporal and any(self.unique))
 
 
 def descending_flags(ascending: Any, width: int) -> list[bool]:

@@ -29,7 +29,7 @@ class AsOf:
 
 @dataclass(frozen=True)
 class Between:
-    """The rule of ``join_between``, which is only which ends belong to an interval."""
+    """The rule of ``join_between`` and ``join_overlap``: which ends belong to an interval."""
 
     closed: Closed
 

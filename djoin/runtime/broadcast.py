@@ -40,7 +40,7 @@ class Probed:
         return int(sizeof(self.output) + sizeof(self.matched))
 
 
-def add_probed(graph: Graph, probes: Sequence[Task]) -> tuple[list[GraphNode], list[TaskRef]]:
+def add_probed(graph: Graph, probes: Sequence[GraphNode]) -> tuple[list[GraphNode], list[TaskRef]]:
     """Add tasks that each give a ``Probed``, and return nodes for their outputs and their sets."""
     refs = [graph.add(graph.task("probe", i, after, probe)) for i, probe in enumerate(probes)]
     # Tasks of their own, so that only the matched sets move to where they are united.

@@ -47,6 +47,16 @@ def explosion(
     return LimitError(Message(cause, "cut the larger side into more partitions", _RAISE_THE_LIMIT))
 
 
+def too_many_pairs(rows_out: int, resources: Resources) -> LimitError:
+    """Return the error for a task that ``explodes`` before it has tested all of its pairs."""
+    cause = (
+        f"One task of the join would make more than {rows_out:,} rows, above the limit of "
+        f"{format_bytes(budget(resources).output_limit)}."
+    )
+    remedies = "let fewer pairs match", "cut the larger side into more partitions"
+    return LimitError(Message(cause, *remedies, _RAISE_THE_LIMIT))
+
+
 def require_output_fits(
     spec: JoinSpec, nbytes: int, resources: Resources, multiplied: bool = False
 ) -> None:
@@ -60,7 +70,7 @@ def require_output_fits(
     )
     more_partitions = (
         "cut the inputs into more partitions"
-        if spec.is_temporal or spec.how == "cross" or spec.strategy in ("broadcast", "merge")
+        if spec.is_temporal or spec.is_nested_loop or spec.strategy in ("broadcast", "merge")
         else "lay both sides out in more partitions"
         if spec.partitioner or spec.strategy == "aligned"
         else Phrase("use {} with a larger {}", Option("strategy", "shuffle"), Option("npartitions"))
@@ -120,6 +130,6 @@ def require_broadcast_fits(
         f"The {side} side is too large to broadcast: holding it takes at least "
         f"{format_bytes(total)}, above half of a worker's {format_bytes(resources.worker_memory)}."
     )
-    if spec.how == "cross":  # It has no other strategy.
+    if spec.is_nested_loop:  # It has no other strategy.
         raise LimitError(Message(cause, "make that side smaller", "give the workers more memory"))
     raise LimitError(Message(cause, Phrase("use {}", Option("strategy", "shuffle"))))

@@ -19,9 +19,14 @@ from djoin.plan.spec import Side
 _SHOWN_KEYS = 5
 
 
+def shown_keys(keys: Iterable[Key]) -> str:
+    """Return the first few keys, for a message."""
+    return ", ".join(map(format_key, islice(keys, _SHOWN_KEYS)))
+
+
 def require_no_repeats(side: Side, repeated: Iterable[Key]) -> None:
     """Raise if ``repeated`` gives any key. Only the first few are taken from it, to be shown."""
-    if shown := ", ".join(map(format_key, islice(repeated, _SHOWN_KEYS))):
+    if shown := shown_keys(repeated):
         validate = Option("validate")
         cause = Phrase(
             "{} says that the {} side's keys are unique, but these repeat: {}.",

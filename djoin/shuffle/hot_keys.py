@@ -10,6 +10,10 @@ task as a *lone* row, and every task receives *witnesses*: the distinct hot keys
 side has. A lone row is matched if a witness has its key. In a semi or anti join no pairs are made,
 so the hot rows of both sides are lone rows.
 
+With a condition, a key alone doesn't say whether a row matched. Pairs are then tested in every kind
+of join, and a witness is a whole probe row that matched a copy. Those are known only after the
+probes, so the lone rows meet them in the join's last task.
+
 A graph can't change as it runs. So when one side turns out to be tiny, the other side's split
 tasks join against it on the spot, and pass the *joined* rows on whole. They send witnesses for the
 keys that matched, and the tiny side's rows go as lone rows.

@@ -135,15 +135,15 @@ class ShufflePlan:
             rows, keys = self.hot.find(hashes)
             if unmatchable is not None:
                 rows, keys = rows[~unmatchable[rows]], keys[~unmatchable[rows]]
-            probes = (self.hot.heavier[keys] == int(side)) & (not spec.is_semi_or_anti)
+            pairs = spec.has_condition or not spec.is_semi_or_anti
+            probes = (self.hot.heavier[keys] == int(side)) & pairs
             salts = turns(len(rows)) % self.hot.salts[keys]
             if spec.unique[side]:  # Its repeats must meet, for validation to see them.
                 salts[:] = 0
             roles = np.where(probes, Role.PROBE, Role.LONE)
             slots[rows] = (slots[rows] + salts) % self.count + roles * self.count
-            copied, witnessed = (
-                (none, rows) if spec.is_semi_or_anti else (rows[~probes], rows[probes])
-            )
+            copied, witnessed = (rows[~probes], rows[probes]) if pairs else (none, rows)
+            witnessed = none if spec.has_condition else witnessed
         if unmatchable is not None:
             slots[unmatchable] = turns(int(np.count_nonzero(unmatchable))) % self.count
         return RowAssignment(slots, copied, witnessed)

@@ -138,7 +138,8 @@ class SkewSampler:
                 0 if spec.unique[side] else sketches[side].heavy.get(hashed, 0) * scales[side]
                 for side in SIDES
             )
-            work = left + right if spec.is_semi_or_anti else max(left + right, left * right)
+            pairs = left * right if spec.has_condition or not spec.is_semi_or_anti else 0
+            work = max(left + right, pairs)
             salts = min(count, math.ceil(2 * count * work / total))
             if salts > 1 and max(left, right) >= FEWEST_HOT_ROWS:
                 found.append((hashed, RIGHT if right > left else LEFT, salts))

@@ -1,18 +1,22 @@
-"""Write a Dask frame as one CSV or Parquet file, which appears whole or not at all.
+"""Write a Dask frame as one text or Parquet file, which appears whole or not at all.
 
 Tasks convert the partitions, and this process writes them in order. So the workers needn't see
 the destination. With ``client=None`` the frame is computed on the default scheduler. Either way
 this process holds only a few partitions at a time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import PurePath
 from typing import IO, Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
+import fsspec.compression
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fsspec.utils import infer_compression
 
 from djoin.compat.expr import meta_of
 from djoin.errors import InputError
@@ -27,7 +31,7 @@ from djoin.storage.arrow_tables import (
 )
 from djoin.storage.converted import converted
 from djoin.storage.staging import StagingArea
-from djoin.storage.text import csv_writer
+from djoin.storage.text import csv_writer, json_writer
 
 
 class SingleFile:
@@ -48,10 +52,11 @@ class SingleFile:
             remedy = Phrase("pass {} to replace it", Option("overwrite", True))
             raise InputError(Message(f"{path} already exists.", remedy))
 
-    def write_csv(self, frame: Any, client: Any, *, spreadsheet: bool) -> None:
-        """Compute the frame and write it as ``stream_csv`` does."""
-        with self._staged() as file:
-            stream_csv(frame, file, client, spreadsheet=spreadsheet)
+    def write_text(self, frame: Any, client: Any, **options: Any) -> None:
+        """Compute the frame and write it as ``stream_text`` does, compressed if its name says."""
+        compression = infer_compression(self.path)
+        with self._staged() as file, _compressing(file, compression, self.path) as stream:
+            stream_text(frame, stream, client, **options)
 
     def write_parquet(self, frame: Any, client: Any) -> None:
         """Compute the frame and write it, in types that hold every partition's values."""
@@ -89,23 +94,47 @@ class SingleFile:
                 self.fs.rm_file(staged)
 
 
-def stream_csv(frame: Any, file: IO[bytes], client: Any, *, spreadsheet: bool) -> None:
-    """Compute the frame and write it to an open file as CSV with a header.
+@contextmanager
+def _compressing(file: IO[bytes], compression: str | None, path: str) -> Iterator[IO[bytes]]:
+    if compression is None:
+        yield file
+    elif compression == "zip":
+        name = PurePath(path).stem
+        with (
+            ZipFile(file, "w", ZIP_DEFLATED) as archive,
+            archive.open(name, "w", force_zip64=True) as stream,
+        ):
+            yield stream
+    else:
+        with fsspec.compression.compr[compression](file, mode="wb") as stream:
+            yield stream
 
-    With ``spreadsheet``, text that starts like a formula gets a ``'`` before it.
+
+def stream_text(
+    frame: Any, file: IO[bytes], client: Any, *, format: str = "csv", spreadsheet: bool = False
+) -> None:
+    """Compute the frame and write it to an open file, as CSV or TSV with a header, or JSON Lines.
+
+    With ``spreadsheet``, a cell that starts like a formula gets a ``'`` before it.
     """
     schema = _table_without_dictionaries(meta_of(frame)).schema
-    csv_writer.require_writable(schema)
-    convert = partial(_csv_lines, spreadsheet=spreadsheet)
     # The header waits for the first partition, so that an early failure prints nothing.
-    header = [csv_writer.header(schema, spreadsheet=spreadsheet)]
+    header = []
+    if format == "jsonl":
+        json_writer.require_writable(schema)
+        lines = partial(json_writer.lines)
+    else:
+        csv_writer.require_writable(schema)
+        sep = "\t" if format == "tsv" else ","
+        header.append(csv_writer.header(schema, spreadsheet=spreadsheet, sep=sep))
+        lines = partial(csv_writer.lines, spreadsheet=spreadsheet, sep=sep)
 
-    def write(lines: bytes) -> None:
+    def write(text: bytes) -> None:
         if header:
             file.write(header.pop())
-        file.write(lines)
+        file.write(text)
 
-    converted(frame, convert, client).drain(write)
+    converted(frame, partial(_lines, lines), client).drain(write)
 
 
 def _schema_unless_empty(table: pa.Table) -> PartitionSchema | None:
@@ -121,5 +150,5 @@ def _table_without_dictionaries(partition: pd.DataFrame) -> pa.Table:
     return pa.table(columns, table.column_names)
 
 
-def _csv_lines(partition: pd.DataFrame, spreadsheet: bool) -> bytes:
-    return csv_writer.lines(_table_without_dictionaries(partition), spreadsheet=spreadsheet)
+def _lines(lines: Callable[[pa.Table], bytes], partition: pd.DataFrame) -> bytes:
+    return lines(_table_without_dictionaries(partition))

@@ -71,7 +71,7 @@ def test_a_vanished_input_isnt_blamed_on_the_destination(tmp_path):
     frame = djoin.read(tmp_path / "a.csv")
     (tmp_path / "a.csv").unlink()
     with pytest.raises(djoin.InputError, match=r"^\S*a\.csv is gone"):
-        SingleFile(tmp_path / "out.csv", overwrite=False).write_csv(frame, None, spreadsheet=False)
+        SingleFile(tmp_path / "out.csv", overwrite=False).write_text(frame, None, spreadsheet=False)
     assert not list(tmp_path.iterdir())
 
 

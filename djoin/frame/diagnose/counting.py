@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from djoin.frame.diagnose.findings import SHOWN, Findings
+from djoin.frame.diagnose.findings import ALL, NUMBERS, SEVERAL, SHOWN, Findings
 from djoin.frame.schema.batch import BatchSchema
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
@@ -15,11 +16,18 @@ from djoin.kernels.hash.buckets import buckets
 from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.domains import Domain, domain_of, key_type, kind_of_type
 from djoin.kernels.keys.encoding import KeyEncoder, kinds_in
-from djoin.kernels.keys.near_miss import AS_NUMBERS, RELAXATIONS, Relaxation, as_text, loosest
+from djoin.kernels.keys.near_miss import (
+    IGNORABLE,
+    Relaxation,
+    as_numbers,
+    as_text,
+    ignoring,
+    loosest,
+    relaxed,
+)
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 from djoin.shuffle.exchange.shards import ReceivedShards
 
-SEVERAL = "differences of several kinds were ignored at once"
 _Shard = tuple[Side, Batch, int]
 # That is a side, its distinct keys with a last column of their row counts, and its null keys.
 
@@ -34,6 +42,7 @@ class KeyCounter:
     schemas: Sequence[BatchSchema]
     names: Sequence[tuple[str, str]]
     count: int
+    ignore: Sequence[str]
 
     def _kinds(self, column: int) -> list[str | None]:
         return [kind_of_type(key_type(shape.dtypes[column])) for shape in self.schemas]
@@ -60,6 +69,8 @@ class KeyCounter:
 
     def split(self, side: Side, index: int, batch: Batch) -> dict[int, _Shard]:
         """Count a partition's keys, and split them so that near misses also meet."""
+        if self.ignore:
+            batch = Batch([ignoring(self.ignore, column) for column in batch.columns], len(batch))
         keys, rows = self._distinct(side, batch, None)
         counted = Batch([*keys.columns, pa.array(rows)], len(keys))
         shards = counted.split(
@@ -156,13 +167,17 @@ class KeyCounter:
         rows, any_way, keys[side] = rows[near], any_way[near], keys[side].take(near)
         left_over = np.ones(len(rows), bool)
         renamed = self._partners(keys, side, as_text) < 0  # Else two numbers merely print alike.
-        for condition, relax in RELAXATIONS.items():
+        for word in (*IGNORABLE, NUMBERS):
+            relax = as_numbers if word == NUMBERS else partial(relaxed, (*self.ignore, word))
             partners = self._partners(keys, side, relax)
             # Reading text as numbers also drops zeros and spaces, which have their own hints.
-            hits = (partners >= 0) & (left_over if condition == AS_NUMBERS else renamed)
+            hits = (partners >= 0) & (left_over if word == NUMBERS else renamed)
             left_over &= ~hits
-            yield condition, rows[hits], partners[hits]
+            yield word, rows[hits], partners[hits]
         yield SEVERAL, rows[left_over], any_way[left_over]
+        partners = self._partners(keys, side, partial(relaxed, IGNORABLE))
+        hits = (partners >= 0) & renamed
+        yield ALL, rows[hits], partners[hits]
 
 
 def _largest(values: Array) -> Array:

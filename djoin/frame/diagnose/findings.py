@@ -3,14 +3,27 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
+from djoin.choices import Ignore
 from djoin.kernels.keys.domains import kind_mismatch_error
-from djoin.messages import Message
+from djoin.messages import Message, Option, Phrase
 from djoin.observe.diagnosis import Diagnosis, HeavyKey, KeySummary
-from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
+from djoin.plan.spec import LEFT, SIDES, Side
 
 SHOWN = 5
+
+# Near misses are counted under the words of ``ignore``, and under these. ``ALL`` counts the rows
+# that match with all of those words, and has no hint of its own.
+NUMBERS, SEVERAL, ALL = "numbers", "several", "all"
+_WOULD_MATCH_IF = {
+    "case": "case were ignored",
+    "spaces": "surrounding spaces were ignored",
+    "zeros": "leading zeros were ignored",
+    "unicode": "both sides had one Unicode form",
+    NUMBERS: "numbers and text were compared alike",
+    SEVERAL: "differences of several kinds were ignored at once",
+}
 
 
 @dataclass
@@ -39,9 +52,9 @@ class Findings:
         return whole
 
     def diagnosis(
-        self, on: str, names: Sequence[tuple[str, str]], relaxed: Sequence[str]
+        self, on: str, names: Sequence[tuple[str, str]], ignore: Sequence[str]
     ) -> Diagnosis:
-        """Return the diagnosis. ``names`` describe the key pairs, ``relaxed`` the near misses."""
+        """Return the diagnosis. ``names`` describe the key pairs."""
         left, right = map(self._side, SIDES)
         inner = self.counts[LEFT, "pairs"]
         output_rows = {
@@ -55,7 +68,7 @@ class Findings:
         }
         cardinality = ":".join("m" if side.repeated_keys else "1" for side in (left, right))
         heaviest = [HeavyKey(*found) for _, found in self.samples.get((LEFT, "pairs"), ())]
-        hints = [*self._clashes(names), *self._near_misses(relaxed)]
+        hints = [*self._clashes(names), *self._near_misses(ignore)]
         return Diagnosis(output_rows, cardinality, left, right, heaviest, hints, on)
 
     def _side(self, side: Side) -> KeySummary:
@@ -85,13 +98,24 @@ class Findings:
                     kind_mismatch_error(pair, min(left - right or left), min(right - left or right))
                 )
 
-    def _near_misses(self, relaxed: Sequence[str]) -> Iterator[str]:
-        for condition in sorted(relaxed, key=lambda name: -self.counts[LEFT, name]):
-            for side in (LEFT, RIGHT):
-                if rows := self.counts[side, condition]:
-                    ours, theirs = self.samples[side, condition][0][1]
-                    yield (
-                        f"{rows:,} more {side} row{'s' * (rows > 1)} would match if "
-                        f"{condition}, such as {ours!r:.60} with {theirs!r:.60}."
-                    )
-                    break
+    def _near_misses(self, ignore: Sequence[str]) -> Iterator[str]:
+        for word in sorted(_WOULD_MATCH_IF, key=lambda name: -self.counts[LEFT, name]):
+            for side in (side for side in SIDES if self.counts[side, word]):
+                ours, theirs = self.samples[side, word][0][1]
+                cause = (
+                    f"{_more(self.counts[side, word], side)} would match if "
+                    f"{_WOULD_MATCH_IF[word]}, such as {ours!r:.60} with {theirs!r:.60}."
+                )
+                yield Message(cause, *self._advice(side, word, ignore))
+                break
+
+    def _advice(self, side: Side, word: str, ignore: Sequence[str]) -> Iterator[Phrase]:
+        if word in get_args(Ignore):
+            yield Phrase("pass {}", Option("ignore", [*ignore, word] if ignore else word))
+        elif word == SEVERAL and (rows := self.counts[side, ALL]):
+            every = Option("ignore", list(get_args(Ignore)))
+            yield Phrase("pass {} to match {} in all", every, _more(rows, side))
+
+
+def _more(rows: int, side: Side) -> str:
+    return f"{rows:,} more {side} row{'s' * (rows > 1)}"

@@ -22,7 +22,7 @@ from djoin.compat.expr import (
 )
 from djoin.compat.tasks import Task
 from djoin.errors import InputError
-from djoin.frame.diagnose.counting import SEVERAL, KeyCounter
+from djoin.frame.diagnose.counting import KeyCounter
 from djoin.frame.diagnose.findings import Findings
 from djoin.frame.expr.inputs import as_expr, join_input, narrowed
 from djoin.frame.expr.key_types import names_of, read_as, type_text_keys, with_key_case_matched
@@ -30,7 +30,6 @@ from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.schema.keys import KeyPairs, keys_text, resolve_keys
 from djoin.graph import Graph, after, task_name
-from djoin.kernels.keys.near_miss import RELAXATIONS
 from djoin.messages import Message, Phrase
 from djoin.observe.diagnosis import Diagnosis
 from djoin.plan.planner import choose_transport, partition_count
@@ -44,13 +43,15 @@ from djoin.storage.text.types import TEXT
 _MEMORY_PER_KEY_BYTE = 4  # Counting takes several times the keys' own memory.
 
 
-def diagnose(inputs: Sequence[Any], on: Any, own_keys: Sequence[Any]) -> Diagnosis:
+def diagnose(
+    inputs: Sequence[Any], on: Any, own_keys: Sequence[Any], ignore: Sequence[str]
+) -> Diagnosis:
     """Diagnose a join of two frames. ``own_keys`` is ``left_on`` and ``right_on``."""
     frames = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
     frames = [with_key_case_matched(frames[s], own_keys[s] if on is None else on) for s in SIDES]
     keys = resolve_keys(list(map(meta_of, frames)), on, own_keys, NEITHER)
     try:
-        return _diagnosis(type_text_keys(frames, keys), keys)
+        return _diagnosis(type_text_keys(frames, keys), keys, ignore)
     except InputError as error:
         # A text file's key may not fit the type that a join gives it. As text, any key fits.
         as_text = list(frames)
@@ -59,14 +60,14 @@ def diagnose(inputs: Sequence[Any], on: Any, own_keys: Sequence[Any]) -> Diagnos
                 as_text[side] = read_as(as_text[side], field, TEXT)
         if all(a is b for a, b in zip(as_text, frames, strict=True)):
             raise
-        found = _diagnosis(as_text, keys)
+        found = _diagnosis(as_text, keys, ignore)
         hint = Phrase(
             "A join would fail, so a text file's keys count as text here. {}", Message.of(error)
         )
         return replace(found, hints=[Message(hint), *found.hints])
 
 
-def _diagnosis(frames: Sequence[Expr], keys: KeyPairs) -> Diagnosis:
+def _diagnosis(frames: Sequence[Expr], keys: KeyPairs, ignore: Sequence[str]) -> Diagnosis:
     schemas = [BatchSchema.of(f"the {s} side", meta_of(frames[s]), keys[s], ()) for s in SIDES]
     sizes = [estimate_bytes(frames[side], keys[side]) for side in SIDES]
     stats = [
@@ -77,11 +78,11 @@ def _diagnosis(frames: Sequence[Expr], keys: KeyPairs) -> Diagnosis:
     count = partition_count(stats, resources)
     names = [names_of(frames, pair) for pair in zip(*keys, strict=True)]
     transport = choose_transport(stats, count, resources, [t for x in schemas for t in x.dtypes])
-    plan = _Plan(KeyCounter(schemas, names, count), transport)
+    plan = _Plan(KeyCounter(schemas, names, count, ignore), transport)
     barriers = [OptimizerBarrier(narrowed(frames[side], keys[side])) for side in SIDES]
     require_blocking_allowed()
     findings: Findings = compute_partitions(_Diagnose(*barriers, plan))[0]
-    return findings.diagnosis(keys_text(keys), names, [*RELAXATIONS, SEVERAL])
+    return findings.diagnosis(keys_text(keys), names, ignore)
 
 
 @dataclass(eq=False, repr=False)

@@ -4,13 +4,15 @@ The *build side* is the one that is indexed, and the *probe side* is looked up i
 kernel gives ``Matches``, which are row numbers. They become the output in one gather per column.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from djoin.frame.exec.hash_index import HashIndex
+from djoin.frame.exec.deferred import Deferred
+from djoin.frame.exec.hash_index import HashIndex, checksum_of
 from djoin.frame.exec.output import OutputBuilder, Picks
+from djoin.frame.exec.pair_test import Blocks, PairTest, PairTester
 from djoin.frame.exec.validation import require_unique
 from djoin.frame.schema.batch import BatchSchema
 from djoin.kernels.columns.batch import Batch
@@ -18,14 +20,14 @@ from djoin.kernels.columns.gather import RowSelection
 from djoin.kernels.compiled import Array
 from djoin.kernels.keys.domains import Domain
 from djoin.kernels.keys.encoding import KeyEncoder, NormalizedKeys, count_null_keys
-from djoin.kernels.matches import Matches
+from djoin.kernels.matches import ListedMatches, Matches
 from djoin.observe.metrics import StageMetrics
 from djoin.plan.resources import Resources
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side, by_side
 from djoin.plan.statistics import build_side_bytes, peak_build_bytes
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.joiner import Joiner
-from djoin.runtime.limits import explodes, explosion
+from djoin.runtime.limits import explodes, explosion, too_many_pairs
 from djoin.runtime.memory import make_room
 
 _ROW_NUMBER_BYTES = 16
@@ -35,11 +37,13 @@ _ROW_NUMBER_BYTES = 16
 class FrameJoiner(Joiner[Batch]):
     """The joiner of batches on equal keys. ``domains`` say how each pair of key columns compares.
 
-    An argument called ``batches`` is a left and a right batch.
+    ``test`` is the condition, or a diff's comparison. An argument called ``batches`` is a left and
+    a right batch.
     """
 
     domains: Sequence[Domain]
     output: OutputBuilder
+    test: PairTest | None
 
     @property
     def schemas(self) -> Sequence[BatchSchema]:
@@ -50,6 +54,10 @@ class FrameJoiner(Joiner[Batch]):
 
     def keys_of(self, batch: Batch) -> Batch:
         return batch.first_columns(len(self.domains))
+
+    def shown_keys(self, left: Batch) -> Batch:
+        """Return the columns by which a message names a left row."""
+        return self.keys_of(left)
 
     def concat_sides(self, parts: Iterable[tuple[Side, Batch]]) -> list[Batch]:
         """Return one batch for each side, from batches that each come after their side."""
@@ -63,44 +71,126 @@ class FrameJoiner(Joiner[Batch]):
         batch = self.schemas[side].concat(parts).contiguous()
         build = BuildSide(batch, build_side_bytes(self.spec.kind, batch.nbytes, len(batch)))
         if self.spec.unique[side]:
-            require_unique(side, self.keys_of(batch), self.index(build).table)
+            require_unique(self.spec, side, self.keys_of(batch), self.index(build).table)
         return build
 
     def index(self, build: BuildSide[Batch]) -> HashIndex:
         return build.index(lambda batch: HashIndex(batch, self.encoder()))
 
+    def checksum(self, build: BuildSide[Batch], side: Side) -> int:
+        """Return a checksum of what decides each build row's matches, in row order."""
+        if self.test is None or not self.spec.has_condition:
+            return self.index(build).checksum
+        tested = [self.schemas[s].fields.index(x) for s, x in self.test.columns if s == side]
+        values = build.index(lambda rows: checksum_of(rows.select(tested)), variant="checksum")
+        return self.index(build).checksum ^ values
+
     def check_unique(self, side: Side, parts: Sequence[Batch]) -> None:
         if self.spec.unique[side] and parts:
             keys = Batch.concat([self.keys_of(part) for part in parts])
-            require_unique(side, keys, HashIndex(keys, self.encoder()).table)
+            require_unique(self.spec, side, keys, HashIndex(keys, self.encoder()).table)
 
     def count_rows(self, side: Side, batch: Batch, metrics: StageMetrics) -> None:
         """Count a side's rows and null keys, where no probe does."""
         if metrics.tracked:
             metrics.count_rows(side, len(batch), count_null_keys(self.keys_of(batch)))
 
+    def counts(self, metrics: StageMetrics) -> bool:
+        """Whether anything needs to know how many rows matched."""
+        return metrics.tracked or self.spec.is_gated
+
+    def count_matched(
+        self, side: Side, batch: Batch, matched: Array, metrics: StageMetrics
+    ) -> None:
+        """Count a side's rows by a mask of those that matched. Each row must come here once."""
+        metrics.count_matched(side, len(batch), np.count_nonzero(matched))
+        if self.spec.is_gated and side == LEFT:
+            metrics.deferred.append(Deferred.counting(self.shown_keys(batch), matched))
+
     def join(self, batches: Sequence[Batch], metrics: StageMetrics) -> Batch:
         """Join two batches that hold every row of their keys. The shorter is the build side."""
         build = LEFT if len(batches[LEFT]) < len(batches[RIGHT]) else RIGHT
         index = HashIndex(batches[build], self.encoder())
         if self.spec.unique[build]:
-            require_unique(build, self.keys_of(batches[build]), index.table)
-        self.check_unique(build.other, [batches[build.other]])
+            require_unique(self.spec, build, self.keys_of(batches[build]), index.table)
         probe_keys = index.encoder.encode(batches[build.other])
-        keys = by_side(build, index.table.keys, probe_keys)
-        return self.all_rows(batches, keys, build, index.table.probe(probe_keys), metrics)
+        keys, matches = by_side(build, index.table.keys, probe_keys), index.table.probe(probe_keys)
+        if self.spec.unique[build.other]:
+            self.check_unique(build.other, [self._may_repeat(batches[build.other], matches)])
+        return self.all_rows(batches, keys, build, matches, metrics)
+
+    def _may_repeat(self, probes: Batch, matches: Matches) -> Batch:
+        """Leave out the probe rows that matched, if each has a build row of its own."""
+        matched = matches.probe_matched()
+        if matches.count is None and matched.sum() == matches.build_matched().sum():
+            return self.keys_of(probes).take(np.flatnonzero(~matched))
+        return probes
 
     def probe(
-        self, side: Side, batch: Batch, build: BuildSide[Batch], metrics: StageMetrics
+        self,
+        side: Side,
+        batch: Batch,
+        build: BuildSide[Batch],
+        metrics: StageMetrics,
+        pairs: bool = True,
     ) -> Matches:
-        """Match and count a side's rows. The build side must have all of their partners."""
+        """Match and count a side's rows. The build side must have all of their partners.
+
+        Without ``pairs``, the caller needs to know only which rows matched.
+        """
         index = self.index(build)
         keys = index.encoder.encode(batch)
-        matches = index.table.probe(keys)
-        if metrics.tracked:
+        batches = by_side(side, batch, build.rows)
+        matches = self._meeting_condition(batches, side.other, index.table.probe(keys), pairs)
+        if self.counts(metrics):
             metrics.count_rows(side, len(keys), keys.null_count)
-            metrics.count_matched(side, len(keys), np.count_nonzero(matches.probe_matched()))
+            self.count_matched(side, batch, matches.probe_matched(), metrics)
         return matches
+
+    def _meeting_condition(
+        self, batches: Sequence[Batch], build: Side, candidates: Matches, pairs: bool = True
+    ) -> Matches:
+        if not self.spec.has_condition:
+            return candidates
+        tester = self.tester(batches, build)
+        blocks = tester.passing(candidates.blocks(tester.block_size))
+        return self.listed(batches, build, blocks, pairs and not self.spec.is_semi_or_anti)
+
+    def tester(self, batches: Sequence[Batch], build: Side) -> PairTester:
+        assert self.test is not None
+        return PairTester(self.test, self.schemas, batches, build, self.resources)
+
+    def listed(self, batches: Sequence[Batch], build: Side, blocks: Blocks, pairs: bool) -> Matches:
+        """Collect blocks of pairs, and raise if they grow too many. Or keep one for each row."""
+        length, build_length = len(batches[build.other]), len(batches[build])
+        if not pairs:
+            partners, probe_of = np.full(length, -1), np.full(build_length, -1)
+            for probe_rows, build_rows in blocks:
+                partners[probe_rows], probe_of[build_rows] = build_rows, probe_rows
+            return ListedMatches(partners, None, None, build_length, probe_of)
+        counts, found, total = np.zeros(length, np.int64), [np.arange(0)], 0
+        row_bytes, rows_in = _row_bytes(batches, 0), length + build_length
+        for probe_rows, build_rows in (block for block in blocks if len(block[0])):
+            if explodes(rows_in, total := total + len(build_rows), row_bytes, self.resources):
+                raise too_many_pairs(total, self.resources)
+            counts[probe_rows[0] : probe_rows[-1] + 1] += np.bincount(probe_rows - probe_rows[0])
+            found.append(build_rows)
+        return ListedMatches.of(counts, np.concatenate(found), build_length)
+
+    def settle(self, deferred: Deferred, metrics: StageMetrics) -> Iterator[Batch]:
+        """Give those of the deferred rows that come out alone, by the other side's witnesses."""
+        rows, witnesses = self.concat_sides(deferred.rows), self.concat_sides(deferred.witnesses)
+        for side in (side for side in SIDES if len(rows[side])):
+            yield self.lone_by_witnesses(side, rows[side], witnesses[side.other], metrics)
+
+    def lone_by_witnesses(
+        self, side: Side, batch: Batch, witnesses: Batch, metrics: StageMetrics
+    ) -> Batch:
+        """Count a side's rows, and return those that come out alone, as the witnesses say."""
+        # Not ``build``: witnesses repeat their keys, which validation would refuse.
+        build = BuildSide(witnesses.contiguous(), witnesses.nbytes)
+        matches = self.probe(side, batch, build, metrics, pairs=False)
+        return self.lone_rows(side, batch, matches.probe_matched())
 
     def all_rows(
         self,
@@ -116,13 +206,14 @@ class FrameJoiner(Joiner[Batch]):
         A merge passes ``before``: for each probe row, how many build rows sort before it. The
         unmatched build rows then go where they keep the output in key order, and not at its end.
         """
-        needed = metrics.tracked or self.spec.emits_alone(build)
+        matches = self._meeting_condition(batches, build, matches)
+        needed = self.counts(metrics) or self.spec.emits_alone(build)
         build_matched = matches.build_matched() if needed else np.empty(0, bool)
-        if metrics.tracked:
+        if self.counts(metrics):
             matched = by_side(build, build_matched, matches.probe_matched())
             for side in SIDES:
                 metrics.count_rows(side, len(keys[side]), keys[side].null_count)
-                metrics.count_matched(side, len(matched[side]), np.count_nonzero(matched[side]))
+                self.count_matched(side, batches[side], matched[side], metrics)
         if not self.spec.emits_alone(build):
             return self.probed_rows(batches, build, matches)
         if self.spec.is_semi_or_anti:
@@ -172,6 +263,10 @@ class FrameJoiner(Joiner[Batch]):
         matches: Matches,
         witnesses: Batch | None = None,
     ) -> Picks:
+        if self.spec.is_diff:  # Its keys are unique, so each probe row has one partner at most.
+            differs = self.tester(batches, build).mask(matches.start)
+            rows = np.flatnonzero(differs | ~matches.probe_matched())
+            return by_side(build, RowSelection(matches.start[rows]), RowSelection(rows))
         self.guard(batches, build, matches, witnesses)
         probes, partners = matches.pairs(self.spec.preserves(build.other))
         return by_side(build, partners, probes)

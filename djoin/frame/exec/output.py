@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from djoin.errors import KeyTypeError
+from djoin.frame.exec.deferred import Deferred
 from djoin.frame.schema.batch import BatchSchema
-from djoin.frame.schema.output import INDICATOR, OutputColumn
+from djoin.frame.schema.output import OutputColumn
 from djoin.kernels.columns.arrays import Column, concat, conform
 from djoin.kernels.columns.batch import Batch, column_bytes, gathered_bytes
 from djoin.kernels.columns.gather import RowSelection, gather
 from djoin.observe.metrics import StageMetrics
 from djoin.plan.resources import Resources
 from djoin.plan.spec import LEFT, RIGHT, Field, JoinSpec, Side
+from djoin.runtime.broadcast import Probed
 from djoin.runtime.limits import require_output_fits
 from djoin.runtime.memory import make_room
 from djoin.storage.source import empty_batch
@@ -25,12 +28,16 @@ Picks = Sequence[RowSelection | None]
 
 @dataclass(frozen=True)
 class OutputBuilder:
-    """The gathering of the result's columns from the two sides' batches."""
+    """The gathering of the result's columns from the two sides' batches.
+
+    If the join ``defers``, each partition comes as a ``Probed`` with its task's ``Deferred``.
+    """
 
     spec: JoinSpec
     resources: Resources
     inputs: Sequence[BatchSchema]
     outputs: Sequence[OutputColumn]
+    defers: bool = False
 
     def rows(self, batches: Sequence[Batch], picks: Picks) -> Batch:
         """Return the picked rows as a batch of the result's columns."""
@@ -52,7 +59,7 @@ class OutputBuilder:
     def no_rows(self) -> Batch:
         return self.rows([shape.empty() for shape in self.inputs], [RowSelection(np.arange(0))] * 2)
 
-    def partition(self, made: Iterable[Batch], metrics: StageMetrics) -> Batch:
+    def partition(self, made: Iterable[Batch], metrics: StageMetrics) -> Any:
         """Return these batches of output as one partition, and count it."""
         parts: list[list[Column]] = []
         length = nbytes = 0
@@ -65,7 +72,8 @@ class OutputBuilder:
         # Each column's parts are dropped as they are concatenated, so no row is held twice.
         columns = [_concat([part.pop(0) for part in parts], c) for c in self.outputs]
         metrics.count_output(length, sum(map(column_bytes, columns)))
-        return Batch(columns, length)
+        batch = Batch(columns, length)
+        return Probed(batch, Deferred.merge(metrics.deferred)) if self.defers else batch
 
     def _column(
         self, output: OutputColumn, batches: Sequence[Batch], picks: Picks, length: int
@@ -79,7 +87,7 @@ class OutputBuilder:
         left, right = (np.arange(length) if rows is None else rows.numbers for rows in picks)
         if not sources:
             codes = np.where(right < 0, 0, np.where(left < 0, 1, 2))
-            return pd.Categorical.from_codes(codes, dtype=INDICATOR)
+            return pd.Categorical.from_codes(codes, dtype=output.dtype)
         # An outer join's shared key: the left row's value where there is one, else the right's.
         has_left = left >= 0
         parts = (

@@ -3,19 +3,35 @@
 from collections.abc import Callable
 from functools import partial
 
+from djoin.errors import ValidationError
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import Key
 from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.encoding import NormalizedKeys
 from djoin.kernels.sort.order import first_unsorted_row
+from djoin.messages import Message, Option, Phrase
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import Side
-from djoin.runtime.validation import first_misplaced, misplaced, out_of_order, require_no_repeats
+from djoin.plan.spec import JoinSpec, Side
+from djoin.runtime.validation import (
+    first_misplaced,
+    misplaced,
+    out_of_order,
+    require_no_repeats,
+    shown_keys,
+)
+
+_AGES = "old", "new"
 
 
-def require_unique(side: Side, keys: Batch, table: HashTable) -> None:
+def require_unique(spec: JoinSpec, side: Side, keys: Batch, table: HashTable) -> None:
     """Raise if a key repeats. ``table`` is on those keys."""
-    require_no_repeats(side, (keys.key(row, len(keys.columns)) for row in table.repeated_rows()))
+    repeated = (keys.key(row, len(keys.columns)) for row in table.repeated_rows())
+    if not spec.is_diff:
+        require_no_repeats(side, repeated)
+    elif shown := shown_keys(repeated):
+        cause = f"A diff needs one row for each key, but these repeat in the {_AGES[side]} rows: "
+        remedy = Phrase("add columns to {}", Option("on"))
+        raise ValidationError(Message(f"{cause}{shown}.", remedy, "drop the duplicates"))
 
 
 def misplaced_row(

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from djoin.compat.expr import Expr, Operand
+from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.expr.lineage import NodeWithLineage, layouts_of
 from djoin.frame.schema.keys import KeyPairs
 from djoin.frame.schema.output import OutputSchema
@@ -40,6 +41,7 @@ class JoinPlan(Operand):
     input_estimates: Sequence[Estimate | None]
     estimate: Estimate | None
     matcher: Matcher | None  # For a join by time.
+    test: PairTest | None
 
 
 def estimate_join(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from djoin.compat.expr import frame_of, meta_of
+from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.expr.inputs import cut_finer
 from djoin.frame.expr.join import Join, JoinPlan, estimate_join
 from djoin.frame.expr.statistics import AnalyzedInput, with_measured_ranges
@@ -32,6 +33,7 @@ def planned_join(
     resources: Resources,
     on: str,
     matcher: Matcher | None = None,
+    test: PairTest | None = None,
 ) -> Any:
     """Choose the strategy, and return the lazy frame. ``on`` names the keys for ``explain``."""
     planner_class = TemporalPlanner if spec.is_temporal else Planner
@@ -58,6 +60,17 @@ def planned_join(
     transport = choose_transport(stats, outputs, resources, dtypes)
     tag = JoinTag.new(spec.name, describe(planner, strategy, transport, on))
     plan = JoinPlan(
-        tag, spec, keys, domains, schema, strategy, transport, resources, estimates, size, matcher
+        tag,
+        spec,
+        keys,
+        domains,
+        schema,
+        strategy,
+        transport,
+        resources,
+        estimates,
+        size,
+        matcher,
+        test,
     )
     return frame_of(Join(*frames, plan))

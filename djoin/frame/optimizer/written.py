@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from djoin.compat.expr import Expr, identity_of, meta_of
 from djoin.frame.expr.inputs import in_memory, under_selections
@@ -14,15 +18,18 @@ from djoin.frame.optimizer.finder import Chain, Finder
 from djoin.frame.pipeline.aggregate import Aggregate
 from djoin.frame.pipeline.joins import WrittenJoin
 from djoin.frame.pipeline.tables import DaskInput, Files
-from djoin.frame.schema.batch import name_of
+from djoin.frame.schema.batch import as_series, name_of
 from djoin.frame.schema.output import OutputColumn
-from djoin.kernels.columns.arrays import Dtype, arrow_type
+from djoin.kernels.columns.arrays import Dtype, arrow_type, from_pandas
+from djoin.kernels.keys.domains import key_type, kind_of_type
+from djoin.kernels.keys.near_miss import ignoring
 from djoin.plan.estimates import Estimate
-from djoin.plan.expressions import ColumnRef, Expression, conjuncts, substituted
+from djoin.plan.expressions import Call, ColumnRef, Expression, conjuncts, substituted
 from djoin.plan.pipeline import nodes
 from djoin.plan.pipeline.nodes import ColumnId, Node
-from djoin.plan.spec import LEFT, RIGHT, SIDES, Field, Level, Side
+from djoin.plan.spec import SIDES, Field, Level, Side
 from djoin.storage.source import dtypes_of
+from djoin.storage.text.types import TEXT
 
 Fields = Mapping[Field, Expression]  # What gives each of a frame's columns and index levels.
 
@@ -133,9 +140,14 @@ class _Builder:
                 made[column] = sources
                 all_null |= {column} if output.all_null else set()
             fields[field] = ColumnRef(column, output.dtype)
-        left_keys, right_keys = (tuple(columns[s][key] for key in plan.keys[s]) for s in SIDES)
+        (left, left_keys), (right, right_keys) = (
+            self._keys(inputs[s], [columns[s][key] for key in plan.keys[s]], plan.spec.ignore)
+            for s in SIDES
+        )
+        tested = [(s, columns[s][field]) for s, field in (plan.test.columns if plan.test else ())]
+        test = plan.test and replace(plan.test, columns=tested)
         node = nodes.Join(
-            inputs=(inputs[LEFT], inputs[RIGHT]),
+            inputs=(left, right),
             keys=(left_keys, right_keys),
             domains=plan.domains,
             spec=plan.spec,
@@ -143,10 +155,31 @@ class _Builder:
             strategy=plan.strategy,
             transport=plan.transport,
             plan=plan.tag.plan,
-            written=WrittenJoin(plan.tag, plan.matcher, all_null),
+            written=WrittenJoin(plan.tag, plan.matcher, all_null, test),
             made=made,
+            tested=frozenset(column for _, column in tested),
         )
         return node, fields
+
+    def _keys(
+        self, node: Node, keys: list[ColumnId], ignore: Sequence[str]
+    ) -> tuple[Node, tuple[ColumnId, ...]]:
+        """Return an input and its keys. Under ``ignore`` a text key is a new, relaxed column.
+
+        So the strategies and the filters see only equal keys, and no layout of the old column.
+        """
+        for i, key in enumerate(keys if ignore else ()):
+            if (kind := kind_of_type(key_type(key.dtype))) in ("text", None):
+                dtype = TEXT if kind else np.dtype(object)
+                relax = partial(_relaxed, ignore, dtype)
+                keys[i] = self._column(key.name, dtype)
+                value = Call("ignoring", relax, (ColumnRef(key, key.dtype),), dtype)
+                node = nodes.Assign(node, keys[i], value)
+        return node, tuple(keys)
+
+
+def _relaxed(ignore: Sequence[str], dtype: Dtype, keys: pd.Series) -> pd.Series:
+    return as_series(ignoring(ignore, from_pandas(keys)), dtype)
 
 
 def _same_physical_type(first: Dtype, second: Dtype) -> bool:

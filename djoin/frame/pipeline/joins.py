@@ -7,11 +7,13 @@ from djoin.compat.tasks import GraphNode, Task
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.exec.output import OutputBuilder
+from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.pipeline.rows import Rows
 from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.schema.output import OutputColumn
 from djoin.frame.strategies import aligned, broadcast, merge, shuffle
 from djoin.frame.strategies.hash_routing import BatchRouter
+from djoin.frame.strategies.last_task import with_last_task
 from djoin.frame.strategies.validation import comparable_objects
 from djoin.frame.temporal import merge as temporal_merge
 from djoin.frame.temporal.joiner import TemporalJoiner
@@ -34,6 +36,7 @@ class WrittenJoin:
     tag: JoinTag
     matcher: Matcher | None
     all_null: Collection[ColumnId]
+    test: PairTest | None
 
 
 def joiner_of(join: Join, wanted: Mapping[Node, frozenset[ColumnId]], token: str) -> FrameJoiner:
@@ -42,7 +45,8 @@ def joiner_of(join: Join, wanted: Mapping[Node, frozenset[ColumnId]], token: str
     schemas = []
     for side in SIDES:
         keys = join.keys[side]
-        fields = [*keys, *sorted(wanted[join.inputs[side]].difference(keys))]
+        others = wanted[join.inputs[side]].difference(keys)
+        fields = [*keys, *sorted(others & join.tested), *sorted(others - join.tested)]
         schemas.append(
             BatchSchema(f"the {side} side", fields, [x.dtype for x in fields], len(keys))
         )
@@ -53,10 +57,10 @@ def joiner_of(join: Join, wanted: Mapping[Node, frozenset[ColumnId]], token: str
         return OutputColumn(column.name, column.dtype, sources, all_null=column in written.all_null)
 
     builder = OutputBuilder(
-        join.spec, join.resources, schemas, list(map(output, sorted(wanted[join])))
+        join.spec, join.resources, schemas, list(map(output, sorted(wanted[join]))), join.defers
     )
     tag = replace(written.tag, plan=join.plan, variant=token)
-    shared = tag, join.spec, join.resources, join.domains, builder
+    shared = tag, join.spec, join.resources, join.domains, builder, written.test
     return TemporalJoiner(*shared, written.matcher) if written.matcher else FrameJoiner(*shared)
 
 
@@ -64,7 +68,7 @@ def read_twice(join: Join, side: Side) -> Collection[int]:
     """Return the partitions of a side that the join samples or checks before it joins them."""
     spec, counts = join.spec, [node.npartitions for node in join.inputs]
     untyped = any(domain.kind is None for domain in join.domains)
-    if untyped or (spec.unique[side] and side == join.probe_side):
+    if untyped or (spec.unique[side] and side == join.probe_side and not spec.is_temporal):
         return range(counts[side] * join.pieces(side))
     if not isinstance(join.strategy, Shuffle):
         return ()
@@ -87,6 +91,8 @@ def joined_rows(
     If ``bitmaps`` is given, a broadcast adds a node for each probe's matched bitmap to it.
     """
     outputs = _outputs(graph, join, joiner, inputs, bitmaps)
+    if join.defers:
+        outputs = with_last_task(graph, joiner, outputs)
     if comparable := comparable_objects(graph, join.domains, inputs):
         outputs = [Task(None, after, output, comparable) for output in outputs]
     convert = _AsRows(columns, frozenset(join.made))

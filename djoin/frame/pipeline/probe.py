@@ -44,10 +44,10 @@ class ProbeStep(Step):
             nullcontext(context.metrics) if is_last else stage(joiner.tag, "join", context.index)
         )
         with timed as metrics:
-            keys = rows.batch(joiner.schemas[self.side].keys_only().fields)  # type: ignore[arg-type]
+            keys = rows.batch(self._matched_by())
             matches = joiner.probe(self.side, keys, build, metrics)
             if self.marks:
-                bitmap = MatchedBitmap.of(matches, joiner.index(build))
+                bitmap = MatchedBitmap.of(matches, joiner.checksum(build, self.side.other))
                 context.matched.setdefault(joiner.tag.id, []).append(bitmap)
             self._count_output(matches, metrics)
         if joiner.spec.is_semi_or_anti:
@@ -60,6 +60,12 @@ class ProbeStep(Step):
             batches = by_side(self.side, keys, build.rows)
             joiner.guard(batches, self.side.other, matches, unread_bytes=unread)
         return [self._paired(rows, build, matches)]
+
+    def _matched_by(self) -> Any:
+        """Return the keys, and the columns that a condition reads, which follow them."""
+        schema, test = self.joiner.schemas[self.side], self.joiner.test
+        tested = {field for side, field in test.columns if side == self.side} if test else ()
+        return [x for i, x in enumerate(schema.fields) if i < schema.width or x in tested]
 
     def _count_output(self, matches: Matches, metrics: StageMetrics) -> None:
         if not metrics.tracked:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
+from djoin.frame.schema.batch import as_series
 from djoin.kernels.columns.arrays import (
     Column,
     Dtype,
@@ -19,7 +18,6 @@ from djoin.kernels.columns.arrays import (
     contiguous,
     from_pandas,
     is_arrow,
-    to_pandas,
 )
 from djoin.kernels.columns.batch import Batch, column_bytes, gathered_bytes
 from djoin.kernels.columns.gather import RowSelection, decode_dictionary, gather, gather_numbers
@@ -156,9 +154,11 @@ class Rows:
             return self.column(expression.column)
         coded = self.coded(*expression.columns) if len(expression.columns) == 1 else None
         if coded is None or coded.positions.has_missing:
-            found = evaluate(expression, lambda ref: _view(self.column(ref.column), ref), len(self))
+            found = evaluate(
+                expression, lambda x: as_series(self.column(x.column), x.dtype), len(self)
+            )
             return conform(from_pandas(found), expression.dtype)
-        found = evaluate(expression, lambda ref: _view(coded.values, ref), len(coded.values))
+        found = evaluate(expression, lambda x: as_series(coded.values, x.dtype), len(coded.values))
         return gather(conform(from_pandas(found), expression.dtype), coded.positions)
 
     def where(self, predicate: Expression) -> Rows:
@@ -182,13 +182,3 @@ def _gathered(values: Column, dtype: Dtype, rows: RowSelection | None) -> Column
     if rows is None and isinstance(values, pa.ChunkedArray):
         return pa.chunked_array(map(decode_dictionary, values.chunks), pa.large_string())
     return decode_dictionary(gather(values, rows))
-
-
-def _view(values: Column, ref: ColumnRef) -> Any:
-    """Return a column as a Series, with no copy where pandas can read Arrow's memory."""
-    dtype = ref.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "iufmM" and is_arrow(values):
-        values = contiguous(values)
-        if not values.null_count and values.type == arrow_type(dtype):
-            return pd.Series(fixed_values(values, dtype), copy=False)
-    return pd.Series(to_pandas(values, dtype), copy=False)

@@ -11,8 +11,18 @@ import pandas as pd
 from pandas.api.internals import create_dataframe_from_blocks
 
 from djoin.errors import InputError
-from djoin.kernels.columns.arrays import Column, Dtype, conform, from_pandas, to_pandas
+from djoin.kernels.columns.arrays import (
+    Column,
+    Dtype,
+    arrow_type,
+    conform,
+    contiguous,
+    from_pandas,
+    is_arrow,
+    to_pandas,
+)
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.compiled import fixed_values
 from djoin.messages import Message, Phrase, Python
 from djoin.plan.spec import Field, Level
 from djoin.storage.source import dtype_of, empty_batch, values_of
@@ -97,6 +107,16 @@ class PandasConverter:
         index = indexes[0] if len(indexes) == 1 else pd.MultiIndex.from_arrays(indexes)
         # Unlike the DataFrame constructor, this neither copies nor infers types for objects.
         return create_dataframe_from_blocks(blocks, index, self.labels.copy())
+
+
+def as_series(values: Column, dtype: Dtype) -> pd.Series:
+    """Return a column as a Series to read, with no copy where pandas can use Arrow's memory."""
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufmM" and is_arrow(values):
+        values = contiguous(values)
+        if not values.null_count and values.type == arrow_type(dtype):
+            return pd.Series(fixed_values(values, dtype), copy=False)
+    array = to_pandas(values, dtype)
+    return pd.Series(array, dtype=array.dtype, copy=False)
 
 
 def levels_of(meta: pd.DataFrame) -> list[Level]:

@@ -199,6 +199,8 @@ class _Rules:
         """Return a key pair as one column, taken from a side that is in every row if one is."""
         fields = {side: self.keys[side][key] for side in SIDES}
         side = next((s for s in (preferred, preferred.other) if not self.spec.may_lack(s)), None)
+        if self.spec.ignore and not self.spec.is_semi_or_anti:  # The two values may differ.
+            side = None if self.spec.may_lack(LEFT) else LEFT
         if side is None:
             return OutputColumn(label, promote_types(*self.key_dtypes[key]), fields, key)
         dtype = dtype_of(self.metas[side], fields[side])

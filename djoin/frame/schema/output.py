@@ -34,16 +34,21 @@ class OutputColumn:
 
 @dataclass(frozen=True)
 class OutputSchema:
-    """The columns of a join's result, and its index levels. With none, its index means nothing."""
+    """The columns of a join's result, and its index levels. With none, its index means nothing.
+
+    ``tested`` has the inputs' fields that a condition reads, each after its side.
+    """
 
     columns: Sequence[OutputColumn]
     levels: Sequence[OutputColumn]
     header_names: Sequence[Any] = (None,)  # One for each level of the columns' labels.
+    tested: Sequence[tuple[Side, Field]] = ()
 
     def fields(self, side: Side) -> list[Field]:
         """Return the side's fields that the result needs."""
         outputs = (*self.columns, *self.levels)
-        return [output.sources[side] for output in outputs if side in output.sources]
+        passed = [output.sources[side] for output in outputs if side in output.sources]
+        return [*passed, *(field for own, field in self.tested if own == side)]
 
     def meta(self) -> pd.DataFrame:
         meta = pd.DataFrame({i: _no_values(c.dtype) for i, c in enumerate(self.columns)})

@@ -52,6 +52,8 @@ def _output_fields(
     fields = {}
     if not spec.may_lack(side):
         fields = {out.sources[side]: field for field, out in outputs if side in out.sources}
+    if spec.ignore:  # A shared key then has the values of one side only.
+        return fields
     return fields | {keys[side][out.key]: field for field, out in outputs if out.key is not None}
 
 
@@ -71,8 +73,10 @@ def output_divisions(
         """Whether the side has divisions, and its rows have their own index in the result."""
         index = meta_of(frames[side]).index
         is_key = level.key is not None and keys[side][level.key] == Level(0)
-        # In a join by time the two sides' keys aren't equal.
-        kept = level.sources.get(side) == Level(0) or (is_key and not spec.is_temporal)
+        if spec.is_temporal or spec.ignore:  # The two sides' keys aren't equal.
+            kept = level.sources == {side: Level(0)}
+        else:
+            kept = level.sources.get(side) == Level(0) or is_key
         # Equal categorical dtypes may still list their categories in another order.
         same_order = side in level.sources or index.dtype != "category"
         alike = index.nlevels == 1 and index.dtype == level.dtype and same_order

@@ -6,6 +6,7 @@ otherwise builds a hash table on the shorter. The output keeps the layout.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from djoin.compat.tasks import GraphNode, Task
 from djoin.frame.exec.input import JoinInput
@@ -29,7 +30,7 @@ def outputs(
 
 def _join(
     joiner: FrameJoiner, strategy: Aligned | AlignedMerge, index: int, *batches: Batch
-) -> Batch:
+) -> Any:
     with stage(joiner.tag, "join", index) as metrics:
         for side in SIDES:
             keys = joiner.keys_of(batches[side])

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Any
 
 from djoin.compat.tasks import GraphNode, List, Task
 from djoin.errors import InputError
+from djoin.frame.exec.deferred import Deferred
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.strategies.hash_routing import BatchRouter
@@ -14,10 +14,11 @@ from djoin.frame.strategies.matched import MatchedBitmap
 from djoin.frame.strategies.shuffle import Splitter
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.compiled import Array
 from djoin.kernels.matches import Matches
 from djoin.messages import Message, Option, Phrase
 from djoin.observe.metrics import StageMetrics, stage
-from djoin.plan.spec import by_side
+from djoin.plan.spec import LEFT, by_side
 from djoin.plan.strategies import Broadcast, Shuffle, Transport
 from djoin.runtime.broadcast import BroadcastJoin, Probed
 from djoin.runtime.build_side import BuildSide
@@ -38,13 +39,20 @@ def outputs(
     """
     side, probe = strategy.side, inputs[strategy.side.other]
     broadcast = FrameBroadcast(joiner, side)
-    if bitmaps is None:
+    spec = joiner.spec
+    # No probe knows which build rows stay unmatched, and no last partition is made of them.
+    gates = spec.is_gated and side == LEFT and not spec.emits_alone(side)
+    if bitmaps is None and not gates:
         nodes = broadcast.outputs(graph, inputs[side].batches(), probe.batches())
     else:
         build = broadcast.add_build(graph, inputs[side].batches())
         nodes, marked = broadcast.add_marking_probes(graph, build, probe.batches())
-        bitmaps += marked
-    if not joiner.spec.unique[side.other]:
+        if bitmaps is not None:
+            bitmaps += marked
+        if gates:
+            matched = graph.fold("all-gated", MatchedBitmap.union, marked)
+            nodes[-1] = Task(None, broadcast.with_unmatched, nodes[-1], build, matched)
+    if spec.is_temporal or not spec.unique[side.other]:
         return nodes
 
     def split_keys(shuffle: Shuffle, plan: GraphNode) -> list[Task]:
@@ -77,7 +85,7 @@ class FrameBroadcast(BroadcastJoin[Batch]):
             metrics.bytes_out = metrics.counters["broadcast_bytes"] = build.rows.nbytes
             return build
 
-    def probe(self, index: int, build: BuildSide[Batch], rows: Batch) -> Batch:
+    def probe(self, index: int, build: BuildSide[Batch], rows: Batch) -> Any:
         with stage(self.joiner.tag, "join", index) as metrics:
             matches = self.joiner.probe(self.side.other, rows, build, metrics)
             return self._output(build, rows, matches, metrics)
@@ -85,29 +93,39 @@ class FrameBroadcast(BroadcastJoin[Batch]):
     def probe_and_mark(self, index: int, build: BuildSide[Batch], rows: Batch) -> Probed:
         with stage(self.joiner.tag, "join", index) as metrics:
             matches = self.joiner.probe(self.side.other, rows, build, metrics)
-            matched, spec = MatchedBitmap.of(matches, self.joiner.index(build)), self.joiner.spec
+            matched = MatchedBitmap.of(matches, self.joiner.checksum(build, self.side))
+            spec = self.joiner.spec
             if spec.is_semi_or_anti and spec.emits_alone(self.side):
                 return Probed(None, matched)
             return Probed(self._output(build, rows, matches, metrics), matched)
 
     def _output(
         self, build: BuildSide[Batch], rows: Batch, matches: Matches, metrics: StageMetrics
-    ) -> Batch:
+    ) -> Any:
         made = self.joiner.probed_rows(by_side(self.side, build.rows, rows), self.side, matches)
         return self.joiner.output.partition([made], metrics)
 
     union = staticmethod(MatchedBitmap.union)
 
-    def rest(self, index: int, build: BuildSide[Batch], matched: MatchedBitmap) -> Batch:
-        joiner = self.joiner
+    def rest(self, index: int, build: BuildSide[Batch], matched: MatchedBitmap) -> Any:
+        joiner, mask = self.joiner, self._mask(build, matched)
         with stage(joiner.tag, "join", index) as metrics:
-            if matched.checksum != joiner.index(build).checksum:
-                cause = (
-                    f"The {self.side} side was computed again, after a lost worker, and gave its "
-                    "rows in another order."
-                )
-                shuffle = Phrase("use {}", Option("strategy", "shuffle"))
-                raise InputError(Message(cause, "run the join again", shuffle))
-            mask = matched.mask()
-            metrics.count_matched(self.side, len(mask), np.count_nonzero(mask))
+            joiner.count_matched(self.side, build.rows, mask, metrics)
             return joiner.output.partition([joiner.lone_rows(self.side, build.rows, mask)], metrics)
+
+    def with_unmatched(
+        self, last: Probed, build: BuildSide[Batch], matched: MatchedBitmap
+    ) -> Probed:
+        """Return the last partition, with the count of a left build side's unmatched rows."""
+        counts = Deferred.counting(self.joiner.shown_keys(build.rows), self._mask(build, matched))
+        return Probed(last.output, Deferred.merge([last.matched, counts]))
+
+    def _mask(self, build: BuildSide[Batch], matched: MatchedBitmap) -> Array:
+        if matched.checksum != self.joiner.checksum(build, self.side):
+            cause = (
+                f"The {self.side} side was computed again, after a lost worker, and gave its "
+                "rows in another order."
+            )
+            shuffle = Phrase("use {}", Option("strategy", "shuffle"))
+            raise InputError(Message(cause, "run the join again", shuffle))
+        return matched.mask()

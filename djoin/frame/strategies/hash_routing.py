@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from djoin.compat.tasks import GraphNode
+from djoin.frame.exec.deferred import Deferred
 from djoin.frame.exec.hash_index import HashIndex
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import FrameJoiner
@@ -102,8 +103,11 @@ class BatchRouter(HashRouter[Batch]):
             matches = joiner.probe(side, batch, build, metrics)
             batches = by_side(side, batch, build.rows)
             yield Role.JOINED, joiner.probed_rows(batches, side.other, matches)
-            matched = np.flatnonzero(matches.build_matched())
-            yield Role.WITNESS, joiner.keys_of(build.rows).take(matched)
+            if self.spec.has_condition:
+                yield Role.WITNESS, batch.take(matches.probe_witnesses())
+            else:
+                matched = np.flatnonzero(matches.build_matched())
+                yield Role.WITNESS, joiner.keys_of(build.rows).take(matched)
 
     def pass_on(self, joined: Sequence[Batch], metrics: StageMetrics) -> Iterable[Batch]:
         return joined
@@ -120,14 +124,19 @@ class BatchRouter(HashRouter[Batch]):
         build, batch = joiner.build(side.other, copies), Batch.concat(probes)
         matches = joiner.probe(side, batch, build, metrics)
         batches = by_side(side, batch, build.rows)
-        yield joiner.probed_rows(batches, side.other, matches, Batch.concat(totals))
+        if self.spec.has_condition:
+            witnesses = batch.take(matches.probe_witnesses())
+            metrics.deferred.append(Deferred(witnesses=[(side, witnesses)]))
+        counted = Batch.concat(totals) if totals else None
+        yield joiner.probed_rows(batches, side.other, matches, counted)
 
     def emit_lone(
         self, side: Side, lone: Sequence[Batch], witnesses: Sequence[Batch], metrics: StageMetrics
     ) -> Iterator[Batch]:
         joiner, batch = self.joiner, Batch.concat(lone)
         joiner.check_unique(side, [batch])
-        # Not ``joiner.build``: witnesses repeat their keys, which validation would refuse.
-        keys = joiner.schemas[side.other].keys_only().concat(witnesses).contiguous()
-        matches = joiner.probe(side, batch, BuildSide(keys, keys.nbytes), metrics)
-        yield joiner.lone_rows(side, batch, matches.probe_matched())
+        if self.spec.has_condition and not witnesses:  # A hot key's are still being found.
+            metrics.deferred.append(Deferred(rows=[(side, batch)]))
+        else:
+            theirs = joiner.schemas[side.other].keys_only().concat(witnesses)
+            yield joiner.lone_by_witnesses(side, batch, theirs, metrics)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from djoin.frame.exec.hash_index import HashIndex
 from djoin.kernels.compiled import Array
 from djoin.kernels.matches import Matches
 from djoin.observe.metrics import JoinTag, count_for
@@ -25,9 +24,9 @@ class MatchedBitmap:
     checksum: int | None
 
     @staticmethod
-    def of(matches: Matches, index: HashIndex) -> "MatchedBitmap":
+    def of(matches: Matches, checksum: int) -> "MatchedBitmap":
         bits = np.packbits(matches.build_matched())
-        return MatchedBitmap(bits, matches.build_length, index.checksum)
+        return MatchedBitmap(bits, matches.build_length, checksum)
 
     @staticmethod
     def union(parts: Sequence["MatchedBitmap"]) -> "MatchedBitmap":

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -148,13 +148,13 @@ class _Slicer:
 
 def _join(
     joiner: FrameJoiner, strict: bool, index: int, skipped_files: int, received: ReceivedShards
-) -> Batch:
+) -> Any:
     with stage(joiner.tag, "join", index) as metrics:
         metrics.counters["skipped_files"] = skipped_files
         return merge_join(joiner, [shard for _, shard in received], metrics, strict)
 
 
-def _join_hot(joiner: FrameJoiner, side: Side, index: int, received: ReceivedShards) -> Batch:
+def _join_hot(joiner: FrameJoiner, side: Side, index: int, received: ReceivedShards) -> Any:
     """Join some of a side's rows of one key to copies of the other side's."""
     with stage(joiner.tag, "join", index) as metrics:
         batches = joiner.concat_sides((part.side, part.batch) for _, part in received)
@@ -166,7 +166,7 @@ def _join_hot(joiner: FrameJoiner, side: Side, index: int, received: ReceivedSha
 
 def merge_join(
     joiner: FrameJoiner, slices: Sequence[Slice], metrics: StageMetrics, strict: bool
-) -> Batch:
+) -> Any:
     """Merge slices that hold every row of their keys. ``strict`` is as in ``in_order``."""
     batches = joiner.concat_sides((part.side, part.batch) for part in slices)
     encoder = joiner.encoder()

@@ -172,7 +172,7 @@ class Splitter:
             return dict(shards)
 
 
-def _join(router: Router, index: int, received: ReceivedShards, *in_place: Batch | None) -> Batch:
+def _join(router: Router, index: int, received: ReceivedShards, *in_place: Batch | None) -> Any:
     joiner = router.joiner
     with stage(joiner.tag, "join", index) as metrics:
         placed = [(side, batch) for side in SIDES if (batch := in_place[side]) is not None]

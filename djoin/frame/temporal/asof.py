@@ -13,7 +13,7 @@ from djoin.kernels.compiled import Array
 from djoin.kernels.matches import Matches
 from djoin.kernels.temporal.timeline import Timeline, search
 from djoin.kernels.temporal.times import TimeColumn, TimeEncoder, gaps, need_ranks
-from djoin.plan.spec import LEFT, RIGHT
+from djoin.plan.spec import LEFT, RIGHT, Side
 from djoin.plan.temporal import AsOf
 
 
@@ -45,7 +45,10 @@ class AsOfMatcher(Matcher):
         order = timeline.order
         return _Index(line, timeline, np.append(times.numbers[order], -1), times.values[order])
 
-    def match(self, index: _Index, batches: Sequence[Batch], times: TimeColumn) -> Matches:
+    def match(
+        self, index: _Index, batches: Sequence[Batch], columns: Sequence[TimeColumn]
+    ) -> Matches:
+        (times,) = columns
         rule, words = self.rule, index.line.words(times)
         starts, sizes = index.timeline.ranges(self.groups(batches[LEFT], times.rows))
         if rule.looks_back:
@@ -67,7 +70,7 @@ class AsOfMatcher(Matcher):
             found[rows[gaps(np.maximum(*pair), np.minimum(*pair)) > limit]] = -1
         return Matches(times.spread(index.rows[found], -1), None, None, len(batches[RIGHT]))
 
-    def destinations(self, right: Batch, boundaries: Boundaries) -> tuple[Array, Array]:
+    def destinations(self, right: Batch, boundaries: Boundaries, side: Side) -> tuple[Array, Array]:
         """Send each row to its own partition, and a group's rows next to a boundary across it."""
         times = self.scale.times(right.columns[0])
         hashes, _ = self.group_hashes(right, times.rows)

@@ -2,88 +2,119 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from djoin.errors import InputError
 from djoin.frame.exec.joiner import exploding_row_bytes
 from djoin.frame.temporal.boundaries import Boundaries
+from djoin.frame.temporal.candidates import Candidates
 from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import format_key
-from djoin.kernels.compiled import Array
+from djoin.kernels.compiled import Array, read_only
 from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.encoding import KeyEncoder
-from djoin.kernels.matches import Matches
 from djoin.kernels.temporal.intervals import IntervalIndex
 from djoin.kernels.temporal.times import HIGHEST, LOWEST, TimeColumn, TimeEncoder, need_ranks
-from djoin.plan.spec import LEFT, RIGHT
+from djoin.plan.spec import LEFT, RIGHT, Side
 from djoin.plan.temporal import Between
 from djoin.runtime.limits import explosion
 
 
+class Bounds(NamedTuple):
+    """Some intervals, with masks of those that wrap midnight and those that end as they start."""
+
+    start: TimeColumn
+    end: TimeColumn
+    wraps: Array
+    is_point: Array
+
+
 @dataclass(frozen=True)
 class IntervalMatcher(Matcher):
-    """The matcher of an interval join. It counts the pairs, and guards, before it finds them."""
+    """The matcher of an interval join. It counts the pairs before it finds them."""
 
     rule: Between
 
     time_columns = 2  # On the left, the same one twice.
 
+    @property
+    def marks_copies(self) -> bool:
+        return self.spec.unique[LEFT]
+
     def right_keys(self, right: Batch) -> Batch:
         return self.groups(right)
 
-    def _bounds(self, right: Batch) -> tuple[TimeColumn, TimeColumn, Array]:
-        """Return the starts, the ends, and a mask of the intervals that wrap midnight."""
-        start, end = (self.scale.times(column) for column in right.columns[:2])
-        line = TimeEncoder([start, end], need_ranks(start, end))
-        wraps = start.spread(line.words(start), LOWEST) > end.spread(line.words(end), HIGHEST)
-        if wraps.any() and not start.of_day:
-            first, last = right.key(int(np.argmax(wraps)), 2)
-            raise InputError(
-                f"An interval of the right side starts at {format_key((first,))}, after its end at "
-                f"{format_key((last,))}. Swap or drop such rows. Only times of day wrap midnight."
-            )
-        return start, end, wraps
+    def bounds(self, side: Side, batch: Batch) -> Bounds:
+        """Return a side's intervals. Raise if one ends before it starts."""
+        start, end = (self.scale.times(column) for column in batch.columns[:2])
+        return self.checked(side, batch, start, end)
 
-    def index(self, right: Batch, by_rank: bool) -> tuple[TimeEncoder, IntervalIndex]:
-        start, end, wraps = self._bounds(right)
-        line = TimeEncoder([start, end], by_rank or need_ranks(start, end))
+    def checked(self, side: Side, batch: Batch, start: TimeColumn, end: TimeColumn) -> Bounds:
+        line = TimeEncoder([start, end], need_ranks(start, end))
+        first, last = start.spread(line.words(start), LOWEST), end.spread(line.words(end), HIGHEST)
+        if (wraps := first > last).any() and not start.of_day:
+            low, high = (format_key((x,)) for x in batch.key(int(np.argmax(wraps)), 2))
+            raise InputError(
+                f"An interval of the {side} side starts at {low}, after its end at {high}. "
+                "Swap or drop such rows. Only times of day wrap midnight."
+            )
+        is_point = first == last
+        for times in (start, end):  # A null is no bound, whatever word stands for it.
+            is_point &= times.spread(np.ones(len(times.values), bool), False)
+        return Bounds(start, end, wraps, is_point)
+
+    def spans(self, bounds: Bounds, line: TimeEncoder) -> tuple[Array | None, Array, Array]:
+        """Return the rows of the intervals that aren't empty, and their first and last words.
+
+        An interval that wraps midnight becomes two: from its start on, and up to its end. None
+        stands for all rows, once each.
+        """
+        start, end, wraps, is_point = bounds
         # Words are integers, so an open end is the closed one next to it.
         skip_start = self.rule.closed in ("right", "neither")
         skip_end = self.rule.closed in ("left", "neither")
         first, last = line.words(start), line.words(end)
-        beyond = start.spread(skip_start & (first == HIGHEST), False)
-        beyond |= end.spread(skip_end & (last == LOWEST), False)
-        starts, ends = (
-            start.spread(first + skip_start, LOWEST),
-            end.spread(last - skip_end, HIGHEST),
-        )
-        plain, wrapped = np.flatnonzero((starts <= ends) & ~beyond), np.flatnonzero(wraps)
-        # An interval that wraps midnight becomes two: from its start on, and up to its end.
-        rows = np.concatenate([plain, wrapped, wrapped])
-        starts = np.concatenate([starts[plain], starts[wrapped], np.full(len(wrapped), LOWEST)])
-        ends = np.concatenate([ends[plain], np.full(len(wrapped), HIGHEST), ends[wrapped]])
-        return line, IntervalIndex(self.groups(right, rows), starts, ends, rows, self.group_domains)
+        starts = start.spread(first + 1 if skip_start else first, LOWEST)
+        ends = end.spread(last - 1 if skip_end else last, HIGHEST)
+        is_plain = ~(wraps | is_point) if skip_start or skip_end else ~wraps
+        if skip_start:
+            is_plain &= start.spread(first != HIGHEST, True)
+        if skip_end:
+            is_plain &= end.spread(last != LOWEST, True)
+        if is_plain.all():
+            return None, read_only(starts), read_only(ends)
+        plain, evening = np.flatnonzero(is_plain), np.flatnonzero(wraps)
+        morning = evening[end.spread(end.values != 0, True)[evening]] if skip_end else evening
+        rows = np.concatenate([plain, evening, morning])
+        starts = np.concatenate([starts[plain], starts[evening], np.full(len(morning), LOWEST)])
+        ends = np.concatenate([ends[plain], np.full(len(evening), HIGHEST), ends[morning]])
+        order = np.argsort(rows, kind="stable")
+        return rows[order], read_only(starts[order]), read_only(ends[order])
+
+    def index(self, right: Batch, by_rank: bool) -> tuple[TimeEncoder, IntervalIndex]:
+        bounds = self.bounds(RIGHT, right)
+        line = TimeEncoder(bounds[:2], by_rank or need_ranks(*bounds[:2]))
+        rows, starts, ends = self.spans(bounds, line)
+        kept = np.flatnonzero(starts <= ends)  # No integer lies between two open neighbours.
+        rows = kept if rows is None else rows[kept]
+        groups = self.groups(right, rows)
+        return line, IntervalIndex(groups, starts[kept], ends[kept], rows, self.group_domains)
 
     def match(
-        self, index: tuple[TimeEncoder, IntervalIndex], batches: Sequence[Batch], times: TimeColumn
-    ) -> Matches:
-        line, intervals = index
-        points, right_rows = line.words(times), len(batches[RIGHT])
-        stops, counts = intervals.count(self.groups(batches[LEFT], times.rows), points)
-        if self.spec.is_semi_or_anti:
-            return Matches(times.spread(np.where(counts > 0, 0, -1), -1), None, None, right_rows)
-        self._guard(batches, times.spread(counts, 0))
-        partners = intervals.collect(points, stops, counts)
-        if counts.max(initial=0) <= 1:
-            found = np.full(len(counts), -1)
-            found[counts > 0] = partners
-            return Matches(times.spread(found, -1), None, None, right_rows)
-        firsts = np.where(counts > 0, np.cumsum(counts) - counts, -1)
-        return Matches(times.spread(firsts, -1), times.spread(counts, 0), partners, right_rows)
+        self,
+        index: tuple[TimeEncoder, IntervalIndex],
+        batches: Sequence[Batch],
+        times: Sequence[TimeColumn],
+    ) -> Candidates:
+        (line, intervals), rows = index, times[0].rows
+        points = line.words(times[0])
+        stops, counts = intervals.count(self.groups(batches[LEFT], rows), points, points)
+        return Candidates(intervals, rows, points, stops, counts, list(map(len, batches)))
 
-    def _guard(self, batches: Sequence[Batch], counts: Array) -> None:
+    def guard(self, batches: Sequence[Batch], counts: Array) -> None:
         """Raise, naming the heaviest group, if these pairs per left row are too many to make."""
         total = int(counts.sum())
         row_bytes = exploding_row_bytes(batches, total, self.resources)
@@ -99,15 +130,15 @@ class IntervalMatcher(Matcher):
         key = groups.key(row, len(groups.columns))
         raise explosion(total, row_bytes, self.resources, key, rows)
 
-    def destinations(self, right: Batch, boundaries: Boundaries) -> tuple[Array, Array]:
+    def destinations(self, batch: Batch, boundaries: Boundaries, side: Side) -> tuple[Array, Array]:
         """Send an interval to every partition that it overlaps."""
-        start, end, wraps = self._bounds(right)
-        hashes, _ = self.group_hashes(right, None)
+        start, end, wraps, _ = self.bounds(side, batch)
+        hashes, _ = self.group_hashes(batch, None)
         firsts, lasts = boundaries.group_partitions(hashes)
         for ids, times in ((firsts, start), (lasts, end)):
             plain = ~wraps[times.numbers]
             rows = times.numbers[plain]
             ids[rows] = boundaries.partition_ids(hashes[rows], times.values[plain])
         sizes = lasts - firsts + 1
-        rows = np.repeat(np.arange(len(right)), sizes)
+        rows = np.repeat(np.arange(len(batch)), sizes)
         return rows, np.arange(len(rows)) + np.repeat(firsts - np.cumsum(sizes) + sizes, sizes)

@@ -1,4 +1,4 @@
-"""The base of the two rules by which a join by time finds a left row's right rows."""
+"""The base of the rules by which a join by time finds a left row's right rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -14,10 +14,9 @@ from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import key_hashes
 from djoin.kernels.keys.domains import Domain
-from djoin.kernels.matches import Matches
 from djoin.kernels.temporal.times import TimeColumn, TimeScale
 from djoin.plan.resources import Resources
-from djoin.plan.spec import JoinSpec
+from djoin.plan.spec import JoinSpec, Side
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,34 @@ class Matcher(ABC):
         """Index the right rows. ``by_rank`` says that the left times aren't machine numbers."""
 
     @abstractmethod
-    def match(self, index: Any, batches: Sequence[Batch], times: TimeColumn) -> Matches:
-        """Find the partners of the left batch, whose times are ``times``, in the right batch."""
+    def match(self, index: Any, batches: Sequence[Batch], times: Sequence[TimeColumn], /) -> Any:
+        """Return the ``Matches`` or ``Candidates`` of the left batch, which has these times."""
 
     @abstractmethod
-    def destinations(self, right: Batch, boundaries: Boundaries) -> tuple[Array, Array]:
-        """Return a right row's number once for each partition that needs it, and that partition."""
+    def destinations(
+        self, batch: Batch, boundaries: Boundaries, side: Side, /
+    ) -> tuple[Array, Array]:
+        """Return a row's number once for each partition that needs it, and that partition."""
 
     @abstractmethod
     def right_keys(self, right: Batch) -> Batch:
         """Return the columns in which a null keeps a right row from matching."""
+
+    def left_keys(self, left: Batch) -> Batch:
+        """Return the columns in which a null keeps a left row from matching."""
+        return self.keys_of(left)
+
+    def left_times(self, left: Batch) -> Sequence[TimeColumn]:
+        return [self.scale.times(left.columns[0])]
+
+    def shown_keys(self, left: Batch) -> Batch:
+        """Return a left row's time once, and its group."""
+        return left.select(range(self.time_columns - 1, len(self.domains)))
+
+    @property
+    def marks_copies(self) -> bool:
+        """Whether a shuffle's copies of an interval must know that other tasks have it too."""
+        return False
 
     @property
     def group_domains(self) -> Sequence[Domain]:

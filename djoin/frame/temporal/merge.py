@@ -7,6 +7,7 @@ to the next, and its first row to come is carried back. The output is in time or
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from djoin.compat.tasks import GraphNode, List, Task, TaskRef
 from djoin.frame.exec.input import JoinInput
@@ -63,7 +64,7 @@ def _right(joiner: TemporalJoiner, index: int, received: ReceivedShards) -> Batc
         return batch
 
 
-def _join(joiner: TemporalJoiner, index: int, left: ReceivedShards, right: list[Batch]) -> Batch:
+def _join(joiner: TemporalJoiner, index: int, left: ReceivedShards, right: list[Batch]) -> Any:
     with stage(joiner.tag, "join", index) as metrics:
         batches = _concat(joiner, LEFT, left), Batch.concat(right)
         return joiner.output.partition([joiner.join(batches, metrics)], metrics)

@@ -2,6 +2,7 @@
 
 A sample cuts the rows into equal ranges of group and time. A left row goes to the partition of its
 range, and a right row to every partition that may need it. Each pair is then made exactly once.
+``overlap`` says how that is kept where the left rows are intervals too.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,9 @@ from djoin.compat.tasks import GraphNode
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.strategies.shuffle import PlainRows
 from djoin.frame.temporal.boundaries import Boundaries, Sample
+from djoin.frame.temporal.copies import marked_copies
 from djoin.frame.temporal.joiner import TemporalJoiner
+from djoin.frame.temporal.overlap import OverlapMatcher
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
@@ -106,9 +109,13 @@ class TemporalRouter:
     ) -> Iterable[tuple[int, Batch]]:
         matcher = self.joiner.matcher
         with matcher.comparing():
-            if side == RIGHT:
-                rows, ids = matcher.destinations(batch, boundaries)
-                return batch.take(rows).split(ids, boundaries.count).items()
+            if side == RIGHT or isinstance(matcher, OverlapMatcher):
+                rows, ids = matcher.destinations(batch, boundaries, side)
+                if matcher.marks_copies:
+                    batch = marked_copies(batch, self.joiner.schemas[side], rows)
+                else:
+                    batch = batch.take(rows)
+                return batch.split(ids, boundaries.count).items()
             times = matcher.scale.times(batch.columns[0])
             hashes, nulls = matcher.group_hashes(batch, times.rows)
             turns = source + by_position * np.arange(len(hashes))

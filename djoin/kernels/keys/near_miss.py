@@ -1,27 +1,26 @@
-"""Loose comparisons of keys, with which ``diagnose`` finds near misses.
+"""Loose comparisons of keys, with which ``diagnose`` finds near misses and ``ignore`` joins them.
 
 A *near miss* is a pair of keys that differ only in a way that is often an accident, such as case or
-leading zeros. A *relaxation* is a function on keys as text that removes one such difference. Joins
-never use them.
+leading zeros. A *relaxation* is a function on keys as text that removes one such difference.
 """
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from djoin.kernels.columns.arrays import Column, is_arrow, plain_values
-from djoin.kernels.columns.values import kind_of
+from djoin.kernels.columns.arrays import Column, is_arrow, objects, plain_values
+from djoin.kernels.columns.values import NULL, kind_of
 from djoin.kernels.keys.normalized_keys import decoded
 from djoin.kernels.keys.stable_bytes import stable_bytes
 
 Relaxation = Callable[[pa.Array], pa.Array]
 
 # These start the text of a value that isn't text, so that the number 1 doesn't equal "1".
-# Only ``_as_numbers`` removes a prefix, and only that of a number.
+# Only ``as_numbers`` removes a prefix, and only that of a number.
 _NUMBER_PREFIX, _OTHER_PREFIX = "\0#", "\0?"
 
 
@@ -51,32 +50,46 @@ def _without_case(text: pa.Array) -> pa.Array:
 
 
 def _without_leading_zeros(text: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(text, r"^(-?)0+([^.])", r"\1\2")
+    return pc.replace_substring_regex(text, r"^(-?)0+([^-.\s\pZ])", r"\1\2")
 
 
 def _unicode_normalized(text: pa.Array) -> pa.Array:
     return pc.utf8_normalize(text, "NFKC")
 
 
-def _as_numbers(text: pa.Array) -> pa.Array:
+def as_numbers(text: pa.Array) -> pa.Array:
     """Write numbers, and text that reads as one, alike: 7 and " +07.0" both become "7"."""
     number = r"^(?:\x00#)?\s*\+?(-?)0*(\d+?)(?:(\.\d*[1-9])0*|\.0*)?\s*$"
     return pc.replace_substring_regex(text, number, r"\1\2\3")
 
 
+# The words of ``ignore``, in the order in which they apply.
+IGNORABLE: dict[str, Relaxation] = {
+    "unicode": _unicode_normalized,
+    "case": _without_case,
+    "spaces": pc.utf8_trim_whitespace,
+    "zeros": _without_leading_zeros,
+}
+
+
+def relaxed(ignore: Collection[str], text: pa.Array) -> pa.Array:
+    """Return the text without the differences that ``ignore`` names."""
+    for word, relax in IGNORABLE.items():
+        text = relax(text) if word in ignore else text
+    return text
+
+
+def ignoring(ignore: Collection[str], column: Column) -> Column:
+    """Return a key column with its text ``relaxed``, and its other values as they are."""
+    column = decoded(column)
+    if is_arrow(column):
+        return relaxed(ignore, column) if pa.types.is_large_string(column.type) else column
+    values = objects([None if value is NULL else value for value in plain_values(column)])
+    rows = [row for row, value in enumerate(values) if isinstance(value, str)]
+    values[rows] = objects(relaxed(ignore, as_text(values[rows])).to_pylist())
+    return values
+
+
 def loosest(text: pa.Array) -> pa.Array:
     """Apply every relaxation, so that texts which are equal under any one become equal."""
-    return _as_numbers(
-        _without_leading_zeros(pc.utf8_trim_whitespace(_without_case(_unicode_normalized(text))))
-    )
-
-
-# Each relaxation's name completes the hint "... more rows would match if".
-AS_NUMBERS = "numbers and text were compared alike"
-RELAXATIONS: dict[str, Relaxation] = {
-    "case were ignored": _without_case,
-    "surrounding spaces were ignored": pc.utf8_trim_whitespace,
-    "leading zeros were ignored": _without_leading_zeros,
-    "both sides had one Unicode form": _unicode_normalized,
-    AS_NUMBERS: _as_numbers,
-}
+    return as_numbers(relaxed(IGNORABLE, text))

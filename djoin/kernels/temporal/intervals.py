@@ -1,4 +1,4 @@
-"""Finds the intervals that contain each point, without visiting those that don't.
+"""Finds the intervals that contain each point, or overlap each interval, and visits no others.
 
 It holds all of the build side's intervals in memory, sorted by group and start, and spills nothing.
 Points may come in any order, and their results keep that order.
@@ -6,6 +6,7 @@ Points may come in any order, and their results keep that order.
 Two searches count a point's intervals: those that have started, less those that have ended. So the
 size of the output is known before it is made. A walk back from the last interval to have started
 then collects them, and a tree of the latest ends lets it skip those that ended before the point.
+For an interval, it is the same with those that start by its end, and haven't ended by its start.
 """
 
 from collections.abc import Sequence
@@ -37,15 +38,16 @@ class IntervalIndex:
         # The ends sorted within each group, for counting. The tree has them in order of start.
         self._ends = ends if ascending else ends[np.lexsort((ends, group_of))]
         self._tree = _max_end_tree(read_only(ends))
+        self.has_repeats = bool((np.bincount(rows) > 1).any())  # A row has two intervals.
 
-    def count(self, groups: Batch, points: Array) -> tuple[Array, Array]:
+    def count(self, groups: Batch, points: Array, reaches: Array) -> tuple[Array, Array]:
         """Return the ``stops`` and ``counts`` that ``collect`` takes.
 
         A point's stop is the position just after the last interval of its group to start at or
-        before it. Its count is how many intervals of that group contain it.
+        before its reach. Its count is how many of those end at or after the point.
         """
         starts, sizes = self._timeline.ranges(groups)
-        started = search(self._timeline.words, starts, sizes, points, True)
+        started = search(self._timeline.words, starts, sizes, reaches, True)
         stops = empty(len(points))
         _count_containing(read_only(self._ends), starts, points, stops, started)
         return stops, started

@@ -65,6 +65,7 @@ def is_reorderable(join: Join) -> bool:
     """Whether the join's result is the same wherever it runs, and no argument fixes its place."""
     spec = join.spec
     plain = spec.how == "inner" and not (spec.is_pinned or spec.is_temporal or spec.nulls_equal)
+    plain &= not spec.has_condition
     typed = all(arrow_type(key.dtype) is not None for keys in join.keys for key in keys)
     return plain and typed and not join.made and all(d.form != "object" for d in join.domains)
 

@@ -13,7 +13,7 @@ from djoin.plan.estimates import ColumnStats, Estimate, filtered, joined, made_s
 from djoin.plan.explain import Plan
 from djoin.plan.expressions import Expression, columns_of
 from djoin.plan.resources import Resources
-from djoin.plan.spec import LEFT, RIGHT, Field, JoinSpec, Side
+from djoin.plan.spec import LEFT, RIGHT, Field, JoinKind, JoinSpec, Side
 from djoin.plan.strategies import Broadcast, JoinStrategy, Shuffle, Transport, output_count
 
 
@@ -190,6 +190,8 @@ class Join:
     made
         The columns that the join makes rather than passes on, each with the columns that it comes
         from: an outer join's shared key, the indicator, and any whose type it changes.
+    tested
+        The columns that its condition reads, or that a diff compares.
     stays
         The sides of a shuffle whose rows mostly lie where it would send them.
     moved
@@ -206,6 +208,7 @@ class Join:
     plan: Plan
     written: Any
     made: Mapping[ColumnId, Mapping[Side, ColumnId]] = field(default_factory=dict)
+    tested: frozenset[ColumnId] = frozenset()
     stays: tuple[Side, ...] = ()
     moved: bool = False
 
@@ -252,10 +255,19 @@ class Join:
         It can't if it needs a task of its own afterwards, for unmatched build rows or a check.
         """
         side, spec = self.probe_side, self.spec
-        if side is None or spec.is_temporal or self.made:
+        if side is None or spec.is_temporal or spec.is_gated or self.made:
             return False
         typed = all(domain.kind is not None for domain in self.domains)
         return typed and not (spec.emits_alone(side.other) or spec.unique[side])
+
+    @property
+    def defers(self) -> bool:
+        """Whether the tasks leave a check, or some rows, to the join's last task."""
+        spec = self.spec
+        if spec.is_gated or (spec.is_temporal and spec.unique[LEFT]):
+            return True
+        by_hot_keys = spec.has_condition and not spec.is_temporal
+        return self.spreads and (by_hot_keys or spec.kind is JoinKind.OVERLAP)
 
 
 Node = Table | Filter | Assign | Coalesce | Join
@@ -319,7 +331,7 @@ def _own_columns(node: Node, wanted: frozenset[ColumnId]) -> frozenset[ColumnId]
             return node.expression.columns
         case Join():
             sources = [c for made in wanted & node.made.keys() for c in node.made[made].values()]
-            return frozenset([*node.keys[LEFT], *node.keys[RIGHT], *sources])
+            return frozenset([*node.keys[LEFT], *node.keys[RIGHT], *node.tested, *sources])
         case _:
             return frozenset()
 

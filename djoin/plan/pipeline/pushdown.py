@@ -1,6 +1,6 @@
 """Filter push-down: each part of a filter moves down to the lowest node that has its columns.
 
-It stops above a side that an outer join may fill with nulls, and above one that ``validate`` needs
+It stops above a side that an outer join may fill with nulls, and above one that a check needs
 whole.
 """
 
@@ -53,7 +53,7 @@ def push_filters(node: Node, infer: bool, above: Sequence[Predicate] = ()) -> No
 
 def may_filter(spec: JoinSpec, side: Side) -> bool:
     """Whether dropping rows of a join's side does the same as dropping their rows of its result."""
-    return not (spec.may_lack(side) or spec.unique[side])
+    return not (spec.may_lack(side) or spec.unique[side] or spec.checks_matches)
 
 
 def _decides(join: Join, side: Side, predicate: Predicate) -> bool:

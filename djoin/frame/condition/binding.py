@@ -1,0 +1,128 @@
+"""The step from the user's condition to a test of the inputs' columns.
+
+A condition sees the columns of the inner join. Text reads those that it names. A function gets all
+of them, since nothing says which it reads.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from djoin.compat.row_operations import example_values
+from djoin.errors import InputError
+from djoin.frame.condition.parser import OWNER, Parser
+from djoin.frame.exec.pair_test import PairTest
+from djoin.frame.schema.batch import PandasConverter, as_series
+from djoin.frame.schema.output import OutputColumn, OutputSchema
+from djoin.kernels.columns.batch import Batch
+from djoin.kernels.compiled import Array
+from djoin.plan.expressions import Expression, evaluate
+from djoin.plan.spec import Field, Side
+from djoin.storage.source import require_columns
+
+
+@dataclass(frozen=True)
+class Condition:
+    """The user's text or function, and the variables that text may name with ``@``."""
+
+    given: str | Callable[[pd.DataFrame], Any]
+    variables: Mapping[str, Any] = field(default_factory=dict)
+
+    def bound(self, schema: OutputSchema, inner: OutputSchema) -> tuple[OutputSchema, PairTest]:
+        """Return the join's schema with the fields to test, and the test. Raise if it is faulty."""
+        test: PairTest
+        if isinstance(self.given, str):
+            named = {
+                str(x.label): x for x in (*inner.levels, *inner.columns) if x.label is not None
+            }
+            dtypes = {name: column.dtype for name, column in named.items()}
+            expression = Parser(self.given, dtypes, self.variables).parse()
+            names = sorted(expression.columns)
+            test = _Text([_source(named[name]) for name in names], names, expression)
+        else:
+            meta = inner.meta()
+            _try(self.given, meta)
+            sources = list(map(_source, (*inner.columns, *inner.levels)))
+            test = _Function(sources, self.given, PandasConverter.of(meta))
+        return replace(schema, tested=test.columns), test
+
+
+def _source(column: OutputColumn) -> tuple[Side, Field]:
+    (found,) = column.sources.items()
+    return found
+
+
+@dataclass(frozen=True)
+class _Text(PairTest):
+    names: Sequence[str]
+    expression: Expression
+
+    def passes(self, pairs: Batch) -> Array:
+        values = dict(zip(self.names, pairs.columns, strict=True))
+        try:
+            found = evaluate(
+                self.expression, lambda x: as_series(values[x.column], x.dtype), len(pairs)
+            )
+        except (TypeError, ValueError, ArithmeticError, AttributeError, pa.ArrowException) as error:
+            # Only the rows show what objects are, or that a result overflows.
+            raise InputError(f"The condition can't be worked out for some rows: {error}") from error
+        return _mask(found, pd.RangeIndex(len(pairs)))
+
+
+@dataclass(frozen=True)
+class _Function(PairTest):
+    func: Callable[[pd.DataFrame], Any]
+    converter: PandasConverter
+
+    def passes(self, pairs: Batch) -> Array:
+        width = len(self.converter.labels)
+        frame = self.converter.frame(pairs.columns[:width], pairs.columns[width:], len(pairs))
+        index = frame.index
+        return _mask(self.func(frame), index)
+
+
+def _mask(found: Any, index: pd.Index) -> Array:
+    """Return a condition's result for rows with this index, with false for null."""
+    is_series = isinstance(found, pd.Series)
+    if np.shape(found) != index.shape or (is_series and not found.index.equals(index)):
+        raise InputError(
+            "The condition must give one boolean for each row of its frame, in their order, but it "
+            f"gave a {type(found).__name__} of shape {np.shape(found)} for {len(index):,} rows."
+        )
+    values = found if is_series else pd.Series(found)
+    if not pd.api.types.is_bool_dtype(values.dtype):
+        present = values.dropna()
+        if values.dtype != object or not all(isinstance(x, bool | np.bool_) for x in present):
+            raise InputError(f"The condition must be boolean, but it gave {values.dtype} values.")
+    mask: Array = values.to_numpy(bool, na_value=False)
+    return mask
+
+
+def _try(func: Callable[[pd.DataFrame], Any], meta: pd.DataFrame) -> None:
+    """Raise if a function is sure to fail. It may well fail on no rows, or on made-up ones."""
+    made_up = pd.DataFrame({i: example_values(dtype) for i, dtype in enumerate(meta.dtypes)})
+    errors = []
+    for frame in (meta.copy(), made_up.set_axis(meta.columns, axis=1)):
+        try:
+            index = frame.index
+            _mask(func(frame), index)
+            return
+        except Exception as error:
+            errors.append(error)
+    first, last = errors
+    if isinstance(first, KeyError | AttributeError) and str(first) == str(last):
+        label = first.args[0] if isinstance(first, KeyError) else _attribute_in(first)
+        if label is not None:
+            require_columns([label], list(meta.columns), OWNER)
+    if isinstance(last, InputError):
+        raise last
+    if type(first) is type(last) and not isinstance(first, InputError):
+        raise InputError(f"The condition fails: {first!r}") from first
+
+
+def _attribute_in(error: AttributeError) -> str | None:
+    return error.name if isinstance(error.obj, pd.DataFrame) else None

@@ -1,0 +1,139 @@
+"""``diff`` against DuckDB's full join."""
+
+from collections import Counter
+from decimal import Decimal
+
+import dask
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import djoin
+from tests.support import cut, in_turns, rows
+
+
+def versions(seed):
+    rng = np.random.default_rng(seed)
+    size = rng.choice([1, 10, 200])
+
+    def table():
+        def holes(values, dtype):
+            return pd.Series(values, dtype=dtype).mask(rng.random(size) < 0.2)
+
+        return pd.DataFrame(
+            {
+                "k": pd.array([None, *range(1, size)], "Int64"),
+                "n": holes(rng.integers(0, 4, size), "Int32"),
+                "x": holes(rng.integers(0, 4, size) / 2, float),
+                "s": holes(rng.choice(["", "a"], size), "str"),
+                "t": holes(rng.integers(0, 2, size), "datetime64[s]"),
+            }
+        )
+
+    old = table()
+    new = old.mask(rng.random(old.shape) < 0.2, table()).astype(
+        {"n": "Int64", "t": "datetime64[ms]"}
+    )
+    return rng, *(x.sample(frac=0.9, random_state=rng) for x in (old, new))
+
+
+def by_duckdb(old, new, tolerance):
+    connection = duckdb.connect()
+    (
+        connection.register("o", pa.table(old.assign(here=1))),
+        connection.register("w", pa.table(new.assign(here=1))),
+    )
+    differs = [
+        f"coalesce(abs(o.{x} - w.{x}) > {tolerance}, o.{x} is distinct from w.{x})" for x in "nx"
+    ]
+    differs += [f"o.{x} is distinct from w.{x}" for x in ("s", "t", "here")]
+    query = f"""select coalesce(o.k, w.k),
+        case when o.here is null then 'added' when w.here is null then 'removed' else 'changed' end,
+        {", ".join(f"o.{x}, w.{x}" for x in "nxst")}
+        from o full join w on o.k is not distinct from w.k where {" or ".join(differs)}"""
+    return Counter(connection.sql(query).fetchall())
+
+
+@pytest.mark.parametrize(
+    ("seed", "layout"), in_turns(8, range(16), ["none", "shuffle", "buckets", "sorted"])
+)
+def test_against_duckdb(tmp_path, seed, layout):
+    (rng, old, new), tolerance = versions(seed), [0, 0.5, 1][seed % 3]
+    inputs = [cut(old, 3, rng), cut(new, 4, rng)]
+    for i, count in enumerate((2, 4) if layout in ("buckets", "sorted") else ()):
+        options = {"partitioner": djoin.HashPartitioner(count), "sort": layout == "sorted"}
+        djoin.write(inputs[i], tmp_path / str(i), on="k", **options)
+        inputs[i] = tmp_path / str(i)
+    with dask.config.set({"djoin.broadcast-fraction": 0} if layout == "shuffle" else {}):
+        result = djoin.diff(*(inputs if layout != "none" else (old, new)), "k", tolerance=tolerance)
+    with djoin.track() as run:
+        assert rows(result) == by_duckdb(old, new, tolerance)
+    assert list(result.columns[:4]) == ["k", "change", "n_old", "n_new"]
+    assert layout in ("none", "shuffle") or run.counters["join"]["shuffled_rows"] == 0
+
+
+def test_on_worker_processes(client):
+    _, old, new = versions(0)
+    result = djoin.diff(cut(old, 3), cut(new, 2), ["k"])
+    expected = Counter(row[1] for row in by_duckdb(old, new, 0))
+    assert result.groupby("change", observed=True).size().compute().to_dict() == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "tolerance"),
+    [
+        ([2**53, 2**53 + 1], [2.0**53, 2.0**53], 0),
+        ([-(2**63), -(2**63)], [-(2**63) + 1, 2**63 - 1], 1),
+        ([0.0, np.inf], [-0.0, -np.inf], 5),
+        ([Decimal("1.10"), Decimal("1.10")], [Decimal("1.2"), Decimal("1.21")], 0.1),
+        ([True, True], [True, False], 1),
+        (pd.Categorical(["a", "b"]), pd.Categorical(["a", "c"]), 0),
+        ([{"a": [np.nan]}, {"a": [1]}], [{"a": [None]}, {"a": [1, 2]}], 0),
+        (pd.array([[1], [2]], pd.ArrowDtype(pa.list_(pa.int8()))), [np.array([1]), None], 0),
+        ([np.nan, np.nan], [None, "text"], 0),
+    ],
+)
+def test_only_the_second_value_differs(old, new, tolerance):
+    old, new = (pd.DataFrame({"v": x}).rename_axis("k") for x in (old, new))
+    assert rows(djoin.diff(old, new, "k", tolerance=tolerance), "k", "change") == {
+        (1, "changed"): 1
+    }
+
+
+def test_a_text_file_against_parquet(tmp_path):
+    old = pd.DataFrame(
+        {"id": ["007", "7"], "n": [1, 2], "at": pd.to_datetime(["2026-01-01"] * 2), "more": 0}
+    )
+    old.to_parquet(tmp_path / "old.parquet")
+    (tmp_path / "new.csv").write_text("ID,n,at\n007,1.0,2026-01-01\n7,2.5,2026-01-01\n")
+    paths = tmp_path / "old.parquet", tmp_path / "new.csv"
+    assert rows(djoin.diff(*paths, "id"), "id", "n_old", "n_new") == {("7", 2, 2.5): 1}
+    assert (
+        len(djoin.diff(*paths, "id", columns=["at"]))
+        == len(djoin.diff(*paths, "id", columns=[]))
+        == 0
+    )
+
+
+@pytest.mark.parametrize("key", [1, None])
+@pytest.mark.parametrize("parts", [1, 3])
+def test_a_repeated_key(key, parts):
+    once = pd.DataFrame({"k": pd.array([key, 2, 3], "Int64")})
+    twice = cut(pd.concat([once, once[:1]]), parts)
+    for age, inputs in (("old", (twice, once)), ("new", (cut(once, 2), twice))):
+        with pytest.raises(djoin.ValidationError, match=f"repeat in the {age} rows: (1|null)"):
+            djoin.diff(*inputs, "k").compute()
+
+
+def test_bad_arguments():
+    frame = pd.DataFrame({"k": [1], "change": [2]})
+    with pytest.raises(djoin.KeyTypeError, match="'change' is number on the old side and text"):
+        djoin.diff(frame, frame.astype({"change": str}), "k")
+    with pytest.raises(djoin.InputError, match="The new side has no column 'change'"):
+        djoin.diff(frame, frame[["k"]], "k", columns="change")
+    with pytest.raises(djoin.InputError, match="more than one column 'change'"):
+        djoin.diff(frame, frame, "change")
+    with pytest.raises(djoin.InputError, match="tolerance must be"):
+        djoin.diff(frame, frame, "k", tolerance=-1)
