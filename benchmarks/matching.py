@@ -16,7 +16,8 @@ import djoin
 from benchmarks.engines import CORES
 from benchmarks.tables import ACTIONS, compare, timed
 
-FILE_ROWS, FILES, SENSORS, SPAN = 1_000_000, 20, 1000, 10**9
+# DuckDB tests every pair of a sensor's rows, so few intervals for each are its best case.
+FILE_ROWS, FILES, SENSORS, SPAN = 1_000_000, 20, 100_000, 10**9
 
 
 def prepare(root: Path) -> Path:
@@ -36,7 +37,7 @@ def prepare(root: Path) -> Path:
     users, amounts = ids[: FILE_ROWS // 4], rng.random(len(ids))
     actions, order = rng.integers(0, len(ACTIONS), len(ids)), rng.permutation(len(ids))
     for i in range(FILES):
-        start, end = intervals(SPAN // 2000)
+        start, end = intervals(SPAN // 20)
         events = {
             "user": rng.choice(users, FILE_ROWS),
             "sensor": rng.integers(0, SENSORS, FILE_ROWS),
@@ -51,7 +52,7 @@ def prepare(root: Path) -> Path:
         write("new", i, changed | {"action": ACTIONS.take(actions[rows])})
     low = rng.random(FILE_ROWS)
     write("offers", 0, {"user": np.tile(users, 4), "low": low, "high": low + 0.3, "rate": low / 9})
-    since, until = intervals(SPAN // 700)
+    since, until = intervals(SPAN // 7)
     outages = {"sensor": rng.integers(0, SENSORS, FILE_ROWS), "since": since, "until": until}
     write("outages", 0, outages | {"rate": rng.random(FILE_ROWS)})
     (folder / "complete").touch()

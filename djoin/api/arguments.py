@@ -171,20 +171,7 @@ def _require_consistent(spec: JoinSpec, by_broadcast: bool) -> None:
     if spec.is_nested_loop:
         _require_no_use_of_key(spec)
     if spec.ignore and (spec.partitioner or spec.strategy in ("aligned", "merge")):
-        given = Option("partitioner") if spec.partitioner else Option("strategy", spec.strategy)
-        cause = Phrase(
-            "{} goes by keys as they are, but under {} keys that differ can match.",
-            given,
-            Option("ignore"),
-        )
-        shuffle = Phrase("use {}", Option("strategy", "shuffle"))
-        if spec.partitioner:
-            shuffle = (
-                Phrase("drop it and {}", shuffle)
-                if spec.strategy != "auto"
-                else _drop("partitioner")
-            )
-        raise PlanError(Message(cause, shuffle))
+        raise _no_layout_holds(spec)
     if spec.partitioner and spec.strategy == "broadcast":
         raise PlanError(
             Message(
@@ -201,6 +188,17 @@ def _require_consistent(spec: JoinSpec, by_broadcast: bool) -> None:
     if spec.partitioner and spec.npartitions not in (None, spec.partitioner.n):
         cause = f"npartitions is {spec.npartitions}, but the partitioner has {spec.partitioner.n}."
         raise PlanError(Message(cause, _drop("npartitions")))
+
+
+def _no_layout_holds(spec: JoinSpec) -> PlanError:
+    given = Option("partitioner") if spec.partitioner else Option("strategy", spec.strategy)
+    cause = "{} goes by keys as they are, but under {} keys that differ can match."
+    remedy = "drop it and use {}" if spec.partitioner else "use {}"
+    return PlanError(
+        Message(
+            Phrase(cause, given, Option("ignore")), Phrase(remedy, Option("strategy", "shuffle"))
+        )
+    )
 
 
 def _require_no_use_of_key(spec: JoinSpec) -> None:
