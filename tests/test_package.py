@@ -80,7 +80,7 @@ UNDOCUMENTED = {
     *("add_partition", "get_output_partition", "raise_if_closed", "local_address"),
 }
 # Underscored, but documented by Python, IPython and pandas.
-NOT_PRIVATE = {"_name_", "_repr_html_", "_concat_same_type"}
+NOT_PRIVATE = {"_name_", "_repr_html_", "_asdict", "_concat_same_type"}
 # Numba's, which only the cache of kernels uses.
 NUMBAS = {"djoin.kernels.cache": {"_impl"}, "djoin.kernels.compiled": {"_cache"}}
 
@@ -170,6 +170,8 @@ def test_only_compat_touches_dasks_private_attributes():
             if isinstance(node, ast.keyword) and part_of("djoin", module) != "kernels":
                 assert not (node.arg or "").startswith("_") or node.arg in own, (module, node.arg)
             if not isinstance(node, ast.Attribute):
+                continue
+            if isinstance(node.value, ast.Name) and node.value.id == "ast":
                 continue
             name = node.attr
             assert name not in UNDOCUMENTED, (module, name)

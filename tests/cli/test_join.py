@@ -143,7 +143,7 @@ def test_joins_by_time(run, timed, options, values):
     ("options", "words"),
     [
         ("--on site --tolerance 1", "--tolerance needs --asof"),
-        ("--on at --between start end --validate 1:1", "--validate doesn't go with --between"),
+        ("--on at --between start end --validate 1:1", "no interval holds two left rows"),
         ("--on site --asof backward", "needs numbers or times"),
     ],
 )

@@ -68,7 +68,7 @@ def test_clean_keys_give_no_hint_and_a_composite_key_does():
     left = pd.DataFrame({"id": [1, 2], "site": ["a", "B"]})
     assert djoin.diagnose(left, left.iloc[:1]).hints == []
     (hint,) = djoin.diagnose(left, pd.DataFrame({"id": [2.0, 3.0], "site": "b"})).hints
-    assert hint.endswith("such as (2, 'B') with (2.0, 'b').")
+    assert hint.endswith("such as (2, 'B') with (2.0, 'b'). Pass ignore='case'.")
 
 
 def test_a_near_miss_of_the_right_side_alone():

@@ -10,6 +10,7 @@ import pytest
 
 import djoin
 from djoin.frame.exec.joiner import FrameJoiner
+from djoin.frame.temporal.joiner import TemporalJoiner
 from tests.support import cut, in_turns, rows
 
 SMALL_TASKS = {"djoin.partition-size": 3000}
@@ -79,16 +80,18 @@ def test_one_time_that_is_too_large_is_refused_with_advice_that_works(monkeypatc
         assert join().v.sum().compute() == 100_000
 
 
-@pytest.mark.parametrize("join", [djoin.join, djoin.join_asof])
-def test_a_build_side_is_weighed_at_the_size_that_dask_is_told(join, monkeypatch):
-    sizes, build = [], FrameJoiner.build
+@pytest.mark.parametrize(
+    ("join", "kind"), [(djoin.join, FrameJoiner), (djoin.join_asof, TemporalJoiner)]
+)
+def test_a_build_side_is_weighed_at_the_size_that_dask_is_told(join, kind, monkeypatch):
+    sizes, build = [], kind.build
 
     def noting(joiner, side, parts):
         made = build(joiner, side, parts)
         sizes.append((sum(map(joiner.weight, parts)), made.__sizeof__()))
         return made
 
-    monkeypatch.setattr(FrameJoiner, "build", noting)
+    monkeypatch.setattr(kind, "build", noting)
     frame = pd.DataFrame({"t": range(1000)})
     join(frame, frame, "t", strategy="broadcast").compute()
     ((weight, size),) = sizes

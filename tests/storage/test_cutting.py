@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
-from djoin.storage.dataset.reader import _Bucket
 from djoin.storage.reader import open_source
+from djoin.storage.tables.source import _Bucket
 from tests.support import partitions, rows
 
 ROWS = 3000
