@@ -11,7 +11,7 @@ from copy import copy
 from itertools import count
 from typing import Any
 
-from djoin.compat.tasks import List, Task, TaskRef
+from djoin.compat.tasks import List, Task, TaskRef, key_split
 
 _FOLD_FAN_IN = 16
 
@@ -86,6 +86,13 @@ def after(result: Any, *_prerequisites: object) -> Any:
 def task_name(stage: str, token: str) -> str:
     """Return the first item of the keys of a stage's tasks."""
     return f"djoin-{stage}-{token}"
+
+
+def name_of(key: Any) -> str:
+    """Return the name of a task and its like: the stage for djoin's, and Dask's name for others."""
+    if token := token_of(key):
+        return str(key[0]).removeprefix("djoin-").removesuffix(f"-{token}")
+    return str(key_split(key[0] if isinstance(key, tuple) and key else key))
 
 
 def token_of(key: Any) -> str | None:

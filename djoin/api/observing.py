@@ -11,12 +11,14 @@ from djoin.observe.metrics import add_to_counter, current_record
 from djoin.observe.run import Run, tracked
 
 
-def track(*, reorder: bool = False) -> AbstractContextManager[Run]:
+def track(name: str | None = None, *, reorder: bool = False) -> AbstractContextManager[Run]:
     """Count what is computed in a ``with`` block, exactly.
 
     Each task of a compute counts once, however often it ran. On a cluster the block covers
     all that the current client submits, and waits for it at its end. On a local scheduler it
     covers this thread's computes. It holds one small row per join task.
+
+    ``name`` is the run's name on the dashboard and in the report. The default is the script's.
 
     The counters describe the joins as they were written, so in the block no join of a pipeline is
     moved, or filtered by a later one. ``reorder=True`` allows that, and counts the plan as it ran.
@@ -31,7 +33,9 @@ def track(*, reorder: bool = False) -> AbstractContextManager[Run]:
     >>> run.counters["join"]["left_unmatched"]
     2
     """
-    return tracked(reorder)
+    if not isinstance(name, str | None):
+        raise InputError(f"A run's name must be text, but it is {name!r}.")
+    return tracked(name, reorder)
 
 
 def increment(group: Enum | str, name: str | int | None = None, amount: int = 1) -> None:

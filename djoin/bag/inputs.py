@@ -2,8 +2,9 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask.dataframe as dd
@@ -11,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from dask.bag import Bag
 
-from djoin.bag.exec.keys import KeyOf
+from djoin.bag.exec.keys import Chunk, KeyOf
 from djoin.bag.exec.spill_buffer import MEMORY_PER_PICKLED_BYTE
 from djoin.bag.lineage import layouts_of, with_lineage
 from djoin.compat.bag import (
@@ -25,8 +26,10 @@ from djoin.compat.tasks import GraphNode, Task, TaskRef
 from djoin.compat.worker import dumps
 from djoin.errors import InputError
 from djoin.graph import Graph, task_name
+from djoin.observe.metrics import JoinTag, stage
 from djoin.plan.layout import Lineage, with_layout
 from djoin.plan.partitioners import RangePartitioner
+from djoin.plan.spec import Side
 from djoin.plan.statistics import InputStats
 
 _NOT_RECORDS = (
@@ -70,9 +73,10 @@ class KeyedBag:
         """Return the ``chunks`` task of every partition."""
         return [self.chunks(i) for i in range(len(self))]
 
-    def materialized(self, graph: Graph, index: int) -> TaskRef:
+    def materialized(self, graph: Graph, tag: JoinTag, side: Side, index: int) -> TaskRef:
         """Add a task that lists one partition's chunks, for a consumer on any worker."""
-        return graph.add(graph.task("keys", index, _ChunkList, self.chunks(index)))
+        listed = in_stage(tag, f"keys-{side}", index, _ChunkList)
+        return graph.add(graph.task("keys", index, listed, self.chunks(index)))
 
     def stats(self) -> InputStats:
         """Return what the planner can know about this input without computing it."""
@@ -85,6 +89,29 @@ class KeyedBag:
         nbytes = None if partitions is None else estimate_bytes(partitions)
         stats = InputStats(len(self), nbytes, filtered=bool(filters))
         return with_layout(stats, layouts, (self.key,), key_width)
+
+
+def in_stage(
+    tag: JoinTag, name: str, index: int, consume: Callable[[Iterable[Chunk]], Any]
+) -> Callable[[Iterable[Chunk]], Any]:
+    """Return a function of chunks as a stage of a join, whose time includes the key function's."""
+    return partial(_run_stage, tag, name, index, consume)
+
+
+def _run_stage(
+    tag: JoinTag,
+    name: str,
+    index: int,
+    consume: Callable[[Iterable[Chunk]], Any],
+    chunks: Iterable[Chunk],
+) -> Any:
+    def counted() -> Iterator[Chunk]:
+        for chunk in chunks:
+            metrics.rows_in = metrics.rows_out = metrics.rows_in + len(chunk[0])
+            yield chunk
+
+    with stage(tag, name, index) as metrics:
+        return consume(counted())
 
 
 def as_bag(data: Any, label: str) -> Bag:

@@ -76,11 +76,16 @@ def _connect(address: str | None, scheduler_file: str | None) -> Any:
 
 
 @contextmanager
-def observed(client: Any, counters_file: Path | None, shown: bool = True) -> Iterator[djoin.Run]:
-    """Track the block's work with a progress bar, then save its counters, and show them."""
-    run = None
+def observed(
+    client: Any, counters_file: Path | None, shown: bool = True, name: str | None = None
+) -> Iterator[djoin.Run]:
+    """Track the block's work with a progress bar, then save its counters, and show them.
+
+    The run has the command's name, unless it is given another.
+    """
+    run, name = None, name or click.get_current_context().command_path
     try:
-        with ExitStack() as display, djoin.track(reorder=counters_file is None) as run:
+        with ExitStack() as display, djoin.track(name, reorder=counters_file is None) as run:
             if client is not None:
                 link = client.dashboard_link.removesuffix("status") + PAGE
                 remark(f"Dashboard: {link}")

@@ -64,7 +64,7 @@ def submit(
         for file in files:
             client.upload_file(str(file))
         try:
-            with session.observed(client, counters):
+            with session.observed(client, counters, name=job.name):
                 _run_job(job, job_arguments)
         except SystemExit as stop:
             return stop.code

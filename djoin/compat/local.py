@@ -4,7 +4,7 @@ Dask's callbacks are meant only to watch. To wrap a task, ``LocalHooks`` replace
 scheduler's graph just before it runs, and then replaces its result in the scheduler's state.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any, Protocol
@@ -23,7 +23,7 @@ _STATE_KEY = "djoin"  # Holds a compute's wrapper, and the originals of its runn
 class TaskWrapper(Protocol):
     """Wraps the tasks of one compute. Its methods run in the thread that called ``compute``."""
 
-    def wrap(self, task: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def wrap(self, key: Any, task: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """Return what to run in the task's stead. Both take the values of its dependencies."""
 
     def unwrap(self, key: Any, wrapped: Any, result: Any) -> Any:
@@ -33,11 +33,13 @@ class TaskWrapper(Protocol):
 class LocalHooks:
     """Callbacks that offer each local compute to ``on_compute``, once they are registered.
 
-    ``on_compute`` receives the keys of the tasks that will run. It returns a wrapper for those
-    tasks, or None to leave the compute alone.
+    ``on_compute`` receives the keys of the tasks that will run, and the graph's constants by their
+    keys. It returns a wrapper for those tasks, or None to leave the compute alone.
     """
 
-    def __init__(self, on_compute: Callable[[Iterable[Any]], TaskWrapper | None]) -> None:
+    def __init__(
+        self, on_compute: Callable[[Iterable[Any], Mapping[Any, Any]], TaskWrapper | None]
+    ) -> None:
         self._on_compute = on_compute
         self._callback = Callback(start_state=self._start, pretask=_wrap, posttask=_unwrap)
 
@@ -51,7 +53,7 @@ class LocalHooks:
         for name in ("ready", "waiting", "cache"):
             if name not in state:
                 raise unsupported(f"the local scheduler's state[{name!r}]")
-        wrapper = self._on_compute(chain(state["ready"], state["waiting"]))
+        wrapper = self._on_compute(chain(state["ready"], state["waiting"]), state["cache"])
         if wrapper is not None:
             state[_STATE_KEY] = wrapper, {}
 
@@ -60,7 +62,7 @@ def _wrap(key: Any, graph: Any, state: dict[str, Any]) -> None:
     if _STATE_KEY in state:
         wrapper, originals = state[_STATE_KEY]
         originals[key] = graph[key]
-        graph[key] = wrapper.wrap(graph[key])
+        graph[key] = wrapper.wrap(key, graph[key])
 
 
 def _unwrap(key: Any, result: Any, graph: Any, state: dict[str, Any], _worker: Any) -> None:

@@ -3,17 +3,20 @@
 All of this runs in the scheduler's process, on its event loop.
 """
 
-from collections.abc import Callable, Iterable
+import re
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from djoin.compat import private_imports, require_attributes
 
 with private_imports():
     from distributed import SchedulerPlugin
-    from distributed.scheduler import TaskState
+    from distributed.scheduler import TaskState, WorkerState
 
-require_attributes(SchedulerPlugin, "update_graph", "transition", "remove_client")
-require_attributes(TaskState, "state", "annotations", "metadata")
+require_attributes(SchedulerPlugin, "update_graph", "transition", "remove_client", "log_event")
+require_attributes(TaskState, "state", "annotations", "metadata", "run_spec")
+require_attributes(WorkerState, "executing", "last_seen")
 
 _UNSTARTED = ("released", "waiting", "queued")
 _UNFINISHED = ("waiting", "queued", "processing", "no-worker")
@@ -26,14 +29,22 @@ class TaskPlugin(SchedulerPlugin):  # type: ignore[misc]
     """
 
     def __init__(self, scheduler: Any) -> None:
-        require_attributes(scheduler, "tasks")
+        require_attributes(scheduler, "tasks", "workers")
         self._scheduler = scheduler
 
-    def on_graph(self, client: str, keys: list[Any]) -> None:
+    def on_graph(self, client: str, keys: list[Any], outputs: Collection[Any]) -> None:
         """Handle a client's new graph, before the scheduler starts any of its new tasks."""
 
-    def on_task_finished(self, key: Any, worker: str, metadata: dict[str, Any]) -> None:
+    def on_task_finished(
+        self, key: Any, worker: str, seconds: float, metadata: dict[str, Any]
+    ) -> None:
         """Handle a result that the scheduler accepted, with the metadata that its task wrote."""
+
+    def on_task_failed(self, key: Any, error: str) -> None:
+        """Handle a task that has no retry left, given the name of its error's type."""
+
+    def on_task_event(self, key: Any, message: Any) -> None:
+        """Handle what a task sent with ``send_event``, under the plugin's name as its topic."""
 
     def on_task_forgotten(self, key: Any) -> None:
         """Handle a task that the scheduler drops, whether or not it ran."""
@@ -51,6 +62,16 @@ class TaskPlugin(SchedulerPlugin):  # type: ignore[misc]
         task = self._scheduler.tasks.get(key)
         return task is not None and task.state in _UNFINISHED
 
+    def constant(self, key: Any) -> Any:
+        """Return the value of a task that is only data, or else None."""
+        return getattr(self._scheduler.tasks[key].run_spec, "value", None)
+
+    def running(self) -> Iterator[tuple[Any, str, float]]:
+        """Give each task that a worker last said it was running, that worker, and its seconds."""
+        for address, worker in self._scheduler.workers.items():
+            for task, seconds in worker.executing.items():
+                yield task.key, address, seconds + max(0.0, time.time() - worker.last_seen)
+
     def annotate(self, keys: Iterable[Any], name: str) -> None:
         """Give unstarted tasks an annotation, which the workers that run them will see."""
         for task in map(self._scheduler.tasks.get, keys):
@@ -65,14 +86,28 @@ class TaskPlugin(SchedulerPlugin):  # type: ignore[misc]
 
     # Dask's hooks.
 
-    def update_graph(self, scheduler: Any, *, client: str, tasks: list[Any], **_: Any) -> None:
-        self.on_graph(client, tasks)
+    def update_graph(
+        self, scheduler: Any, *, client: str, tasks: list[Any], keys: Collection[Any], **_: Any
+    ) -> None:
+        self.on_graph(client, tasks, keys)
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **details: Any) -> None:
         if finish == "memory":
-            self.on_task_finished(key, details.get("worker", ""), details.get("metadata") or {})
+            spans = details.get("startstops") or ()
+            seconds = sum(x["stop"] - x["start"] for x in spans if x["action"] == "compute")
+            worker, metadata = details.get("worker", ""), details.get("metadata") or {}
+            self.on_task_finished(key, worker, seconds, metadata)
+        elif finish == "erred" and details.get("cause") == key:
+            # The text is the error's repr. There is none if the scheduler gave up on the task.
+            found = re.match(r"\w+(?=\()", details.get("exception_text") or "")
+            lost = "exception_text" not in details and "worker" in details
+            self.on_task_failed(key, found[0] if found else "KilledWorker" if lost else "An error")
         elif finish == "forgotten":
             self.on_task_forgotten(key)
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic == self.name:
+            self.on_task_event(*msg)
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         self.on_client_left(client)

@@ -11,8 +11,18 @@ from djoin.compat import private_imports, require_parameters
 
 with private_imports():
     from dask._task_spec import Alias, DataNode, GraphNode, List, Task, TaskRef
+    from dask.utils import key_split
 
-__all__ = ["Alias", "DataNode", "GraphNode", "List", "Task", "TaskRef", "producer_task"]
+__all__ = [
+    "Alias",
+    "DataNode",
+    "GraphNode",
+    "List",
+    "Task",
+    "TaskRef",
+    "key_split",
+    "producer_task",
+]
 
 # Without the parameter, Dask would pass the hint on to the task's function.
 require_parameters(Task, "_data_producer")

@@ -29,6 +29,7 @@ __all__ = [
     "running_key",
     "running_keys",
     "running_worker",
+    "send_event",
     "size_of",
     "spill_one",
     "task_counts",
@@ -102,6 +103,11 @@ def unspilled_bytes(worker: Any) -> int:
 def running_key() -> Any:
     """Return the key of the task that this thread runs on a worker."""
     return thread_state.key
+
+
+def send_event(topic: str, message: Any) -> None:
+    """From a task, send plain data to the scheduler. It arrives before the task's outcome."""
+    running_worker().log_event(topic, (running_key(), message))
 
 
 def has_other_work(worker: Any) -> bool:

@@ -7,8 +7,10 @@ the run's ``MetricsStore``, exactly once. Outside a run, tasks record nothing.
 - ``metrics`` is what a task calls to write its record.
 - ``local`` collects the records on a local scheduler. On a cluster ``plugin`` does, in the
   scheduler's process, and ``remote`` is the client's end of it.
-- ``store`` adds the records up, and ``run`` gives the totals to the user as a ``Run``.
+- ``store`` adds the records up into a ``summary``, and ``run`` gives that to the user as a ``Run``,
+  with its ``state``. An ``outline`` is a pipeline's plan, which gets each step's rows and time.
 - ``views`` cuts a run down to what a page shows, and ``render`` makes HTML or text with
-  ``templates/``. ``dashboard`` serves the live page, and ``progress`` drives progress bars.
+  ``templates/``. ``timeline`` is the report's chart, ``dashboard`` serves the live page, and
+  ``progress`` drives progress bars.
 - ``diagnosis`` is the result of ``djoin.diagnose``, which is displayed in the same ways.
 """

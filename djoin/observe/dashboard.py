@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from tornado.web import RequestHandler
 
 from djoin.compat.scheduler import add_dashboard_page
-from djoin.observe.render import html
+from djoin.observe.render import html, printable
 from djoin.observe.views import RunView
 
 PAGE = "individual-djoin"
@@ -35,8 +35,8 @@ class _Page(RequestHandler):
         self.write(html(template, runs=self.history.views()))
 
 
-class _CounterCollector(Collector):
-    """The source of the ``djoin_counter`` series, for all the schedulers in this process."""
+class _RunCollector(Collector):
+    """The source of djoin's Prometheus series, for all the schedulers in this process."""
 
     def __init__(self) -> None:
         self.histories: weakref.WeakSet[RunHistory] = weakref.WeakSet()
@@ -45,7 +45,14 @@ class _CounterCollector(Collector):
         # They are gauges, since a join that is computed again starts over.
         labels = ["run", "group", "name"]
         family = GaugeMetricFamily("djoin_counter", "Counters of recent djoin runs", labels=labels)
+        labels = ["run", "name", "status", "error"]
+        runs = GaugeMetricFamily(
+            "djoin_run_seconds", "Duration of recent djoin runs", labels=labels
+        )
         for run in (run for history in self.histories for run in history.views()):
+            state = run.state
+            values = [str(run.number), printable(state.name), state.status, state.error or ""]
+            runs.add_metric(values, state.duration)
             groups = [
                 *((join.name, join.counters) for join in run.joins),
                 *run.user_counters.items(),
@@ -54,9 +61,10 @@ class _CounterCollector(Collector):
                 for name, value in counts.items():
                     family.add_metric([str(run.number), group, name], value)
         yield family
+        yield runs
 
 
-_COLLECTOR = _CounterCollector()
+_COLLECTOR = _RunCollector()
 
 
 def install(scheduler: Any, history: RunHistory) -> None:

@@ -3,7 +3,8 @@
 Each attempt at a tracked task writes into a fresh *task record*, which counts only if the attempt
 succeeds. A record holds the user's counters, from ``djoin.increment``, and the metrics of each
 *stage* that the task ran. A stage is one named step of a join, such as ``split-left`` or ``join``,
-for one partition. Dask may fuse several stages into a task.
+for one partition. Dask may fuse several stages into a task. The record also has the rows and the
+time of each *step* of the plan that the task worked on: a read, a filter, a join or an aggregate.
 
 Outside ``djoin.track`` a task has no record, and what it reports is dropped.
 """
@@ -16,12 +17,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import astuple, dataclass, field, replace
-from typing import Any, SupportsInt, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, SupportsInt, TypeAlias
 
 import numpy as np
 
-from djoin.compat.worker import attempt_start, metadata_if_annotated
+from djoin.compat.worker import attempt_start, metadata_if_annotated, send_event
 from djoin.errors import InputError, LimitError
 from djoin.kernels.compiled import Array
 from djoin.messages import Message
@@ -41,20 +42,31 @@ class JoinTag:
     plan: Plan
     # The token of the join's graph. It has one for each set of columns and filters asked of it.
     variant: str = ""
+    partial: bool = False  # Only some of the graph's partitions are read, as by ``head``.
 
     def to_plain(self) -> tuple[Any, ...]:
         """Return the tag as plain data, which a task record can hold."""
-        return self.id, self.created, self.name, astuple(self.plan), self.variant
+        plan = self.plan.strategy, self.plan._title, self.plan._lines, self.plan._rows
+        return self.id, self.created, self.name, plan, self.variant, self.partial
 
     @staticmethod
     def from_plain(plain: Sequence[Any]) -> "JoinTag":
-        id_, created, name, plan, variant = plain
-        return JoinTag(id_, created, name, Plan(*plan), variant)
+        id_, created, name, plan, variant, partial = plain
+        return JoinTag(id_, created, name, Plan(*plan), variant, partial)
 
     @staticmethod
     def new(name: str | None, plan: Plan) -> "JoinTag":
         created = next(_creation_order)
         return JoinTag(uuid.uuid4().hex, created, name, replace(plan, _created=created))
+
+
+class Place(NamedTuple):
+    """The stage of a join in which a task raised an error."""
+
+    join_id: str
+    join_name: str | None
+    stage: str
+    partition: int
 
 
 @dataclass
@@ -113,7 +125,10 @@ class StageMetrics:
 # A task record is plain data, since it reaches a cluster's scheduler as the task's metadata:
 #   "counts": the user's counters, as {"group\0name": amount}
 #   "stages": a tuple for each stage that has ended, as ``stage`` writes it
+#   "steps": a tuple for each piece of work on a step, as ``add_step`` writes it
 #   "clock": the time at which the task's next stage starts
+#   "in steps": how much of the time since then is already in "steps"
+#   "failed": the ``Place`` of the task's error, if it raised one inside a stage
 TaskRecord: TypeAlias = dict[str, Any]
 
 # On a cluster, the name of a tracked task's annotation, and of its record in its metadata.
@@ -127,7 +142,7 @@ _attempt = threading.local()
 
 
 def new_record(start: float) -> TaskRecord:
-    return {"counts": {}, "stages": [], "clock": start}
+    return {"counts": {}, "stages": [], "steps": [], "clock": start, "in steps": 0.0}
 
 
 def current_record() -> TaskRecord | None:
@@ -176,16 +191,32 @@ def stage(tag: JoinTag, name: str, partition: int) -> Iterator[StageMetrics]:
     """Give a stage the metrics to fill in, and put them in the task's record if it succeeds.
 
     The stage is timed from the end of the task's last stage, or else from the task's start, so
-    that its time includes reading its input.
+    that its time includes reading its input. The join's step gets what no other step took of it.
     """
     record = current_record()
     metrics = StageMetrics(tracked=record is not None)
-    yield metrics
+    try:
+        yield metrics
+    except Exception:
+        if record is not None and "failed" not in record:  # The innermost stage is the place.
+            record["failed"] = Place(tag.id, tag.name, name, partition)
+            if local_record.get() is None:  # A worker drops the record of a task that fails.
+                send_event(TRACKING_KEY, tuple(record["failed"]))
+        raise
     if record is not None:
         start, record["clock"] = record["clock"], time.time()
         seconds = record["clock"] - start
         numbers = start, seconds, metrics.rows_in, metrics.rows_out, metrics.bytes_out
         record["stages"].append((tag.to_plain(), name, partition, numbers, dict(metrics.counters)))
+        own, record["in steps"] = max(0.0, seconds - record["in steps"]), 0.0
+        record["steps"].append((tag.variant, tag.id, None, own))
+
+
+def add_step(token: str, name: str, rows: int | None, seconds: float) -> None:
+    """Add work that has just ended to a step, other than a join, of the graph with this token."""
+    if (record := current_record()) is not None:
+        record["steps"].append((token, name, rows, seconds))
+        record["in steps"] += seconds
 
 
 def count_for(tag: JoinTag, counters: Mapping[str, int]) -> None:

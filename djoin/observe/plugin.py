@@ -8,14 +8,15 @@ once.
 
 import asyncio
 import itertools
-import time
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from djoin.compat.scheduler import TaskPlugin, add_message_handler, find_plugin
 from djoin.observe import dashboard
-from djoin.observe.metrics import TRACKING_KEY
+from djoin.observe.metrics import TRACKING_KEY, Place
+from djoin.observe.state import CLIENT_LEFT, RunState, Status
 from djoin.observe.store import MetricsStore
 from djoin.observe.views import RunView, view_of
 
@@ -30,21 +31,21 @@ class _OpenRun:
 
     client: str
     number: int  # Its number on the dashboard.
-    started: float = field(default_factory=time.time)
+    state: RunState
     store: MetricsStore = field(default_factory=MetricsStore)
     # The key of each task that is yet to be counted, and the number of its compute.
     pending: dict[Any, int] = field(default_factory=dict)
+    outputs: set[Any] = field(default_factory=set)  # The results that were asked for, until made.
+    places: dict[Any, Place] = field(default_factory=dict)  # Where a task's last attempt raised.
     begun: bool = False  # The block has started, so the client's graphs are part of it.
-    sealed: bool = False  # The block has ended, so the client's later graphs aren't part of it.
-
-    def view(self, *, live: bool) -> RunView:
-        return view_of(self.store.summary(), self.number, self.started, live=live)
+    # How the block ended, once it has. The client's later graphs aren't part of the run.
+    outcome: tuple[Status, str | None] | None = None
 
 
 class Tracker(TaskPlugin):
     """The plugin. It holds the open runs by their ids, and views of the last few that ended."""
 
-    name = "djoin"
+    name = TRACKING_KEY
 
     def __init__(self, scheduler: Any) -> None:
         super().__init__(scheduler)
@@ -52,55 +53,74 @@ class Tracker(TaskPlugin):
         self.closed: deque[RunView] = deque(maxlen=KEPT_RUNS)
         self._run_numbers = itertools.count(1)
 
-    def add(self, run_id: str, client: str) -> None:
+    def add(self, run_id: str, client: str, name: str) -> None:
         """Open a run. Its client waits for this, so a run that isn't open later has been lost."""
-        self.open[run_id] = _OpenRun(client, next(self._run_numbers))
+        self.open[run_id] = _OpenRun(client, next(self._run_numbers), RunState(name))
 
     def begin(self, run_id: str, **_: Any) -> None:
         """Have a run take in the graphs that its client submits from here on."""
         if run := self.open.get(run_id):
             run.begun = True
 
-    def seal(self, run_id: str, **_: Any) -> None:
+    def seal(self, run_id: str, status: Status, error: str | None, **_: Any) -> None:
         """Admit no more graphs to a run. The tasks that it already has still count."""
         if run := self.open.get(run_id):
-            run.sealed = True
+            run.outcome = status, error
 
-    async def finish(self, run_id: str, *, wait: bool) -> MetricsStore | None:
-        """Close a run and return its store, or None if it is lost. ``wait`` lets its tasks end."""
+    async def finish(self, run_id: str, *, wait: bool) -> tuple[MetricsStore, float] | None:
+        """Close a run, and return its store and its seconds, or None if it is lost.
+
+        ``wait`` lets its tasks end first.
+        """
         pause = 0.0005
         while run := self.open.get(run_id):
             # This call may overtake the message that seals the run.
-            if run.sealed and not (wait and any(map(self.is_unfinished, run.pending))):
-                self._close(run_id)
-                return run.store
+            if run.outcome and not (wait and any(map(self.is_unfinished, run.pending))):
+                self._close(run_id, *run.outcome)
+                return run.store, run.state.duration
             await asyncio.sleep(pause := min(2 * pause, 0.2))
         return None
 
     def views(self) -> list[RunView]:
         """Return the open and the recent runs, newest first."""
-        live = [run.view(live=True) for run in self.open.values()]
+        live = list(map(self._view, self.open.values()))
         return sorted([*live, *self.closed], key=lambda view: -view.number)
 
-    def on_graph(self, client: str, keys: list[Any]) -> None:
+    def on_graph(self, client: str, keys: list[Any], outputs: Collection[Any]) -> None:
         for run in self.open.values():
-            if run.client != client or run.sealed or not run.begun:
+            if run.client != client or run.outcome or not run.begun:
                 continue
             # A graph that shares a task with a compute still under way is part of that compute.
             under_way = (run.pending[k] for k in keys if k in run.pending and self.is_unfinished(k))
             compute = next(under_way, None) or run.store.new_compute()
             new_keys = [key for key in self.unstarted(keys) if run.pending.get(key) != compute]
             run.pending.update(dict.fromkeys(new_keys, compute))
+            run.outputs.update(key for key in new_keys if key in outputs)
             run.store.expect(compute, new_keys)
+            run.store.add_outlines(compute, new_keys, self.constant)
             self.annotate(new_keys, TRACKING_KEY)
 
-    def on_task_finished(self, key: Any, worker: str, metadata: dict[str, Any]) -> None:
+    def on_task_finished(
+        self, key: Any, worker: str, seconds: float, metadata: dict[str, Any]
+    ) -> None:
         record = metadata.get(TRACKING_KEY)
         for run in self.open.values():
             compute = run.pending.pop(key, None)
             if compute is not None:
-                run.store.add(compute, key, worker, record)
+                run.store.add(compute, key, worker, seconds, record)
+            run.outputs.discard(key)
+            run.places.pop(key, None)
         self.erase(key, TRACKING_KEY)
+
+    def on_task_event(self, key: Any, message: Any) -> None:
+        for run in self.open.values():
+            if key in run.pending:
+                run.places[key] = Place(*message)
+
+    def on_task_failed(self, key: Any, error: str) -> None:
+        for run in self.open.values():
+            if key in run.pending:
+                run.store.add_failure(key, error, run.places.pop(key, None))
 
     def on_task_forgotten(self, key: Any) -> None:
         for run in self.open.values():
@@ -109,14 +129,20 @@ class Tracker(TaskPlugin):
 
     def on_client_left(self, client: str) -> None:
         for run_id in [run_id for run_id, run in self.open.items() if run.client == client]:
-            self._close(run_id)
+            self._close(run_id, *CLIENT_LEFT)
 
-    def _close(self, run_id: str) -> None:
+    def _view(self, run: _OpenRun) -> RunView:
+        is_open = run.state.status == "running"
+        running = [task for task in self.running() if is_open and task[0] in run.pending]
+        return view_of(run.store.summary(), run.state, run.number, running)
+
+    def _close(self, run_id: str, status: Status, error: str | None) -> None:
         run = self.open.pop(run_id)
+        run.state, run.store.abandoned = run.state.ended(status, error), bool(run.outputs)
         for key in run.pending:
             if not any(key in other.pending for other in self.open.values()):
                 self.erase(key, TRACKING_KEY)
-        self.closed.append(run.view(live=False))
+        self.closed.append(self._view(run))
 
 
 def install(dask_scheduler: Any) -> None:

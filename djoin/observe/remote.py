@@ -11,6 +11,7 @@ from djoin.compat.scheduler import find_plugin
 from djoin.errors import DJoinError, InputError
 from djoin.messages import Message
 from djoin.observe import plugin
+from djoin.observe.state import Status
 from djoin.observe.store import MetricsStore
 
 
@@ -21,11 +22,11 @@ class RemoteRun:
     graphs that are submitted between them.
     """
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: Any, name: str) -> None:
         self.client, self.id = client, uuid.uuid4().hex
         self._address = scheduler_address(client)
         try:
-            client.run_on_scheduler(_add, self.id, client_id(client))
+            client.run_on_scheduler(_add, self.id, client_id(client), name)
         except Exception:
             require_same_version(client)
             raise
@@ -41,12 +42,17 @@ class RemoteRun:
         done, planned = self._ask(_progress)
         return done, planned
 
-    def finish(self, *, wait: bool) -> MetricsStore:
-        """Close the run and return its store. With ``wait``, first let its tasks end."""
+    def finish(
+        self, status: Status, error: str | None, *, wait: bool
+    ) -> tuple[MetricsStore, float]:
+        """Close the run, and return its store and its seconds. ``wait`` lets its tasks end first.
+
+        ``status`` and ``error`` say how its block ended.
+        """
         self._ask(_progress)  # A new scheduler would drop a client that sent it the next message.
-        send_in_order(self.client, plugin.SEAL, run_id=self.id)
-        store: MetricsStore = self._ask(_finish, wait)
-        return store
+        send_in_order(self.client, plugin.SEAL, run_id=self.id, status=status, error=error)
+        store, seconds = self._ask(_finish, wait)
+        return store, seconds
 
     def _ask(self, func: Callable[..., Any], *args: Any) -> Any:
         """Return a function's answer about this run. Raise if the scheduler no longer has it."""
@@ -68,9 +74,9 @@ class RemoteRun:
 # The next five run on the scheduler, which Dask passes to a parameter named ``dask_scheduler``.
 
 
-def _add(run_id: str, client: str, dask_scheduler: Any) -> None:
+def _add(run_id: str, client: str, name: str, dask_scheduler: Any) -> None:
     plugin.install(dask_scheduler)
-    find_plugin(dask_scheduler, plugin.Tracker.name).add(run_id, client)
+    find_plugin(dask_scheduler, plugin.Tracker.name).add(run_id, client, name)
 
 
 def _tracker(run_id: str, dask_scheduler: Any) -> plugin.Tracker | None:
@@ -91,7 +97,9 @@ def _progress(run_id: str, dask_scheduler: Any) -> tuple[int, int] | None:
     return run.store.done, run.store.done + len(run.pending)
 
 
-async def _finish(run_id: str, wait: bool, dask_scheduler: Any) -> MetricsStore | None:
+async def _finish(
+    run_id: str, wait: bool, dask_scheduler: Any
+) -> tuple[MetricsStore, float] | None:
     tracker = _tracker(run_id, dask_scheduler)
     return await tracker.finish(run_id, wait=wait) if tracker else None
 

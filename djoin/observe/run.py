@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -14,8 +15,10 @@ from djoin.observe.metrics import too_many_counters
 from djoin.observe.mode import tracked_mode
 from djoin.observe.progress import shown_in_notebook
 from djoin.observe.remote import RemoteRun
-from djoin.observe.store import MetricsStore, Summary, TaskRow
-from djoin.observe.views import timeline_of, view_of
+from djoin.observe.state import CLIENT_LEFT, RunState, Status, outcome_of, script_name
+from djoin.observe.store import MetricsStore
+from djoin.observe.summary import Summary, TaskRow
+from djoin.observe.views import view_of
 
 
 class Run:
@@ -31,12 +34,35 @@ class Run:
     ...     _ = djoin.join(pd.DataFrame({"k": [1, 2]}), pd.DataFrame({"k": [2]})).compute()
     >>> run.counters["join"]["output_rows"], run.tasks.stage.tolist()
     (1, ['build', 'join'])
+    >>> run.status, run.error
+    ('finished', None)
     """
 
     def __init__(self) -> None:
+        self._state = RunState(script_name())
         self._local_store = MetricsStore()
         self._remote: RemoteRun | None = None  # Set while the run is open on a cluster.
         self._cluster_store = MetricsStore()  # What the cluster collected, once the run has ended.
+
+    @property
+    def name(self) -> str:
+        """The name that ``track`` was given, or else that of the script."""
+        return self._state.name
+
+    @property
+    def status(self) -> str:
+        """``running`` inside the block, and then ``finished``, ``failed`` or ``cancelled``."""
+        return self._state.with_tasks(self._summary()).status
+
+    @property
+    def error(self) -> str | None:
+        """What failed or cancelled the run, or None. An error has its type, join and stage."""
+        return self._state.with_tasks(self._summary()).error
+
+    @property
+    def duration(self) -> float:
+        """The seconds from the start of the block to its end, or until now."""
+        return self._state.duration
 
     @property
     def counters(self) -> dict[str, dict[str, int]]:
@@ -57,16 +83,19 @@ class Run:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that works offline: plans, counters, rows and a timeline."""
+        from djoin.observe.timeline import timeline_of  # Slow: it imports Bokeh.
+
         summary = self._summary()
-        page = render.html("report.html", run=view_of(summary), timeline=timeline_of(summary.joins))
+        run, timeline = view_of(summary, self._state), timeline_of(summary.joins)
+        page = render.html("report.html", run=run, timeline=timeline)
         Path(path).write_text(page, encoding="utf-8")
 
     def __repr__(self) -> str:
         summary = self._summary()
-        return render.text(summary.counters(), {j.name: j.plan.strategy for j in summary.joins})
+        return render.text(summary, self._state.with_tasks(summary))
 
     def _repr_html_(self) -> str:
-        return render.html("notebook.html", run=view_of(self._summary()))
+        return render.html("notebook.html", run=view_of(self._summary(), self._state))
 
     def _summary(self) -> Summary:
         cluster_store = self._remote.snapshot() if self._remote else self._cluster_store
@@ -79,17 +108,23 @@ class Run:
         done, planned = remote.progress() if remote else (0, 0)
         return done + self._local_store.done, planned + self._local_store.planned
 
-    def _finish(self, *, wait: bool) -> None:
-        """Close the run on the cluster, if it is still open there, and keep its store."""
+    def _finish(self, status: Status, error: str | None, *, wait: bool) -> None:
+        """End the run as its block ended. On a cluster, close it and keep its store."""
+        ended = self._state.ended(status, error)
         if self._remote is not None:
-            self._cluster_store, self._remote = self._remote.finish(wait=wait), None
+            with local.store_lock:  # The scheduler hasn't seen what failed on local threads.
+                told = ended.with_tasks(self._local_store.summary())
+            self._cluster_store, seconds = self._remote.finish(told.status, told.error, wait=wait)
+            ended = replace(ended, seconds=seconds)
+        self._state, self._remote = ended, None
 
 
 @contextmanager
-def tracked(reorder: bool) -> Iterator[Run]:
+def tracked(name: str | None, reorder: bool) -> Iterator[Run]:
     """Collect a run from this thread's local computes, and from the current client if any."""
     run, client = Run(), current_client()
-    run._remote = RemoteRun(client) if client else None
+    run._state = RunState(name or run.name)
+    run._remote = RemoteRun(client, run.name) if client else None
     try:
         mode = tracked_mode(reorder, on_cluster=client is not None)
         with mode, local.tracking_locally(run._local_store), shown_in_notebook(run._progress):
@@ -101,11 +136,15 @@ def tracked(reorder: bool) -> Iterator[Run]:
                 "isn't counted. Open the client first, and close it after the block.",
                 stacklevel=3,
             )
-        if is_open:
-            run._finish(wait=True)
-    finally:
+        has_left = client is not None and not is_open
+        run._remote = None if has_left else run._remote
+        run._finish(*(CLIENT_LEFT if has_left else outcome_of(None)), wait=True)
+    except BaseException as error:
+        run._state = run._state.ended(*outcome_of(error))
         with suppress(Exception):  # Keep what is known, and let the block's own error through.
-            run._finish(wait=False)
+            run._finish(*outcome_of(error), wait=False)
+        raise
+    finally:
         run._remote = None
     if run._summary().overflowed:
         raise too_many_counters()

@@ -5,15 +5,48 @@ A view's size doesn't grow with the number of tasks, so the scheduler can keep s
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from djoin.observe.store import JoinSummary, Summary, TaskRow
+from djoin.graph import name_of
+from djoin.observe.state import RunState
+from djoin.observe.summary import JoinSummary, PlanSummary, Summary, TaskRow, TaskTimes
 from djoin.plan.explain import Plan
 
-_MAX_BARS = 120
-_MAX_SLOWEST_TASKS = 5
-_MAX_TIMELINE_TASKS = 3000
+_MAX_BARS = 256
+_MAX_LISTED = 5  # The rows of a table of tasks.
+# A partition or a task stands out if it is this many times the mean of the others, and not tiny.
+_OUTLIER_RATIO, _FEWEST_SKEWED_ROWS, _FEWEST_STRAGGLER_SECONDS = 3, 100, 2
+
+
+class Bar(NamedTuple):
+    """One or more neighbouring partitions, with the least and the most rows among them."""
+
+    first: int
+    last: int
+    least: int
+    most: int
+    is_hot: bool
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """The chart of a join's rows by partition. Rows are those in or those out, whichever are more.
+
+    A partition whose task hasn't finished has no bar, and isn't in any of the numbers.
+    """
+
+    bars: list[Bar]
+    count: int  # The length of the axis.
+    per_bar: int
+    largest: int  # The number of the partition that has the most rows.
+    most: int
+    total: int
+    mean_of_others: float
+    empty: int
+    is_skewed: bool
 
 
 @dataclass(frozen=True)
@@ -24,80 +57,93 @@ class JoinView:
     plan: Plan
     counters: dict[str, int]
     progress: tuple[int, int]  # How many tasks are done, and how many are planned.
-    # The ``join`` stage's tasks, by partition, for a bar chart. Where there are too many, the one
-    # with the most load stands for its neighbours.
-    bars: list[TaskRow]
-    median_rows: int  # The median load of all of that stage's tasks.
+    partitions: Partitions | None
     slowest: list[TaskRow]
+    span: tuple[float, float] | None  # When its first task began, and when its last one ended.
+
+
+class RunningTask(NamedTuple):
+    """A task that a worker is running. A straggler has the mean time of its like in ``usual``."""
+
+    name: str
+    partition: int | None
+    worker: str
+    seconds: float
+    usual: float | None
 
 
 @dataclass(frozen=True)
 class RunView:
-    """What a page shows of one run. Only the dashboard uses the first three fields."""
+    """What a page shows of one run."""
 
-    number: int
-    started: float
-    live: bool
+    number: int  # Its number on the dashboard.
+    state: RunState
+    plans: list[PlanSummary]
     joins: list[JoinView]
     user_counters: dict[str, dict[str, int]]
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """The report's chart of when each worker ran each task.
-
-    A worker has one or more *lanes*, which are lines of the chart. A lane lists tasks that don't
-    overlap in time, each after the name of its join.
-    """
-
-    start: float
-    seconds: float
-    lanes: dict[str, list[list[tuple[str, TaskRow]]]]
-    stages: list[str]
-    left_out: int  # How many of the shortest tasks aren't drawn.
+    times: TaskTimes  # Of all finished tasks.
+    unattributed: list[tuple[str, TaskTimes]]  # The tasks with the most such time, by name.
+    running: list[RunningTask]  # The oldest ones.
+    running_count: int
 
 
 def view_of(
-    summary: Summary, number: int = 0, started: float = 0, *, live: bool = False
+    summary: Summary,
+    state: RunState,
+    number: int = 0,
+    running: Sequence[tuple[Any, str, float]] = (),
 ) -> RunView:
+    """Return a run's view. ``running`` has the key, the worker and the seconds of such tasks."""
+    total = TaskTimes()
+    for times in summary.times.values():
+        total.add(times)
+    notable = (x for x in summary.times.items() if x[1].unattributed > total.seconds / 100)
+    tasks = [_running_task(*task, summary.times) for task in running]
     return RunView(
-        number, started, live, list(map(_join_view, summary.joins)), summary.user_counters
+        number,
+        state.with_tasks(summary),
+        summary.plans,
+        list(map(_join_view, summary.joins)),
+        summary.user_counters,
+        total,
+        heapq.nlargest(_MAX_LISTED, notable, key=lambda pair: pair[1].unattributed),
+        heapq.nlargest(_MAX_LISTED, tasks, key=lambda x: (x.usual is not None, x.seconds)),
+        len(tasks),
     )
 
 
-def load(task: TaskRow) -> int:
-    """Return a task's load: the rows that go in or the rows that come out, whichever are more."""
-    return max(task.rows_in, task.rows_out)
+def _running_task(
+    key: Any, worker: str, seconds: float, finished: Mapping[str, TaskTimes]
+) -> RunningTask:
+    name = name_of(key)
+    partition = key[-1] if isinstance(key, tuple) and isinstance(key[-1], int) else None
+    usual = finished[name].seconds / finished[name].count if name in finished else math.inf
+    straggles = seconds > max(_FEWEST_STRAGGLER_SECONDS, _OUTLIER_RATIO * usual)
+    return RunningTask(name, partition, worker, seconds, usual if straggles else None)
 
 
 def _join_view(join: JoinSummary) -> JoinView:
-    tasks = sorted((task for task in join.tasks if task.stage == "join"), key=lambda t: t.partition)
-    step = max(1, math.ceil(len(tasks) / _MAX_BARS))
-    bars = [max(tasks[i : i + step], key=load) for i in range(0, len(tasks), step)]
-    median = sorted(map(load, tasks))[(len(tasks) - 1) // 2] if tasks else 0
-    slowest = heapq.nlargest(_MAX_SLOWEST_TASKS, join.tasks, key=lambda task: task.seconds)
-    return JoinView(join.name, join.plan, join.counters, join.progress, bars, median, slowest)
+    tasks, span = join.tasks, None
+    if tasks:
+        span = min(x.start for x in tasks), max(x.start + x.seconds for x in tasks)
+    partitions = _partitions(task for task in tasks if task.stage == "join")
+    slowest = heapq.nlargest(_MAX_LISTED, tasks, key=lambda task: task.seconds)
+    return JoinView(join.name, join.plan, join.counters, join.progress, partitions, slowest, span)
 
 
-def timeline_of(joins: Sequence[JoinSummary]) -> Timeline | None:
-    """Lay the joins' longest tasks out in lanes. Return None if no task ran."""
-    tasks = [(join.name, task) for join in joins for task in join.tasks]
-    if not tasks:
+def _partitions(tasks: Iterable[TaskRow]) -> Partitions | None:
+    rows: Counter[int] = Counter()
+    for task in tasks:
+        rows[task.partition] += max(task.rows_in, task.rows_out)
+    if not rows:
         return None
-    start = min(task.start for _, task in tasks)
-    seconds = max(task.start + task.seconds for _, task in tasks) - start
-    shown = heapq.nlargest(_MAX_TIMELINE_TASKS, tasks, key=lambda pair: pair[1].seconds)
-    lanes: dict[str, list[list[tuple[str, TaskRow]]]] = {}
-    for name, task in sorted(shown, key=lambda pair: pair[1].start):
-        worker_lanes = lanes.setdefault(task.worker, [])
-        for lane in worker_lanes:
-            _, last = lane[-1]
-            if last.start + last.seconds <= task.start + 1e-6:
-                lane.append((name, task))
-                break
-        else:
-            worker_lanes.append([(name, task)])
-    stages = sorted({task.stage for _, task in tasks}, key=lambda stage: (stage != "join", stage))
-    return Timeline(
-        start, max(seconds, 1e-6), dict(sorted(lanes.items())), stages, len(tasks) - len(shown)
-    )
+    ((largest, most),), total, count = rows.most_common(1), rows.total(), max(rows) + 1
+    mean = (total - most) / (len(rows) - 1) if len(rows) > 1 else most
+    hot = max(_OUTLIER_RATIO * mean, _FEWEST_SKEWED_ROWS)
+    per_bar, bars = math.ceil(count / _MAX_BARS), []
+    for first in range(0, count, per_bar):
+        group = range(first, min(first + per_bar, count))
+        if found := [rows[i] for i in group if i in rows]:
+            bars.append(Bar(first, group[-1], min(found), max(found), max(found) > hot))
+    empty = list(rows.values()).count(0)
+    return Partitions(bars, count, per_bar, largest, most, total, mean, empty, most > hot)

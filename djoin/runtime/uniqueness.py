@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from djoin.compat.tasks import DataNode, GraphNode, Task
 from djoin.graph import Graph, after
+from djoin.observe.metrics import stage
 from djoin.plan.partitioners import HashPartitioner
 from djoin.plan.spec import BOTH, Side
 from djoin.plan.strategies import Shuffle, Transport
@@ -34,11 +35,12 @@ def with_unique_keys(
     shuffle = Shuffle(HashPartitioner(npartitions), moves=BOTH, spreads=True)
     sources = split_keys(shuffle, DataNode(None, ShufflePlan(npartitions)))
     checks = [
-        graph.add(graph.task("validate", i, _check, joiner, side, received))
+        graph.add(graph.task("validate", i, _check, joiner, side, i, received))
         for i, received in enumerate(all_to_all(graph, sources, npartitions, transport))
     ]
     return [*outputs[:-1], Task(None, after, outputs[-1], graph.fold("validated", len, checks))]
 
 
-def _check(joiner: Joiner[Part], side: Side, received: ReceivedShards) -> None:
-    joiner.check_unique(side, [shard[side, Role.PLAIN] for _, shard in received])
+def _check(joiner: Joiner[Part], side: Side, index: int, received: ReceivedShards) -> None:
+    with stage(joiner.tag, "validate", index):
+        joiner.check_unique(side, [shard[side, Role.PLAIN] for _, shard in received])

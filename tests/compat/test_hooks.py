@@ -104,9 +104,12 @@ def test_a_missing_parameter(monkeypatch, module, owner, parameter):
         import_afresh(module)
 
 
-@pytest.mark.parametrize("hook", ["plugins", "tasks", "stream_handlers", "http_application"])
+@pytest.mark.parametrize(
+    "hook", ["plugins", "tasks", "workers", "stream_handlers", "http_application"]
+)
 def test_a_scheduler_that_lacks_an_attribute(hook):
-    attributes = {"plugins": {}, "tasks": {}, "stream_handlers": {}, "http_application": None}
+    attributes = {name: {} for name in ("plugins", "tasks", "workers", "stream_handlers")}
+    attributes["http_application"] = None
     del attributes[hook]
     with unsupported(hook):
         plugin.install(SimpleNamespace(add_plugin=lambda plugin: None, **attributes))

@@ -109,7 +109,9 @@ def test_dasks_own_methods(scheduler, tmp_path, request):
 def test_a_join_computed_twice_shows_the_later():
     result = djoin.join(keyed(range(9), 3, a=range(9)), keyed(range(9)), broadcast="right")
     assert counted(lambda: [result.compute(), result.a.sum().compute()])["join"]["left_rows"] == 9
-    assert counted(lambda: [result.compute(), result.head(1)])["join"]["left_rows"] == 3
+    assert counted(lambda: [result.compute(), result.head(1)])["join"]["left_rows"] == 9
+    filtered = result[result.a > 6]
+    assert counted(lambda: [result.compute(), filtered.compute()])["join"]["left_rows"] == 2
     assert counted(result[result.a > 6].compute)["join"]["left_rows"] == 2
 
 

@@ -1,34 +1,22 @@
 """The dashboard page and the report, in headless Chromium."""
 
-import os
-import shutil
+import signal
 import subprocess
+import sys
 from urllib.request import urlopen
 
 import dask
+import pandas as pd
 import pytest
-from distributed import Client
+from distributed import Client, Event, wait
+from playwright.sync_api import expect
 
 import djoin
-from tests.processes import real_cluster
+from tests.processes import real_cluster, until
 from tests.support import keyed
 
-HOSTILE = "<script>document.title='ran'</script>"
-
-
-@pytest.fixture
-def browse(tmp_path):
-    """The page after its scripts ran for a few seconds."""
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if chromium is None and not os.environ.get("CI"):
-        pytest.skip("needs Chromium on PATH")
-    flags = "headless disable-gpu disable-quic no-first-run disable-sync dump-dom"
-    flags += " disable-background-networking disable-component-update virtual-time-budget=2500"
-    flags += " no-sandbox" if os.geteuid() == 0 else ""
-    command = [chromium, f"--user-data-dir={tmp_path}/profile", *(f"--{f}" for f in flags.split())]
-    return lambda url: (
-        subprocess.run([*command, url], capture_output=True, text=True, timeout=90).stdout
-    )
+HOSTILE = "</script><script>document.title='ran'</script>"
+SOON = {"timeout": 60_000}
 
 
 def compute_a_skewed_join():
@@ -40,30 +28,25 @@ def compute_a_skewed_join():
     dask.delayed(djoin.increment)(HOSTILE, "<script>", 4242).compute()
 
 
-def assert_shows_the_run(page):
-    assert "<title>djoin</title>" in page
-    for words in (
-        "&lt;script&gt;</td>",
-        "4,242",
-        ">shuffle<",
-        "left_unmatched",
-        "skewed",
-        "Slowest",
-    ):
-        assert words in page
-    assert HOSTILE not in page
-    assert "secret" not in page
+def assert_shows_the_run(page, section):
+    assert page.title() == "djoin"
+    text = section.inner_text()
+    for words in (f"j{HOSTILE}", "<script>", "4,242", "shuffle", "left_unmatched", "Skewed"):
+        assert words in text
+    assert "secret" not in section.inner_html()
 
 
-def test_the_page_installs_itself_and_is_live(client, browse):
+def test_the_page_installs_itself_and_is_live(client, page, dashboard):
     root = client.dashboard_link.removesuffix("status")
-    with djoin.track():
+    with djoin.track(HOSTILE):
+        section = dashboard(HOSTILE)
+        expect(section).to_contain_text("Nothing counted yet")
         compute_a_skewed_join()
-        page = browse(f"{root}individual-djoin")
-    assert_shows_the_run(page)
-    assert "running, started" in page
-    assert '<span id="lost" hidden' in page
-    assert "running, started" not in urlopen(f"{root}individual-djoin?runs=1").read().decode()
+        expect(section).to_contain_text("4,242", **SOON)
+        expect(section.locator(".status")).to_have_text("running")
+    expect(section.locator(".status")).to_have_text("finished", **SOON)
+    assert_shows_the_run(page, section)
+    expect(page.locator("#lost")).to_be_hidden()
     assert 'href="individual-djoin"' in urlopen(f"{root}status").read().decode()
     metrics = urlopen(f"{root}metrics").read().decode()
     assert any(
@@ -71,21 +54,162 @@ def test_the_page_installs_itself_and_is_live(client, browse):
     )
 
 
-def test_the_report_stands_alone(tmp_path, browse):
-    with djoin.track() as run:
+def test_the_report_stands_alone(page, report):
+    with djoin.track(f"{HOSTILE}\udc80") as run:
         compute_a_skewed_join()
-    run.report(tmp_path / "run.html")
-    page = browse((tmp_path / "run.html").as_uri())
-    assert_shows_the_run(page)
-    assert "not broadcast" in page
-    assert page.count('class="lane"') >= 1
-    assert "http" not in page
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    expect(report(run).locator("canvas").first).to_be_visible(**SOON)
+    assert_shows_the_run(page, page.locator("section"))
+    assert "not broadcast" in page.inner_text("section")
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
     assert HOSTILE not in run._repr_html_()
 
 
-def test_preload_serves_the_page_before_any_run(tmp_path):
-    with (
-        real_cluster(tmp_path, 0, "--preload", "djoin") as cluster,
-        Client(scheduler_file=cluster.file),
-    ):
-        assert "No runs yet" in urlopen(cluster.url("individual-djoin")).read().decode()
+def test_a_straggler_is_named_while_it_runs(client, dashboard):
+    def pairs_wait(pairs):
+        if (pairs.k == 7).any():
+            Event("straggler").wait(90)
+        return pairs.k >= 0
+
+    by_range = djoin.RangePartitioner(range(1, 16))
+    frame = keyed(range(16), 2)
+    joined = djoin.join(frame, frame, on="k", condition=pairs_wait, partitioner=by_range)
+    with djoin.track("slow"):
+        kept, section = joined.persist(), dashboard("slow")
+        try:
+            note = section.locator(".running-tasks .hint")
+            expect(note).to_contain_text(
+                "Straggler: shuffle-join, partition 7, has run for", **SOON
+            )
+            (worker,) = (w for w, keys in client.call_stack().items() if keys)
+            expect(note).to_contain_text(worker)
+            expect(section).to_contain_text("no bar until its task has finished")
+        finally:
+            Event("straggler", client).set()
+        wait(kept)
+    expect(section.locator(".running-tasks")).to_have_count(0, **SOON)
+
+
+def by_partition(sizes):
+    """A tracked join whose partitions have these numbers of left rows."""
+    left = pd.DataFrame({"k": pd.Series(range(len(sizes))).repeat(sizes)})
+    by_range = djoin.RangePartitioner(range(1, len(sizes)))
+    with djoin.track() as run:
+        djoin.join(left, left.iloc[:0], how="left", partitioner=by_range).compute()
+    return run
+
+
+def bars(page):
+    return page.locator(".chart rect").evaluate_all("all => all.map(x => +x.getAttribute('x'))")
+
+
+def test_skew_is_named_although_most_partitions_are_empty(report):
+    page = report(by_partition([0] * 5 + [9800, 200] + [0] * 9))
+    assert "Skewed: partition 5 has 9,800 rows, 98% of all" in page.inner_text(".join")
+    assert bars(page) == [5, 6]
+
+
+def test_empty_partitions_are_gaps(report):
+    page = report(by_partition([200, 0] * 120))
+    assert bars(page) == list(range(0, 240, 2))
+    assert "120 of 240 are empty" in page.inner_text(".join")
+    assert "Skewed" not in page.inner_text(".join")
+
+
+def test_grouped_bars_say_so(report):
+    page = report(by_partition([200, 0] * 150))
+    assert "Each bar groups 2 partitions" in page.inner_text(".join")
+    assert page.locator(".chart rect.pale").count() == page.locator(".chart rect").count() == 150
+
+
+def test_a_refresh_keeps_the_selection_and_the_place(client, page, dashboard):
+    for name in ("older", "old"):
+        with djoin.track(name):
+            compute_a_skewed_join()
+    with djoin.track("open"):
+        cell = dashboard("older").get_by_text("left_unmatched")
+        cell.scroll_into_view_if_needed()
+        cell.select_text()
+        place = cell.bounding_box()["y"]
+        assert page.evaluate("scrollY") > 500
+        compute_a_skewed_join()
+        with djoin.track("newer"):
+            compute_a_skewed_join()
+        expect(page.locator("section").first.locator(".status")).to_have_text("finished", **SOON)
+        expect(page.locator("section").first).to_contain_text("newer", **SOON)
+    assert page.evaluate("getSelection().toString()") == "left_unmatched"
+    assert cell.bounding_box()["y"] == pytest.approx(place, abs=2)
+
+
+def test_the_timeline_shows_when_each_join_ran_and_zooms(report):
+    frame = keyed(range(400), 100)
+    for name in ("one", "two", "three"):
+        frame = djoin.join(frame, keyed(range(400), 2), strategy="broadcast", name=name)
+    with djoin.track() as run:
+        frame.compute()
+    page = report(run)
+    expect(page.locator("canvas").first).to_be_visible(**SOON)
+    models = "[...Bokeh.documents[0].all_models]"
+    data = page.evaluate(
+        f"(({{data}}) => [[...data.join], [...data.colour]])({models}.find(x => x.data?.join))"
+    )
+    assert len(data[0]) == len(run.tasks)
+    assert len(set(zip(*data, strict=True))) == len(set(data[1])) == 3
+    assert [x.split()[0] for x in page.locator(".span").all_inner_texts()] == [
+        "one",
+        "two",
+        "three",
+    ]
+    shown = f"(x => x.end - x.start)({models}.find(x => x.x_range).x_range)"
+    whole, chart = page.evaluate(shown), page.locator(".bk-events").first
+    chart.scroll_into_view_if_needed()
+    box = chart.bounding_box()
+    page.mouse.move(box["x"] + box["width"] * 0.5, box["y"] + box["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] * 0.7, box["y"] + box["height"] / 2, steps=10)
+    page.mouse.up()
+    until(lambda: page.evaluate(shown) < whole / 2, 20)
+
+
+def test_a_narrow_window_keeps_the_task_table_readable(client, page, dashboard, report):
+    with djoin.track("narrow") as run:
+        compute_a_skewed_join()
+    page.set_viewport_size({"width": 390, "height": 800})
+    for opened in (lambda: dashboard("narrow"), lambda: report(run)):
+        rows = opened().locator(".tasks tr").all()
+        assert len(rows) > 1
+        assert max(row.bounding_box()["height"] for row in rows) < 30
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+JOB = """
+import dask, time
+dask.delayed(time.sleep)(600).compute()
+"""
+
+
+def test_two_jobs_a_killed_client_and_a_silent_scheduler(tmp_path, page):
+    with real_cluster(tmp_path, 1, "--preload", "djoin") as cluster:
+        with Client(scheduler_file=cluster.file, set_as_default=False):
+            page.goto(cluster.url("individual-djoin"))
+        expect(page.locator("#runs")).to_contain_text("No runs yet")
+        jobs, statuses = {}, {}
+        for name in ("orders.py", "stock.py"):
+            (tmp_path / name).write_text(JOB)
+            command = "-m", "djoin", "submit", tmp_path / name, "--scheduler-file", cluster.file
+            jobs[name] = subprocess.Popen([sys.executable, *command], stderr=subprocess.DEVNULL)
+            cluster.stack.callback(jobs[name].wait)
+            cluster.stack.callback(jobs[name].kill)
+            statuses[name] = page.locator("section", has_text=name).locator(".status")
+        for status in statuses.values():
+            expect(status).to_have_text("running", **SOON)
+        jobs["orders.py"].kill()
+        expect(statuses["orders.py"]).to_have_text("cancelled", **SOON)
+        expect(page.locator(".error")).to_contain_text("The client closed or was lost")
+        cluster.scheduler.send_signal(signal.SIGSTOP)
+        expect(page.get_by_text("The scheduler doesn't answer")).to_be_visible(**SOON)
+        expect(statuses["stock.py"]).to_have_text("unknown")
+        cluster.scheduler.send_signal(signal.SIGCONT)
+        expect(statuses["stock.py"]).to_have_text("running", **SOON)
+        expect(page.locator("#lost")).to_be_hidden()

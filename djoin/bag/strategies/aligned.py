@@ -62,7 +62,10 @@ def in_place(
     A partition that has a task in ``fused`` is read through that task.
     """
     subgraph, fused = graph.within(str(side)), fused or {}
-    streams = [fused.get((side, i)) or keyed.materialized(subgraph, i) for i in range(len(keyed))]
+    streams = [
+        fused.get((side, i)) or keyed.materialized(subgraph, joiner.tag, side, i)
+        for i in range(len(keyed))
+    ]
     return [
         Task(None, checked_in_place, stream, side, partitioner, i, joiner.spec.nulls_equal)
         for i, stream in enumerate(streams)

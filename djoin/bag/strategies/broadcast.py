@@ -28,7 +28,7 @@ def outputs(
     transport: Transport,
 ) -> list[GraphNode]:
     side, probe = strategy.side, sides[strategy.side.other]
-    streams = [probe.materialized(graph, i) for i in range(len(probe))]
+    streams = [probe.materialized(graph, joiner.tag, side.other, i) for i in range(len(probe))]
     nodes = _Broadcast(joiner, side).outputs(graph, sides[side].streams(), streams)
     if not joiner.spec.unique[side.other]:
         return nodes

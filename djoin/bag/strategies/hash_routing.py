@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
@@ -13,7 +14,7 @@ from djoin.bag.exec.joiner import BagJoiner
 from djoin.bag.exec.keys import CHUNK_RECORDS, Chunk
 from djoin.bag.exec.partitioning import BufferedChunks, shard_limit, split_chunk
 from djoin.bag.exec.spill_buffer import SpillBuffer
-from djoin.bag.inputs import KeyedBag
+from djoin.bag.inputs import KeyedBag, in_stage
 from djoin.compat.tasks import GraphNode, Task, TaskRef
 from djoin.graph import Graph
 from djoin.kernels.compiled import Array
@@ -75,7 +76,10 @@ class ChunkRouter(HashRouter[Chunk]):
                     streams[side][i] = Task(None, attrgetter("buffer"), found)
                     sketches[side].append(own.add(own.task("keys", i, attrgetter("sketch"), found)))
                 elif self.strategy.moves[side]:
-                    streams[side][i] = own.add(own.task("buffer", i, SpillBuffer.of, stream, limit))
+                    buffer = in_stage(
+                        self.tag, f"keys-{side}", i, partial(SpillBuffer.of, limit=limit)
+                    )
+                    streams[side][i] = own.add(own.task("buffer", i, buffer, stream))
         return self.sampled_plan(graph, sampler, sketches), streams
 
     def _sample(

@@ -18,7 +18,7 @@ from djoin.bag.exec.joiner import PAIR_BYTES, BagJoiner
 from djoin.bag.exec.keys import CHUNK_RECORDS, Chunk, null_flags, unorderable
 from djoin.bag.exec.partitioning import shard_limit
 from djoin.bag.exec.spill_buffer import SpillBuffer
-from djoin.bag.inputs import KeyedBag
+from djoin.bag.inputs import KeyedBag, in_stage
 from djoin.bag.streaming import fused_streams
 from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LayoutError
@@ -67,9 +67,12 @@ def outputs(
         stream = (
             keyed.chunks(i)
             if len(overlapping) > 1
-            else fused.get((side, i)) or keyed.materialized(subgraph, i)
+            else fused.get((side, i)) or keyed.materialized(subgraph, joiner.tag, side, i)
         )
-        sources.append(subgraph.task("cut", i, slicer.shards, stream))
+        cut = in_stage(joiner.tag, f"cut-{side}", i, slicer.shards)
+        sources.append(
+            subgraph.task("cut", i, cut if len(overlapping) > 1 else slicer.shards, stream)
+        )
     received = sparse.exchange(
         graph, sources, [overlapping for _, _, overlapping in key_ranges], len(partitions)
     )

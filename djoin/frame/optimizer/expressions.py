@@ -20,6 +20,8 @@ from djoin.frame.expr.lineage import NodeWithLineage
 from djoin.frame.optimizer.written import WrittenPipeline
 from djoin.frame.pipeline.aggregate import Aggregate
 from djoin.frame.pipeline.lowering import Lowering
+from djoin.frame.pipeline.measured import MeasuredSink, measured
+from djoin.frame.pipeline.outline import RESULT
 from djoin.frame.pipeline.tables import DaskInput
 from djoin.frame.schema.batch import BatchSchema, PandasConverter
 from djoin.frame.strategies.categories import with_category_types
@@ -27,6 +29,7 @@ from djoin.graph import Graph, after, gc_paused, task_name
 from djoin.kernels.columns.batch import Batch
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.observe.mode import Mode
+from djoin.observe.outline import Step
 from djoin.plan.expressions import ColumnRef, Expression, columns_of
 from djoin.plan.layout import Lineage
 from djoin.plan.pipeline import nodes
@@ -86,7 +89,8 @@ class PlannedPipeline(Operand):
     meta: Any
     divisions: tuple[Any, ...] | None
     lineage: Lineage
-    counts: bool  # It has the tasks that only count.
+    outline: Sequence[Step]  # If it is tracked. It then also has the tasks that only count.
+    picked: bool  # Only some of its partitions are read.
     description: Sequence[str]  # As ``explain`` shows it.
     gives_batches: bool = False
 
@@ -147,17 +151,22 @@ class Planned(NodeWithLineage, operands=["pipeline"]):
     def build_tasks(self, token: str) -> dict[Any, Task]:
         graph, pipeline = Graph(token), self.pipeline
         wanted = columns_of(pipeline.outputs)
-        lowering = Lowering(graph, self._tree, wanted, self._dask_input, pipeline.counts)
+        lowering = Lowering(
+            graph, self._tree, wanted, self._dask_input, pipeline.outline, pipeline.picked
+        )
         if aggregate := pipeline.aggregate:
-            partials = enumerate(lowering.outputs(aggregate))
+            meter = lowering.meter(RESULT, counts_rows=False)
+            sink = MeasuredSink(aggregate, meter) if meter else aggregate
+            partials = enumerate(lowering.outputs(sink))
             refs = [graph.add(graph.task("partial-aggregate", i, after, x)) for i, x in partials]
             merged = graph.fold("merge-aggregates", aggregate.merge, refs)
-            outputs = [Task(None, aggregate.finish, merged)]
+            outputs: list[GraphNode] = [measured(lowering.meter(RESULT), aggregate.finish, merged)]
         else:
             convert = _ToPandas.of(pipeline)
             batches = lowering.outputs(lowering.collect(pipeline.outputs))
             last_step = convert.batch if self.gives_batches else convert.frame
-            outputs = self._with_category_types(graph, [Task(None, last_step, x) for x in batches])
+            outputs = [measured(lowering.meter(RESULT), last_step, x) for x in batches]
+            outputs = self._with_category_types(graph, outputs)
         for i, output in enumerate(outputs):
             graph.add(Task((self.output_name(token), i), after, output))
         return graph.tasks

@@ -24,6 +24,7 @@ from djoin.frame.optimizer.expressions import FoundPipeline, Pending, Planned, P
 from djoin.frame.optimizer.finder import Finder, open_inputs
 from djoin.frame.optimizer.planning import planned
 from djoin.frame.optimizer.written import WrittenPipeline, as_written
+from djoin.frame.pipeline.outline import outline_of
 from djoin.frame.pipeline.tables import DaskInput
 from djoin.observe.mode import current_mode
 from djoin.plan.expressions import Expression, columns_of
@@ -110,6 +111,7 @@ def _planned(found: FoundPipeline, labels: list[Any] | None) -> tuple[PlannedPip
     is_as_written = labels is None and found.keep
     plans = [join.plan for join in nodes.joins_of(tree)]
     layouts = layouts_of(last if labels is None else last[labels]) if found.keep else ()
+    counts = found.mode.tracked and not found.picked
     pipeline = PlannedPipeline(
         token=token_for(found.token, labels),
         # The statistics can be large, and the scheduler has no use for them.
@@ -119,7 +121,8 @@ def _planned(found: FoundPipeline, labels: list[Any] | None) -> tuple[PlannedPip
         meta=meta_of(last) if is_as_written else meta_of(Pending(found, labels)).copy(),
         divisions=tuple(last.divisions) if found.keep and last.known_divisions else None,
         lineage=Lineage(layouts, max(plans, key=lambda plan: plan._created, default=None)),
-        counts=found.mode.tracked and not found.picked,
+        outline=outline_of(tree, written.aggregate) if counts else (),
+        picked=found.picked,
         description=describe_tree(tree, str(written.aggregate or "")),
     )
     return pipeline, _narrowed_inputs(written, tree, outputs)

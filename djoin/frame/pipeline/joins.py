@@ -39,7 +39,9 @@ class WrittenJoin:
     test: PairTest | None
 
 
-def joiner_of(join: Join, wanted: Mapping[Node, frozenset[ColumnId]], token: str) -> FrameJoiner:
+def joiner_of(
+    join: Join, wanted: Mapping[Node, frozenset[ColumnId]], token: str, partial: bool
+) -> FrameJoiner:
     """Return the joiner that gives the join's wanted columns, in order of their numbers."""
     written: WrittenJoin = join.written
     schemas = []
@@ -59,7 +61,7 @@ def joiner_of(join: Join, wanted: Mapping[Node, frozenset[ColumnId]], token: str
     builder = OutputBuilder(
         join.spec, join.resources, schemas, list(map(output, sorted(wanted[join]))), join.defers
     )
-    tag = replace(written.tag, plan=join.plan, variant=token)
+    tag = replace(written.tag, plan=join.plan, variant=token, partial=partial)
     shared = tag, join.spec, join.resources, join.domains, builder, written.test
     return TemporalJoiner(*shared, written.matcher) if written.matcher else FrameJoiner(*shared)
 

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from djoin.compat.tasks import GraphNode, List, Task, TaskRef
+from djoin.compat.tasks import DataNode, GraphNode, List, Task, TaskRef
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.pipeline.joins import joined_rows, joiner_of, read_twice
@@ -16,6 +16,8 @@ from djoin.frame.pipeline.key_filters import (
     KeyPart,
     KeySummary,
 )
+from djoin.frame.pipeline.measured import Meter, measured, measured_step
+from djoin.frame.pipeline.outline import Work, step_names
 from djoin.frame.pipeline.probe import ProbeStep
 from djoin.frame.pipeline.rows import Rows
 from djoin.frame.pipeline.sinks import Collect
@@ -27,6 +29,7 @@ from djoin.frame.strategies.broadcast import FrameBroadcast
 from djoin.frame.strategies.matched import MatchedBitmap, count_matched
 from djoin.graph import Graph, after
 from djoin.kernels.columns.batch import Batch
+from djoin.observe.outline import Step, outline_key
 from djoin.plan.expressions import ColumnRef, Expression
 from djoin.plan.pipeline.nodes import (
     Assign,
@@ -53,8 +56,9 @@ class Lowering:
     """The builder of one pipeline's tasks.
 
     ``wanted`` has the columns that the sink reads. ``dask_input`` gives the partitions of a table
-    that Dask computes, by its position. With ``counts``, tasks are added for the counters that
-    need a view of all partitions.
+    that Dask computes, by its position. With an ``outline``, the tasks report its steps, and more
+    are added for the counters that need a view of all partitions. ``picked`` says that only some
+    partitions will be read.
     """
 
     def __init__(
@@ -63,14 +67,16 @@ class Lowering:
         tree: Node,
         wanted: frozenset[ColumnId],
         dask_input: Callable[[int, BatchSchema], JoinInput],
-        counts: bool,
+        outline: Sequence[Step],
+        picked: bool,
     ) -> None:
-        self._graph, self._tree, self._dask_input, self._counts = graph, tree, dask_input, counts
+        self._graph, self._tree, self._dask_input = graph, tree, dask_input
+        self._counts, self._step_names = bool(outline), step_names(tree) if outline else {}
         self._wanted = wanted_columns(tree, wanted)
         self._parents = {below: node for node in walk(tree) for below in node.inputs}
         self._tables = {column: table for table in tables_of(tree) for column in table.fields}
         joins = joins_of(tree)
-        self._joiners = {join: joiner_of(join, self._wanted, graph.token) for join in joins}
+        self._joiners = {join: joiner_of(join, self._wanted, graph.token, picked) for join in joins}
         joins.sort(key=lambda join: join.written.tag.created)
         self._graphs = {
             join: graph.within(str(i)) if len(joins) > 1 else graph
@@ -79,6 +85,8 @@ class Lowering:
         self._builds: dict[Join, TaskRef] = {}
         self._summaries: dict[Any, TaskRef] = {}
         self._count_tasks: list[TaskRef] = []
+        if outline and joins:
+            self._count_tasks.append(graph.add(DataNode(outline_key(graph.token), outline)))
 
     def outputs(self, sink: Sink) -> list[GraphNode]:
         """Add the tasks, and return a node for the sink's result for each partition."""
@@ -89,6 +97,13 @@ class Lowering:
 
     def collect(self, expressions: Sequence[Expression]) -> Collect:
         return Collect(expressions, next(iter(self._joiners.values()), None))
+
+    def meter(self, step: str, counts_rows: bool = True) -> Meter | None:
+        """Return the meter of one of the outline's steps, or None if there is no outline."""
+        return Meter(self._graph.token, step, counts_rows) if self._counts else None
+
+    def _meter(self, node: Node, work: Work, counts_rows: bool = True) -> Meter | None:
+        return self.meter(self._step_names.get((node, work), ""), counts_rows)
 
     def _batches(self, stream: Stream, columns: Sequence[ColumnId]) -> list[GraphNode]:
         last_join = stream.probes[-1].joiner if stream.probes else None
@@ -119,8 +134,9 @@ class Lowering:
             case Table():
                 return self._table_stream(node, self._wanted[node], counted=True)
             case Filter():
+                keep = FilterStep([p.expression for p in node.predicates])
                 return self._stream(node.input).then(
-                    FilterStep([p.expression for p in node.predicates])
+                    measured_step(self._meter(node, "filter"), keep)
                 )
             case Assign():
                 return self._stream(node.input).then(AssignStep(node.column, node.expression))
@@ -198,7 +214,8 @@ class Lowering:
 
         def reader(wanted: BatchSchema, index: int) -> Task:
             fragment = source.fragments[table.partitions[index]]
-            return Task(None, fragment.read, wanted.fields, wanted.dtypes)
+            meter = self._meter(table, "read", counts_rows=False)  # A sample reads it too.
+            return measured(meter, fragment.read, wanted.fields, wanted.dtypes)
 
         return JoinInput(own, table.npartitions, reader, from_files=True, in_fixed_order=True)
 
@@ -220,23 +237,31 @@ class Lowering:
         predicates = [predicate.expression for predicate in table.predicates]
         columns = table.columns_read(wanted)
         filters = [self._key_filter(transfer) for transfer in table.transfers]
+        read = self._meter(table, "read", counted)
         if isinstance(source := table.source, Files):
             reader, inputs = self._file_reader(table, columns)
             fragments = [source.fragments[i] for i in table.partitions]
-            stream = Stream([Task(None, reader.rows, fragment, *inputs) for fragment in fragments])
+            stream = Stream(
+                [measured(read, reader.rows, fragment, *inputs) for fragment in fragments]
+            )
         else:
             fields = [table.fields[column] for column in columns]
             schema = BatchSchema(source.owner, fields, [column.dtype for column in columns], 0)
             batches = self._dask_input(source.position, schema).batches()
-            stream = Stream([Task(None, Rows.of, columns, batch) for batch in batches])
+            stream = Stream([measured(read, Rows.of, columns, batch) for batch in batches])
         if predicates:
-            stream = stream.then(FilterStep(predicates))
+            stream = stream.then(
+                measured_step(self._meter(table, "filter", counted), FilterStep(predicates))
+            )
         by = self._counted_by(table) if counted and self._counts else None
         own = [x for x in filters if by and self._is_own(table, x[0].transfer)]
         for group, counted_by in (([x for x in filters if x not in own], None), (own, by)):
             if group:
                 steps, inputs = zip(*group, strict=True)
-                stream = stream.then(KeyFilterStep(steps, counted_by), *inputs)
+                meter = self._meter(table, "keys", counted and (group is own or not own))
+                stream = stream.then(
+                    measured_step(meter, KeyFilterStep(steps, counted_by)), *inputs
+                )
         return stream
 
     def _file_reader(self, table: Table, columns: Sequence[ColumnId]) -> tuple[FileReader, Any]:

@@ -6,6 +6,7 @@ of its first task, which opens it and which all of its other tasks depend on.
 
 import asyncio
 import atexit
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,7 +90,7 @@ class ClusterKeeper(ResultKeeper):
     def _forget(self, key: Any) -> None:
         self.stop_keeping(self.runs.pop(key).lease.folder.url)
 
-    def on_graph(self, client: str, keys: list[Any]) -> None:
+    def on_graph(self, client: str, keys: list[Any], outputs: Collection[Any]) -> None:
         # A new compute shares a run only as Dask shares any task: while its result is in use.
         for key in self.runs.keys() & keys:
             if not self.has_live_dependent(key):

@@ -1,0 +1,63 @@
+"""The outline of a pipeline: its planned tree in a few words, for the pages that show a run.
+
+A tracked pipeline has its outline in its graph, as a constant. So whatever runs the graph knows the
+plan before any task has ended.
+"""
+
+from typing import Any, NamedTuple
+
+from djoin.graph import task_name, token_of
+from djoin.observe.metrics import JoinTag
+
+
+class Step(NamedTuple):
+    """One line of an outline. Each comes before its inputs, which are one level deeper.
+
+    Attributes
+    ----------
+    name
+        What the tasks report the step's rows and time under. For a join it is the tag's id.
+    title
+        What the step does. It holds no value from the data or from a filter.
+    detail
+        More words, which may hold such values, and which the dashboard leaves out.
+    counter
+        The name of a join's counter that has the step's rows, if its tasks don't report them.
+    """
+
+    name: str
+    depth: int
+    title: str
+    estimate: int | None
+    detail: str = ""
+    counter: str = ""
+    join: JoinTag | None = None
+
+
+def counter_name(tag: JoinTag, counter: str) -> str:
+    return f"{tag.id} {counter}"
+
+
+def outline_key(token: str) -> tuple[str, int]:
+    """Return the key under which a graph holds its outline."""
+    return task_name("outline", token), 0
+
+
+def is_outline_key(key: Any) -> bool:
+    token = token_of(key)
+    return token is not None and key == outline_key(token)
+
+
+def lone_outline(tag: JoinTag) -> list[Step]:
+    """Return the outline of a join whose graph has none, as a bag's hasn't."""
+    left, right, output = tag.plan._rows or (None, None, None)
+    return [
+        join_step(tag, 0, output),
+        Step("left", 1, "the left side", left, counter=counter_name(tag, "left_rows")),
+        Step("right", 1, "the right side", right, counter=counter_name(tag, "right_rows")),
+    ]
+
+
+def join_step(tag: JoinTag, depth: int, estimate: int | None) -> Step:
+    counter = counter_name(tag, "output_rows")
+    return Step(tag.id, depth, tag.plan._title, estimate, counter=counter, join=tag)
