@@ -6,10 +6,13 @@ OLDEST_DASK := $(shell sed -n 's/^ *"dask\[.*\]>=\([0-9.]*\),.*/\1/p' pyproject.
 # The tests start many processes, and each would compile Dask and pandas again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-oldest lint bench
+.PHONY: demo docs test test-all test-oldest lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/flights.py
+
+docs: .venv/installed
+	$(BIN)/python docs/reference.py
 
 test: .venv/installed
 	$(BIN)/python $(PYTEST)

@@ -1,50 +1,61 @@
-"""What ``djoin.track`` costs: the same join with and without it, by turns in one process."""
+"""What ``djoin.track`` costs in CPU time: the same job with and without it, by turns."""
 
 import argparse
 import statistics
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import djoin
-from benchmarks.engines import Answer, cluster, with_djoin
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks import engines
+from benchmarks.tpch import data
+from benchmarks.tpch import engines as tpch_engines
+from benchmarks.tpch.shapes import SHAPES
+from benchmarks.workloads import WORKLOADS
 
 
-def with_djoin_tracked(folder: Path, workload: Workload) -> Answer:
-    with djoin.track():
-        return with_djoin(folder, workload)
+def cpu_seconds(client: Any) -> float:
+    """The CPU time so far of this process, which holds the scheduler, and of any workers."""
+    return time.process_time() + (sum(client.run(time.process_time).values()) if client else 0)
 
 
-def ratios(workload: Workload, folder: Path, pairs: int) -> list[float]:
-    """Tracked over untracked time. Which goes first alternates, so that drift cancels."""
-    found, answers = [], set()
+def ratios(job: Callable[[], object], client: Any, pairs: int) -> list[float]:
+    """Tracked over untracked CPU time. Which goes first alternates, so that drift cancels."""
+    found = []
     for pair in range(pairs + 1):
         seconds = {}
-        for run in (with_djoin, with_djoin_tracked)[:: 1 if pair % 2 else -1]:
-            start = time.perf_counter()
-            answers.add(run(folder, workload))
-            seconds[run] = time.perf_counter() - start
-        found.append(seconds[with_djoin_tracked] / seconds[with_djoin])
-    if len(answers) != 1:
-        raise SystemExit(f"The answers differ: {answers}")
+        for tracked in (True, False)[:: 1 if pair % 2 else -1]:
+            start = cpu_seconds(client)
+            # Without ``reorder`` a pipeline would get another plan, which isn't tracking's cost.
+            with djoin.track(reorder=True) if tracked else nullcontext():
+                job()
+            seconds[tracked] = cpu_seconds(client) - start
+        found.append(seconds[True] / seconds[False])
     return found[1:]  # The first pair warms up.
+
+
+def job_of(name: str, folder: Path, scale: float) -> Callable[[], object]:
+    if name in SHAPES:
+        return partial(tpch_engines.with_djoin, data.SHUFFLED.prepare(folder, 2.0 * scale), name)
+    return partial(engines.with_djoin, WORKLOADS[name].prepare(folder, scale), WORKLOADS[name])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tracking", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["lookup", "shuffle"])
-    parser.add_argument("--pairs", type=int, default=12)
+    usual = ["lookup", "shuffle", "q5", "star"]
+    parser.add_argument("--workloads", nargs="+", choices=[*WORKLOADS, *SHAPES], default=usual)
+    parser.add_argument("--pairs", type=int, default=16)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data")
     args = parser.parse_args()
     for name in args.workloads:
-        folder = WORKLOADS[name].prepare(args.data, args.scale)
-        for where, setting in (("threads", nullcontext), ("cluster", cluster)):
-            with setting():
-                low, middle, high = statistics.quantiles(
-                    ratios(WORKLOADS[name], folder, args.pairs)
-                )
+        job = job_of(name, args.data, args.scale)
+        for where, setting in (("threads", nullcontext), ("cluster", engines.cluster)):
+            with setting() as client:
+                low, middle, high = statistics.quantiles(ratios(job, client, args.pairs))
             print(f"{name}, {where}: {middle:.3f} (quartiles {low:.3f} to {high:.3f})", flush=True)
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from djoin.frame.pipeline.aggregate import Aggregate
 from djoin.observe.outline import Step, counter_name, join_step
+from djoin.plan.describe import counted
 from djoin.plan.expressions import columns_of
 from djoin.plan.pipeline.nodes import Filter, Join, Node, Predicate, Table, tables_of, walk
 from djoin.plan.pipeline.transfer import expected_rows
@@ -51,10 +52,10 @@ def outline_of(tree: Node, aggregate: Aggregate | None) -> list[Step]:
                     yield _filter(names[node, "filter"], depth, node.predicates, passed)
                     depth += 1
                 stored = _whole(node.stored.rows if node.stored else None)
+                skips = f", skips {counted(len(node.skipped_files), 'file')}"
+                title = f"read {node.label}{skips if node.skipped_files else ''}"
                 counter = "" if node.transfers or node.predicates else counter
-                yield Step(
-                    names[node, "read"], depth, f"read {node.label}", stored, counter=counter
-                )
+                yield Step(names[node, "read"], depth, title, stored, counter=counter)
             case _:  # An assigned column is computed by the step that reads it.
                 yield from steps(node.input, depth, counter)
 
