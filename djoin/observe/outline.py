@@ -19,8 +19,6 @@ class Step(NamedTuple):
         What the tasks report the step's rows and time under. For a join it is the tag's id.
     title
         What the step does. It holds no value from the data or from a filter.
-    detail
-        More words, which may hold such values, and which the dashboard leaves out.
     counter
         The name of a join's counter that has the step's rows, if its tasks don't report them.
     """
@@ -29,7 +27,6 @@ class Step(NamedTuple):
     depth: int
     title: str
     estimate: int | None
-    detail: str = ""
     counter: str = ""
     join: JoinTag | None = None
 

@@ -48,7 +48,7 @@ def test_each_step_has_the_rows_that_pandas_finds(tables, tmp_path, request, whe
     found = [(x.step.depth, x.join or x.step.title.split("/")[0], x.rows) for x in steps(run)]
     found = [(depth, title.split()[0], rows) for depth, title, rows in found if "keys" not in title]
     assert [(title, rows) for _, title, rows in found] == [
-        ("aggregate", passed.k.nunique()),
+        ("group", passed.k.nunique()),
         ("filter", len(passed)),
         ("b", len(joined)),
         ("a", len(kept)),
@@ -81,7 +81,7 @@ def test_the_steps_and_the_rest_add_up_to_the_tasks_time():
     assert total == pytest.approx(sum(x.seconds for x in times.values()))
 
 
-def test_the_dashboard_leaves_out_a_filters_values(client, dashboard, report):
+def test_the_pages_leave_out_a_filters_values(client, dashboard, report):
     joined = djoin.join(keyed(["secret", "b"], 2, v=[1, 2]), keyed(["secret"]))
     with djoin.track("filtered") as run:
         joined[joined.k == "secret"].compute()
@@ -89,7 +89,7 @@ def test_the_dashboard_leaves_out_a_filters_values(client, dashboard, report):
     assert "filter on k" in section.inner_text()
     assert "Not attributed" in section.inner_text()
     assert "secret" not in section.inner_html()
-    assert "k == 'secret'" in report(run).locator(".steps").inner_text()
+    assert "secret" not in report(run).inner_text("section") + run._repr_html_()
 
 
 def slow_key(record):

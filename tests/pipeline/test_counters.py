@@ -60,8 +60,8 @@ def test_a_join_with_two_consumers_runs_once(shop):
 def test_the_report_puts_true_rows_beside_estimates_and_shows_no_filter(shop, tmp_path):
     wide = djoin.join(shop.sales, pd.DataFrame({"store": range(50), "owner": "secret"}))
     with djoin.track() as run:
-        assert len(wide[(wide.day < 2) & (wide.owner != "hidden")]) == 2000
+        assert len(wide[(wide.day < 2) & (wide.owner != "unshown")]) == 2000
     run.report(tmp_path / "run.html")
     page = (tmp_path / "run.html").read_text()
-    assert re.search(r"left</td><td[^>]*>2,000</td><td[^>]*>2,000</td>", page)
-    assert "hidden" not in page.partition("</style>")[2]
+    assert re.search(r"filter on day</td>\s*<td[^>]*>2,000</td>\s*<td[^>]*>2,000</td>", page)
+    assert "unshown" not in page

@@ -61,14 +61,15 @@ def outline_of(tree: Node, aggregate: Aggregate | None) -> list[Step]:
 
     top = Step(RESULT, 0, "result", _whole(expected_rows(tree)))
     if aggregate:
-        top = Step(RESULT, 0, "aggregate", None, str(aggregate))
+        # An assigned key has its label. The text of any other expression may hold a literal.
+        keys = (getattr(key, "label", None) or _listed(key.columns) for key in aggregate.keys)
+        top = Step(RESULT, 0, f"group by {_listed(keys)}", None)
     return [top, *steps(tree, 1, "")]
 
 
 def _filter(name: str, depth: int, predicates: Iterable[Predicate], estimate: int | None) -> Step:
-    expressions = [predicate.expression for predicate in predicates]
-    title = f"filter on {_listed(sorted(columns_of(expressions)))}"
-    return Step(name, depth, title, estimate, " and ".join(map(str, expressions)))
+    tested = columns_of(predicate.expression for predicate in predicates)
+    return Step(name, depth, f"filter on {_listed(sorted(tested))}", estimate)
 
 
 def _listed(names: Iterable[object]) -> str:
