@@ -80,7 +80,7 @@ UNDOCUMENTED = {
     *("add_partition", "get_output_partition", "raise_if_closed", "local_address"),
 }
 # Underscored, but documented by Python, IPython and pandas.
-NOT_PRIVATE = {"_name_", "_repr_html_", "_asdict", "_concat_same_type"}
+NOT_PRIVATE = {"_name_", "_repr_html_", "_asdict", "_replace", "_concat_same_type"}
 # Numba's, which only the cache of kernels uses.
 NUMBAS = {"djoin.kernels.cache": {"_impl"}, "djoin.kernels.compiled": {"_cache"}}
 

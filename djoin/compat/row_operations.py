@@ -1,7 +1,7 @@
 """Dask's operations on one row of a Series at a time, as the pandas functions that they call."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,7 @@ def row_operation(expr: Expr) -> RowOperation | None:
     return None
 
 
+@lru_cache(maxsize=64, typed=True)
 def example_values(dtype: Any) -> pd.Series:
     """Return two made-up values of a dtype, as Dask does to work out a step's meta."""
     return meta_nonempty(pd.Series(dtype=dtype))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -31,8 +32,19 @@ class Matches:
         """Return a mask of the probe rows that have a match."""
         return self.start >= 0
 
+    @cached_property
+    def matched_count(self) -> int:
+        """How many probe rows have a match."""
+        return _count_matched(self.start)
+
     def build_matched(self) -> Array:
         """Return the matched bitmap: a mask of the build rows that some probe row matches."""
+        if self.count is None and self.order is None:
+            marks, first = np.zeros(1 + self.build_length, bool), 16 * self.build_length
+            _mark_rows(self.start[:first], marks)
+            if not marks[1:].all():  # A small build side is often all matched by then.
+                _mark_rows(self.start[first:], marks)
+            return marks[1:]
         matched = np.zeros(self.build_length, bool)
         _mark_matched(self.start, self.count, self.order, matched)
         return matched
@@ -152,6 +164,21 @@ def _next_pairs(
         if done == count[row]:
             row, done = row + 1, 0
     position[0], position[1] = row, done
+
+
+@loop
+def _count_matched(start: Array) -> int:
+    count = 0
+    for i in range(len(start)):
+        count += start[i] >= 0
+    return count
+
+
+@loop
+def _mark_rows(rows: Array, marks: Array) -> None:
+    """Set the mark after each row's number, so that -1 needs no branch."""
+    for i in range(len(rows)):
+        marks[np.uint64(rows[i] + 1)] = True
 
 
 @loop

@@ -32,6 +32,14 @@ class Prunable(ABC):
         """Read as ``read`` does, but repeated text may come as an Arrow dictionary."""
         return self.read(fields, dtypes)
 
+    def pickable(self, fields: Sequence[Field]) -> Sequence[Field]:
+        """Return those of the fields for which ``read_rows`` is less work than reading all rows."""
+        return ()
+
+    def read_rows(self, fields: Sequence[Field], dtypes: Sequence[Dtype], rows: Array) -> Batch:
+        """Read as ``read_coded`` does, but only the rows with these ascending numbers."""
+        return self.read_coded(fields, dtypes).take(rows)
+
     @abstractmethod
     def parts(self) -> list[Part]:
         """Return the parts, in the order of their rows."""

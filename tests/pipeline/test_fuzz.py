@@ -10,6 +10,7 @@ import pytest
 
 import djoin
 from tests.pipeline.fuzzer import Fuzzer, plain, stored_tables
+from tests.storage.parquet_files import decode_small_files
 
 pytestmark = pytest.mark.filterwarnings("ignore:Insufficient elements", "error:Boolean Series")
 
@@ -118,9 +119,13 @@ def seeds(start, default, total, size=20):
 
 
 @pytest.mark.parametrize("run", seeds(0, 200, 800))
-def test_random_pipelines_on_threads(run, tables):
+def test_random_pipelines_on_threads(run, tables, monkeypatch):
     for seed in run:
-        check(seed, tables)
+        with monkeypatch.context() as patch:
+            if seed % 2:  # The shortcuts that only large tables get.
+                decode_small_files(patch)
+                patch.setattr("djoin.frame.pipeline.rows.MANY_ROWS", 0)
+            check(seed, tables)
 
 
 @pytest.mark.parametrize("run", seeds(100_000, 20, 100))

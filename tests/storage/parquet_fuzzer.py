@@ -13,6 +13,7 @@ from collections import Counter
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -73,13 +74,15 @@ def outcome(seed, cases):
     leaves = footer.leaves[name]
     data = mutated(rng, data, chunks.byte_range(footer.groups[0].column(leaves[0])))
     coded = name == "word" and rng.random() < 0.5
+    rows = range(footer.groups[0].num_rows)
+    picked = np.sort(rng.sample(rows, rng.randint(1, 9))) if rng.random() < 0.25 else None
     try:
-        ours = decoder.decode_column(pa.BufferReader(data), footer, [0], name, coded)
+        ours = decoder.decode_column(pa.BufferReader(data), footer, [0], name, coded, picked)
     except chunks.DamagedError:
         return "refused"
     except chunks.UnusualError:
         ours = None
-    assert ours is None or len(ours) == footer.groups[0].num_rows
+    assert ours is None or len(ours) == len(rows if picked is None else picked)
     try:
         reader = footer.reader(pa.BufferReader(data))
         theirs = reader.read_row_groups([0], leaves, use_threads=False).column(0)
@@ -90,7 +93,7 @@ def outcome(seed, cases):
     if coded:
         ours = pa.chunked_array([x.dictionary.take(x.indices) for x in ours.chunks])
         ours = ours.cast(theirs.type)
-    assert files.same(ours, theirs)
+    assert files.same(ours, theirs if picked is None else theirs.take(picked))
     return "read as by Arrow"
 
 

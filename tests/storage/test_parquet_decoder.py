@@ -11,12 +11,14 @@ from itertools import product
 import dask
 import fsspec
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import djoin
 from djoin.storage.parquet import pages
+from djoin.storage.parquet.source import ParquetSource
 from tests.processes import ROOT
 from tests.storage import parquet_files as files
 from tests.storage.parquet_files import by_duckdb, by_polars, by_pyarrow, read, same, table_of
@@ -46,8 +48,8 @@ def decoded(monkeypatch):
     """The names of the columns that djoin's decoder has read."""
     names, decode = [], pages.decode_column
 
-    def recording(stream, footer, groups, name, coded):
-        column = decode(stream, footer, groups, name, coded)
+    def recording(stream, footer, groups, name, *options):
+        column = decode(stream, footer, groups, name, *options)
         names.append(name)
         return column
 
@@ -85,6 +87,25 @@ def test_every_type_is_read_as_pyarrow_reads_it(path, small, decoded, writer, nu
         decoded.clear()
         assert differing(path) == []
         assert decoded == table.column_names
+
+
+@pytest.mark.parametrize("nulls", ["none", "half"])
+@pytest.mark.parametrize(
+    "writer", ["small pages", "version 2", "plain", "duckdb", "polars, small pages"]
+)
+def test_some_rows_are_read_as_pyarrow_takes_them(path, small, writer, nulls):
+    table, (write, options) = table_of(3001, nulls), WRITERS[writer]
+    rng = np.random.default_rng(0)
+    for codec, count in zip(CODECS, (1, 12, 700), strict=True):
+        write(table, path, codec, **options)
+        (fragment,) = ParquetSource([files.opened(path)[0]]).fragments
+        names, whole = table.column_names, pq.read_table(path)
+        dtypes = [pd.ArrowDtype(field.type) for field in whole.schema]
+        assert list(fragment.pickable(names)) == names
+        rows = np.sort(rng.choice(3001, count, replace=False))
+        for name, found in zip(names, fragment.read_rows(names, dtypes, rows).columns, strict=True):
+            found = pa.chunked_array(getattr(found, "chunks", [found])).cast(whole[name].type)
+            assert same(found, whole[name].take(rows)), (name, codec)
 
 
 @pytest.mark.exhaustive

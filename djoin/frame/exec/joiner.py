@@ -144,7 +144,10 @@ class FrameJoiner(Joiner[Batch]):
         matches = self._meeting_condition(batches, side.other, index.table.probe(keys), pairs)
         if self.counts(metrics):
             metrics.count_rows(side, len(keys), keys.null_count)
-            self.count_matched(side, batch, matches.probe_matched(), metrics)
+            if self.spec.is_gated:
+                self.count_matched(side, batch, matches.probe_matched(), metrics)
+            else:
+                metrics.count_matched(side, len(batch), matches.matched_count)
         return matches
 
     def _meeting_condition(

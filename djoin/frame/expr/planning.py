@@ -21,7 +21,7 @@ from djoin.plan.spec import SIDES, JoinSpec
 from djoin.plan.statistics import OutputStats
 from djoin.plan.strategies import Merge, Shuffle, relies_on_partitions
 from djoin.plan.temporal import TemporalPlanner
-from djoin.storage.source import dtype_of
+from djoin.storage.source import dtypes_of
 
 
 def planned_join(
@@ -56,7 +56,8 @@ def planned_join(
             strategy = planner.choose()  # The same kind, with counts that follow the partitions.
     counts = [frame.npartitions for frame in frames]
     outputs = strategy.partitioner.n if isinstance(strategy, Shuffle) else max(counts)
-    dtypes = [dtype_of(meta_of(frames[s]), x) for s in SIDES for x in (*keys[s], *schema.fields(s))]
+    known = [dtypes_of(meta_of(frame)) for frame in frames]
+    dtypes = [known[s][x] for s in SIDES for x in (*keys[s], *schema.fields(s))]
     transport = choose_transport(stats, outputs, resources, dtypes)
     tag = JoinTag.new(spec.name, describe(planner, strategy, transport, on))
     plan = JoinPlan(

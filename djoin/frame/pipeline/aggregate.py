@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from djoin.frame.pipeline.rows import Origin, Rows
-from djoin.kernels.aggregate.groups import Codes, Groups, codes_of, groups_of
+from djoin.kernels.aggregate.groups import Codes, Groups, codes_of, groups_by_values, groups_of
 from djoin.kernels.aggregate.reductions import (
     group_counts,
     group_extremes,
@@ -95,7 +95,7 @@ class Aggregate:
     def merge(self, partials: Sequence[Batch]) -> Batch:
         """Return one partial aggregate of several, with one row for each group."""
         batch, width = Batch.concat(partials), len(self.keys)
-        groups = groups_of(map(codes_of, batch.columns[:width]), len(batch))
+        groups = groups_by_values(batch.columns[:width], len(batch))
         states = [
             _reduce("sum" if name in ("count", "size") else name, column, groups)
             for (name, _), column in zip(self._states, batch.columns[width:], strict=True)

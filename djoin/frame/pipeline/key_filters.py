@@ -11,6 +11,7 @@ from djoin.frame.pipeline.rows import Rows
 from djoin.frame.pipeline.steps import Context, Step
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import RowSelection
+from djoin.kernels.columns.select import rows_with_flag
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.key_set import KeySet, matchable_tags
@@ -95,6 +96,11 @@ class KeyFilter:
 
     def select(self, rows: Rows, summary: KeySummary) -> Array:
         encoder = KeyEncoder([self.transfer.domain])
+        if coded := rows.dictionary(self.transfer.column):
+            entries, codes = coded
+            flags = np.zeros(len(entries), bool)
+            flags[summary.keys.select(encoder.encode(Batch([entries], len(entries))))] = True
+            return rows_with_flag(codes, flags)
         return summary.keys.select(encoder.encode(rows.batch([self.transfer.column])))
 
 

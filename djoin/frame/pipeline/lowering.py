@@ -8,6 +8,7 @@ from typing import Any
 from djoin.compat.tasks import DataNode, GraphNode, List, Task, TaskRef
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.exec.joiner import FrameJoiner
+from djoin.frame.pipeline.filters import FilterStep
 from djoin.frame.pipeline.joins import joined_rows, joiner_of, read_twice
 from djoin.frame.pipeline.key_filters import (
     CountedBy,
@@ -21,9 +22,9 @@ from djoin.frame.pipeline.outline import Work, step_names
 from djoin.frame.pipeline.probe import ProbeStep
 from djoin.frame.pipeline.rows import Rows
 from djoin.frame.pipeline.sinks import Collect
-from djoin.frame.pipeline.steps import AssignStep, FilterStep, Sink
+from djoin.frame.pipeline.steps import AssignStep, Sink
 from djoin.frame.pipeline.stream import Stream
-from djoin.frame.pipeline.tables import DaskInput, FileReader, Files
+from djoin.frame.pipeline.tables import DaskInput, FileReader, Files, ReadRestStep
 from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.strategies.broadcast import FrameBroadcast
 from djoin.frame.strategies.matched import MatchedBitmap, count_matched
@@ -238,8 +239,12 @@ class Lowering:
         columns = table.columns_read(wanted)
         filters = [self._key_filter(transfer) for transfer in table.transfers]
         read = self._meter(table, "read", counted)
+        by = self._counted_by(table) if counted and self._counts else None
+        late: set[ColumnId] = set()  # The columns that no filter needs.
         if isinstance(source := table.source, Files):
-            reader, inputs = self._file_reader(table, columns)
+            if predicates or filters:
+                late = set(columns).difference(table.columns_read(by.keys if by else ()))
+            reader, inputs = self._file_reader(table, columns, late)
             fragments = [source.fragments[i] for i in table.partitions]
             stream = Stream(
                 [measured(read, reader.rows, fragment, *inputs) for fragment in fragments]
@@ -253,7 +258,6 @@ class Lowering:
             stream = stream.then(
                 measured_step(self._meter(table, "filter", counted), FilterStep(predicates))
             )
-        by = self._counted_by(table) if counted and self._counts else None
         own = [x for x in filters if by and self._is_own(table, x[0].transfer)]
         for group, counted_by in (([x for x in filters if x not in own], None), (own, by)):
             if group:
@@ -262,13 +266,20 @@ class Lowering:
                 stream = stream.then(
                     measured_step(meter, KeyFilterStep(steps, counted_by)), *inputs
                 )
+        if late:
+            meter = self._meter(table, "read", counts_rows=False)
+            stream = stream.then(measured_step(meter, ReadRestStep(wanted)))
         return stream
 
-    def _file_reader(self, table: Table, columns: Sequence[ColumnId]) -> tuple[FileReader, Any]:
+    def _file_reader(
+        self, table: Table, columns: Sequence[ColumnId], late: Collection[ColumnId] = ()
+    ) -> tuple[FileReader, Any]:
         found = [self._key_filter(transfer) for transfer in table.transfers]
         filters = [(table.fields[x.transfer.column], x) for x, _ in found]
         fields = [table.fields[column] for column in columns]
-        return FileReader(columns, fields, filters), [ref for _, ref in found]
+        return FileReader(dict(zip(columns, fields, strict=True)), filters, late), [
+            ref for _, ref in found
+        ]
 
     def _key_filter(self, transfer: KeyTransfer) -> tuple[KeyFilter, TaskRef]:
         """Return a transfer's filter and its input: a build side if one has the keys anyway."""

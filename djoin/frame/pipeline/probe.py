@@ -13,7 +13,7 @@ from djoin.frame.pipeline.rows import Origin, Rows
 from djoin.frame.pipeline.steps import Context, Step
 from djoin.frame.strategies.matched import MatchedBitmap
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.columns.gather import RowSelection
+from djoin.kernels.columns.gather import RowSelection, gather_numbers
 from djoin.kernels.matches import Matches
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.spec import Side, by_side
@@ -44,8 +44,7 @@ class ProbeStep(Step):
             nullcontext(context.metrics) if is_last else stage(joiner.tag, "join", context.index)
         )
         with timed as metrics:
-            keys = rows.batch(self._matched_by())
-            matches = joiner.probe(self.side, keys, build, metrics)
+            matches = self._matches(rows, build, metrics)
             if self.marks:
                 bitmap = MatchedBitmap.of(matches, joiner.checksum(build, self.side.other))
                 context.matched.setdefault(joiner.tag.id, []).append(bitmap)
@@ -56,10 +55,26 @@ class ProbeStep(Step):
         if matches.count is not None and self.moved:
             return self._in_blocks(rows, build, matches)
         if matches.count is not None:
+            keys = rows.batch(self._matched_by())
             unread = max(0, rows.row_bytes() - keys.nbytes / max(1, len(keys)))
             batches = by_side(self.side, keys, build.rows)
             joiner.guard(batches, self.side.other, matches, unread_bytes=unread)
         return [self._paired(rows, build, matches)]
+
+    def _matches(self, rows: Rows, build: BuildSide[Batch], metrics: StageMetrics) -> Matches:
+        """Probe with each row, or once with each entry if the key is dictionary-coded."""
+        joiner, columns = self.joiner, self._matched_by()
+        by_entry = len(columns) == 1 and not joiner.spec.has_condition
+        if not (by_entry and (coded := rows.dictionary(columns[0]))):
+            return joiner.probe(self.side, rows.batch(columns), build, metrics)
+        entries, codes = coded
+        found = joiner.probe(self.side, Batch([entries], len(entries)), build, StageMetrics(False))
+        count = None if found.count is None else gather_numbers(found.count, codes)
+        matches = replace(found, start=gather_numbers(found.start, codes), count=count)
+        if metrics.tracked:
+            metrics.count_rows(self.side, len(rows), 0)
+            metrics.count_matched(self.side, len(rows), matches.matched_count)
+        return matches
 
     def _matched_by(self) -> Any:
         """Return the keys, and the columns that a condition reads, which follow them."""
@@ -70,7 +85,7 @@ class ProbeStep(Step):
     def _count_output(self, matches: Matches, metrics: StageMetrics) -> None:
         if not metrics.tracked:
             return
-        spec, matched = self.joiner.spec, int(np.count_nonzero(matches.probe_matched()))
+        spec, matched = self.joiner.spec, matches.matched_count
         pairs = matched if matches.count is None or spec.how == "semi" else int(matches.count.sum())
         alone = len(matches.start) - matched if spec.preserves(self.side) else 0
         metrics.count_output(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,23 +21,27 @@ from djoin.kernels.columns.arrays import (
 )
 from djoin.kernels.columns.batch import Batch, column_bytes, gathered_bytes
 from djoin.kernels.columns.gather import RowSelection, decode_dictionary, gather, gather_numbers
-from djoin.kernels.compiled import fixed_values
+from djoin.kernels.compiled import Array, fixed_values
 from djoin.plan.expressions import ColumnRef, Expression, evaluate
 from djoin.plan.pipeline.nodes import ColumnId
 from djoin.runtime.build_side import BuildSide
+
+MANY_ROWS = 50_000  # Fewer gain less from a shortcut than loading its kernel costs.
 
 
 @dataclass(eq=False)
 class Origin:
     """A batch that some of the columns come from, and the selections made from it, in turn.
 
-    ``build`` is set if the batch is a build side, which all tasks of a worker share.
+    ``build`` is set if the batch is a build side, which all tasks of a worker share. ``unread`` is
+    set if it has more columns in its file: it reads them for some rows, or for all if given None.
     """
 
     columns: Mapping[ColumnId, Column]
     length: int
     picks: Sequence[RowSelection] = ()
     build: BuildSide[Batch] | None = None
+    unread: Callable[[Array | None], Mapping[ColumnId, Column]] | None = None
 
     @cached_property
     def selection(self) -> RowSelection | None:
@@ -76,11 +80,15 @@ class Rows:
     def __len__(self) -> int:
         return self._length
 
+    @property
+    def are_many(self) -> bool:
+        return len(self) >= MANY_ROWS
+
     def take(self, rows: RowSelection | None) -> Rows:
         """Return these of the rows, none of which may be -1. None means all."""
         if rows is None:
             return self
-        origins = [Origin(o.columns, o.length, [*o.picks, rows], o.build) for o in self.origins]
+        origins = [replace(origin, picks=[*origin.picks, rows]) for origin in self.origins]
         return Rows(origins, len(rows), self._assigned)
 
     def beside(self, origin: Origin) -> Rows:
@@ -134,6 +142,18 @@ class Rows:
     def batch(self, columns: Sequence[ColumnId]) -> Batch:
         return Batch([self.column(column) for column in columns], len(self))
 
+    def dictionary(self, column: ColumnId) -> tuple[Column, Array] | None:
+        """Return the entries and each row's code, for coded text with no nulls and many repeats."""
+        origin = self.origin_of(column)
+        if origin is None or not _is_coded_text(values := origin.columns[column], column.dtype):
+            return None
+        values = contiguous(values)
+        if not self.are_many or 2 * len(values.dictionary) > len(self):
+            return None
+        codes = gather(values.indices.cast(pa.int32()), origin.selection)
+        entries = values.dictionary.cast(pa.large_string())
+        return None if codes.null_count else (entries, fixed_values(codes, np.int32))
+
     def coded(self, column: ColumnId) -> Coded | None:
         """Return a column as a dictionary, if it is already held as far fewer values than rows."""
         origin = self.origin_of(column)
@@ -160,14 +180,6 @@ class Rows:
             return conform(from_pandas(found), expression.dtype)
         found = evaluate(expression, lambda x: as_series(coded.values, x.dtype), len(coded.values))
         return gather(conform(from_pandas(found), expression.dtype), coded.positions)
-
-    def where(self, predicate: Expression) -> Rows:
-        """Return the rows for which a predicate is true, and not false or null."""
-        passes = contiguous(self.values(predicate))
-        if passes.true_count == len(self):
-            return self
-        mask = (passes.fill_null(False) if passes.null_count else passes).to_numpy(False)
-        return self.take(RowSelection(np.flatnonzero(mask)))
 
 
 def _is_coded_text(values: Column, dtype: Dtype) -> bool:

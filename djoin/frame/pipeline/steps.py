@@ -37,18 +37,6 @@ class Step(ABC):
 
 
 @dataclass(frozen=True)
-class FilterStep(Step):
-    """The step that keeps the rows which pass every predicate."""
-
-    predicates: Sequence[Expression]
-
-    def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
-        for predicate in self.predicates:
-            rows = rows.where(predicate)
-        return [rows]
-
-
-@dataclass(frozen=True)
 class AssignStep(Step):
     """The step that adds a column, which is computed when something reads it."""
 

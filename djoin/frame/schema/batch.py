@@ -25,7 +25,7 @@ from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import fixed_values
 from djoin.messages import Message, Phrase, Python
 from djoin.plan.spec import Field, Level
-from djoin.storage.source import dtype_of, empty_batch, values_of
+from djoin.storage.source import dtype_of, dtypes_of, empty_batch, values_of
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class BatchSchema:
         owner: str, meta: pd.DataFrame, keys: Sequence[Field], rest: Iterable[Field]
     ) -> BatchSchema:
         fields = [*keys, *(field for field in dict.fromkeys(rest) if field not in keys)]
-        return BatchSchema(owner, fields, [dtype_of(meta, field) for field in fields], len(keys))
+        dtypes = dtypes_of(meta)
+        return BatchSchema(owner, fields, [dtypes[field] for field in fields], len(keys))
 
     def keys_only(self) -> BatchSchema:
         return BatchSchema(

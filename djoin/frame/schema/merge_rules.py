@@ -27,7 +27,7 @@ from djoin.plan.spec import (
     PerSide,
     Side,
 )
-from djoin.storage.source import dtype_of
+from djoin.storage.source import dtypes_of
 
 
 def output_schema(
@@ -185,10 +185,13 @@ class _Rules:
         """Whether the user named both sides' keys, and named them alike."""
         return not any(self._flags(key)) and bool(self._name(LEFT, key) == self._name(RIGHT, key))
 
+    @cached_property
+    def _dtypes(self) -> list[dict[Field, Dtype]]:
+        return list(map(dtypes_of, self.metas))
+
     def _own(self, side: Side, field: Field) -> OutputColumn:
         """Return a field that has the values of its own side alone."""
-        meta = self.metas[side]
-        label, dtype = label_of(meta, field), dtype_of(meta, field)
+        label, dtype = label_of(self.metas[side], field), self._dtypes[side][field]
         if not self.spec.may_lack(side):
             return OutputColumn(label, dtype, {side: field})
         if self.spec.is_semi_or_anti:
@@ -203,5 +206,5 @@ class _Rules:
             side = None if self.spec.may_lack(LEFT) else LEFT
         if side is None:
             return OutputColumn(label, promote_types(*self.key_dtypes[key]), fields, key)
-        dtype = dtype_of(self.metas[side], fields[side])
+        dtype = self._dtypes[side][fields[side]]
         return OutputColumn(label, dtype, {side: fields[side]}, key)

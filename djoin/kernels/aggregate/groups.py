@@ -4,7 +4,7 @@ Each column is first turned into *codes*: small integers that are equal where it
 and NaN share one code. The codes of several columns are then combined as the digits of a number.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from djoin.kernels.columns.arrays import Column, contiguous
+from djoin.kernels.columns.gather import RowSelection, gather, gather_numbers
 from djoin.kernels.compiled import Array, empty, fixed_values, loop, read_only
 
 # An array with a slot for each possible code is quicker than a hash table, if it stays this small.
 _FEW_SLOTS, _SLOTS_PER_ROW = 2**16, 8
+_ROWS_PER_GROUP = 32  # Groups that are larger than this are unlikely to settle any text.
 
 
 class Codes(NamedTuple):
@@ -57,6 +59,24 @@ def groups_of(columns: Iterable[Codes], length: int) -> Groups:
         _append_digit(digits, read_only(codes.values), codes.limit)
         limit *= max(1, codes.limit)
     return _numbered(Codes(digits, limit))
+
+
+def groups_by_values(columns: Sequence[Column], length: int) -> Groups:
+    """Return the groups of rows that are equal in all of these Arrow columns.
+
+    Text is slow to hash, and often follows from another key, as a name does from an id. So it is
+    first compared with that of each group's first row, and hashed only if it differs.
+    """
+    texts = [contiguous(x) for x in columns if pa.types.is_large_string(x.type)]
+    others = [codes_of(x) for x in columns if not pa.types.is_large_string(x.type)]
+    groups = groups_of(others, length)
+    if texts and len(groups.first_rows) * _ROWS_PER_GROUP > length:
+        firsts = gather_numbers(groups.first_rows, groups.ids)
+        later = np.flatnonzero(firsts != np.arange(length))
+        rows = RowSelection(later), RowSelection(firsts[later])
+        texts = [x for x in texts if not gather(x, rows[0]).equals(gather(x, rows[1]))]
+    known = Codes(groups.ids, len(groups.first_rows))
+    return groups_of([known, *map(codes_of, texts)], length) if texts else groups
 
 
 def _fits_slots(limit: int, length: int) -> bool:

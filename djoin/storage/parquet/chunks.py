@@ -1,8 +1,9 @@
 """Read a column chunk's bytes, check its pages' headers and checksums, and decompress the pages."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import cramjam
@@ -55,6 +56,15 @@ def byte_range(column: pq.ColumnChunkMetaData) -> range:
     return range(start, start + column.total_compressed_size)
 
 
+def among_kept(sizes: Sequence[int], rows: Array) -> tuple[Array, Array]:
+    """Return which runs hold any of these ascending rows, and the rows' numbers in those runs."""
+    lengths = np.array(sizes, np.int64)
+    counts = np.diff(np.searchsorted(rows, np.cumsum(lengths)), prepend=0)
+    if counts.all():
+        return counts > 0, rows
+    return counts > 0, rows - np.repeat(np.cumsum(lengths * (counts == 0)), counts)
+
+
 class _Page(NamedTuple):
     start: int  # In the chunk's stored bytes.
     stop: int
@@ -84,6 +94,7 @@ class Chunk:
         if column.num_values != rows:
             raise DamagedError(f"it has {column.num_values:,} values for {rows:,} rows")
         self.rows, self._nullable, self._codec = rows, nullable, column.compression
+        self.picked: Array | None = None  # The wanted rows among those of its pages, if not all.
         where = byte_range(column)
         self._stored = empty(len(where) + PADDING, np.uint8)
         stream.seek(where.start)
@@ -104,6 +115,13 @@ class Chunk:
             raise DamagedError("its pages claim more bytes than the footer does")
         if max(self._size, len(where)) > _LARGEST_CHUNK:
             raise UnusualError
+
+    def keep(self, rows: Array) -> None:
+        """Drop the pages that have none of these ascending rows, and set ``picked``."""
+        flags, self.picked = among_kept([page.rows for page in self._pages], rows)
+        self._pages = list(compress(self._pages, flags))
+        self.rows = sum(page.rows for page in self._pages)
+        self._size = self._dictionary.size + sum(page.size for page in self._pages)
 
     @property
     def is_all_coded(self) -> bool:

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from djoin.kernels.columns.gather import gather_numbers
 from djoin.kernels.compiled import Array, empty
 from djoin.kernels.parquet import text, values
 from djoin.kernels.parquet.access import PADDING
@@ -23,7 +25,8 @@ from djoin.storage.parquet.chunks import (
 from djoin.storage.parquet.footers import Footer
 from djoin.storage.parquet.rehearsal import is_described_soundly
 
-FEWEST_ROWS = 1_000_000  # A smaller input gains less than loading the kernels costs.
+# An input that is smaller in both ways gains less than loading the kernels costs.
+FEWEST_ROWS, _FEWEST_BYTES = 1_000_000, 32 * 2**20
 FEWEST_GROUP_ROWS = 30_000
 # Arrow is as fast on numbers whose encoded size, as a share of their plain size, is below the first
 # of these, since they are in long runs. Above the second they are plain, and only Snappy gains.
@@ -41,9 +44,9 @@ _OFFSETS = {
 _UNDERSTATING_WRITERS = re.compile(r"parquet-mr(?! version (1\.([3-9]|\d\d)|[2-9]))")
 
 
-def suits(rows: int) -> bool:
-    """Return whether an input of this many rows, over all its files, is to use the decoder."""
-    return bool(setting("parquet-decoder")) and rows >= FEWEST_ROWS
+def suits(rows: int, nbytes: float) -> bool:
+    """Return whether an input of this decoded size, over all its files, is to use the decoder."""
+    return bool(setting("parquet-decoder")) and (rows >= FEWEST_ROWS or nbytes >= _FEWEST_BYTES)
 
 
 def decodable(footer: Footer, size: int, groups: Sequence[int], names: Sequence[str]) -> list[str]:
@@ -85,18 +88,24 @@ def _is_narrow(type_: pa.DataType) -> bool:
 
 
 def decode_column(
-    stream: Any, footer: Footer, groups: Sequence[int], name: str, coded: bool
+    stream: Any, footer: Footer, groups: Sequence[int], name: str, coded: bool, picked: Array | None
 ) -> pa.ChunkedArray:
     """Read a ``decodable`` column. ``coded`` text is a dictionary.
+
+    ``picked`` has the ascending numbers of the rows to give, some in each group, or None for all.
 
     This raises ``DamagedError``, or ``UnusualError`` if the pages show what the footer didn't.
     """
     type_, leaf = footer.schema.field(name).type, footer.leaves[name][0]
     stored = footer.metadata.schema.column(leaf)
-    chunks = []
+    chunks, start = [], 0
     for group in (footer.groups[i] for i in groups):
         column, nullable = group.column(leaf), stored.max_definition_level > 0
         chunks.append(Chunk(stream, column, group.num_rows, nullable))
+        if picked is not None:
+            first, stop = np.searchsorted(picked, [start, start + group.num_rows])
+            chunks[-1].keep(picked[first:stop] - start)
+        start += group.num_rows
     if type_ == pa.bool_():
         return pa.chunked_array(map(_booleans, chunks))
     if type_ not in _OFFSETS:
@@ -129,6 +138,12 @@ def _numbers(chunks: Sequence[Chunk], type_: pa.DataType, width: int) -> pa.Arra
         row += chunk.rows
     for part in without_nulls if nulls else ():
         valid[part] = 1
+    starts = accumulate((chunk.rows for chunk in chunks), initial=0)
+    if picks := [
+        x.picked + at for x, at in zip(chunks, starts, strict=False) if x.picked is not None
+    ]:
+        out, valid, nulls = _picked(np.concatenate(picks), out, valid, nulls)
+        rows = len(out)
     if pa.types.is_decimal128(type_):
         halves = empty(2 * rows)
         halves[::2] = out
@@ -146,7 +161,8 @@ def _booleans(chunk: Chunk) -> pa.Array:
     valid, out = empty(chunk.rows, np.uint8), empty(chunk.rows, np.uint8)
     nulls = _read_levels(pages, valid)
     _require(values.read_booleans(pages.data, pages.table, values.FLAGS, valid, out) == 0, "values")
-    return _array(pa.bool_(), chunk.rows, valid, nulls, np.packbits(out, bitorder="little"))
+    out, valid, nulls = _picked(chunk.picked, out, valid, nulls)
+    return _array(pa.bool_(), len(out), valid, nulls, np.packbits(out, bitorder="little"))
 
 
 def _coded_text(chunk: Chunk, type_: pa.DataType) -> pa.Array:
@@ -159,10 +175,11 @@ def _coded_text(chunk: Chunk, type_: pa.DataType) -> pa.Array:
     spans = _dictionary_spans(pages)
     nulls = _read_levels(pages, valid)
     _read_values(pages, np.arange(len(spans), dtype=np.int32), valid, codes)
+    codes, valid, nulls = _picked(chunk.picked, codes, valid, nulls)
     # Arrow's dictionaries have 32-bit offsets, whatever the column's type.
     type_ = pa.string() if type_ in (pa.string(), pa.large_string()) else pa.binary()
     entries = _array(type_, len(spans), valid, 0, *_copied(pages, spans, type_))
-    indices = _array(pa.int32(), chunk.rows, valid, nulls, codes)
+    indices = _array(pa.int32(), len(codes), valid, nulls, codes)
     return pa.DictionaryArray.from_arrays(indices, entries, safe=False)
 
 
@@ -171,7 +188,18 @@ def _text(chunk: Chunk, type_: pa.DataType) -> pa.Array:
     nulls = _read_levels(pages, valid)
     _require(text.place_spans(pages.data, pages.table, spans) == 0, "text")
     _read_values(pages, _dictionary_spans(pages), valid, spans)
-    return _array(type_, chunk.rows, valid, nulls, *_copied(pages, spans, type_))
+    spans, valid, nulls = _picked(chunk.picked, spans, valid, nulls)
+    return _array(type_, len(spans), valid, nulls, *_copied(pages, spans, type_))
+
+
+def _picked(rows: Array | None, out: Array, valid: Array, nulls: int) -> tuple[Array, Array, int]:
+    """Return the values, the valid flags and the number of nulls of these rows, or of all."""
+    if rows is None:
+        return out, valid, nulls
+    if nulls:
+        valid = valid[rows]
+        nulls = len(rows) - int(np.count_nonzero(valid))
+    return gather_numbers(out, rows), valid, nulls
 
 
 def _dictionary_spans(pages: Pages) -> Array:

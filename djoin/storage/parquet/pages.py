@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column
+from djoin.kernels.compiled import Array
 from djoin.storage.files import File
 from djoin.storage.parquet.chunks import DamagedError, UnusualError, byte_range
 from djoin.storage.parquet.decoder import decodable, decode_column
@@ -24,11 +25,13 @@ def read_columns(
     names: Sequence[str],
     *,
     use_decoder: bool = True,
+    picked: Array | None = None,
     **options: Any,
 ) -> dict[str, Column]:
     """Return the named columns of some row groups. ``options`` are those of Arrow's reader.
 
-    With ``use_decoder``, djoin reads the columns that it is faster on, and Arrow the rest.
+    With ``use_decoder``, djoin reads the columns that it is faster on, and Arrow the rest. If
+    ``picked`` has ascending numbers of rows, some in each group, only those are returned.
     """
     may_decode = use_decoder and options.keys() <= {"read_dictionary"}
     try:
@@ -38,13 +41,14 @@ def read_columns(
                 if not isinstance(stream, pa.OSFile):
                     stream = Prefetched(stream, _ranges(footer, groups, names))
                 coded = options.get("read_dictionary") or ()
-                columns = _decode(file, stream, footer, groups, common, coded)
+                columns = _decode(file, stream, footer, groups, common, coded, picked)
             # Arrow fails to read these as dictionaries. Asked for large text, it doesn't try.
             uncoded = [name for name in names if footer.is_delta_categorical(groups, name)]
             large = {"binary_type": pa.large_binary()}
-            columns |= _read(file, stream, footer, groups, uncoded, large)
-            rest = [name for name in names if name not in columns]
-            columns |= _read(file, stream, footer, groups, rest, options)
+            whole = _read(file, stream, footer, groups, uncoded, large)
+            rest = [name for name in names if name not in columns and name not in whole]
+            whole |= _read(file, stream, footer, groups, rest, options)
+            columns |= whole if picked is None else {x: whole[x].take(picked) for x in whole}
     except InputError:
         raise
     except (pa.ArrowException, OSError) as error:
@@ -64,12 +68,13 @@ def _decode(
     groups: Sequence[int],
     names: Sequence[str],
     coded: Sequence[int],
+    picked: Array | None,
 ) -> dict[str, Column]:
     columns = {}
     for name in names:
         is_coded = footer.leaves[name][0] in coded
         try:
-            columns[name] = decode_column(stream, footer, groups, name, is_coded)
+            columns[name] = decode_column(stream, footer, groups, name, is_coded, picked)
         except UnusualError:
             continue
         except DamagedError as error:

@@ -20,12 +20,14 @@ from djoin.plan.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field
 from djoin.storage.files import File
 from djoin.storage.parquet import int96
+from djoin.storage.parquet.chunks import among_kept
 from djoin.storage.parquet.column_mapping import with_declared_names
+from djoin.storage.parquet.decoder import decodable
 from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.pages import read_columns
 from djoin.storage.parquet.slices import read_slice
 from djoin.storage.pruning import Part, Prunable
-from djoin.storage.source import LEAVE_COLUMN_OUT
+from djoin.storage.source import LEAVE_COLUMN_OUT, empty_batch
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,36 @@ class RowGroups(Prunable):
     def read_coded(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
         return self._read(fields, dtypes, coded=True)
 
-    def _read(self, fields: Sequence[Field], dtypes: Sequence[Dtype], coded: bool) -> Batch:
+    def pickable(self, fields: Sequence[Field]) -> Sequence[Field]:
+        has_deleted = self.deleted is not None and len(self.deleted)
+        if not self.use_decoder or self.rows is not None or has_deleted:
+            return ()
         footer = self.footer
-        length = sum(part.size for part in self.parts())
+        stored = {self.names[x]: x for x in fields if self.names.get(x) in footer.leaves}
+        return [stored[x] for x in decodable(footer, self.file.size, self.groups, list(stored))]
+
+    def read_rows(self, fields: Sequence[Field], dtypes: Sequence[Dtype], rows: Array) -> Batch:
+        """Read some rows of ``pickable`` fields, and skip each row group and page that has none."""
+        if not len(rows):
+            return empty_batch(dtypes)
+        sizes = [part.size for part in self.parts()]
+        flags, picked = among_kept(sizes, rows)
+        return self.keeping(flags)._read(fields, dtypes, coded=True, picked=picked)
+
+    def _read(
+        self,
+        fields: Sequence[Field],
+        dtypes: Sequence[Dtype],
+        coded: bool,
+        picked: Array | None = None,
+    ) -> Batch:
+        footer = self.footer
+        length = sum(part.size for part in self.parts()) if picked is None else len(picked)
         names = [self.names.get(field) for field in fields]
         present = [name for name in dict.fromkeys(names) if name in footer.leaves]
         # Arrow expands repeated text several times more slowly than ``decode_dictionary``.
         repeated = [name for name in present if footer.is_low_cardinality(self.groups, name)]
-        stored = self._stored_columns(footer, present, repeated)
+        stored = self._stored_columns(footer, present, repeated, picked)
         columns = []
         for name, dtype in zip(names, dtypes, strict=True):
             column = stored[name] if name in stored else self._implicit_column(name, footer, length)
@@ -125,22 +149,26 @@ class RowGroups(Prunable):
         return self.footer.bounds(group, name)
 
     def _stored_columns(
-        self, footer: Footer, names: Sequence[Any], repeated: Sequence[Any]
+        self, footer: Footer, names: Sequence[Any], repeated: Sequence[Any], picked: Array | None
     ) -> dict[Any, Column]:
         """Read columns in the types of the footer's schema, and ``repeated`` as dictionaries."""
         ordinary = [name for name in names if name not in footer.int96]
         leaves = [footer.leaves[name][0] for name in repeated]
-        columns = self._decoded(ordinary, read_dictionary=leaves)
+        columns = self._decoded(ordinary, picked, read_dictionary=leaves)
         for name in footer.enums.intersection(columns).difference(repeated):
             columns[name] = columns[name].cast(pa.large_string())
         old_times = [name for name in names if name in footer.int96]
         return columns | int96.exact_columns(self.file, self._decoded, old_times)
 
-    def _decoded(self, names: Sequence[str], **options: Any) -> dict[str, Column]:
+    def _decoded(
+        self, names: Sequence[str], picked: Array | None = None, **options: Any
+    ) -> dict[str, Column]:
         file, footer, groups = self.file, self.footer, self.groups
         if self.rows is not None:
             return read_slice(file, footer, groups[0], self.rows, names, **options)
-        return read_columns(file, footer, groups, names, use_decoder=self.use_decoder, **options)
+        return read_columns(
+            file, footer, groups, names, use_decoder=self.use_decoder, picked=picked, **options
+        )
 
     def _implicit_column(self, name: Any, footer: Footer, length: int) -> Column:
         """Make a column that the file doesn't store: a folder's value, the row index, or nulls."""

@@ -90,7 +90,7 @@ class ParquetSource(Source):
             meta = meta[list(columns)]
         self.num_rows = sum(group.num_rows for footer in footers for group in footer.groups)
         self._sizes = decoded_sizes(by_file, stored)
-        use_decoder = decoder.suits(self.num_rows)
+        use_decoder = decoder.suits(self.num_rows, sum(self._sizes.columns.values()))
         self._files = [
             RowGroups(
                 file, range(len(footer.groups)), self.names, values, use_decoder, None, gone, footer

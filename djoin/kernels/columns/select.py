@@ -1,0 +1,36 @@
+"""Selections: finds the numbers of the rows that pass a simple test, in one pass with no branch."""
+
+import numpy as np
+
+from djoin.kernels.compiled import Array, empty, loop, read_only
+
+
+def rows_within(values: Array, low: float, high: float) -> Array:
+    """Return the rows whose value is from ``low`` to ``high``, which are of the values' type."""
+    rows = empty(len(values) + 1)
+    ends = values.dtype.type(low), values.dtype.type(high)
+    return rows[: _select_within(read_only(values), *ends, rows)]
+
+
+def rows_with_flag(codes: Array, flags: Array) -> Array:
+    """Return the rows for which ``flags[code]`` is true. The codes are trusted to be in range."""
+    rows = empty(len(codes) + 1)
+    return rows[: _select_flagged(read_only(codes), read_only(flags.view(np.uint8)), rows)]
+
+
+@loop
+def _select_within(values: Array, low: float, high: float, rows: Array) -> int:
+    count = np.int64(0)
+    for i in range(len(values)):
+        rows[np.uint64(count)] = i  # Written either way, and kept only if the count moves on.
+        count += np.int64((values[i] >= low) & (values[i] <= high))
+    return int(count)
+
+
+@loop
+def _select_flagged(codes: Array, flags: Array, rows: Array) -> int:
+    count = np.int64(0)
+    for i in range(len(codes)):
+        rows[np.uint64(count)] = i
+        count += np.int64(flags[np.uint64(codes[i])])
+    return int(count)
