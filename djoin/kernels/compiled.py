@@ -1,4 +1,4 @@
-"""What the Numba kernels share: two decorators, a few intrinsics, and access to buffers.
+"""What the Numba kernels share: three decorators, a few intrinsics, and access to buffers.
 
 An intrinsic is a machine operation that Numba doesn't offer, written in LLVM's IR. It can be called
 only from compiled code, and without its first parameter. Neither the intrinsics nor the kernels
@@ -28,6 +28,8 @@ LOOKAHEAD = 16
 # Text of up to this many bytes is copied as one block of this size, which needs no call to memcpy.
 # The block overruns shorter text, so the target buffer needs this much room to spare.
 BLOCK = 32
+# A counter that starts at a literal 0 makes Numba compile the functions that it is passed to twice.
+ZERO = cast(int, np.int64(0))
 
 
 def kernel(func: F, **options: Any) -> F:
@@ -45,6 +47,11 @@ def loop(func: F) -> F:
     Its caller passes in the arrays that it fills.
     """
     return kernel(func, _nrt=False, forceinline=True)
+
+
+def subroutine(func: F) -> F:
+    """Compile a long function as ``loop`` does, but don't force it into its callers."""
+    return kernel(func, _nrt=False, forceinline=False)
 
 
 def _intrinsic(define: Callable[..., Any]) -> Any:

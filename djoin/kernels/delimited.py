@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from djoin.kernels.compiled import Array, empty, loop
+from djoin.kernels.compiled import ZERO, Array, empty, loop, never_inline, subroutine
 
 _LF, _CR, _COMMA, _BACKSLASH, _N = b"\n\r,\\N"
 # What a byte means. A reserved one is text that the tidy form must escape. All from _SEPARATOR on
@@ -205,7 +205,7 @@ def _unquoted(
     return at, kept, stray
 
 
-@loop
+@subroutine
 def _row(
     data: Array, at: int, meanings: Array, trim: bool, out: Array, size: int
 ) -> tuple[int, int, int, int, bool, int, bool]:
@@ -214,6 +214,7 @@ def _row(
     Return its fault, the offset past it, the new size, its number of fields, whether any has a
     value, its quoted line breaks (-1 if it has no quoted field), and whether it has a stray quote.
     """
+    never_inline()  # Each caller would take a second longer to compile.
     fields, filled, breaks, strays = 0, False, -1, False
     if _meaning(data, at, meanings) == _COMMENT:
         while _meaning(data, at, meanings) != _BREAK:
@@ -270,7 +271,7 @@ def _lines_are_rows(data: Array, at: int, end: int, meanings: Array, width: int)
 def _tidy(
     data: Array, meanings: Array, trim: bool, width: int, doubted_breaks: int, out: Array
 ) -> tuple[int, int, int, int]:
-    at = size = quoted = 0
+    at = size = quoted = ZERO
     swallowed = -1
     while at < len(data):
         fault, end, new_size, fields, filled, breaks, _ = _row(data, at, meanings, trim, out, size)
@@ -303,7 +304,7 @@ def _first_consistent_start(
         at = start
         while not tried[at]:
             tried[at] = True
-            fault, at, _, fields, filled, _, stray = _row(data, at, meanings, trim, out, 0)
+            fault, at, _, fields, filled, _, stray = _row(data, at, meanings, trim, out, ZERO)
             if fault == _UNCLOSED or at == len(data):  # The data ends within this row.
                 return start
             if fault or (filled and fields != width) or (strict and stray):

@@ -4,15 +4,11 @@ Numba's bounds checks don't see inside an intrinsic. So ``word_at`` and ``copy``
 of what they touch, which compiles to nothing unless those checks are on.
 """
 
-from typing import cast
-
 import numpy as np
 
 from djoin.kernels.compiled import BLOCK, Array, copy_bytes, load_word, loop
 
 PADDING = BLOCK  # Words and blocks are read whole, even where a page ends inside one.
-# A counter that starts at a literal 0 makes Numba compile the functions that it is passed to twice.
-ZERO = cast(int, np.int64(0))
 
 
 @loop

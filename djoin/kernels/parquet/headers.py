@@ -7,8 +7,8 @@ struct's. A field that is absent is ``ABSENT``.
 
 import numpy as np
 
-from djoin.kernels.compiled import Array, loop
-from djoin.kernels.parquet.access import ZERO, varint_at
+from djoin.kernels.compiled import ZERO, Array, loop
+from djoin.kernels.parquet.access import varint_at
 
 # The columns. START is where the page's own bytes begin, and INNER has the inner struct's number.
 START, TYPE, SIZE, STORED_SIZE, CHECKSUM, INNER, COUNT = range(7)

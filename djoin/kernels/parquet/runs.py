@@ -4,12 +4,10 @@ A run starts with an integer whose lowest bit tells its kind. The other bits cou
 repeats of one code, or groups of eight codes that are packed into ``width`` bits each.
 """
 
-from functools import partial
-
 import numpy as np
 
-from djoin.kernels.compiled import Array, kernel, loop, never_inline
-from djoin.kernels.parquet.access import ZERO, varint_at, word_at
+from djoin.kernels.compiled import ZERO, Array, loop, never_inline, subroutine
+from djoin.kernels.parquet.access import varint_at, word_at
 
 
 @loop
@@ -46,7 +44,7 @@ def look_up_runs(data: Array, at: int, stop: int, width: int, table: Array, out:
     return True
 
 
-@partial(kernel, _nrt=False, forceinline=False)
+@subroutine
 def look_up_packed(data: Array, at: int, width: int, table: Array, out: Array) -> bool:
     """Fill ``out`` from packed codes, which the caller knows to lie within ``data``."""
     never_inline()  # Inlined, the loop would run out of registers.

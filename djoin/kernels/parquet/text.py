@@ -7,8 +7,8 @@ width, so dictionaries and nulls work as they do for numbers.
 
 import numpy as np
 
-from djoin.kernels.compiled import BLOCK, Array, loop
-from djoin.kernels.parquet.access import ZERO, copy, word_at
+from djoin.kernels.compiled import BLOCK, ZERO, Array, loop
+from djoin.kernels.parquet.access import copy, word_at
 from djoin.kernels.parquet.values import FORM, PLACED, PLAIN, PRESENT, ROWS, START, STOP
 
 _LOW_HALF = 0xFFFFFFFF

@@ -7,8 +7,8 @@ levels, which tell the nulls, and the rest holds the values that are present, in
 
 import numpy as np
 
-from djoin.kernels.compiled import Array, loop
-from djoin.kernels.parquet.access import ZERO, copy, word_at
+from djoin.kernels.compiled import ZERO, Array, loop
+from djoin.kernels.parquet.access import copy, word_at
 from djoin.kernels.parquet.runs import look_up_packed, look_up_runs
 
 START, STOP, ROWS, PRESENT, LEVELS, FORM = range(6)
