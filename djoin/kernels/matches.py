@@ -39,15 +39,20 @@ class Matches:
 
     def build_matched(self) -> Array:
         """Return the matched bitmap: a mask of the build rows that some probe row matches."""
-        if self.count is None and self.order is None:
-            marks, first = np.zeros(1 + self.build_length, bool), 16 * self.build_length
-            _mark_rows(self.start[:first], marks)
-            if not marks[1:].all():  # A small build side is often all matched by then.
-                _mark_rows(self.start[first:], marks)
-            return marks[1:]
         matched = np.zeros(self.build_length, bool)
         _mark_matched(self.start, self.count, self.order, matched)
         return matched
+
+    def build_bits(self) -> Array:
+        """Return ``build_matched`` as ``np.packbits`` would."""
+        if self.count is not None or self.order is not None:
+            return np.packbits(self.build_matched())
+        bits, first = np.zeros((self.build_length + 15) // 8, np.uint8), 16 * self.build_length
+        _set_row_bits(self.start[:first], bits)
+        # A small build side is often all matched by then.
+        if first < len(self.start) and np.bitwise_count(bits[1:]).sum() < self.build_length:
+            _set_row_bits(self.start[first:], bits)
+        return bits[1:]
 
     def heaviest(self) -> tuple[int, int]:
         """Return a probe row of the key with the most pairs, and how many probe rows have it."""
@@ -137,6 +142,9 @@ class ListedMatches(Matches):
         matched[self.order] = True
         return matched
 
+    def build_bits(self) -> Array:
+        return np.packbits(self.build_matched())
+
     def _probe_of(self) -> Array:
         return super()._probe_of() if self.probe_of is None else self.probe_of
 
@@ -175,10 +183,10 @@ def _count_matched(start: Array) -> int:
 
 
 @loop
-def _mark_rows(rows: Array, marks: Array) -> None:
-    """Set the mark after each row's number, so that -1 needs no branch."""
+def _set_row_bits(rows: Array, bits: Array) -> None:
+    """Set each row's bit. The first byte is for row -1, which so needs no branch."""
     for i in range(len(rows)):
-        marks[np.uint64(rows[i] + 1)] = True
+        bits[np.uint64((rows[i] + 8) >> 3)] |= 128 >> (rows[i] & 7)
 
 
 @loop

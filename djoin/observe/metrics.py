@@ -26,6 +26,7 @@ from djoin.compat.worker import attempt_start, metadata_if_annotated, send_event
 from djoin.errors import InputError, LimitError
 from djoin.kernels.compiled import Array
 from djoin.messages import Message
+from djoin.observe.marks import Marks
 from djoin.plan.explain import Plan
 from djoin.plan.spec import Side
 
@@ -126,6 +127,7 @@ class StageMetrics:
 #   "counts": the user's counters, as {"group\0name": amount}
 #   "stages": a tuple for each stage that has ended, as ``stage`` writes it
 #   "steps": a tuple for each piece of work on a step, as ``add_step`` writes it
+#   "marks": for a join's id, the ``Marks`` of the build rows that the task matched, as tuples
 #   "clock": the time at which the task's next stage starts
 #   "in steps": how much of the time since then is already in "steps"
 #   "failed": the ``Place`` of the task's error, if it raised one inside a stage
@@ -142,7 +144,7 @@ _attempt = threading.local()
 
 
 def new_record(start: float) -> TaskRecord:
-    return {"counts": {}, "stages": [], "steps": [], "clock": start, "in steps": 0.0}
+    return {"counts": {}, "stages": [], "steps": [], "marks": {}, "clock": start, "in steps": 0.0}
 
 
 def current_record() -> TaskRecord | None:
@@ -217,6 +219,12 @@ def add_step(token: str, name: str, rows: int | None, seconds: float) -> None:
     if (record := current_record()) is not None:
         record["steps"].append((token, name, rows, seconds))
         record["in steps"] += seconds
+
+
+def add_marks(tag: JoinTag, marks: Marks) -> None:
+    """Note which rows of a broadcast side were matched, from inside one of the join's stages."""
+    if (record := current_record()) is not None:
+        record["marks"].setdefault(tag.id, []).append(tuple(marks))
 
 
 def count_for(tag: JoinTag, counters: Mapping[str, int]) -> None:

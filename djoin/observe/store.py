@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from djoin.graph import name_of, token_of
+from djoin.observe.marks import MarkedRows, Marks
 from djoin.observe.metrics import MAX_COUNTERS, JoinTag, Place, TaskRecord
 from djoin.observe.outline import Step, counter_name, is_outline_key, lone_outline
 from djoin.observe.summary import (
@@ -55,6 +56,7 @@ class _Execution:
     graph: _GraphRun
     counters: Counter[str] = field(default_factory=Counter)
     tasks: list[TaskRow] = field(default_factory=list)
+    marked: MarkedRows = field(default_factory=MarkedRows)
 
     @property
     def start(self) -> float:
@@ -140,13 +142,19 @@ class MetricsStore:
                 self._user_counts[name] += amount
             else:
                 self._overflowed = True
+        executions: dict[str, _Execution] = {}
         for plain_tag, stage, partition, numbers, counters in record["stages"]:
-            execution = self._execution(JoinTag.from_plain(plain_tag), compute)
+            tag = JoinTag.from_plain(plain_tag)
+            execution = executions[tag.id] = self._execution(tag, compute)
             execution.counters.update(counters)
             for name in counters.keys() & _BUILT_IN[:3]:
                 execution.graph.rows[counter_name(execution.tag, name)] += counters[name]
             if stage is not None:
                 execution.tasks.append(TaskRow(stage, partition, worker, *numbers))
+        for join, marks in record["marks"].items():
+            executions[join].counters.update(
+                executions[join].marked.add([Marks(*x) for x in marks])
+            )
         for token, name, rows, seconds in record["steps"]:
             graph = self._graphs[compute, token]
             graph.seconds[name] += seconds

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 import djoin
+from djoin.observe.marks import MarkedRows, Marks
+from tests.support import keyed
 
 
 def filtered_late(shop):
@@ -15,7 +17,11 @@ def filtered_late(shop):
 
 
 @pytest.mark.parametrize("on_workers", [False, True])
-def test_counters_describe_the_joins_as_written(shop, on_workers, request):
+@pytest.mark.parametrize("recorded_bytes", [0, 2**20])
+def test_counters_describe_the_joins_as_written(
+    shop, on_workers, recorded_bytes, request, monkeypatch
+):
+    monkeypatch.setattr("djoin.frame.pipeline.lowering.MOST_RECORDED_BYTES", recorded_bytes)
     if on_workers:
         request.getfixturevalue("client")
     total, sold, kept = filtered_late(shop), len(shop.wide), sum(shop.wide.country == "C")
@@ -27,6 +33,24 @@ def test_counters_describe_the_joins_as_written(shop, on_workers, request):
         "stores": [sold, 50, sold, 0, 50],
         "regions": [sold, 1, kept, sold - kept, 1],
     }
+
+
+def test_a_broadcast_sides_matches_are_counted_only_over_all_partitions():
+    left, right = keyed([0, 1, 1, 9] * 40 + [8, 2], 3), pd.DataFrame({"k": range(9)})
+    joined = djoin.join(left, right)
+    with djoin.track() as run:
+        joined.to_delayed()[0].compute()
+        assert "right_matched" not in run.counters["join"]
+        joined.compute()
+    assert [run.counters["join"][f"right_{x}"] for x in ("matched", "unmatched")] == [4, 5]
+
+
+def test_marks_of_rows_in_another_order_give_no_count():
+    first, second = (Marks("right", 3, 7, 2, i, bytes([128 >> i])) for i in (0, 1))
+    for last, expected in ((second, [2, 1]), (second._replace(checksum=8), [])):
+        marked = MarkedRows()
+        assert marked.add([first]) == {}
+        assert list(marked.add([last]).values()) == expected
 
 
 def test_with_reorder_they_describe_the_plan_that_ran(shop):

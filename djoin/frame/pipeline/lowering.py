@@ -30,6 +30,7 @@ from djoin.frame.strategies.broadcast import FrameBroadcast
 from djoin.frame.strategies.matched import MatchedBitmap, count_matched
 from djoin.graph import Graph, after
 from djoin.kernels.columns.batch import Batch
+from djoin.observe.marks import MOST_RECORDED_BYTES
 from djoin.observe.outline import Step, outline_key
 from djoin.plan.expressions import ColumnRef, Expression
 from djoin.plan.pipeline.nodes import (
@@ -85,7 +86,7 @@ class Lowering:
         }
         self._builds: dict[Join, TaskRef] = {}
         self._summaries: dict[Any, TaskRef] = {}
-        self._count_tasks: list[TaskRef] = []
+        self._count_tasks: list[GraphNode] = []
         if outline and joins:
             self._count_tasks.append(graph.add(DataNode(outline_key(graph.token), outline)))
 
@@ -144,11 +145,21 @@ class Lowering:
             case Coalesce():
                 return self._coalesced(node)
             case Join() if node.is_fused:
-                assert node.probe_side is not None
-                step = ProbeStep(self._joiners[node], node.probe_side, node.moved, self._counts)
-                return self._input_stream(node, node.probe_side).then(step, self._build(node))
+                return self._probed(node)
             case Join():
                 return self._joined(node)
+
+    def _probed(self, join: Join) -> Stream:
+        side = join.probe_side
+        assert side is not None
+        stream = self._input_stream(join, side)
+        build, rows = join.inputs[side.other], join.plan._rows[side.other]
+        tasks = len(stream.sources)
+        records = self._counts and rows is not None and tasks * rows / 8 <= MOST_RECORDED_BYTES
+        is_stored = isinstance(build, Table) and isinstance(build.source, Files)
+        marks = (False, tasks) if records else (self._counts, 0)
+        step = ProbeStep(self._joiners[join], side, join.moved, is_stored, *marks)
+        return stream.then(step, self._build(join))
 
     def _input_stream(self, join: Join, side: Side) -> Stream:
         """Return a join's input, in as many pieces as its output needs."""
@@ -341,7 +352,13 @@ class Lowering:
             files,
             [source.fragments[i] for i in numbers],
         )
-        self._count_tasks.append(graph.add(graph.task(f"count-skipped-{side}", 0, count, *inputs)))
+        # The last output can do it, unless that would keep a build side in memory for longer.
+        if not inputs or all(join.is_fused for join in self._joiners):
+            self._count_tasks.append(Task(None, count, *inputs))
+        else:
+            self._count_tasks.append(
+                graph.add(graph.task(f"count-skipped-{side}", 0, count, *inputs))
+            )
 
 
 def _piece(columns: Sequence[ColumnId], batch: Batch, index: int, count: int) -> Rows:

@@ -15,7 +15,8 @@ from djoin.frame.strategies.matched import MatchedBitmap
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import RowSelection, gather_numbers
 from djoin.kernels.matches import Matches
-from djoin.observe.metrics import StageMetrics, stage
+from djoin.observe.marks import Marks
+from djoin.observe.metrics import StageMetrics, add_marks, stage
 from djoin.plan.spec import Side, by_side
 from djoin.runtime.build_side import BuildSide
 
@@ -29,13 +30,16 @@ class ProbeStep(Step):
 
     A join that the planner has ``moved`` may multiply rows that the written order would have
     dropped first. So it never fails for its size, and gives its output in blocks instead. With
-    ``marks`` it notes which build rows it matched, for the counters.
+    ``marks`` it notes which build rows it matched in the task's result, for the counters. Given the
+    number of ``recording_tasks``, it notes them in the task's record instead.
     """
 
     joiner: FrameJoiner
     side: Side
     moved: bool
+    in_fixed_order: bool  # A rerun is sure to give the build side's rows in the same order.
     marks: bool
+    recording_tasks: int = 0
 
     def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
         (build,), joiner = inputs, self.joiner
@@ -45,9 +49,9 @@ class ProbeStep(Step):
         )
         with timed as metrics:
             matches = self._matches(rows, build, metrics)
-            if self.marks:
-                bitmap = MatchedBitmap.of(matches, joiner.checksum(build, self.side.other))
-                context.matched.setdefault(joiner.tag.id, []).append(bitmap)
+            if self.marks or self.recording_tasks:
+                checksum = 0 if self.in_fixed_order else joiner.checksum(build, self.side.other)
+                self._mark(matches, checksum, context)
             self._count_output(matches, metrics)
         if joiner.spec.is_semi_or_anti:
             kept = matches.probe_matched() == (joiner.spec.how == "semi")
@@ -75,6 +79,14 @@ class ProbeStep(Step):
             metrics.count_rows(self.side, len(rows), 0)
             metrics.count_matched(self.side, len(rows), matches.matched_count)
         return matches
+
+    def _mark(self, matches: Matches, checksum: int, context: Context) -> None:
+        bitmap, tag = MatchedBitmap.of(matches, checksum), self.joiner.tag
+        if self.marks:
+            context.matched.setdefault(tag.id, []).append(bitmap)
+        else:
+            side, tasks, bits = str(self.side.other), self.recording_tasks, bitmap.bits.tobytes()
+            add_marks(tag, Marks(side, bitmap.length, checksum, tasks, context.index, bits))
 
     def _matched_by(self) -> Any:
         """Return the keys, and the columns that a condition reads, which follow them."""

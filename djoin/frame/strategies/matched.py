@@ -25,8 +25,7 @@ class MatchedBitmap:
 
     @staticmethod
     def of(matches: Matches, checksum: int) -> "MatchedBitmap":
-        bits = np.packbits(matches.build_matched())
-        return MatchedBitmap(bits, matches.build_length, checksum)
+        return MatchedBitmap(matches.build_bits(), matches.build_length, checksum)
 
     @staticmethod
     def union(parts: Sequence["MatchedBitmap"]) -> "MatchedBitmap":
