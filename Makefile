@@ -30,8 +30,18 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Every table of docs/performance.md, in its order. It takes an hour, and 20 GB under DATA.
+DATA ?= benchmarks/data
 bench: .venv/installed
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.tpch --data $(DATA)
+	$(BIN)/python -m benchmarks.tpch orders --data $(DATA)
+	$(BIN)/python -m benchmarks.tpch shuffled --queries q8 --data $(DATA)
+	$(BIN)/python -m benchmarks --data $(DATA)
+	$(BIN)/python -m benchmarks.matching --data $(DATA)
+	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m benchmarks.starting
+	$(BIN)/python -m benchmarks.bags
+	$(BIN)/python -m benchmarks.tracking --data $(DATA)
 
 .venv-oldest/installed: PINS := dask==$(OLDEST_DASK) distributed==$(OLDEST_DASK)
 
