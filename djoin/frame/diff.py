@@ -40,6 +40,7 @@ def diff(inputs: Sequence[Any], on: Any, columns: Any, tolerance: Any) -> Any:
         frames = [with_key_case_matched(frame, names) for frame in frames]
     keys = _named(frames, on)
     if columns is None:
+        _require_one_spelling(frames)
         columns = [label for label in frames[LEFT].columns if label in frames[RIGHT].columns]
     values = _named(frames, columns) if labels_in(meta_of(frames[LEFT]), columns) else ((), ())
     pairs = list(dict.fromkeys(x for x in zip(*values, strict=True) if x[LEFT] not in keys[LEFT]))
@@ -63,6 +64,22 @@ def diff(inputs: Sequence[Any], on: Any, columns: Any, tolerance: Any) -> Any:
     require_distinct([output.label for output in outputs], "The diff's result")
     schema = OutputSchema(outputs, (), tested=tested)
     return planned(_SPEC, frames, keys, domains, schema, Differences(tested, tolerance))
+
+
+def _require_one_spelling(frames: Sequence[Expr]) -> None:
+    """Raise if a column would go uncompared only because of the letter case of its name."""
+    old, new = (
+        {x.casefold(): x for x in frames[s].columns if isinstance(x, str) and x not in other}
+        for s, other in ((LEFT, frames[RIGHT].columns), (RIGHT, frames[LEFT].columns))
+    )
+    for name in (name for name in old if name in new):
+        cause = (
+            f"The old side has the column {old[name]!r} and the new side {new[name]!r}, which "
+            "may or may not be the same one."
+        )
+        raise InputError(
+            Message(cause, "rename one", Phrase("name those to compare in {}", Option("columns")))
+        )
 
 
 def _named(frames: Sequence[Expr], names: Any) -> KeyPairs:

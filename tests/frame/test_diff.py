@@ -137,3 +137,13 @@ def test_bad_arguments():
         djoin.diff(frame, frame, "change")
     with pytest.raises(djoin.InputError, match="tolerance must be"):
         djoin.diff(frame, frame, "k", tolerance=-1)
+
+
+def test_a_header_in_another_case_does_not_pass_for_no_change(tmp_path):
+    (tmp_path / "old.csv").write_text("id,price\n1,5\n")
+    (tmp_path / "new.csv").write_text("ID,PRICE\n1,6\n")
+    files = tmp_path / "old.csv", tmp_path / "new.csv"
+    with pytest.raises(djoin.InputError, match="'price' and the new side 'PRICE'.*columns="):
+        djoin.diff(*files, on="id")
+    found = djoin.diff(*files, on="id", columns=["price"]).compute()
+    assert found.to_numpy().tolist() == [[1, "changed", 5, 6]]

@@ -86,6 +86,7 @@ def outcome(client, meanwhile=lambda futures: None):
         futures = client.compute(list(results.values()))
         meanwhile(futures)
         found = client.gather(futures)
+    assert (run.status, run.error) == ("finished", None)
     for way, result in zip(results, found, strict=True):
         keys = result if isinstance(result, list) else result.k
         assert Counter(key for key in keys if not pd.isna(key)) == KEYS, way

@@ -16,7 +16,6 @@ from tests.processes import real_cluster, until
 from tests.support import keyed
 
 HOSTILE = "</script><script>document.title='ran'</script>"
-SOON = {"timeout": 60_000}
 
 
 def compute_a_skewed_join():
@@ -42,9 +41,9 @@ def test_the_page_installs_itself_and_is_live(client, page, dashboard):
         section = dashboard(HOSTILE)
         expect(section).to_contain_text("Nothing counted yet")
         compute_a_skewed_join()
-        expect(section).to_contain_text("4,242", **SOON)
+        expect(section).to_contain_text("4,242")
         expect(section.locator(".status")).to_have_text("running")
-    expect(section.locator(".status")).to_have_text("finished", **SOON)
+    expect(section.locator(".status")).to_have_text("finished")
     assert_shows_the_run(page, section)
     expect(page.locator("#lost")).to_be_hidden()
     assert 'href="individual-djoin"' in urlopen(f"{root}status").read().decode()
@@ -59,7 +58,7 @@ def test_the_report_stands_alone(page, report):
         compute_a_skewed_join()
     requests = []
     page.on("request", lambda request: requests.append(request.url))
-    expect(report(run).locator("canvas").first).to_be_visible(**SOON)
+    expect(report(run).locator("canvas").first).to_be_visible()
     assert_shows_the_run(page, page.locator("section"))
     assert "not broadcast" in page.inner_text("section")
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
@@ -79,16 +78,14 @@ def test_a_straggler_is_named_while_it_runs(client, dashboard):
         kept, section = joined.persist(), dashboard("slow")
         try:
             note = section.locator(".running-tasks .hint")
-            expect(note).to_contain_text(
-                "Straggler: shuffle-join, partition 7, has run for", **SOON
-            )
+            expect(note).to_contain_text("Straggler: shuffle-join, partition 7, has run for")
             (worker,) = (w for w, keys in client.call_stack().items() if keys)
             expect(note).to_contain_text(worker)
             expect(section).to_contain_text("no bar until its task has finished")
         finally:
             Event("straggler", client).set()
         wait(kept)
-    expect(section.locator(".running-tasks")).to_have_count(0, **SOON)
+    expect(section.locator(".running-tasks")).to_have_count(0)
 
 
 def by_partition(sizes):
@@ -136,8 +133,8 @@ def test_a_refresh_keeps_the_selection_and_the_place(client, page, dashboard):
         compute_a_skewed_join()
         with djoin.track("newer"):
             compute_a_skewed_join()
-        expect(page.locator("section").first.locator(".status")).to_have_text("finished", **SOON)
-        expect(page.locator("section").first).to_contain_text("newer", **SOON)
+        expect(page.locator("section").first.locator(".status")).to_have_text("finished")
+        expect(page.locator("section").first).to_contain_text("newer")
     assert page.evaluate("getSelection().toString()") == "left_unmatched"
     assert cell.bounding_box()["y"] == pytest.approx(place, abs=2)
 
@@ -149,7 +146,7 @@ def test_the_timeline_shows_when_each_join_ran_and_zooms(report):
     with djoin.track() as run:
         frame.compute()
     page = report(run)
-    expect(page.locator("canvas").first).to_be_visible(**SOON)
+    expect(page.locator("canvas").first).to_be_visible()
     models = "[...Bokeh.documents[0].all_models]"
     data = page.evaluate(
         f"(({{data}}) => [[...data.join], [...data.colour]])({models}.find(x => x.data?.join))"
@@ -203,13 +200,13 @@ def test_two_jobs_a_killed_client_and_a_silent_scheduler(tmp_path, page):
             cluster.stack.callback(jobs[name].kill)
             statuses[name] = page.locator("section", has_text=name).locator(".status")
         for status in statuses.values():
-            expect(status).to_have_text("running", **SOON)
+            expect(status).to_have_text("running")
         jobs["orders.py"].kill()
-        expect(statuses["orders.py"]).to_have_text("cancelled", **SOON)
+        expect(statuses["orders.py"]).to_have_text("cancelled")
         expect(page.locator(".error")).to_contain_text("The client closed or was lost")
         cluster.scheduler.send_signal(signal.SIGSTOP)
-        expect(page.get_by_text("The scheduler doesn't answer")).to_be_visible(**SOON)
+        expect(page.get_by_text("The scheduler doesn't answer")).to_be_visible()
         expect(statuses["stock.py"]).to_have_text("unknown")
         cluster.scheduler.send_signal(signal.SIGCONT)
-        expect(statuses["stock.py"]).to_have_text("running", **SOON)
+        expect(statuses["stock.py"]).to_have_text("running")
         expect(page.locator("#lost")).to_be_hidden()

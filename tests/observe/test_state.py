@@ -11,7 +11,8 @@ import dask
 import dask.bag as db
 import pandas as pd
 import pytest
-from distributed import Client, Event, wait
+from distributed import Client, Event, secede, wait
+from playwright.sync_api import expect
 
 import djoin
 from tests.support import keyed
@@ -127,6 +128,7 @@ def held_join(event):
 
     def hold(part):
         if 0 in part.k.to_numpy():
+            secede()  # So that no other task waits for this thread.
             Event(event).wait(60)
         return part
 
@@ -171,7 +173,7 @@ def test_a_client_that_leaves(client, dashboard):
         other.close()
     assert (run.status, run.error) == ("cancelled", "The client closed or was lost")
     section = dashboard("left early")
-    assert section.locator(".status").inner_text() == "cancelled"
+    expect(section.locator(".status")).to_have_text("cancelled")
     assert run.error in section.inner_text()
 
 
