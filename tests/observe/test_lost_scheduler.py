@@ -42,7 +42,7 @@ def drop_runs(client_id, dask_scheduler):
 
 
 def is_sealed(dask_scheduler):
-    return any(run.sealed for run in dask_scheduler.plugins["djoin"].open.values())
+    return any(run.outcome for run in dask_scheduler.plugins["djoin"].open.values())
 
 
 def test_the_run_is_lost_while_the_block_waits_for_its_tasks(client):
