@@ -29,6 +29,13 @@ def test_every_join(eager_routes, how, strategy):
     require_gate(lambda most: join_by(strategy, *inputs, how=how, max_unmatched=most))
 
 
+def test_a_join_whose_probes_give_no_rows():
+    inputs = cut(LEFT, 4), cut(RIGHT, 3)
+    require_gate(
+        lambda x: djoin.join(*inputs, how="right_anti", broadcast="right", max_unmatched=x)
+    )
+
+
 @pytest.mark.parametrize("strategy", ["shuffle", "broadcast-left"])
 def test_a_condition_on_worker_processes(client, strategy):
     inputs, options = (cut(LEFT, 3), cut(RIGHT, 2)), {"condition": "j < 50"}

@@ -12,7 +12,7 @@ from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.strategies.hash_routing import BatchRouter
 from djoin.frame.strategies.matched import MatchedBitmap
 from djoin.frame.strategies.shuffle import Splitter
-from djoin.graph import Graph
+from djoin.graph import Graph, after
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.matches import Matches
@@ -42,7 +42,9 @@ def outputs(
     spec = joiner.spec
     # No probe knows which build rows stay unmatched, and no last partition is made of them.
     gates = spec.is_gated and side == LEFT and not spec.emits_alone(side)
-    if bitmaps is None and not gates:
+    if spec.is_gated and side != LEFT and spec.is_semi_or_anti and spec.emits_alone(side):
+        nodes = [broadcast.gated_rest(graph, inputs[side].batches(), probe.batches())]
+    elif bitmaps is None and not gates:
         nodes = broadcast.outputs(graph, inputs[side].batches(), probe.batches())
     else:
         build = broadcast.add_build(graph, inputs[side].batches())
@@ -96,7 +98,7 @@ class FrameBroadcast(BroadcastJoin[Batch]):
             matched = MatchedBitmap.of(matches, self.joiner.checksum(build, self.side))
             spec = self.joiner.spec
             if spec.is_semi_or_anti and spec.emits_alone(self.side):
-                return Probed(None, matched)
+                return Probed(Deferred.merge(metrics.deferred) if spec.is_gated else None, matched)
             return Probed(self._output(build, rows, matches, metrics), matched)
 
     def _output(
@@ -113,12 +115,22 @@ class FrameBroadcast(BroadcastJoin[Batch]):
             joiner.count_matched(self.side, build.rows, mask, metrics)
             return joiner.output.partition([joiner.lone_rows(self.side, build.rows, mask)], metrics)
 
+    def gated_rest(
+        self, graph: Graph, build_inputs: Sequence[GraphNode], probe_inputs: Sequence[GraphNode]
+    ) -> GraphNode:
+        """Return the one partition of a right anti join, with the counts that its probes give."""
+        build = self.add_build(graph, build_inputs)
+        nodes, sets = self.add_marking_probes(graph, build, probe_inputs)
+        counts = [graph.add(graph.task("counted", i, after, node)) for i, node in enumerate(nodes)]
+        last = Task(None, self.rest, len(nodes), build, graph.fold("all-matched", self.union, sets))
+        return Task(None, _with_counts, last, graph.fold("all-counted", Deferred.merge, counts))
+
     def with_unmatched(
         self, last: Probed, build: BuildSide[Batch], matched: MatchedBitmap
     ) -> Probed:
         """Return the last partition, with the count of a left build side's unmatched rows."""
         counts = Deferred.counting(self.joiner.shown_keys(build.rows), self._mask(build, matched))
-        return Probed(last.output, Deferred.merge([last.matched, counts]))
+        return _with_counts(last, counts)
 
     def _mask(self, build: BuildSide[Batch], matched: MatchedBitmap) -> Array:
         if matched.checksum != self.joiner.checksum(build, self.side):
@@ -129,3 +141,7 @@ class FrameBroadcast(BroadcastJoin[Batch]):
             shuffle = Phrase("use {}", Option("strategy", "shuffle"))
             raise InputError(Message(cause, "run the join again", shuffle))
         return matched.mask()
+
+
+def _with_counts(last: Probed, counts: Deferred) -> Probed:
+    return Probed(last.output, Deferred.merge([last.matched, counts]))
