@@ -115,12 +115,17 @@ def reporting(action: str, location: str) -> Iterator[None]:
         # fsspec calls every failed web request a missing file, and chains the real reason.
         reason = error.__cause__ if is_http(location) and error.__cause__ else error
         missing = isinstance(reason, FileNotFoundError) or getattr(reason, "status", 0) == 404
-        if missing:
-            raise MissingFileError(f"No such file or folder: {printable(location)}") from None
-        # The original isn't chained, since a traceback would print the URL in it.
-        raise InputError(
-            f"Can't {action} {printable(location)}: {_described(reason, location)}"
-        ) from None
+        shown = printable(location)
+        failure = (
+            MissingFileError(f"No such file or folder: {shown}")
+            if missing
+            else InputError(f"Can't {action} {shown}: {_described(reason, location)}")
+        )
+        try:
+            raise failure from None
+        finally:
+            # The original holds the URL, and a worker would try to pickle it with this one.
+            failure.__context__ = None
 
 
 def _described(error: BaseException, location: str) -> str:
