@@ -78,6 +78,8 @@ def test_sigterm_leaves_no_spill_or_staged_file(tmp_path, output, where):
             assert "staged" in endings
             assert where != "threads" or "spill" in endings
             (os.killpg if "group" in where else os.kill)(process.pid, signal.SIGTERM)
+            if output == "out" and "cluster" not in where:
+                gate.touch()  # A dataset's writer first lets its own threads' tasks end.
             until(lambda: not any(name.endswith((".staged", ".pending")) for name in files()))
             process.terminate()  # As ``timeout`` does, a second time.
         finally:
