@@ -2,8 +2,10 @@
 
 import argparse
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+Run = Mapping[str, Mapping[str, float]]  # Seconds, by workload and then by engine.
 
 AS_FAST, AGAINST_PEER, AGAINST_FORCED = "Times as fast", "Against the peer", "Against forced"
 _COLUMNS = {
@@ -33,15 +35,27 @@ def ratios(seconds: Mapping[str, float]) -> dict[str, float]:
     return found
 
 
-def table(results: Mapping[str, Mapping[str, float]]) -> str:
-    lines = [["Workload", *_COLUMNS.values()], ["---", *["--:"] * len(_COLUMNS)]]
-    for name, seconds in results.items():
-        cells = {**seconds, **ratios(seconds)}
-        lines.append([name, *(f"{cells[x]:.2f}" if x in cells else "" for x in _COLUMNS)])
+def _over_runs(runs: Sequence[Run], workload: str, ratio: str) -> list[float]:
+    found = (ratios(run.get(workload, {})) for run in runs)
+    return sorted(each[ratio] for each in found if ratio in each)
+
+
+def table(runs: Sequence[Run]) -> str:
+    """Return a Markdown table with the first run's seconds, and each ratio's range over all runs."""
+    rows = {}
+    for name, seconds in runs[0].items():
+        rows[name] = {engine: f"{value:.2f}" for engine, value in seconds.items()}
+        for ratio in (AS_FAST, AGAINST_PEER, AGAINST_FORCED):
+            if values := [f"{value:.2f}" for value in _over_runs(runs, name, ratio)]:
+                rows[name][ratio] = " to ".join(dict.fromkeys([values[0], values[-1]]))
+    columns = [x for x in _COLUMNS if any(x in cells for cells in rows.values())]
+    lines = [["Workload", *(_COLUMNS[x] for x in columns)], ["---", *["--:"] * len(columns)]]
+    lines += [[name, *(cells.get(x, "") for x in columns)] for name, cells in rows.items()]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def chart(results: Mapping[str, Mapping[str, float]], path: Path) -> None:
+def chart(runs: Sequence[Run], path: Path) -> None:
+    """Draw the two main ratios of each workload, from the run that was worst for djoin."""
     import matplotlib.pyplot as plt
 
     figure, axes = plt.subplots(1, 2, figsize=(10, 7), sharey=True, layout="constrained")
@@ -50,9 +64,10 @@ def chart(results: Mapping[str, Mapping[str, float]], path: Path) -> None:
         AGAINST_PEER: "Time against the faster of DuckDB and Polars\n(less is better)",
     }
     for ax, (ratio, title) in zip(axes, titles.items(), strict=True):
-        values = [ratios(seconds).get(ratio, float("nan")) for seconds in results.values()]
+        worst = min if ratio == AS_FAST else max
+        values = [worst(_over_runs(runs, name, ratio), default=float("nan")) for name in runs[0]]
         colours = ["#2f7ed8" if (v > 1) == (ratio == AS_FAST) else "#e0622b" for v in values]
-        ax.bar_label(ax.barh(list(results), values, color=colours), fmt="%.2f", padding=3)
+        ax.bar_label(ax.barh(list(runs[0]), values, color=colours), fmt="%.2f", padding=3)
         ax.axvline(1, color="grey", linewidth=1)
         ax.set_title(title, fontsize=11)
         ax.spines[["top", "right"]].set_visible(False)
@@ -62,13 +77,13 @@ def chart(results: Mapping[str, Mapping[str, float]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
-    parser.add_argument("saved", type=Path)
+    parser.add_argument("saved", type=Path, nargs="+", help="a file for each run")
     parser.add_argument("--chart", type=Path, help="where to draw it")
     args = parser.parse_args()
-    results = json.loads(args.saved.read_text())
-    print(table(results))
+    runs = [json.loads(path.read_text()) for path in args.saved]
+    print(table(runs))
     if args.chart:
-        chart(results, args.chart)
+        chart(runs, args.chart)
 
 
 if __name__ == "__main__":
