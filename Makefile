@@ -30,7 +30,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Every table of docs/performance.md, in its order. It takes an hour, and 6 GB under DATA.
+# Every table of docs/performance.md, in its order. It takes two hours, and 6 GB under DATA.
 DATA ?= benchmarks/data
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.tpch --data $(DATA)

@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=present)
     parser.add_argument("--scale", type=float, default=1.0, help="times the usual rows")
-    parser.add_argument("--repeats", type=int, default=3, help="the most warm runs per engine")
+    parser.add_argument("--repeats", type=int, default=5, help="the most warm runs per engine")
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data")
     parser.add_argument("--save", type=Path, help="a JSON file for benchmarks.report to add to")
     args = parser.parse_args()

@@ -41,7 +41,7 @@ def _over_runs(runs: Sequence[Run], workload: str, ratio: str) -> list[float]:
 
 
 def table(runs: Sequence[Run]) -> str:
-    """Return a Markdown table with the first run's seconds, and each ratio's range over all runs."""
+    """Return a Markdown table of the first run's seconds, and each ratio's range over runs."""
     rows = {}
     for name, seconds in runs[0].items():
         rows[name] = {engine: f"{value:.2f}" for engine, value in seconds.items()}
