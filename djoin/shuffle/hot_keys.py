@@ -22,6 +22,7 @@ keys that matched, and the tiny side's rows go as lone rows.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -58,7 +59,10 @@ class HashRouter(ABC, Generic[Rows]):
         self, graph: Graph, sampler: SkewSampler, sketches: Sequence[Sequence[TaskRef]]
     ) -> GraphNode:
         """Add the tasks that merge each side's sketches and make the plan, and return its node."""
-        merged = [graph.fold(f"sketch-{side}", sampler.merge, sketches[side]) for side in SIDES]
+        merged = [
+            graph.fold(f"sketch-{side}", partial(sampler.merge, side), sketches[side])
+            for side in SIDES
+        ]
         return graph.add(graph.task("route", 0, self._plan, sampler, List(*merged)))
 
     def _plan(self, sampler: SkewSampler, sketches: Sequence[KeySketch]) -> ShufflePlan:

@@ -66,8 +66,6 @@ class SkewSampler:
         bounds = None
         if normalized is not None:
             bounds = int(normalized.min(initial=2**63 - 1)), int(normalized.max(initial=-(2**63)))
-        # One task merges many sketches at once, so no one of them may take the whole allowance.
-        most_bytes = self._tiny_bytes * max(1 / 8, 4 / self.sample.npartitions[side])
         sketch = KeySketch(
             partitions=1,
             rows=rows,
@@ -76,27 +74,31 @@ class SkewSampler:
             sample=hashes[:: max(1, rows // _SAMPLED_HASHES)].copy(),
             hashes=[hashes] if self.sample.filters_other(side) else None,
             bounds=bounds,
-            parts=[part] if self.sample.may_broadcast(side) and nbytes <= most_bytes else None,
+            parts=[part] if self.sample.may_broadcast(side) else None,
         )
-        return self.merge([sketch])
+        return self.merge(side, [sketch])
 
-    def merge(self, sketches: Sequence[KeySketch]) -> KeySketch:
+    def merge(self, side: Side, sketches: Sequence[KeySketch]) -> KeySketch:
         """Merge sketches of one side, dropping what has grown too large to keep."""
         rows, nbytes = sum(s.rows for s in sketches), sum(s.nbytes for s in sketches)
+        partitions = sum(s.partitions for s in sketches)
+        # One task merges many sketches at once, so a part of the side gets a part of the allowance.
+        share = min(1, max(1 / 8, 4 * partitions / self.sample.npartitions[side]))
+        hashes_fit = 4 * rows <= share * self.resources.target_bytes
         heavy: Counter[int] = Counter()
         for sketch in sketches:
             heavy.update(sketch.heavy)
         sample = np.concatenate([s.sample for s in sketches])
         bounds = [s.bounds for s in sketches if s.bounds is not None]
         return KeySketch(
-            partitions=sum(s.partitions for s in sketches),
+            partitions=partitions,
             rows=rows,
             nbytes=nbytes,
             heavy=dict(heavy.most_common(_MOST_HOT_KEYS)),
             sample=sample[:: max(1, len(sample) // (4 * _SAMPLED_HASHES))],
-            hashes=_chained([s.hashes for s in sketches], 4 * rows <= self.resources.target_bytes),
+            hashes=_chained([s.hashes for s in sketches], hashes_fit),
             bounds=(min(b[0] for b in bounds), max(b[1] for b in bounds)) if bounds else None,
-            parts=_chained([s.parts for s in sketches], nbytes <= self._tiny_bytes),
+            parts=_chained([s.parts for s in sketches], nbytes <= share * self._tiny_bytes),
         )
 
     def plan(self, sketches: Sequence[KeySketch]) -> ShufflePlan:
