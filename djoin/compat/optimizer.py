@@ -15,6 +15,7 @@ import pandas as pd
 from djoin.compat import private_imports, require_attributes
 from djoin.compat.expr import Expr, Node, SourceNode, graph_if_lowered
 from djoin.compat.groupby import groupby_of
+from djoin.compat.rewrite_rules import checked_rules, wrap_rules
 from djoin.compat.row_operations import row_operation
 
 with private_imports():
@@ -24,6 +25,7 @@ with private_imports():
     from dask.dataframe.dask_expr import _reductions as reductions
     from dask.dataframe.dask_expr._accessor import FunctionMap, PropertyMap
     from dask.dataframe.dask_expr._shuffle import BaseSetIndexSortValues, divisions_lru
+    from dask.dataframe.dask_expr.io.io import FromGraph
 
 require_attributes(BaseExpr, "simplify", "lower_completely", "dependencies")
 
@@ -54,16 +56,30 @@ def before_optimizing(rewrite: Callable[[Expr, Simplify], Expr]) -> None:
     """Have ``rewrite`` change each expression with a node of djoin's before Dask works on it.
 
     It also receives Dask's own ``simplify``, or a function that does nothing where Dask would make
-    a graph without simplifying.
+    a graph without simplifying. On such an expression, Dask's own rules are checked too.
     """
     simplify, lower = BaseExpr.simplify, BaseExpr.lower_completely
 
-    def rewritten(expr: Expr, simplified: Simplify) -> Expr:
-        is_ours = any(isinstance(node, Node | SourceNode) for node in inputs_first(expr))
-        return rewrite(expr, simplified) if is_ours else expr
+    def after_rewrite(stage: Simplify, simplified: Simplify) -> Simplify:
+        @wraps(stage)
+        def run(expr: Expr) -> Expr:
+            is_ours = any(map(_is_ours, inputs_first(expr)))
+            with checked_rules(is_ours):
+                return stage(rewrite(expr, simplified) if is_ours else expr)
 
-    BaseExpr.simplify = wraps(simplify)(lambda expr: simplify(rewritten(expr, simplify)))
-    BaseExpr.lower_completely = wraps(lower)(lambda expr: lower(rewritten(expr, lambda x: x)))
+        return run
+
+    wrap_rules()
+    BaseExpr.simplify = after_rewrite(simplify, simplify)
+    BaseExpr.lower_completely = after_rewrite(lower, lambda x: x)
+
+
+def _is_ours(expr: Expr) -> bool:
+    """Whether the step is one of djoin's nodes, or the persisted partitions of one."""
+    if isinstance(expr, FromGraph):
+        first = expr.operand("keys")[0]
+        return isinstance(first, tuple) and str(first[0]).startswith("djoin-")
+    return isinstance(expr, Node | SourceNode)
 
 
 def simplified(expr: Expr) -> Expr:
@@ -115,7 +131,8 @@ class FilterInPlace(operations.Blockwise):  # type: ignore[misc]
     """A ``frame[mask]`` that Dask's optimiser doesn't know for a filter, and so doesn't move.
 
     It would merge two filters, so that the second sees rows which the first drops. It would also
-    move one below an ``astype`` or a ``reset_index``, where the mask means something else.
+    move one to where the mask means something else: below an ``astype`` or a ``reset_index``, or
+    with a mask that depends on other rows, below a sort or a merge.
     """
 
     _parameters = ["frame", "predicate"]
@@ -141,7 +158,17 @@ def in_place(expr: Expr, above_pipeline: bool) -> Expr:
     stays = above_pipeline and isinstance(below, operations.Blockwise | Node)
     while not stays and isinstance(below, operations.Blockwise) and "frame" in below._parameters:
         stays, below = isinstance(below, operations.ResetIndex | operations.AsType), below.frame
-    return FilterInPlace(*expr.operands) if stays else expr
+    return FilterInPlace(*expr.operands) if stays or not _tests_each_row(expr) else expr
+
+
+def _tests_each_row(filter_: Expr) -> bool:
+    """Whether a filter's mask for a row depends only on that row of the filtered frame."""
+
+    def inputs(expr: Expr) -> list[Expr]:
+        found = expr.dependencies()[: 1 if type(expr) is operations.Isin else None]
+        return [x for x in found if x._name != filter_.frame._name]
+
+    return all(map(is_row_wise, inputs_first(filter_.predicate, inputs)))
 
 
 def picks_partitions(expr: Expr) -> bool:

@@ -1,0 +1,166 @@
+"""Limits on the rules by which Dask's optimiser rewrites its own steps.
+
+Some of those rules change the result. For ``frame.fillna({"x": 0}).x``, one takes the column first,
+and the dict then names rows, so nothing is filled. Inside ``checked_rules``, each rule applies only
+where it is right. Elsewhere Dask is unchanged.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any
+
+import pandas as pd
+
+from djoin.compat import private_imports, require_attributes
+from djoin.compat.expr import Expr
+
+with private_imports():
+    from dask.dataframe.dask_expr._categorical import Categorize
+    from dask.dataframe.dask_expr._concat import Concat
+    from dask.dataframe.dask_expr._expr import (
+        AsType,
+        Binop,
+        Clip,
+        Elemwise,
+        ExplodeFrame,
+        Fillna,
+        FillnaAlign,
+        Head,
+        Isin,
+        Mask,
+        MethodOperatorAlign,
+        OpAlignPartitions,
+        Projection,
+        Replace,
+        ResetIndex,
+        Round,
+        Tail,
+        Where,
+        _DelayedExpr,
+        plain_column_projection,
+    )
+    from dask.dataframe.dask_expr._groupby import GroupByApply, GroupByReduction
+    from dask.dataframe.dask_expr._reductions import Len, NLargest, Reduction
+    from dask.dataframe.dask_expr._rolling import RollingReduction
+    from dask.dataframe.dask_expr._shuffle import SetIndex, SetIndexBlockwise, SortValues
+
+require_attributes(Expr, "_simplify_up", "_simplify_down")
+
+# A step's rule for the step that reads it, its *parent*. It gives a new parent, or None.
+UpRule = Callable[[Expr, Expr, Any], Expr | None]
+DownRule = Callable[[Expr], Expr | None]
+
+# These may name columns in an argument, which means something else to a Series.
+_BY_LABEL = (Fillna, FillnaAlign, Replace, Round, Isin, AsType, ExplodeFrame, NLargest)
+# These may pair their columns with those of another argument, which the rule leaves whole.
+_PAIRING = (Binop, Clip, Where, Mask, OpAlignPartitions, MethodOperatorAlign)
+
+_is_checking = ContextVar("is_checking", default=False)
+
+
+@contextmanager
+def checked_rules(active: bool) -> Iterator[None]:
+    """Within the block, limit the rules if ``active``, and otherwise leave them as Dask's."""
+    token = _is_checking.set(active)
+    try:
+        yield
+    finally:
+        _is_checking.reset(token)
+
+
+def wrap_rules() -> None:
+    """Put a check before each of Dask's rules."""
+    for kind in set(_subclasses(Expr)):
+        if kind.__module__.startswith("dask.") and "_simplify_up" in vars(kind):
+            kind._simplify_up = _checked_up(kind._simplify_up)
+    for kind in (Head, Tail, Len):  # These pass through a row-wise step to its inputs.
+        kind._simplify_down = _checked_down(kind._simplify_down)
+
+
+def _subclasses(kind: Any) -> Iterator[Any]:
+    for subclass in kind.__subclasses__():
+        yield from (subclass, *_subclasses(subclass))
+
+
+def _checked_up(rule: UpRule) -> UpRule:
+    @wraps(rule)
+    def checked(step: Expr, parent: Expr, dependents: Any) -> Expr | None:
+        if not _is_checking.get():
+            return rule(step, parent, dependents)
+        # Every rule puts its result in the parent's first operand, whichever the step was.
+        if getattr(parent.operands[0], "_name", None) != step._name:
+            return None
+        # The rules take a new index for a label, though it may be a Series.
+        if isinstance(step, SetIndex | SetIndexBlockwise) and len(step.dependencies()) > 1:
+            return None
+        if isinstance(parent, Projection):
+            return _selected(rule, step, parent, dependents)
+        return rule(step, parent, dependents) if _may_rewrite(step, parent) else None
+
+    return checked
+
+
+def _selected(rule: UpRule, step: Expr, selection: Expr, dependents: Any) -> Expr | None:
+    """Return a selection over a step that reads fewer columns, if that gives the same rows."""
+    labels = selection.operand("columns")
+    if isinstance(step, _BY_LABEL) and step.ndim == 2 and selection.ndim == 1:
+        narrower = _selected(rule, step, Projection(step, [labels]), dependents)
+        return None if narrower is None else Projection(narrower, labels)
+    if isinstance(step, NLargest) and step.ndim == 2:
+        return plain_column_projection(step, selection, dependents, [step._columns])
+    return rule(step, selection, dependents) if _may_narrow(step, selection) else None
+
+
+def _may_narrow(step: Expr, selection: Expr) -> bool:
+    """Whether Dask's rule is right to take the selection's columns before the step."""
+    if isinstance(step, _PAIRING):
+        has_options = isinstance(step, Binop) and len(step.operands) > 2  # The rule drops them.
+        return not has_options and sum(map(_has_many_values, step.operands)) == 1
+    if isinstance(step, Concat):  # The rule drops an input, and its rows, if it lacks the columns.
+        return all(set(selection.columns) & set(x.columns) for x in step.dependencies())
+    if isinstance(step, ResetIndex) and step.frame.ndim == 1:  # It gives the values for any level.
+        return bool(selection.columns == step.columns[-1:])
+    if isinstance(step, GroupByReduction | GroupByApply):  # It leaves dropped labels in a slice.
+        return not (isinstance(step, GroupByApply) and step._slice is not None)
+    if isinstance(step, Reduction):  # A frame, as of ``corr`` or ``mode``, mixes its columns.
+        return bool(step.ndim == 1 and selection.ndim == 0)
+    if isinstance(step, Isin):  # pandas can't test no columns against a dict.
+        return bool(selection.columns)
+    return not isinstance(step, Categorize | RollingReduction)
+
+
+def _has_many_values(operand: Any) -> bool:
+    return bool(operand.ndim) if isinstance(operand, Expr) else pd.api.types.is_list_like(operand)
+
+
+def _may_rewrite(step: Expr, parent: Expr) -> bool:
+    """Whether Dask's rule is right for a parent that isn't a selection."""
+    if not isinstance(parent, Head | Tail):
+        return True
+    # The first rows of a sort are found without it, but by none of these options.
+    if isinstance(step, SortValues):
+        return step.na_position == "last" and not (step.sort_function or step.ignore_index)
+    return not isinstance(step, SetIndex) or (step.drop and not step.append)
+
+
+def _checked_down(rule: DownRule) -> DownRule:
+    @wraps(rule)
+    def checked(step: Expr) -> Expr | None:
+        return None if _is_checking.get() and _has_unlike_inputs(step.frame) else rule(step)
+
+    return checked
+
+
+def _has_unlike_inputs(step: Expr) -> bool:
+    """Whether a row-wise step reads a total, or inputs that different filters have passed."""
+    inputs = step.dependencies() if isinstance(step, Elemwise) else []
+    inputs = [x for x in inputs if not isinstance(x, _DelayedExpr)]
+    return len({_first_with_the_rows(x)._name for x in inputs}) > 1
+
+
+def _first_with_the_rows(step: Expr) -> Expr:
+    while isinstance(step, Elemwise) and (inputs := [x for x in step.dependencies() if x.ndim]):
+        step = inputs[0]
+    return step
