@@ -15,8 +15,10 @@ folders, each of which imports only those below it:
 - ``schema``: the keys, labels and dtypes of inputs and results.
 """
 
+from djoin.compat.cached_properties import unlock_cached_properties
 from djoin.compat.optimizer import before_optimizing
 from djoin.frame.optimizer.rewrite import plan_pipelines
 
 # Here, since any process that has one of djoin's expressions has imported this package.
 before_optimizing(plan_pipelines)
+unlock_cached_properties()
