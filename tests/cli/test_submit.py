@@ -109,7 +109,7 @@ def test_an_unreachable_scheduler():
 
 @pytest.mark.parametrize(
     ("source", "words"),
-    [("__version__ = '0.0.1'", "has djoin 0.0.1"), ("raise ImportError", "doesn't have djoin")],
+    [("__version__ = '0.1.0'", "has djoin 0.1.0"), ("raise ImportError", "doesn't have djoin")],
 )
 def test_a_worker_without_this_djoin(tmp_path, source, words):
     (tmp_path / "lib/djoin.py").write_text(source)
