@@ -39,7 +39,7 @@ LAYERS = {
         ("write", "upsert", "compact"),
         "upsert_graph",
         ("changes", "rewriting"),
-        "staging",
+        ("staging", "versions"),
     ],
     "djoin.bag": [("join", "repartition"), "strategies", "streaming", "inputs", "lineage", "exec"],
     "djoin.kernels": [

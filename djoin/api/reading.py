@@ -28,7 +28,9 @@ def read(
     header: int | Literal["infer"] | None = "infer",
     names: Sequence[str] | None = None,
     decimal: str | None = None,
+    thousands: str | None = None,
     dtype: Any = None,
+    date_format: Mapping[Any, str] | None = None,
     quote: str | None = '"',
     escape: str | None = None,
     comment: str | None = None,
@@ -58,6 +60,11 @@ def read(
     sep, encoding, header, names, decimal, dtype
         For text files, as in ``pandas.read_csv``. A column that ``dtype`` doesn't name gets its
         type from the first block. A later value that doesn't fit that type raises ``InputError``.
+        A dtype may also be an Arrow type, or text such as ``"decimal(15,2)"``.
+    thousands
+        The character between the groups of digits in a CSV or TSV file's numbers, as in ``1,000``.
+    date_format
+        A ``strptime`` format for each column to read as dates or times: ``{"day": "%d/%m/%Y"}``.
     quote
         The character around a CSV or TSV field that holds separators. None turns quoting off.
     escape
@@ -97,7 +104,9 @@ def read(
         header=header,
         names=_listed(names),
         decimal=decimal,
-        dtype=dtype,
+        thousands=thousands,
+        dtype=dtype.to_dict() if isinstance(dtype, pd.Series) else dtype,
+        date_format=date_format,
         quote=quote,
         escape=escape,
         comment=comment,

@@ -13,27 +13,30 @@ from click.core import ParameterSource
 
 from djoin.cli import pipes
 from djoin.cli.options import READING
-from djoin.compat.expr import expr_of, frame_of, meta_of
+from djoin.compat.expr import expr_of, frame_of, input_of, meta_of
 from djoin.errors import InputError, MissingColumnError
 from djoin.frame.expr.scan import Scan
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.settings import size_setting
 from djoin.storage.files import BINARY_FORMATS, format_named
+from djoin.storage.folder_keys import FilesInFolders
 from djoin.storage.reader import format_of, open_source
 from djoin.storage.source import require_columns
 from djoin.storage.text.options import TextOptions, match_case
 from djoin.storage.text.source import require_any_case
 
+_BY_COLUMN = ("dtype", "date_format")  # The flags that give a column a value.
+
 
 @dataclass(frozen=True)
 class _Input:
-    """One path and the flags for it. ``columns`` and ``dtype`` may name another input's columns."""
+    """One path and the flags for it. Those that name columns may name another input's."""
 
     path: str
     format: str
     options: TextOptions
     columns: list[str] | None
-    dtype: Mapping[str, str]
+    by_column: Mapping[str, Mapping[str, str]]  # Those of ``_BY_COLUMN`` that were given.
     own_names: Sequence[str]  # The columns that flags for this side alone name.
 
     def open(self, columns: Sequence[str] | None = None, **changes: Any) -> Any:
@@ -45,7 +48,9 @@ class _Input:
 
     def peek(self, keys: Sequence[str]) -> Any:
         """Open the input to learn its columns: all of them, or else those that are asked for."""
-        as_text = {"dtype": "str"} if self.dtype and self.format in ("csv", "tsv") else {}
+        as_text = (
+            {"dtype": "str"} if "dtype" in self.by_column and self.format in ("csv", "tsv") else {}
+        )
         try:
             return self.open(**as_text)
         except InputError:
@@ -67,8 +72,8 @@ def read_all(paths: Sequence[str], keys: Sequence[list[str] | None], **flags: An
     """Open each path as a lazy frame, by the reading flags that the running command was given.
 
     ``keys`` holds each input's key columns, which are kept even if ``columns`` leaves them out. For
-    None, the columns that all inputs share are kept. A name in ``columns`` or ``dtype`` must be in
-    at least one input.
+    None, the columns that all inputs share are kept. A column that a flag names must be in at
+    least one input.
     """
     source_of = click.get_current_context().get_parameter_source
     given = {x: value for x, value in flags.items() if source_of(x) != ParameterSource.DEFAULT}
@@ -80,13 +85,15 @@ def read_all(paths: Sequence[str], keys: Sequence[list[str] | None], **flags: An
     shared = [x for x in present if len(paths) > 1 and all(x in found for found in labels)]
     # A field of JSON Lines may first appear after the block that was sampled.
     open_ended = any(x.format == "jsonl" for x in inputs)
-    late = [x for x in given.get("dtype", ()) if open_ended and not _among(x, present)]
+    typed = [label for flag in _BY_COLUMN for label in given.get(flag, ())]
+    late = [x for x in typed if open_ended and not _among(x, present)]
     for x, found in zip(inputs, labels, strict=True):
         if x.format == "jsonl":
-            found += [name for name in x.dtype if name in (*late, *x.own_names)]
+            named = [name for values in x.by_column.values() for name in values]
+            found += [name for name in named if name in (*late, *x.own_names)]
             present += found
         require_any_case(x.own_names, found, x.path)
-    require_any_case([*given.get("columns", ()), *given.get("dtype", ())], present, "The input")
+    require_any_case([*given.get("columns", ()), *typed], present, "The input")
     return [
         _read(x, frame, list(dict.fromkeys(found)), key or shared)
         for x, frame, found, key in zip(inputs, peeked, labels, keys, strict=True)
@@ -103,21 +110,26 @@ def _input(path: str, side: str | None, given: Mapping[str, Any]) -> _Input:
     with TextOptions(side=side).advising():
         format = format_of(path, format)
     if format in (*BINARY_FORMATS, "jsonl"):
-        fitting = ("columns", "encoding", "dtype", "nulls") if format == "jsonl" else ("columns",)
+        fitting = ("columns", *_BY_COLUMN, *(("encoding", "nulls") if format == "jsonl" else ()))
         shared = {x: value for x, value in shared.items() if x in fitting}
     flags = shared | own
-    text = {x: value for x, value in flags.items() if x not in ("format", "columns", "dtype")}
+    text = {x: value for x, value in flags.items() if x not in ("format", "columns", *_BY_COLUMN)}
     options = TextOptions(**text, side=side, shared=shared.keys() - own.keys() if side else ())
-    dtype = shared.get("dtype", {}) | own.get("dtype", {})
-    own_names = [*own.get("columns", ()), *own.get("dtype", ())]
-    return _Input(path, format, options, flags.get("columns"), dtype, own_names)
+    by_column = {x: shared.get(x, {}) | own.get(x, {}) for x in _BY_COLUMN if x in flags}
+    own_names = [name for x in ("columns", *_BY_COLUMN) for name in own.get(x, ())]
+    return _Input(path, format, options, flags.get("columns"), by_column, own_names)
 
 
 def _read(found: _Input, peeked: Any, labels: Sequence[str], keys: Sequence[str]) -> Any:
     """Open an input whose labels are known, with the types and the columns that it has."""
     changes: dict[str, Any] = {}
-    if found.dtype:
-        changes["dtype"] = {x: kind for x, kind in found.dtype.items() if _among(x, labels)} or None
+    typable = labels
+    if found.format in BINARY_FORMATS:  # A flag for both sides passes over the files' own columns.
+        typable = [*_folder_labels(peeked), *found.own_names]
+    for flag, values in found.by_column.items():
+        own = {label: value for label, value in values.items() if _among(label, typable)}
+        if own or found.format not in BINARY_FORMATS:
+            changes[flag] = own or None
     kept = {match_case(x, labels) for x in (*(found.columns or labels), *keys)}
     columns = [label for label in labels if label in kept] if found.columns else None
     if found.format in BINARY_FORMATS and not changes:
@@ -126,6 +138,13 @@ def _read(found: _Input, peeked: Any, labels: Sequence[str], keys: Sequence[str]
     if numbered := [str(x) for x in peeked.columns if not isinstance(x, str)]:
         changes["names"] = numbered
     return found.open(columns, **changes) if changes or found.columns else peeked
+
+
+def _folder_labels(frame: Any) -> Sequence[str]:
+    """Return the columns that ``key=value`` folders give to a frame of typed files."""
+    expr = expr_of(frame)
+    source = (expr if isinstance(expr, Scan) else input_of(expr)).source
+    return source.folder_labels if isinstance(source, FilesInFolders) else ()
 
 
 def _among(label: str, labels: Sequence[str]) -> bool:

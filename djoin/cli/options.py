@@ -1,5 +1,6 @@
 """The flags that several commands share, and the callbacks that parse their values."""
 
+import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -27,10 +28,13 @@ def comma_list(_context: object, _option: object, values: Sequence[str]) -> list
     return [item.strip() for value in values for item in value.split(",")] or None
 
 
-def _dtypes(_context: object, _option: object, values: Sequence[str]) -> dict[str, str] | None:
-    if not all("=" in value for value in values):
-        raise click.BadParameter("write it as COLUMN=TYPE, such as zip=str")
-    return dict(value.rsplit("=", 1) for value in values) or None
+def _by_column(_context: object, option: Any, values: Sequence[str]) -> dict[str, str] | None:
+    """Parse a flag that gives a column a value. Between ``[ ]``, an ``=`` is part of the value."""
+    pairs = [re.fullmatch(r"(?s)(.*)=(?![^\[]*\])(.*)", value) for value in values]
+    if not all(pairs):
+        example = "zip=str" if option.name.endswith("dtype") else "day=%d/%m/%Y"
+        raise click.BadParameter(f"write it as {option.metavar}, such as {example}")
+    return {pair[1]: pair[2] for pair in pairs if pair} or None
 
 
 def _header(_context: object, _option: object, value: str | None) -> str | int | None:
@@ -104,11 +108,18 @@ _READING: dict[str, dict[str, Any]] = {
     "header": {"callback": _header, "help": "The header's row, from 0, or none."},
     "names": {**names, "help": "A text file's column names."},
     "decimal": {"help": "A text file's decimal mark."},
+    "thousands": {"help": "The mark between a CSV file's groups of digits."},
     "dtype": {
         "multiple": True,
-        "callback": _dtypes,
+        "callback": _by_column,
         "metavar": "COLUMN=TYPE",
         "help": "A text column's type.",
+    },
+    "date-format": {
+        "multiple": True,
+        "callback": _by_column,
+        "metavar": "COLUMN=FORMAT",
+        "help": "A text column's strptime format, such as day=%d/%m/%Y.",
     },
     "quote": {"callback": _character, "help": 'The quote, if not ", or none.'},
     "escape": {"callback": _character, "help": "The character that escapes a quote or separator."},

@@ -21,13 +21,14 @@ from djoin.frame.expr.key_types import (
 )
 from djoin.frame.expr.planning import planned_join
 from djoin.frame.expr.statistics import analyze
-from djoin.frame.expr.time_types import type_text_times
+from djoin.frame.expr.time_types import is_text_order_asked, type_text_times
 from djoin.frame.schema.keys import KeyPairs, fields_named, keys_text, resolve_keys
 from djoin.frame.schema.merge_rules import output_schema
 from djoin.frame.temporal.asof import AsOfMatcher
 from djoin.frame.temporal.between import IntervalMatcher
 from djoin.frame.temporal.matcher import Matcher
 from djoin.frame.temporal.overlap import OverlapMatcher
+from djoin.frame.temporal.text_scale import TextScale
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.keys.domains import Domain, key_type
 from djoin.kernels.temporal.times import TimeScale
@@ -82,6 +83,9 @@ def join(
         is_overlap = spec.kind is JoinKind.OVERLAP
         if is_overlap:  # Each start is compared with the other side's end.
             compare_keys(frames, (left, right[::-1]))
+        if scale.form == "object":
+            any_text = is_text_order_asked(frames, (left, right))
+            scale = TextScale("object", labels=(*left, *right), any_text=any_text)
         kind = OverlapMatcher if is_overlap else IntervalMatcher
         matcher, by_dtypes = kind(spec, resources, domains, scale, rule), dtypes[len(left) :]
         schema = output_schema(spec, metas, by, by_dtypes, suffixes, indicator)

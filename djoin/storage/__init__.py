@@ -7,7 +7,7 @@ Opening a path gives a ``Source``: the schema, what the planner wants to know, a
   ``opening`` finds the table that a path or an object stands for, to read it or to change it.
 - ``walk`` goes through a path's folders, and ``listing`` chooses the data files there.
 - ``files`` defines a listed file, which ``remote`` and ``archives`` help to open, and ``hive``
-  reads the ``key=value`` folders above it.
+  reads the ``key=value`` folders above it. ``folder_keys`` gives those columns other types.
 - ``parquet/``, ``text/`` and ``record_batches`` hold the file formats. ``pruning`` skips parts.
 - ``tables/`` reads and changes tables, and ``dataset/`` holds the kind that ``djoin.write`` makes.
 - ``single_file`` writes one CSV or Parquet file, and ``staging`` lets either writer be atomic.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from djoin.errors import InputError, MissingFileError
@@ -10,6 +11,7 @@ from djoin.messages import Message, Option, Phrase
 from djoin.runtime.resources import current_resources
 from djoin.storage.dataset.reader import without_leftovers
 from djoin.storage.files import BINARY_FORMATS
+from djoin.storage.folder_keys import FilesInFolders
 from djoin.storage.listing import find_files
 from djoin.storage.opening import table_at
 from djoin.storage.parquet.source import ParquetSource
@@ -63,16 +65,21 @@ def _open_files(
     if format == "jsonl":
         return open_json_lines(files, columns, options)
     if format not in BINARY_FORMATS:
-        return open_delimited(files, format, columns, options)
-    _require_no_text_options(files[0].path, format, options)
+        # Beside a given thousands mark, the decimal mark isn't left to be guessed.
+        decimal = options.decimal or (options.thousands and ".")
+        return open_delimited(files, format, columns, replace(options, decimal=decimal))
+    source: FilesInFolders
     if format != "parquet":
-        return BatchFiles(files, format, columns)
-    if not (finished := without_leftovers(files)):
+        source = BatchFiles(files, format, columns)
+    elif finished := without_leftovers(files):
+        source = ParquetSource(finished, columns)
+    else:
         folder = files[0].path.rpartition("/")[0]
         raise MissingFileError(
             f"{folder} holds only what an unfinished write left. Write it again."
         )
-    return ParquetSource(finished, columns)
+    _require_no_text_options(files[0].path, format, options, source.folder_labels)
+    return source.declaring(options)
 
 
 def format_of(path: Path, format: str | None) -> str:
@@ -80,8 +87,16 @@ def format_of(path: Path, format: str | None) -> str:
     return format or ("parquet" if table_at(path, None) else find_files(path, None, None)[1])
 
 
-def _require_no_text_options(path: str, format: str, options: TextOptions) -> None:
-    if given := options.given():
+def _require_no_text_options(
+    path: str, format: str, options: TextOptions, folder_labels: Sequence[str] = ()
+) -> None:
+    """Raise for any option, except for the types of the columns that folders give."""
+    given = [*options.given(), *["date_format"][: bool(options.date_format)]]
+    for name in ("dtype", "date_format"):
+        by_label = getattr(options, name)
+        if name in given and isinstance(by_label, Mapping) and {*by_label} <= {*folder_labels}:
+            given.remove(name)
+    if given:
         cause = Phrase(
             "{} is {}, which carries its own names and types. {} is for text files.",
             path,

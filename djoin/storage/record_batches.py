@@ -22,6 +22,7 @@ from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
 from djoin.storage.arrow_schema import meta_from_schema, name_described
 from djoin.storage.files import BINARY_FORMATS, File, in_parallel
+from djoin.storage.folder_keys import FilesInFolders
 from djoin.storage.hive import folder_columns
 from djoin.storage.parquet.schema import common_types
 from djoin.storage.source import (
@@ -77,7 +78,7 @@ class _Batches:
             ) from error
 
 
-class BatchFiles(Source):
+class BatchFiles(FilesInFolders):
     """IPC or ORC files that are read as one frame. Each is one fragment until the source is cut.
 
     Their footers have no sizes of columns, so those are taken from the largest file's first batch.
@@ -90,6 +91,8 @@ class BatchFiles(Source):
         schemas = {file.path: x.schema for file, x in zip(files, outlines, strict=True)}
         folders, constants = folder_columns(files)
         schema, lacking = _shared_schema(schemas, folders, columns)
+        stored = {name for found in schemas.values() for name in found.names}
+        self.folder_labels = [name for name in folders.names if name not in stored]
         without_nulls = {x.name for x in folders if all(v[x.name] is not None for v in constants)}
         for column in (schema.pandas_metadata or {}).get("columns", ()):
             without_nulls.add(name_described(column))  # The dtype that pandas recorded holds them.

@@ -294,9 +294,9 @@ def test_intervals_that_text_would_misorder(save, values):
     assert "out of order as text" in message
     point, start, end = values
     if start <= end:
-        assert len(between(save, *values, **options[0])) == (start <= point < end)
+        assert len(between(save, *values, **options[-1])) == (start <= point < end)
     else:
-        assert "after its end" in advice(lambda: between(save, *values, **options[0]))[1]
+        assert "after its end" in advice(lambda: between(save, *values, **options[-1]))[1]
 
 
 @pytest.mark.parametrize(

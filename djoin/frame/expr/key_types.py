@@ -1,18 +1,20 @@
 """The types of a join's keys, and how each pair of key columns compares.
 
 A key in a text file has no type of its own, and its name may be in another letter case. The call
-settles both from the other side and from the user's arguments.
+settles both from the other side and from the user's arguments. A key that a ``key=value`` folder
+gives has no type either, in any format.
 """
 
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
 
 from djoin.compat import operations
-from djoin.compat.expr import Expr, expr_of, frame_of, meta_of
-from djoin.errors import KeyTypeError
+from djoin.compat.expr import Expr, expr_of, frame_of, input_of, meta_of
+from djoin.errors import InputError, KeyTypeError
 from djoin.frame.expr.inputs import (
     in_memory,
     require_key_in_every_file,
@@ -24,13 +26,18 @@ from djoin.frame.schema.batch import name_of
 from djoin.frame.schema.keys import KeyPairs, labels_in
 from djoin.kernels.columns.arrays import Dtype, nullable
 from djoin.kernels.keys.domains import Domain, domain_of, key_type, kind_of_type
+from djoin.messages import Message, Option, Phrase
 from djoin.plan.spec import SIDES, Field, Level
+from djoin.storage.folder_keys import FilesInFolders
 from djoin.storage.source import dtype_of, values_of
 from djoin.storage.text.misfit import KeyRule
-from djoin.storage.text.numbers import comparable_numbers, shared_spelling
-from djoin.storage.text.options import match_case
+from djoin.storage.text.numbers import comparable_numbers, marks_of, shared_spelling
+from djoin.storage.text.options import is_time, match_case
 from djoin.storage.text.source import TextSource
+from djoin.storage.text.times import ISO_TIMES, Spelling, spelling_advice, spellings_of
 from djoin.storage.text.types import TEXT
+
+Untyped: TypeAlias = TextSource | FilesInFolders  # The sources whose columns may have no type.
 
 _IMPOSED = KeyRule(imposed=True)
 
@@ -85,8 +92,14 @@ def type_text_keys(frames: Sequence[Expr], keys: KeyPairs) -> list[Expr]:
         frames = _with_uuids_as_bytes(frames, pair)
         dtypes = [dtype_of(meta_of(frames[side]), pair[side]) for side in SIDES]
         sources = [x[1] for side in SIDES if (x := untyped(frames[side], pair[side]))]
-        if len(sources) == 2:
-            settled, rules = _untyped_pair(sources, pair, dtypes)
+        has_text = any(dtype == TEXT for dtype in dtypes)
+        settled: Sequence[Dtype]
+        texts = [source for source in sources if isinstance(source, TextSource)]
+        if len(sources) == 2 and has_text:
+            _require_one_spelling(sources, pair, dtypes)
+            settled, rules = [TEXT] * 2, [KeyRule()] * 2
+        elif len(texts) == 2:
+            settled, rules = _untyped_pair(texts, pair, dtypes)
         else:
             settled, rules = dtypes[::-1], [KeyRule(imposed=True, by_equality=True)] * 2
         blank = [is_blank(frames[side], pair[side]) for side in SIDES]
@@ -114,13 +127,44 @@ def type_stored_keys(frame: Expr, keys: Sequence[Field]) -> Expr:
     """Read a text file's keys as text, if as numbers some that differ would be stored as one."""
     for key in keys:
         found = untyped(frame, key)
-        if found and (spellings := found[1].spellings(key)) is not None:
+        if (
+            found
+            and isinstance(found[1], TextSource)
+            and (spellings := found[1].spellings(key)) is not None
+        ):
             dtype, spelling = dtype_of(meta_of(frame), key), shared_spelling([spellings])
             if spelling is None:
                 frame = read_as(frame, key, TEXT, KeyRule(numbers_as_text=True))
             elif dtype.kind not in "iu":
                 frame = read_as(frame, key, dtype, KeyRule(spelling=spelling))
     return frame
+
+
+def _require_one_spelling(
+    sources: Sequence[Untyped], pair: Sequence[Field], dtypes: Sequence[Dtype]
+) -> None:
+    """Raise if two keys would be compared as text, but spell numbers or dates differently."""
+    examples = [sources[side].examples(pair[side]) for side in SIDES]
+    spellings = [set(spellings_of(pa.array(found, pa.string()))) for found in examples]
+    for side in SIDES:
+        ours, theirs, others = spellings[side], spellings[side.other], examples[side.other]
+        if ours == {Spelling.OTHER_DATE} and theirs and theirs <= {*ISO_TIMES}:
+            value, other = examples[side][0], others[0]
+        elif ours - {Spelling.NUMBER} == {Spelling.MARKED_NUMBER} and dtypes[side.other] != TEXT:
+            value = next(filter(marks_of, sorted(examples[side], key=len, reverse=True)), "")
+            other = next((x for x in others if re.match(r"-?\d{4}", x)), "")
+        else:
+            continue
+        if value and other:
+            as_text = Phrase(
+                "pass {} to compare them as text", Option("dtype", {pair[side]: "str"})
+            )
+            cause = (
+                f"Column {pair[side]!r} of the {side} side holds text like {value!r}, which never "
+                f"equals the other side's spelling, as in {other!r}."
+            )
+            with sources[side].options.advising():
+                raise InputError(Message(cause, *spelling_advice(pair[side], value), as_text))
 
 
 def _untyped_pair(
@@ -130,8 +174,6 @@ def _untyped_pair(
 
     Keys that look like numbers stay numbers only if that makes no two different keys equal.
     """
-    if any(dtype == TEXT for dtype in dtypes):
-        return [TEXT] * 2, [KeyRule()] * 2
     found = [x for side in SIDES if (x := sources[side].spellings(pair[side])) is not None]
     spelling = shared_spelling(found) if len(found) == 2 else None
     if len(found) == 2 and spelling is None:
@@ -143,20 +185,55 @@ def _untyped_pair(
 
 def read_as(frame: Expr, field: Field, dtype: Dtype, rule: KeyRule = _IMPOSED) -> Expr:
     """Read a field in a type that holds ``dtype``'s values, if its own type was only inferred."""
-    found = untyped(frame, field)
+    found = _scan_behind(frame, field)
     if found is None or key_type(dtype) is None:  # Objects: only the tasks can tell what they are.
         return frame
+    scan, source = found
     wanted = nullable(dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype)
-    return with_source(frame, found[0], found[1].retyped(field, wanted, rule))
+    if not source.is_inferred(field):
+        # A format leaves open whether its values are dates or timestamps.
+        is_open = not source.options.is_declared(field) and is_time(wanted)
+        if not (is_open and source.options.format_of(field)):
+            return frame
+    elif isinstance(source, FilesInFolders):
+        own = dtype_of(source.meta, field)
+        if kind_of_type(key_type(own)) == kind_of_type(key_type(wanted)):
+            return frame
+    return with_source(frame, scan, source.retyped(field, wanted, rule))
 
 
-def untyped(frame: Expr, field: Field) -> tuple[Scan, TextSource] | None:
-    """Return the text scan behind a field, if the field's type is still open to change."""
+def read_as_spelled(frame: Expr, field: Field) -> Expr:
+    """Read a field that the options make a time as the text that its file has."""
+    found = _scan_behind(frame, field)
+    if found is None or (dtype := found[1].options.declared(field)) is None or not is_time(dtype):
+        return frame
+    return with_source(frame, found[0], found[1].retyped(field, TEXT, _IMPOSED))
+
+
+def untyped(frame: Expr, field: Field) -> tuple[Scan, Untyped] | None:
+    """Return the scan behind a field, if the field's type is still open to change."""
+    found = _scan_behind(frame, field)
+    return found if found and found[1].is_inferred(field) else None
+
+
+def _scan_behind(frame: Expr, field: Field) -> tuple[Scan, Untyped] | None:
+    """Return the scan that a column comes from, if no step above it depends on its type."""
     scan, filtered = under_selections(frame)
-    if not (isinstance(scan, Scan) and isinstance(scan.source, TextSource)):
+    if not (isinstance(scan, Scan) and isinstance(scan.source, Untyped)):
         return None
-    is_open = field in frame.columns and scan.source.is_inferred(field) and field not in filtered
-    return (scan, scan.source) if is_open else None
+    return (scan, scan.source) if field in frame.columns and field not in filtered else None
+
+
+def origin_of(frame: Expr, field: Field) -> tuple[Untyped, Field] | None:
+    """Return the files that a column's values come from unchanged, and its label there."""
+    while not isinstance(frame, Scan):
+        if not operations.adds_nothing(frame):
+            before = {new: old for old, new in (operations.untouched_columns(frame) or {}).items()}
+            if field not in before:
+                return None
+            field = before[field]
+        frame = input_of(frame)
+    return (frame.source, field) if isinstance(frame.source, Untyped) else None
 
 
 def is_blank(frame: Expr, field: Field) -> bool:

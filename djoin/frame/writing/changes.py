@@ -19,6 +19,7 @@ from djoin.errors import InputError, ValidationError
 from djoin.frame.exec.hash_index import HashIndex
 from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.writing.staging import as_table
+from djoin.frame.writing.versions import VersionOrder
 from djoin.kernels.columns.arrays import conform
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import format_key
@@ -62,6 +63,7 @@ class Resolver:
     schema: BatchSchema
     domains: Sequence[Domain]  # For the changes' keys against the stored ones.
     latest: int | None
+    order: VersionOrder
     delete: int | None
     meta: pd.DataFrame
     stored_as: Sequence[int]
@@ -113,7 +115,7 @@ class Resolver:
         changes = changes.contiguous()
         index = HashIndex(changes, KeyEncoder(self.domains))
         if len(repeated := index.table.repeated_rows()):
-            changes = self._one_for_each_key(changes, repeated)
+            changes = self._one_for_each_key(changes, repeated, index)
             index = HashIndex(changes, KeyEncoder(self.domains))
         wins, partners, places = np.ones(len(changes), bool), [np.arange(0)], [_no_places()]
         for batch in stored:
@@ -147,18 +149,19 @@ class Resolver:
         found: Array = flags.fill_null(False).to_numpy(zero_copy_only=False)
         return found
 
-    def _one_for_each_key(self, changes: Batch, repeated: Array) -> Batch:
+    def _one_for_each_key(self, changes: Batch, repeated: Array, index: HashIndex) -> Batch:
         """Return each key's change with the highest version. Raise if that isn't one change."""
         if self.latest is None:
             cause = f"Some keys have more than one change: {self._keys(changes, repeated)}."
             remedy = Phrase("pass {} to name the column whose highest value wins", Option("latest"))
             raise ValidationError(Message(cause, remedy, "drop the repeats"))
-        numbered = Batch(
-            [changes.columns[self.latest], pa.array(np.arange(len(changes)))], len(changes)
-        )
-        changes = changes.take(sort_batch(numbered, [self._version], [True]).columns[1].to_numpy())
+        found = index.table.probe(index.encoder.encode(changes)).start
+        (versions,) = self.order.comparable([changes.columns[self.latest]], found)
+        numbered = Batch([versions, pa.array(np.arange(len(changes)))], len(changes))
+        versions, rows = sort_batch(numbered, [self._version], [True]).columns
+        changes = changes.take(rows.to_numpy())
         highest, _ = HashIndex(changes, KeyEncoder(self.domains)).table.distinct()
-        keys = changes.select([*range(self.schema.width), self.latest])
+        keys = Batch([*changes.columns[: self.schema.width], versions], len(changes))
         domains = domains_for(keys, keys, [("the key", "the key")] * len(keys.columns))
         index = HashIndex(keys.take(highest), KeyEncoder(domains))
         winners = index.table.probe(index.encoder.encode(keys)).start
@@ -192,7 +195,11 @@ class Resolver:
             cause = f"Some stored rows have a null {self._version}, at the keys {keys}."
             remedy = Phrase("upsert those keys once without {}", Option("latest"))
             raise ValidationError(Message(cause, remedy))
-        theirs, names = stored.select([self.schema.width]), [(self._version, "the stored one")]
+        both = [*versions.columns, stored.columns[self.schema.width]]
+        versions, theirs = (
+            Batch([x], len(stored)) for x in self.order.comparable(both, np.arange(len(stored)))
+        )
+        names = [(self._version, "the stored one")]
         encoder = KeyEncoder(domains_for(versions, theirs, names))
         ours, own, ranks = encoder.learn(
             versions, theirs, sort_batch(theirs, names[0][1:]), ordered=True

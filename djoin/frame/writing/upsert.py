@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from djoin.compat.client import require_blocking_allowed
 from djoin.compat.expr import Expr, OptimizerBarrier, frame_of, meta_of
 from djoin.errors import InputError
 from djoin.frame.expr.inputs import as_expr, without_huge_partitions
-from djoin.frame.expr.key_types import is_blank, read_as, with_key_case_matched
+from djoin.frame.expr.key_types import (
+    is_blank,
+    origin_of,
+    read_as,
+    read_as_spelled,
+    with_key_case_matched,
+)
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.schema.batch import BatchSchema, levels_of, name_of
 from djoin.frame.schema.keys import fields_named, label_of
@@ -19,6 +26,8 @@ from djoin.frame.writing.changes import Resolver
 from djoin.frame.writing.rewriting import Rewriter, StoredRows, change_of
 from djoin.frame.writing.staging import labels_for, typed_for
 from djoin.frame.writing.upsert_graph import Placement, TaskResult, Upsert, Upserter, UpsertPlan
+from djoin.frame.writing.versions import VersionOrder
+from djoin.kernels.columns.arrays import Dtype, physical_type
 from djoin.kernels.keys.domains import domain_of, key_type
 from djoin.messages import Message, Option, Phrase, Python, Shell
 from djoin.plan.partitioners import HashPartitioner
@@ -31,6 +40,7 @@ from djoin.storage.source import dtype_of, require_columns
 from djoin.storage.tables.evolution import TableSchema
 from djoin.storage.tables.snapshot import Bucketing
 from djoin.storage.tables.transaction import Change, Transaction
+from djoin.storage.text.options import TextOptions
 
 _OWNER = "The frame of changes"
 _KEY_BYTES = 32  # For a stored row's key and place, as they are shuffled.
@@ -44,6 +54,8 @@ def upsert(
     frame = typed_for(as_expr(data, _OWNER), schema)
     for names in filter(lambda x: x is not None, (on, latest, delete)):
         frame = with_key_case_matched(frame, names)
+    if _is_stored_as_text(schema, latest):  # The options then serve to order both sides' text.
+        frame = read_as_spelled(frame, latest)
     if delete is not None:
         frame = read_as(frame, delete, np.dtype(bool))
     if on is None:
@@ -100,6 +112,7 @@ def _plan(
         changes,
         domains[: len(keys)],
         latest=position.get(version),
+        order=_order_of(frame, version, dtypes[len(keys) :]),
         delete=position.get(flag),
         meta=rows,
         stored_as=[position[field] for field in (*rows.columns, *levels_of(rows))],
@@ -127,6 +140,31 @@ def _plan(
     return UpsertPlan(
         Upserter(resolver, rewriter, by_key, buckets, fields, dtypes), groups, transport
     )
+
+
+def _is_stored_as_text(schema: TableSchema, label: Any) -> bool:
+    is_stored = isinstance(label, str) and label in schema.arrow.names
+    return is_stored and physical_type(schema.arrow.field(label).type) == pa.large_string()
+
+
+def _order_of(frame: Expr, version: Field | None, stored: Sequence[Dtype]) -> VersionOrder:
+    """Return the order of the versions. ``stored`` has their dtype, if the table has them."""
+    if version is None:
+        return VersionOrder(None, TextOptions())
+    if any(map(_is_ordered, stored)) and not _is_ordered(dtype_of(meta_of(frame), version)):
+        # Each stored file has categories of its own, so those can't give the order.
+        cause = f"The stored {name_of(version)} is an ordered categorical, but the changes' isn't."
+        convert = Python(".astype(pandas.CategoricalDtype(categories, ordered=True))")
+        raise InputError(
+            Message(cause, Phrase("give it its order with {}", convert), "store it as numbers")
+        )
+    if origin := origin_of(frame, version):
+        return VersionOrder(origin[1], origin[0].options)
+    return VersionOrder(label_of(meta_of(frame), version), TextOptions())
+
+
+def _is_ordered(dtype: Dtype) -> bool:
+    return bool(getattr(getattr(dtype, "pyarrow_dtype", dtype), "ordered", False))
 
 
 def _one_field(meta: pd.DataFrame, argument: str, label: Any) -> Field | None:

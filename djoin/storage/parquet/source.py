@@ -18,6 +18,7 @@ from djoin.plan.spec import Field
 from djoin.plan.statistics import KeyRange, open_ended
 from djoin.storage.arrow_schema import meta_from_schema
 from djoin.storage.files import File, in_parallel
+from djoin.storage.folder_keys import FilesInFolders
 from djoin.storage.hive import folder_columns
 from djoin.storage.parquet import decoder
 from djoin.storage.parquet.footers import Footer, footer_of
@@ -44,7 +45,7 @@ class Declared(NamedTuple):
     deleted: Sequence[Array | None]  # The positions of its deleted rows.
 
 
-class ParquetSource(Source):
+class ParquetSource(FilesInFolders):
     """Parquet files that are read as one frame.
 
     Opening them reads every footer, and raises if the files' columns or types can't be
@@ -71,6 +72,7 @@ class ParquetSource(Source):
             folders, constants = pa.schema([]), list(map(dict, declared.constants))
         deleted = declared.deleted if declared else [None] * len(files)
         folder_fields = [field for field in folders if field.name not in stored.names]
+        self.folder_labels = [field.name for field in folder_fields]
         # A column that the file stores goes before a folder of the same name.
         constants = [
             {name: value for name, value in values.items() if name not in footer.leaves}

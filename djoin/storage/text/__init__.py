@@ -12,6 +12,7 @@ types, and a value that doesn't fit is an error.
   through ``json_values``. ``json_column`` gives a field its dtype, whichever of them read it.
 - ``types`` infers a column's type and converts its text, and ``misfit`` words the error for a
   value that doesn't fit. ``numbers`` tells decimal marks and codes from how numbers are spelled.
+- ``dtypes`` and ``date_formats`` give ``dtype=`` and ``date_format=`` their meaning.
 - ``times`` tells which values of any text are times, and reads those that are ISO 8601.
 - ``csv_writer`` formats a table as CSV.
 """

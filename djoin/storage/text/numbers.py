@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from djoin.kernels.columns.arrays import Column, Dtype
@@ -16,6 +17,7 @@ _FRACTION = r"^-?(\d*\.?\d*([eE][-+]?\d+)?|inf|Infinity)$"
 _WHOLE = r"^-?\d+(\.0*)?$"
 # Programs print an exponent with a sign or after a point. Codes such as 12E3 have neither.
 _SHORTEST = r"^-?(\d*(\.0*|\.\d*[1-9])?|\d(\.\d+[eE][-+]?|[eE][-+])\d+|inf|Infinity)$"
+_MARKS = (",.", ".,", *(mark + point for mark in "' \u2019\u00a0\u202f" for point in ".,"))
 
 
 class Mark(NamedTuple):
@@ -43,6 +45,35 @@ def group_with_points(columns: Iterable[Column]) -> bool:
     """Return whether any of the columns holds a number like 1.234,5."""
     found = (pc.match_substring_regex(x, r"^-?\d{1,3}(\.\d{3})+,\d+$") for x in columns)
     return any(pc.any(matches).as_py() for matches in found)
+
+
+def ungrouped(fields: Column, thousands: str | None, decimal: str) -> Column:
+    """Remove the thousands marks from each field that is a number, and has them in their places.
+
+    So 1,5 stays as it is. India's groups of two, as in 12,34,567, count too.
+    """
+    if thousands is None:
+        return fields
+    mark, point = (rf"\x{{{ord(x):x}}}" for x in (thousands, decimal))
+    groups = rf"[1-9](\d{{0,2}}({mark}\d{{3}})*|\d?({mark}\d\d)+){mark}\d{{3}}"
+    is_grouped = pc.match_substring_regex(fields, rf"^[-+]?{groups}({point}\d*)?$")
+    if not pc.any(is_grouped).as_py():
+        return fields
+    return pc.if_else(is_grouped, pc.replace_substring(fields, thousands, ""), fields)
+
+
+def without_marks(fields: Column, thousands: str | None, decimal: str) -> Column:
+    """Return text with its numbers ``ungrouped``, and with a point for their decimal mark."""
+    fraction = rf"^([-+]?\d*)\x{{{ord(decimal):x}}}(\d+)$"
+    return pc.replace_substring_regex(ungrouped(fields, thousands, decimal), fraction, r"\1.\2")
+
+
+def marks_of(value: str) -> tuple[str, str] | None:
+    """Return the thousands mark and the decimal mark of a number that may have the first."""
+    for thousands, decimal in map(tuple, _MARKS):
+        if ungrouped(pa.array([value]), thousands, decimal)[0].as_py() != value:
+            return thousands, decimal
+    return None
 
 
 def spellings(numerals: Column) -> frozenset[str]:

@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from djoin.errors import InputError
-from djoin.kernels.columns.arrays import (
-    UNKNOWN_CATEGORIES,
-    Column,
-    Dtype,
-    has_unknown_categories,
-    plain_values,
-)
+from djoin.kernels.columns.arrays import Column, Dtype, is_arrow, plain_values
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL
 from djoin.kernels.compiled import Array
@@ -34,7 +27,7 @@ from djoin.storage.text import numbers
 from djoin.storage.text import types as text_types
 from djoin.storage.text.file import TextFile
 from djoin.storage.text.misfit import KeyRule, misfit_error
-from djoin.storage.text.options import TextOptions, match_case
+from djoin.storage.text.options import TextOptions, is_time, match_case
 from djoin.storage.text.types import TEXT, MisfitError, first_values
 
 _SAMPLE_BYTES = 2**20
@@ -78,6 +71,8 @@ class TextBlock(Prunable):
         return False
 
     def read(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
+        if any(map(self._is_formatted, fields, dtypes)):
+            return self._read_formatted(fields, dtypes)
         stored = [f for f in fields if match_case(f, self.constants) not in self.constants]
         with self.options.advising():
             raw, length = self.raw_columns([f for f in stored if not isinstance(f, Level)])
@@ -89,6 +84,37 @@ class TextBlock(Prunable):
             ]
         return Batch(columns, length)
 
+    def _is_formatted(self, label: Field, dtype: Dtype) -> bool:
+        return self.options.format_of(label) is not None and is_time(dtype)
+
+    def _read_formatted(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
+        """Read the columns that have a ``date_format`` as text, and then convert them."""
+        formatted = [i for i, x in enumerate(fields) if self._is_formatted(x, dtypes[i])]
+        batch = self.read(fields, [TEXT if i in formatted else x for i, x in enumerate(dtypes)])
+        columns = list(batch.columns)
+        for i in formatted:
+            label, text = fields[i], columns[i]
+            try:
+                columns[i] = self.options.convert(
+                    label, text, dtypes[i], self.options.is_declared(label)
+                )
+            except MisfitError as error:
+                value, path = error.args[0], self.text.file.path
+                line = self._line_of(value, text.index(value).as_py())
+                with self.options.advising():
+                    raise misfit_error(
+                        path, label, dtypes[i], value, KeyRule(), self.options, line
+                    ) from None
+        return Batch(columns, len(batch))
+
+    def _line_of(self, value: str, row: int) -> int | None:
+        """Return the line of a value in a row of this block, or None if it is escaped there."""
+        rows = self.text.block(0, self.byte_range, lambda data: data.find(b"\n") + 1 or None)
+        # A row is on the line of its own number or a later one.
+        lines = enumerate(rows.data.splitlines()[row:], row)
+        found = next((number for number, line in lines if value.encode() in line), None)
+        return None if found is None else self.text.line_at(rows.offset) + found
+
     def parts(self) -> list[Part]:
         size = self.text.size if self.byte_range is None else len(self.byte_range)
         return [Part(self.text.file.location, size)]
@@ -96,30 +122,32 @@ class TextBlock(Prunable):
     def value_ranges(self, field: Field, dtype: Dtype) -> Ranges:
         if match_case(field, self.constants) not in self.constants:
             return [None]
-        (value,) = plain_values(self._typed(field, {}, 1, dtype))
+        with self.options.advising():
+            (value,) = plain_values(self._typed(field, {}, 1, dtype))
         return [ValueRange(value, value, value is NULL)]
 
     def keeping(self, flags: Array) -> TextBlock:
         return self
 
     def _typed(self, label: Any, raw: Mapping[Any, Any], length: int, dtype: Dtype) -> Column:
-        declared = self.options.declared(label) is not None
+        declared, options = self.options.is_declared(label), self.options
         rule = self.rules.get(match_case(label, self.rules), KeyRule())
+        fields = raw.get(label)
         try:
             if (name := match_case(label, self.constants)) in self.constants:
                 text = pa.repeat(pa.scalar(self.constants[name], pa.large_string()), length)
-                return text_types.parse(text, dtype, ".", declared)
-            column = self.convert(raw[label], dtype, declared)
+                return options.convert(label, text, dtype, declared)
+            if rule.numbers_as_text or pd.api.types.is_numeric_dtype(dtype):
+                fields = numbers.ungrouped(fields, options.thousands, options.decimal or ".")
+            column = self.convert(fields, dtype, declared)
             if rule.spelling and self.may_hold_codes:
-                numerals = text_types.without_null_words(raw[label])
+                numerals = text_types.without_null_words(fields)
                 text_types.require_pattern(numerals, numerals, rule.spelling)
             return text_types.without_null_words(column) if rule.numbers_as_text else column
         except MisfitError as error:
-            value, mark = error.args[0], self.options.decimal or "."
-            text = pa.array([str(value)], pa.large_string())
-            convert = partial(text_types.parse, text, decimal=mark, declared=True)
-            path = self.text.file.path
-            raise misfit_error(path, label, dtype, value, rule, self.options, convert) from None
+            path, value = self.text.file.path, error.args[0]
+            with_marks = is_arrow(fields)  # Only a delimited file's fields are plain text.
+            raise misfit_error(path, label, dtype, value, rule, options, None, with_marks) from None
 
 
 @dataclass(frozen=True)
@@ -184,7 +212,7 @@ class TextSource(Source):
         shares = len(labels) * min(len(samples), _FILES_WITH_EXAMPLES)
         self._numerals_kept = max(_FEWEST_NUMERALS, _KEPT_NUMERALS // shares)
         for label in labels if columns is None else columns:
-            dtypes[label] = _declared_dtype(options, label)
+            dtypes[label] = options.declared(label)
             if (name := match_case(label, labels)) in folders:
                 dtypes[label] = folders[name] if dtypes[label] is None else dtypes[label]
                 self._examples[label] = [x for b in self._files[:100] if (x := b.constants[name])]
@@ -194,15 +222,21 @@ class TextSource(Source):
             if dtypes[label] is None:
                 raws = [s.columns[x] for s, x in found]
                 block = next((s.block for s, _ in found if s.block.options.decimal), self._files[0])
-                dtypes[label] = block.infer(raws)
-                self._remember(label, dtypes[label], block, raws[:_FILES_WITH_EXAMPLES])
+                plain = [
+                    numbers.ungrouped(x, options.thousands, options.decimal or ".") for x in raws
+                ]
+                dtypes[label] = block.infer(plain)
+                # Numbers with thousands marks are no codes.
+                may_be_codes = block.may_hold_codes and all(map(operator.is_, plain, raws))
+                kept = (raws if dtypes[label] == TEXT else plain)[:_FILES_WITH_EXAMPLES]
+                self._remember(label, dtypes[label], kept, may_be_codes)
         lengths = (max(map(len, s.columns.values()), default=0) * s.scale for s in samples)
         self.num_rows = math.ceil(sum(lengths))
         super().__init__(pd.DataFrame({x: pd.Series(dtype=dtypes[x]) for x in dtypes}), self._files)
 
-    def _remember(self, label: Any, dtype: Dtype, block: TextBlock, raws: Sequence[Any]) -> None:
+    def _remember(self, label: Any, dtype: Dtype, raws: Sequence[Any], may_be_codes: bool) -> None:
         """Keep what a join needs to know about a column's text, should it become a key."""
-        if block.may_hold_codes and pd.api.types.is_numeric_dtype(dtype) and dtype.kind != "b":
+        if may_be_codes and pd.api.types.is_numeric_dtype(dtype) and dtype.kind != "b":
             # Copies, since a slice would keep its whole sample alive.
             firsts = (raw.drop_null()[: self._numerals_kept] for raw in raws)
             self._numerals[label] = [pa.concat_arrays(x.chunks) for x in firsts if len(x)]
@@ -290,16 +324,3 @@ def _with_folder_columns(
 def require_any_case(wanted: Sequence[Any], present: Sequence[Any], where: str) -> None:
     """Raise unless every wanted label is present, in some letter case."""
     require_columns([match_case(label, present) for label in wanted], present, where)
-
-
-def _declared_dtype(options: TextOptions, label: Any) -> Dtype | None:
-    """Return the pandas dtype that the user gave a column, or None."""
-    declared = options.declared(label)
-    if declared is None:
-        return None
-    try:
-        if has_unknown_categories(pd.api.types.pandas_dtype(declared)):
-            return pd.CategoricalDtype([UNKNOWN_CATEGORIES])
-        return pd.Series(dtype=declared).dtype
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The dtype {declared!r} for {label!r} is unknown: {error}") from error

@@ -4,6 +4,7 @@ The functions take any Arrow array of text, wherever it came from. Each value is
 the answer for a row is the same in any partition.
 """
 
+import re
 from enum import IntEnum
 from typing import Any
 
@@ -16,6 +17,8 @@ from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, Dtype, contiguous
 from djoin.kernels.compiled import Array
 from djoin.messages import Message, Option, Phrase
+from djoin.storage.text.date_formats import format_advice
+from djoin.storage.text.numbers import marks_of
 from djoin.storage.text.types import MisfitError, parse, without_null_words
 
 
@@ -126,10 +129,63 @@ def _dtype_for(spelling: int, unit: str) -> Dtype:
     return pd.ArrowDtype(pa.timestamp(unit, "UTC" if spelling == Spelling.ZONED else None))
 
 
+def sortable(values: Column, spellings: Array, name: Any) -> Column:
+    """Return text whose code points order the ISO times of one spelling. Other values stay.
+
+    Unlike ``as_times``, it holds any number of digits in any year.
+    """
+    for spelling in ISO_TIMES:
+        if not (mask := spellings == spelling).any():
+            continue
+        text = values.filter(mask)
+        if spelling == Spelling.ZONED:
+            whole = as_times(pc.replace_substring_regex(text, r"\.\d+", ""), name).cast(pa.int64())
+            since_year_0 = pc.add(whole, 10**17).cast(pa.large_string())
+            fractions = pc.replace_substring_regex(text, r"^[^.]*(?:\.(\d+).*)?$", r"\1")
+            nothing = pa.scalar("", pa.large_string())
+            text = pc.binary_join_element_wise(
+                pc.ascii_lpad(since_year_0, 18, "0"), fractions, nothing
+            )
+        else:
+            text = pc.replace_substring_regex(
+                pc.replace_substring(text, "T", " "), r"^(\d:)", r"0\1"
+            )
+        # Each digit now has its place, so zeros at the end make no difference.
+        values = pc.replace_with_mask(values, pa.array(mask), pc.ascii_rtrim(text, "0:. "))
+    return values
+
+
+def spelling_advice(label: Any, value: str) -> list[Phrase]:
+    """Return the advice to pass the option that reads a date or a number in another spelling."""
+    if marks := marks_of(value):
+        thousands, decimal = Option("thousands", marks[0]), Option("decimal", marks[1])
+        if marks[1] == ".":
+            return [Phrase("pass {}", thousands)]
+        return [Phrase("pass {} and {}", thousands, decimal)]
+    if re.fullmatch(r"-?\d+,\d+", value):
+        return [Phrase("pass {}", Option("decimal", ","))]
+    # No format has quarters.
+    is_date = spellings_of(pa.array([value]))[0] == Spelling.OTHER_DATE and "Q" not in value
+    return format_advice(label, value) if is_date else []
+
+
+def out_of_order(owner: str, label: Any, value: str, *remedies: Phrase) -> InputError:
+    """Return the error for text that ``is_misordered``. ``owner`` describes its column."""
+    return InputError(
+        Message(
+            f"{owner} holds text like {value!r:.200}. "
+            "Numbers and dates in this form would be out of order as text.",
+            *spelling_advice(label, value),
+            "convert them to plain numbers or to dates like 2024-01-31 or 2024-Q1",
+            *remedies,
+        )
+    )
+
+
 def not_a_time(name: Any, value: str) -> InputError:
     """Return the error for a value that has to be an ISO 8601 time, and isn't."""
     cause = f"Column {name!r} holds {value!r:.200}, which isn't a time like 2024-01-31 08:00."
-    remedies = [Phrase("read it with {} and the column's format", Option("date_format"))]
+    remedies = format_advice(name, value)
     if not any(map(str.isdigit, value)):
         remedies.insert(0, Phrase("pass {} if that means null", Option("nulls", [value[:200]])))
     return InputError(Message(cause, *remedies))

@@ -210,7 +210,7 @@ def _checked(
     """Convert the values. On failure, halve the column until one field is left to name."""
     try:
         return conform(cast(values, dtype), dtype)
-    except (ValueError, pa.ArrowException):
+    except (ValueError, TypeError, pa.ArrowException):
         if len(values) <= 1:
             raise MisfitError(fields[0].as_py() if len(fields) else "") from None
     half = len(values) // 2
