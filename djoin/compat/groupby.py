@@ -51,3 +51,21 @@ def groupby_of(expr: Expr) -> GroupBy | None:
         return None  # Its partitions follow its input's, or its groups follow the index.
     dropna, sort = expr.operand("dropna") is not False, bool(expr.operand("sort"))
     return GroupBy(expr.frame, list(expr.by), measures, dropna, sort, split_out)
+
+
+def unsplit(expr: Expr) -> Expr:
+    """Return a ``groupby`` that keeps the one partition that it reports, and any other step as is.
+
+    With no ``split_out``, Dask's optimiser spreads the groups of a large input over several.
+    """
+    is_open = _has_split_out(expr) and expr.operand("split_out") is None
+    return expr.substitute_parameters({"split_out": 1}) if is_open else expr
+
+
+def is_split(expr: Expr) -> bool:
+    """Whether this is a ``groupby`` whose number of partitions Dask's optimiser has chosen."""
+    return _has_split_out(expr) and callable(expr.operand("split_out"))
+
+
+def _has_split_out(expr: Expr) -> bool:
+    return isinstance(expr, groupby.GroupByBase) and "split_out" in expr._parameters

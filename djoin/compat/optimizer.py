@@ -13,10 +13,13 @@ from typing import Any
 import pandas as pd
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.expr import Expr, Node, SourceNode, graph_if_lowered
+from djoin.compat.expr import Expr, Node, graph_if_lowered
 from djoin.compat.groupby import groupby_of
+from djoin.compat.persist import holds_djoin, mark_persisted
 from djoin.compat.rewrite_rules import checked_rules, wrap_rules
 from djoin.compat.row_operations import row_operation
+from djoin.compat.sorts import mend_sorts
+from djoin.compat.top_n import is_sorted
 
 with private_imports():
     from dask._expr import Expr as BaseExpr
@@ -25,7 +28,6 @@ with private_imports():
     from dask.dataframe.dask_expr import _reductions as reductions
     from dask.dataframe.dask_expr._accessor import FunctionMap, PropertyMap
     from dask.dataframe.dask_expr._shuffle import BaseSetIndexSortValues, divisions_lru
-    from dask.dataframe.dask_expr.io.io import FromGraph
 
 require_attributes(BaseExpr, "simplify", "lower_completely", "dependencies")
 
@@ -63,23 +65,17 @@ def before_optimizing(rewrite: Callable[[Expr, Simplify], Expr]) -> None:
     def after_rewrite(stage: Simplify, simplified: Simplify) -> Simplify:
         @wraps(stage)
         def run(expr: Expr) -> Expr:
-            is_ours = any(map(_is_ours, inputs_first(expr)))
+            is_ours = holds_djoin(expr)
             with checked_rules(is_ours):
                 return stage(rewrite(expr, simplified) if is_ours else expr)
 
         return run
 
     wrap_rules()
+    mend_sorts()
+    mark_persisted(is_sorted)
     BaseExpr.simplify = after_rewrite(simplify, simplify)
     BaseExpr.lower_completely = after_rewrite(lower, lambda x: x)
-
-
-def _is_ours(expr: Expr) -> bool:
-    """Whether the step is one of djoin's nodes, or the persisted partitions of one."""
-    if isinstance(expr, FromGraph):
-        first = expr.operand("keys")[0]
-        return isinstance(first, tuple) and str(first[0]).startswith("djoin-")
-    return isinstance(expr, Node | SourceNode)
 
 
 def simplified(expr: Expr) -> Expr:
@@ -174,6 +170,12 @@ def _tests_each_row(filter_: Expr) -> bool:
 def picks_partitions(expr: Expr) -> bool:
     """Whether the step reads only some of its input's partitions."""
     return isinstance(expr, _PICKERS)
+
+
+def below_numbered_partitions(root: Expr) -> set[str]:
+    """Return the identities of the steps that lead to a ``frame.partitions[i]``."""
+    picks = [x for x in inputs_first(root) if isinstance(x, operations.Partitions)]
+    return {x._name for pick in picks for x in inputs_first(pick)}
 
 
 def totals_in_any_order(expr: Expr) -> bool:

@@ -14,7 +14,9 @@ from typing import Any
 import pandas as pd
 
 from djoin.compat import private_imports, require_attributes
+from djoin.compat.decimals import keeping_decimals
 from djoin.compat.expr import Expr
+from djoin.compat.top_n import from_all_partitions, without_sorting
 
 with private_imports():
     from dask.dataframe.dask_expr._categorical import Categorize
@@ -27,6 +29,7 @@ with private_imports():
         ExplodeFrame,
         Fillna,
         FillnaAlign,
+        Fused,
         Head,
         Isin,
         Mask,
@@ -42,11 +45,12 @@ with private_imports():
         plain_column_projection,
     )
     from dask.dataframe.dask_expr._groupby import GroupByApply, GroupByReduction
+    from dask.dataframe.dask_expr._merge import Merge
     from dask.dataframe.dask_expr._reductions import Len, NLargest, Reduction
     from dask.dataframe.dask_expr._rolling import RollingReduction
-    from dask.dataframe.dask_expr._shuffle import SetIndex, SetIndexBlockwise, SortValues
+    from dask.dataframe.dask_expr._shuffle import SetIndex, SetIndexBlockwise, Shuffle, SortValues
 
-require_attributes(Expr, "_simplify_up", "_simplify_down")
+require_attributes(Expr, "_simplify_up", "_simplify_down", "_lower", "simplify_once")
 
 # A step's rule for the step that reads it, its *parent*. It gives a new parent, or None.
 UpRule = Callable[[Expr, Expr, Any], Expr | None]
@@ -75,8 +79,13 @@ def wrap_rules() -> None:
     for kind in set(_subclasses(Expr)):
         if kind.__module__.startswith("dask.") and "_simplify_up" in vars(kind):
             kind._simplify_up = _checked_up(kind._simplify_up)
-    for kind in (Head, Tail, Len):  # These pass through a row-wise step to its inputs.
-        kind._simplify_down = _checked_down(kind._simplify_down)
+    Len._simplify_down = _checked(Len._simplify_down, _simplified_length)
+    for kind in (Head, Tail):
+        kind._simplify_down = _checked(kind._simplify_down, _simplified_end)
+        kind._lower = _checked(kind._lower, _lowered_end)
+    for kind in (Shuffle, Merge):
+        kind._lower = _checked(kind._lower, lambda rule, step: keeping_decimals(rule(step)))
+    Fused.simplify_once = _simplified_fused
 
 
 def _subclasses(kind: Any) -> Iterator[Any]:
@@ -97,7 +106,8 @@ def _checked_up(rule: UpRule) -> UpRule:
             return None
         if isinstance(parent, Projection):
             return _selected(rule, step, parent, dependents)
-        return rule(step, parent, dependents) if _may_rewrite(step, parent) else None
+        # A sort's rule for these drops its options. ``_simplified_end`` takes its place.
+        return None if isinstance(parent, Head | Tail) else rule(step, parent, dependents)
 
     return checked
 
@@ -126,6 +136,8 @@ def _may_narrow(step: Expr, selection: Expr) -> bool:
         return not (isinstance(step, GroupByApply) and step._slice is not None)
     if isinstance(step, Reduction):  # A frame, as of ``corr`` or ``mode``, mixes its columns.
         return bool(step.ndim == 1 and selection.ndim == 0)
+    if isinstance(step, SortValues):  # A user's function may read any column.
+        return step.operand("sort_function") is None
     if isinstance(step, Isin):  # pandas can't test no columns against a dict.
         return bool(selection.columns)
     return not isinstance(step, Categorize | RollingReduction)
@@ -135,28 +147,53 @@ def _has_many_values(operand: Any) -> bool:
     return bool(operand.ndim) if isinstance(operand, Expr) else pd.api.types.is_list_like(operand)
 
 
-def _may_rewrite(step: Expr, parent: Expr) -> bool:
-    """Whether Dask's rule is right for a parent that isn't a selection."""
-    if not isinstance(parent, Head | Tail):
-        return True
-    # The first rows of a sort are found without it, but by none of these options.
-    if isinstance(step, SortValues):
-        return step.na_position == "last" and not (step.sort_function or step.ignore_index)
-    return not isinstance(step, SetIndex) or (step.drop and not step.append)
-
-
-def _checked_down(rule: DownRule) -> DownRule:
+def _checked(rule: DownRule, instead: Callable[[DownRule, Expr], Expr | None]) -> DownRule:
     @wraps(rule)
     def checked(step: Expr) -> Expr | None:
-        return None if _is_checking.get() and _has_unlike_inputs(step.frame) else rule(step)
+        return instead(rule, step) if _is_checking.get() else rule(step)
 
     return checked
 
 
+def _simplified_length(rule: DownRule, length: Expr) -> Expr | None:
+    return None if _has_unlike_inputs(length.frame) else rule(length)
+
+
+def _simplified_end(rule: DownRule, end: Expr) -> Expr | None:
+    """Move a ``head`` or ``tail`` below a row-wise step, or unite it with a sort."""
+    step = end.frame
+    if type(end) not in (Head, Tail) or _has_unlike_inputs(step):
+        return None
+    if not isinstance(step, Elemwise):
+        # Of two heads in a row, Dask's rule would forget how many partitions the first reads.
+        return without_sorting(end)
+    operands = [
+        type(end)(x, *end.operands[1:]) if _has_rows(x) else x  # Not the values of an ``isin``.
+        for x in step.operands
+    ]
+    return type(step)(*operands)
+
+
+def _lowered_end(rule: DownRule, end: Expr) -> Expr | None:
+    lowered = from_all_partitions(end) if type(end) in (Head, Tail) else None
+    return rule(end) if lowered is None else lowered
+
+
+def _simplified_fused(fused: Expr, dependents: Any, simplified: Any) -> Expr:
+    """Leave a fused step's inputs alone, since the steps inside it know them by name.
+
+    ``persist`` optimises twice, and the second time would rename them: "Missing dependency".
+    """
+    return fused if _is_checking.get() else Expr.simplify_once(fused, dependents, simplified)
+
+
+def _has_rows(operand: Any) -> bool:
+    return isinstance(operand, Expr) and not isinstance(operand, _DelayedExpr)
+
+
 def _has_unlike_inputs(step: Expr) -> bool:
     """Whether a row-wise step reads a total, or inputs that different filters have passed."""
-    inputs = step.dependencies() if isinstance(step, Elemwise) else []
-    inputs = [x for x in inputs if not isinstance(x, _DelayedExpr)]
+    inputs = filter(_has_rows, step.operands if isinstance(step, Elemwise) else [])
     return len({_first_with_the_rows(x)._name for x in inputs}) > 1
 
 

@@ -16,9 +16,11 @@ folders, each of which imports only those below it:
 """
 
 from djoin.compat.cached_properties import unlock_cached_properties
+from djoin.compat.decimals import register_example_decimals
 from djoin.compat.optimizer import before_optimizing
 from djoin.frame.optimizer.rewrite import plan_pipelines
 
 # Here, since any process that has one of djoin's expressions has imported this package.
 before_optimizing(plan_pipelines)
 unlock_cached_properties()
+register_example_decimals()

@@ -33,7 +33,7 @@ def first(frame, count):
 
 
 def top(frame, count):
-    """The first rows of a sort, which Dask finds without sorting."""
+    """The first rows of a sort, which are more than any one partition has."""
     return frame.head(count, compute=False) if is_lazy(frame) else frame.head(count)
 
 
@@ -70,11 +70,11 @@ STEPS = {
     "correlation": lambda f: f.corr(),
     "largest": lambda f: f.nlargest(5, "u"),
     "smallest": lambda f: f.nsmallest(5, ["k", "u"]),
-    "top of a sort": lambda f: top(f.sort_values("u"), 3),
-    "bottom of a sort": lambda f: bottom(f.sort_values("u"), 3),
-    "index that stays": lambda f: top(by(f, "u", drop=False), 3),
+    "top of a sort": lambda f: top(f.sort_values("u"), 15),
+    "bottom of a sort": lambda f: bottom(f.sort_values("u"), 15),
+    "index that stays": lambda f: top(by(f, "u", drop=False), 15),
     "index from a series": lambda f: by(f, f.u * 2),
-    "head after a total": lambda f: first(f.assign(x=f.x - f.x.mean()).sort_values("u"), 24),
+    "head after a total": lambda f: top(f.assign(x=f.x - f.x.mean()).sort_values("u"), 15),
     "running total of a sort": lambda f: (s := f.sort_values("u"))[s.j.cumsum() > 9],
     "either of two": lambda f: f.assign(x=f.x[(f.j == 1) & (f.k == 1) | (f.j == 1) & (f.k == 2)]),
 }
@@ -94,7 +94,7 @@ EXPRESSIONS = {
     "the length of unlike series": lambda f: len(f.x[f.j == 1] + f.x),
     "one mode": lambda f: f[["k", "j"]].mode()["j"],
     "the first rows after a total": lambda f: first(f.assign(x=f.x - f.x.mean()), 24),
-    "the index as a column": lambda f: top(by(f, "u", drop=False), 3).u,
+    "the index as a column": lambda f: top(by(f, "u", drop=False), 15).u,
     "categories": lambda f: (f.categorize(["j", "k"]) if is_lazy(f) else f).j,
     "a window": lambda f: by(f, "u").rolling(2).sum()[["x"]],
     "a window of pairs": lambda f: by(f, "u").rolling(2).cov().x,

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import count
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -258,8 +259,10 @@ class Fuzzer:
             s = self.pick(texts)
             values |= {f"{s}.upper": lambda f: f[s].str.upper(), f"{s}[:1]": lambda f: f[s].str[:1]}
         for day in self.columns(both, "M")[:1]:
-            if both.expected[day].notna().all():  # With nulls, Dask's dtype varies by partition.
+            if both.expected[day].notna().all():
                 values[f"{day}.year"] = lambda f, day=day: f[day].dt.year
+            else:  # The dtype now depends on the rows, so a join raises unless it is told.
+                values[f"{day}.year.astype"] = lambda f, day=day: f[day].dt.year.astype(float)
         name = self.pick(list(values))
         label = (
             self.pick(list(both.expected.columns)) if self.chance(0.2) else f"v{next(self.names)}"
@@ -273,6 +276,8 @@ class Fuzzer:
 
     def opaque(self, both):
         """A step that no pipeline takes over."""
+        if self.chance(0.2):
+            return Both(dask.persist(both.lazy)[0], both.expected, both.story + ".persisted()")
         if self.chance(0.5):
             return Both(
                 both.lazy.map_partitions(pd.DataFrame.copy), both.expected, both.story + ".copy()"
@@ -291,11 +296,6 @@ class Fuzzer:
         a, b = self.pick(numbers), self.pick(numbers)
         functions = ["sum", "count", "mean", "min", "max"]
         f, g, number = self.pick(functions), self.pick([*functions, "size"]), next(self.names)
-        # pandas keeps a narrow integer's sum narrow only if it fits, which no meta can know.
-        f, g = (
-            x if x != "sum" or both.expected[c].dtype.itemsize == 8 else "max"
-            for x, c in ((f, a), (g, b))
-        )
         named = {f"p{number}": (a, f)} | ({f"q{number}": (b, g)} if (a, f) != (b, g) else {})
         totals = {"agg": lambda groups: groups.agg(**named)}
         if not as_input:

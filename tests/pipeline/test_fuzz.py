@@ -12,7 +12,7 @@ import djoin
 from tests.pipeline.fuzzer import Fuzzer, plain, stored_tables
 from tests.storage.parquet_files import decode_small_files
 
-pytestmark = pytest.mark.filterwarnings("ignore:Insufficient elements", "error:Boolean Series")
+pytestmark = pytest.mark.filterwarnings("error:Insufficient elements", "error:Boolean Series")
 
 SETTINGS = [
     {},
@@ -33,10 +33,11 @@ def as_frame(found):
     return frame.reset_index() if any(frame.index.names) else frame
 
 
-def rows_of(found):
-    def rounded(value):
-        return round(value, 9) if isinstance(value, float) else value
+def rounded(value):
+    return round(value, 9) if isinstance(value, float) else value
 
+
+def rows_of(found):
     return Counter(
         tuple(rounded(plain(x)) for x in row) for row in as_frame(found).itertuples(False)
     )
@@ -47,36 +48,93 @@ def assert_same(found, expected):
     assert list(as_frame(found).dtypes.items()) == list(as_frame(expected).dtypes.items())
 
 
-def by_compute(lazy, expected):
+def by_compute(lazy, expected, fuzzer):
     assert_same(lazy.compute(), expected)
 
 
-def by_len(lazy, expected):
+def by_len(lazy, expected, fuzzer):
     assert len(lazy) == len(expected)
 
 
-def by_head(lazy, expected):
-    found = lazy.head(len(expected) + 1, npartitions=-1)
-    assert_same(found, expected)
-    assert rows_of(lazy.head(2)) <= rows_of(lazy.partitions[0].compute())
+def by_head(lazy, expected, fuzzer):
+    assert_same(lazy.head(len(expected) + 1, npartitions=-1), expected)
+    first = lazy.partitions[0].compute()
+    count = min(2, len(first))
+    assert len(found := lazy.head(count)) == count
+    assert rows_of(found) <= rows_of(first)
 
 
-def by_persist(lazy, expected):
-    persisted = lazy.persist()
-    assert persisted.npartitions == lazy.npartitions
+def check_top(found, best, keys, everything):
+    """The keys are pandas' and in its order. Of rows that tie, any may be taken."""
+    for label in keys:
+        ours, theirs = ([rounded(plain(x)) for x in f[label]] for f in (found, best))
+        assert ours == theirs
+    assert rows_of(found) <= rows_of(everything)
+    assert list(found.dtypes.items()) == list(best.dtypes.items())
+
+
+def as_rows(lazy, expected):
+    """A result with its groups' keys as columns."""
+    frames = [x.to_frame("value") if x.ndim == 1 else x for x in (lazy, expected)]
+    return [x.reset_index() for x in frames] if any(expected.index.names) else frames
+
+
+def by_sort_and_head(lazy, expected, fuzzer):
+    lazy, expected = as_rows(lazy, expected)
+    keys = list(dict.fromkeys(fuzzer.pick(list(expected)) for _ in range(fuzzer.pick([1, 2, 3]))))
+    options = {
+        "ascending": fuzzer.pick([True, False, [bool(fuzzer.chance(0.5)) for _ in keys]]),
+        "na_position": fuzzer.pick(["first", "last"]),
+        "ignore_index": bool(fuzzer.chance(0.2)),
+    }
+    count = fuzzer.pick([1, 5, len(expected) * 2 // 3, len(expected) + 1])
+    end, label = fuzzer.pick(["head", "head", "tail"]), fuzzer.pick(list(expected))
+    between = fuzzer.pick(
+        [
+            lambda f: f,
+            lambda f: f,
+            lambda f: f[list(dict.fromkeys([label, *keys]))],
+            lambda f: f.assign(known=f[label].notnull()).reset_index(drop=True),
+            lambda f: f.dropna(subset=[label]),
+        ]
+    )
+    found, ordered = (between(x.sort_values(keys, **options)) for x in (lazy, expected))
+    check_top(getattr(found, end)(count), getattr(ordered, end)(count), keys, ordered)
+
+
+def by_nlargest(lazy, expected, fuzzer):
+    lazy, expected = as_rows(lazy, expected)
+    if not (numbers := list(expected.select_dtypes("number"))):
+        return by_compute(lazy, expected, fuzzer)
+    label, count = fuzzer.pick(numbers), fuzzer.pick([1, 5, len(expected) * 2 // 3 + 1])
+    method = fuzzer.pick(["nlargest", "nsmallest"])
+    found, best = (getattr(x, method)(count, label) for x in (lazy, expected))
+    return check_top(found.compute(), best, [label], expected)
+
+
+def promised_partitions(lazy, expected):
+    """Dask may spread a groupby's result over more partitions than the one that it reports."""
+    return lazy.optimize().npartitions if any(expected.index.names) else lazy.npartitions
+
+
+def by_persist(lazy, expected, fuzzer):
+    persisted = lazy.persist() if fuzzer.chance(0.5) else dask.persist(lazy)[0]
+    assert persisted.npartitions == promised_partitions(lazy, expected)
     assert_same(persisted.compute(), expected)
 
 
-def by_partitions(lazy, expected):
+def by_partitions(lazy, expected, fuzzer):
     parts = dask.compute(*lazy.to_delayed())
-    assert len(parts) == lazy.npartitions
+    assert len(parts) == promised_partitions(lazy, expected)
     assert_same(pd.concat(parts), expected)
+    parts = [pd.concat(parts)] if lazy.npartitions == 1 else parts
     for i in {0, lazy.npartitions - 1}:
         assert_same(lazy.partitions[i].compute(), parts[i])
     assert len(lazy.partitions[0]) == len(parts[0])
 
 
-def by_one_column(lazy, expected):
+def by_one_column(lazy, expected, fuzzer):
+    lazy, expected = as_rows(lazy, expected)
     label = expected.columns[-1]
     found, present = dask.compute(lazy[label], lazy[expected.columns[0]].count())
     assert_same(found, expected[label])
@@ -84,6 +142,7 @@ def by_one_column(lazy, expected):
 
 
 ENDINGS = [by_compute, by_compute, by_len, by_head, by_persist, by_partitions, by_one_column]
+ENDINGS += [by_persist, by_sort_and_head, by_sort_and_head, by_nlargest]
 
 
 def check(seed, tables, **more_settings):
@@ -93,14 +152,11 @@ def check(seed, tables, **more_settings):
         stack.enter_context(dask.config.set(settings))
         both = fuzzer.pipeline(fuzzer.pick([0, 1, 2, 2, 3, 3, 4, 5]))
         totalled = fuzzer.aggregate(both) if fuzzer.chance(0.4) else both
-        ending = fuzzer.pick(ENDINGS if totalled is both else ENDINGS[:-1])
-        # Dask's optimiser gives its own groupby by several keys more partitions than it had.
-        is_split = totalled.expected.index.nlevels > 1 and totalled.lazy.optimize().npartitions > 1
-        ending = by_compute if is_split else ending
+        ending = fuzzer.pick(ENDINGS)
         if fuzzer.chance(0.15):
             stack.enter_context(djoin.track(reorder=fuzzer.chance(0.5)))
         try:
-            ending(totalled.lazy, totalled.expected)
+            ending(totalled.lazy, totalled.expected, fuzzer)
         except Exception as error:
             error.add_note(f"Seed {seed}, {ending.__name__}, {settings}:\n{totalled.story}")
             raise

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from djoin.compat import operations
 from djoin.compat.expr import Expr, expr_of, input_of, meta_of, partition_key, substituted
+from djoin.compat.meta import input_with_true_meta
 from djoin.compat.parquet_reads import given_paths
 from djoin.compat.predicates import columns_used
 from djoin.compat.tasks import Task, TaskRef
@@ -54,7 +55,7 @@ def as_expr(data: Any, owner: str) -> Expr:
         raise _not_a_frame(data, owner)
     require_distinct(list(data.columns), owner)
     if isinstance(data, dd.DataFrame):
-        return _with_own_reader(expr_of(data))
+        return _with_own_reader(input_with_true_meta(expr_of(data)))
     count = math.ceil(frame_bytes(data) / current_resources().read_bytes)
     return InMemory(Slices(data, max(1, min(count, len(data)))))
 

@@ -11,8 +11,11 @@ from itertools import islice
 from typing import Any
 
 from djoin.compat.expr import Expr, OptimizerBarrier, identity_of, input_of, meta_of, token_for
+from djoin.compat.groupby import unsplit
+from djoin.compat.meta import with_true_meta
 from djoin.compat.optimizer import (
     Simplify,
+    below_numbered_partitions,
     in_place,
     inputs_first,
     simplified_together,
@@ -36,7 +39,7 @@ from djoin.plan.spec import Level
 
 def plan_pipelines(root: Expr, simplify: Simplify) -> Expr:
     """Return the expression with each of its pipelines planned."""
-    return _resolved([_with_placeholders(root)], simplify)[0]
+    return _resolved([_with_placeholders(with_true_meta(root))], simplify)[0]
 
 
 def _with_placeholders(root: Expr) -> Expr:
@@ -50,10 +53,12 @@ def _with_placeholders(root: Expr) -> Expr:
         return list(written[identity_of(expr)].inputs)
 
     new: dict[str, Expr] = {}
+    numbered = below_numbered_partitions(root)
     for expr in inputs_first(root, inputs):
         if (pipeline := written.get(name := identity_of(expr))) is None:
             changed = with_new_inputs(expr, new) if open_inputs(expr) else expr
-            new[name] = in_place(changed, above_pipeline=changed is not expr)
+            changed = in_place(changed, above_pipeline=changed is not expr)
+            new[name] = unsplit(changed) if name in numbered else changed
             continue
         pipeline = replace(pipeline, inputs=[new[identity_of(x)] for x in pipeline.inputs])
         # Dask may pair a filtered scan's partitions with those of another read of its files.
