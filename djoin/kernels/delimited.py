@@ -8,7 +8,6 @@ A quote opens a quoted field only at the field's start, and the field must end w
 Anywhere else a quote is ordinary text.
 """
 
-import re
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -23,8 +22,6 @@ _LF, _CR, _COMMA, _BACKSLASH, _N = b"\n\r,\\N"
 # end a field.
 _PLAIN, _RESERVED, _COMMENT, _BLANK, _QUOTE, _ESCAPE, _SEPARATOR, _BREAK = range(8)
 _FINE, _UNCLOSED, _TEXT_AFTER_QUOTE, _RAGGED, _SWALLOWED = range(5)
-_TIDY_FIELD = re.compile(r"((?:[^\\,]|\\.)*),", re.DOTALL)
-_TIDY_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 
 
 class Fault(IntEnum):
@@ -96,10 +93,12 @@ def row_at(data: bytes, at: int, syntax: Syntax) -> tuple[list[str] | None, int]
     fault, end, size, fields, *_ = _row(_view(data), at, _view(syntax.meanings), True, out, 0)
     if fault:
         return None, at
-    text = out[: size - 1].tobytes().decode(errors="replace") + "," if fields else ""
-    if "\\" not in text:
-        return text.split(",")[:-1], end
-    return [_TIDY_ESCAPE.sub(r"\1", field) for field in _TIDY_FIELD.findall(text)], end
+    if not fields:
+        return [], end
+    # Decoded text has no surrogate, so two of those can stand in for what is escaped.
+    text = out[: size - 1].tobytes().decode(errors="replace")
+    text = text.replace("\\\\", "\ud800").replace("\\,", "\ud801").replace("\\", "")
+    return [x.replace("\ud800", "\\").replace("\ud801", ",") for x in text.split(",")], end
 
 
 def first_row_start(data: bytes, syntax: Syntax, width: int) -> int | None:
@@ -282,8 +281,8 @@ def _tidy(
             swallowed = at if swallowed < 0 else swallowed
         elif breaks >= 0:
             quoted += 1
-        # A file of one column writes a null as "", since an empty line would be no row.
-        if filled or (breaks >= 0 and fields == 1 == width):
+        # A row of nulls is written with a "", which a blank line or a spreadsheet's ,,, lacks.
+        if filled or (breaks >= 0 and fields == width):
             size = new_size
         at = end
     return size, _FINE if swallowed < 0 else _SWALLOWED, swallowed, quoted

@@ -24,6 +24,8 @@ _ONES = 0x0101010101010101
 FLOAT_DIGITS = 17  # No float64 needs more significant digits.
 AMOUNT_DIGITS = 14  # With so many before the point, a number is more likely an id or an amount.
 _EXACT_DIGITS = 15  # A float64 holds every integer of this many digits.
+# Of lists and objects, with the line's own. Python can't pickle a type that is much deeper.
+MOST_DEPTH = 128
 
 
 class Scan(NamedTuple):
@@ -51,7 +53,10 @@ class Scanner:
             self._hashes[slot], self._actions[slot] = code, action
 
     def scan(self, lines: bytes | memoryview) -> Scan | None:
-        """Return what the lines hold, or None unless each is blank or is one pair of braces."""
+        """Return what the lines hold, or None unless each is blank or is one pair of braces.
+
+        It is None too for a line that is nested deeper than ``MOST_DEPTH``.
+        """
         data = read_only(np.frombuffer(lines, np.uint8))
         quotes, long = empty(len(data) // 2 + 2), empty(len(data) // 2 + 2)
         rows, quote_count, long_count, *found = _scan(
@@ -187,6 +192,8 @@ def _scan(
             action = SKIP if depth == 1 else action
         elif byte | _LOWER_CASE == _OPEN:
             depth += 1
+            if depth > MOST_DEPTH:
+                break
         elif byte | _LOWER_CASE == _CLOSE:
             depth -= 1
         elif action != SKIP:

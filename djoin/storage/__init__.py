@@ -6,6 +6,7 @@ Opening a path gives a ``Source``: the schema, what the planner wants to know, a
 - ``reader`` opens a path as the right kind of source, and ``source`` defines what all kinds give.
   ``opening`` finds the table that a path or an object stands for, to read it or to change it.
 - ``walk`` goes through a path's folders, and ``listing`` chooses the data files there.
+  ``other_formats`` has the advice for a spreadsheet or a JSON array.
 - ``files`` defines a listed file, which ``remote`` and ``archives`` help to open, and ``hive``
   reads the ``key=value`` folders above it. ``folder_keys`` gives those columns other types.
 - ``parquet/``, ``text/`` and ``record_batches`` hold the file formats. ``pruning`` skips parts.

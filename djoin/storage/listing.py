@@ -32,6 +32,7 @@ from djoin.storage.files import (
     without_compression,
 )
 from djoin.storage.hive import Folders, folders_in_list, pairs_in
+from djoin.storage.other_formats import is_spreadsheet, spreadsheet_error
 from djoin.storage.tables.formats import ICEBERG_METADATA, require_no_table
 from djoin.storage.walk import Walker, child, is_folder, split_glob
 
@@ -193,6 +194,8 @@ def _shared_format(found: Sequence[_Found]) -> str:
     formats = {file.format: file for file in found}
     pass_format = Phrase("pass {} ({})", Option("format"), ", ".join(FILE_ENDINGS))
     if None in formats:
+        if len(formats) == 1 and is_spreadsheet(formats[None].path):
+            raise spreadsheet_error(formats[None].path)
         cause = f"Can't tell the format of {formats[None].path} from its name."
         leave_out = ["pass a glob that leaves it out"] if len(formats) > 1 else []
         raise InputError(Message(cause, pass_format, *leave_out))

@@ -116,7 +116,8 @@ def test_a_join_cuts_a_huge_file_that_dask_opened(tmp_path, task_limit):
 def test_huge_text_is_cut_even_if_it_is_read_from_its_start(
     tmp_path, monkeypatch, task_limit, name, encoding, footer
 ):
-    monkeypatch.setattr("djoin.storage.text.file._WINDOW", 1000)
+    monkeypatch.setattr("djoin.storage.text.file._CHUNK", 1000)
+    monkeypatch.setattr("djoin.storage.text.blocks._WINDOW", 1000)
     rng = np.random.default_rng(footer)
     pieces = ["é", "a", "b,c", '"', "d\ne", "€"]
     expected = [

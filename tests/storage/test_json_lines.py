@@ -214,7 +214,7 @@ def test_ordinary_lines_never_need_pythons_parser(save, small_pieces, monkeypatc
 
 @pytest.mark.parametrize(
     "bad",
-    ['{"v": 1}{"v": 2}', '{"v":\n1}', '{"v": 1}{"v":\n2}', "null", '{"v": 1', "[" * 9999],
+    ['{"v": 1}{"v": 2}', '{"v":\n1}', '{"v": 1}{"v":\n2}', "null", '{"v": 1', "[1]\n[2]"],
     ids=range(6),
 )
 @pytest.mark.parametrize("before", [0, 400])

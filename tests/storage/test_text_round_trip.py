@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 import dask
+import dask.dataframe as dd
 import duckdb
 import pandas as pd
 import polars as pl
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pytest
 
 import djoin
+from djoin.storage.single_file import SingleFile
 
 PIECES = [*'""\'\\,,;|\t\n  #', "\r\n", "a", "bc", "é", "語", "1", "0", "N", "NA", '""', "\\N"]
 CODES = ["007", "7", "1.1", "1.10", "12E3", "12000", "+5", "1,000", "1.000", "12,5", "-0", "1e999"]
@@ -193,3 +195,71 @@ def test_a_table_comes_back_equal_or_is_refused(tmp_path, write, seeds):
     with_fewest, with_all = (sum(read) / len(outcomes) for read in zip(*outcomes, strict=True))
     assert with_fewest > 0.7
     assert with_all > 0.95
+
+
+def written(table, path):
+    """Write a table as a command's ``-o`` does."""
+    frame = dd.from_pandas(table.to_pandas(types_mapper=pd.ArrowDtype), 2)
+    format = path.suffixes[0][1:]
+    SingleFile(path, overwrite=True).write_text(frame, None, format=format)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.csv.gz", "a.jsonl"])
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_row_of_nulls_that_djoin_wrote_is_read_back(tmp_path, name, width):
+    values = [None, 1, None, 2, None]
+    path = written(pa.table(dict.fromkeys("abc"[:width], values)), tmp_path / name)
+    sep = "\t" if name == "a.tsv" else ","
+    for found in (
+        djoin.read(path).compute(),
+        pd.read_json(path, lines=True) if name == "a.jsonl" else pd.read_csv(path, sep=sep),
+        duckdb.sql(f"from '{path}'").df(),
+    ):
+        assert pa.table(found).select(range(width)).to_pydict() == dict.fromkeys(
+            "abc"[:width], values
+        )
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+@pytest.mark.parametrize(
+    "values",
+    [
+        [Decimal(0), None, Decimal("0.0000001"), Decimal("-12345678901.1234567891")],
+        ["\ufeffa", "b"],
+        ["x;y", "1;2", "3;4"],
+        ["x\ty", "1\t2", "3\t4"],
+    ],
+    ids=["small decimals", "a byte-order mark", "semicolons", "tabs"],
+)
+def test_a_column_that_djoin_wrote_is_read_back(tmp_path, name, values):
+    path = written(pa.table({"v": values}), tmp_path / name)
+    assert pa.table(djoin.read(path).compute())["v"].to_pylist() == values
+
+
+def test_only_an_empty_row_with_no_quotes_is_blank(tmp_path):
+    (path := tmp_path / "a.csv").write_text('a,b\n1,2\n"",\n"",""\n,\n\n,,,\n')
+    assert len(djoin.read(path)) == 3
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl"])
+@pytest.mark.parametrize(
+    "seeds", [range(60), pytest.param(range(60, 1000), marks=pytest.mark.exhaustive)], ids=str
+)
+def test_what_djoin_writes_comes_back_whole_or_is_refused(tmp_path, name, seeds):
+    refused, plain = 0, Dialect(",", '"', None, False, "\n", "")
+    for seed in seeds:
+        rng = random.Random(seed)
+        table = random_table(rng)
+        table = table.rename_columns(rng.sample([*NAMES, "a\tb"], table.num_columns))
+        path = written(table, tmp_path / name)
+        try:
+            found = pa.table(djoin.read(path).compute(scheduler="sync"))
+        except djoin.InputError:
+            refused += 1
+            continue
+        assert found.column_names[: table.num_columns] == table.column_names, seed
+        for label in table.column_names:
+            pairs = zip(table[label].to_pylist(), found[label].to_pylist(), strict=True)
+            assert all(is_same(*pair, plain) for pair in pairs), (seed, label)
+    assert refused < 0.15 * len(seeds)

@@ -5,9 +5,9 @@ samples its *first block* for the columns and their types. Tasks then read the b
 types, and a value that doesn't fit is an error.
 
 - ``source`` holds what the formats share, and ``options`` what a user may say about a file.
-- ``file`` gets the bytes of a block, decompressed and as UTF-8.
+- ``file`` gets a file's bytes, decompressed and as UTF-8, and ``blocks`` those of one block.
 - ``delimited`` parses CSV and TSV, whose separator and header ``dialect`` and ``header`` detect.
-  ``faults`` words the error for a row that it can't read.
+  ``delimited_blocks`` finds its rows' edges, and ``faults`` words the error for a bad row.
 - ``json_lines`` parses JSON Lines, with Arrow's parser through ``json_arrow`` or with Python's
   through ``json_values``. ``json_column`` gives a field its dtype, whichever of them read it.
 - ``types`` infers a column's type and converts its text, and ``misfit`` words the error for a

@@ -3,6 +3,8 @@
 Arrow's own writer quotes either all text or none. This one quotes only the cells that need it.
 """
 
+from decimal import Decimal
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,6 +12,7 @@ from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, contiguous, physical_type
 from djoin.kernels.columns.uuids import UUID, uuid_text
 from djoin.kernels.compiled import text_buffers
+from djoin.storage.text.dialect import SEPARATORS
 
 _FORMULA = r"^([\t\r]|\s*[-+=@])"
 _NEEDS_QUOTES = r'["{}\r\n]|^[ \t]|[ \t]$|^$|^\\N$'
@@ -28,19 +31,21 @@ def require_writable(schema: pa.Schema) -> None:
 
 def header(schema: pa.Schema, *, spreadsheet: bool, sep: str = ",") -> bytes:
     """Return the line of column names."""
-    return lines(
-        pa.table([[name] for name in schema.names], schema.names), spreadsheet=spreadsheet, sep=sep
-    )
+    names = pa.table([[name] for name in schema.names], schema.names)
+    return lines(names, spreadsheet=spreadsheet, sep=sep, is_header=True)
 
 
-def lines(table: pa.Table, *, spreadsheet: bool, sep: str = ",") -> bytes:
+def lines(table: pa.Table, *, spreadsheet: bool, sep: str = ",", is_header: bool = False) -> bytes:
     """Return the rows as UTF-8 lines.
 
     With ``spreadsheet``, text that starts like a formula gets a ``'`` before it.
     """
-    blank = '""' if table.num_columns == 1 else ""  # An empty line would be no row.
-    cells = [_cells(column, spreadsheet, sep).fill_null(blank) for column in table.columns]
-    return as_lines(joined(*cells, between=sep))
+    # A reader that has to find the separator goes by the header, unless that is a single name.
+    separators = SEPARATORS if is_header or table.num_columns == 1 else sep
+    cells = [_cells(column, spreadsheet, separators).fill_null("") for column in table.columns]
+    rows, blank = joined(*cells, between=sep), sep * (len(cells) - 1)
+    # Without the quotes, a row of nulls would be skipped as a blank one.
+    return as_lines(pc.if_else(pc.equal(rows, blank), pa.scalar(f'""{blank}', rows.type), rows))
 
 
 def as_lines(rows: Column) -> bytes:
@@ -54,6 +59,8 @@ def as_text(column: Column) -> Column:
     """Return a flat column's values as the text that reads back to them. Nulls stay null."""
     if column.type == UUID:
         return uuid_text(contiguous(column)).cast(pa.large_string())
+    if pa.types.is_decimal(column.type):
+        return _without_exponents(column.cast(pa.large_string()))
     is_extension = isinstance(column.type, pa.BaseExtensionType)
     if pa.types.is_duration(column.type) or (
         is_extension and not isinstance(column.type, pa.JsonType)
@@ -62,7 +69,14 @@ def as_text(column: Column) -> Column:
     return column.cast(pa.large_string())
 
 
-def _cells(column: Column, spreadsheet: bool, sep: str) -> Column:
+def _without_exponents(decimals: Column) -> Column:
+    """Spell out what Arrow writes like ``0E-10``, beside which long decimals would be text."""
+    short = pc.unique(decimals.filter(pc.match_substring(decimals, "E")))
+    spelled = pa.array([f"{Decimal(x):f}" for x in short.to_pylist()], pa.large_string())
+    return pc.coalesce(pc.take(spelled, pc.index_in(decimals, short)), decimals)
+
+
+def _cells(column: Column, spreadsheet: bool, separators: str) -> Column:
     """Return a column's values as cells, quoted where needed."""
     cells = as_text(column)
     is_extension = isinstance(column.type, pa.BaseExtensionType)
@@ -75,7 +89,9 @@ def _cells(column: Column, spreadsheet: bool, sep: str) -> Column:
     if spreadsheet:
         cells = pc.replace_substring_regex(cells, _FORMULA, r"'\1")
     quoted = joined('"', pc.replace_substring(cells, '"', '""'), '"')
-    return pc.if_else(pc.match_substring_regex(cells, _NEEDS_QUOTES.format(sep)), quoted, cells)
+    return pc.if_else(
+        pc.match_substring_regex(cells, _NEEDS_QUOTES.format(separators)), quoted, cells
+    )
 
 
 def joined(*parts: Column | str, between: str = "") -> Column:

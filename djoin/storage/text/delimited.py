@@ -4,11 +4,14 @@
 as text, and ``types`` converts it, so that no value is changed by a guess.
 """
 
+import codecs
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -16,15 +19,17 @@ import pyarrow.csv
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, Dtype, arrow_type
 from djoin.kernels.compiled import Array
-from djoin.kernels.delimited import Fault, Tidied, first_row_start, tidy
+from djoin.kernels.delimited import Fault, Tidied, tidy
 from djoin.messages import Message, Option, Phrase
 from djoin.storage.files import File
 from djoin.storage.source import COLUMNS_TO_READ, columns_of_parts
 from djoin.storage.text import numbers
 from djoin.storage.text import types as text_types
+from djoin.storage.text.blocks import Rows
+from djoin.storage.text.delimited_blocks import DelimitedReader
 from djoin.storage.text.dialect import Dialect, dialect_of
 from djoin.storage.text.faults import require_clear_backslashes, row_error
-from djoin.storage.text.file import Rows, TextFile
+from djoin.storage.text.file import LONGEST_ROW, TextFile
 from djoin.storage.text.options import TextOptions, match_case
 from djoin.storage.text.source import Sample, TextBlock, TextSource, first_blocks
 
@@ -42,9 +47,7 @@ class _DelimitedBlock(TextBlock):
     point_may_group: bool = False  # Whether 1.234 may be a thousand and more.
 
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
-        syntax, width = self.dialect.syntax, len(self.dialect.names)
-        find_start = partial(first_row_start, syntax=syntax, width=width)
-        rows = self.text.block(self.dialect.first_row, self.byte_range, find_start)
+        rows = DelimitedReader.of(self.text, self.dialect).read(self.byte_range)
         tidied = self.checked(rows, self.tidy(rows))
         del rows  # Or the task would hold the text three times.
         columns, length = self.parse(tidied, [*labels, *self.padding])
@@ -100,13 +103,16 @@ class _DelimitedBlock(TextBlock):
         included = list(dict.fromkeys(wanted.values())) or ["0"]
         if not len(rows):
             return dict.fromkeys(labels, pa.chunked_array([], pa.large_string())), 0
-        try:
-            table = pyarrow.csv.read_csv(
+        if rows[:3].tobytes() == codecs.BOM_UTF8:  # It is a value's, and Arrow would drop it.
+            rows = np.insert(rows, 0, ord("\\"))
+
+        def parsed(block_size: int) -> pa.Table:
+            return pyarrow.csv.read_csv(
                 pa.BufferReader(pa.py_buffer(rows)),
                 pyarrow.csv.ReadOptions(
                     column_names=[str(i) for i in range(len(self.dialect.names))],
                     use_threads=False,
-                    block_size=min(len(rows) + 1, 2**24),
+                    block_size=min(len(rows) + 1, block_size),
                 ),
                 pyarrow.csv.ParseOptions(
                     quote_char=False,
@@ -122,6 +128,12 @@ class _DelimitedBlock(TextBlock):
                     strings_can_be_null=True,
                 ),
             )
+
+        try:
+            try:
+                table = parsed(2**24)
+            except pa.ArrowInvalid:  # A row must fit Arrow's block, and tidying may double it.
+                table = parsed(2 * LONGEST_ROW + 2)
         except pa.ArrowInvalid as error:
             if "invalid UTF8" in str(error):
                 raise self.text.undecodable("a later byte isn't valid") from error
@@ -168,13 +180,16 @@ def _sample(
     whole: bool,
 ) -> Sample:
     """Detect a file's dialect and decimal mark from its first block, and parse that block."""
-    dialect = dialect_of(text, head, format, options)
+    dialect = dialect_of(text, head, whole, format, options)
     _require_distinct(text.file.path, dialect.names, wanted)
     quoted_header = bool(options.quote) and str(options.quote).encode() in head[: dialect.first_row]
     block = _DelimitedBlock(text, options, None, dialect, uses_quotes=quoted_header)
     rows = Rows(head[dialect.first_row :], dialect.first_row, whole)
     found = block.tidy(rows)
     if found.fault == Fault.UNCLOSED and not whole:  # A sample may end inside quotes.
+        if found.at < len(rows.data) // 2:  # Too little would be left to show the types.
+            end = DelimitedReader.of(text, dialect).end_of_row(rows.offset + found.at)
+            return _sample(format, wanted, options, text, *text.lines_past(end + len(head)))
         rows = rows._replace(data=rows.data[: found.at])
         found = block.tidy(rows)
     tidied = block.checked(rows, found).tobytes()
@@ -191,10 +206,10 @@ def _sample(
 
 def _require_distinct(path: str, names: Sequence[Any], wanted: Sequence[Any] | None) -> None:
     """Raise if a name repeats, unless ``wanted`` leaves it out."""
-    known = set(names)
-    needed = known if wanted is None else {match_case(label, known) for label in wanted}
-    for name in names if len(known) < len(names) else ():
-        if name in needed and names.count(name) > 1:
+    counts = Counter(names)
+    needed = counts if wanted is None else {match_case(label, counts) for label in wanted}
+    for name, count in counts.items():
+        if count > 1 and name in needed:
             raise InputError(
                 Message(
                     f"{path} has more than one column {name!r}.",

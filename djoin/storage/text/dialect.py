@@ -7,13 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from djoin.errors import InputError
-from djoin.kernels.delimited import Syntax, row_at
+from djoin.kernels.delimited import Fault, Syntax, row_at, tidy
 from djoin.messages import Message, Option, Phrase
 from djoin.storage.text.file import TextFile
-from djoin.storage.text.header import Row, first_wide_row, may_be_two_rows, row_width, title_signs
+from djoin.storage.text.header import (
+    Row,
+    first_wide_row,
+    has_only_numbers,
+    may_be_two_rows,
+    row_width,
+    title_signs,
+)
 from djoin.storage.text.options import TextOptions
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 _ROWS_LOOKED_AT = 100
 _EXCEL_HINT = re.compile(rb'"?sep=(.)"?[,;]*\r?\n')
 
@@ -28,8 +35,13 @@ class Dialect:
     unnamed: Sequence[Any] = ()  # The names made up for fields that the header doesn't name.
 
 
-def dialect_of(text: TextFile, head: bytes, format: str, options: TextOptions) -> Dialect:
-    """Return the dialect of the file that starts with ``head``, detecting what isn't given."""
+def dialect_of(
+    text: TextFile, head: bytes, whole: bool, format: str, options: TextOptions
+) -> Dialect:
+    """Return the dialect of the file that starts with ``head``, detecting what isn't given.
+
+    ``whole`` says that nothing follows the head.
+    """
     path, separator = text.file.path, options.sep
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     if hint := _EXCEL_HINT.match(head, start):
@@ -38,8 +50,8 @@ def dialect_of(text: TextFile, head: bytes, format: str, options: TextOptions) -
     count = _ROWS_LOOKED_AT + (header if isinstance(header, int) else 0)
     usual = separator or ("\t" if format == "tsv" else ",")
     taken = (usual, options.quote, options.escape, options.comment)
-    others = [x for x in _SEPARATORS if not separator and x not in taken and x.encode() in head]
-    readings = {x: _rows(head, start, options.syntax(x), count) for x in (usual, *others)}
+    others = [x for x in SEPARATORS if not separator and x not in taken and x.encode() in head]
+    readings = {x: _rows(head, whole, start, options.syntax(x), count) for x in (usual, *others)}
     separator = _separator(path, readings, usual, header)
     rows, syntax = readings[separator], options.syntax(separator)
     if not rows:
@@ -58,6 +70,8 @@ def dialect_of(text: TextFile, head: bytes, format: str, options: TextOptions) -
             raise _unclear_header(text, rows, at, usual if one_column else None)
     if header == "infer" and may_be_two_rows(rows[at:]):
         raise _two_row_header(text, rows, at)
+    if header == "infer" and not at and has_only_numbers(rows[0]):
+        raise _numbers_for_names(text, rows[0])
     if rows[at].misquoted:
         raise InputError(
             Message(
@@ -141,6 +155,17 @@ def _unclear_header(text: TextFile, rows: Sequence[Row], at: int, usual: str | N
     )
 
 
+def _numbers_for_names(text: TextFile, row: Row) -> InputError:
+    return InputError(
+        Message(
+            f"Line {text.line_at(row.start)} of {text.file.path} has only numbers, so it may be "
+            f"data rather than a header: {row.cells!r:.200}.",
+            Phrase("pass {} if it is data", Option("header", None)),
+            Phrase("pass {} if it is the header", Option("header", 0)),
+        )
+    )
+
+
 def _two_row_header(text: TextFile, rows: Sequence[Row], at: int) -> InputError:
     upper, lower = (text.line_at(row.start) for row in rows[at : at + 2])
     return InputError(
@@ -153,13 +178,15 @@ def _two_row_header(text: TextFile, rows: Sequence[Row], at: int) -> InputError:
     )
 
 
-def _rows(head: bytes, at: int, syntax: Syntax, count: int) -> list[Row]:
+def _rows(head: bytes, whole: bool, at: int, syntax: Syntax, count: int) -> list[Row]:
     """Parse the first rows from an offset on that aren't blank or comments."""
     rows: list[Row] = []
     after_blank = False
     while at < len(head) and len(rows) < count:
         fields, end = row_at(head, at, syntax)
         if misquoted := fields is None:
+            if rows and not whole and tidy(head[at:], syntax, 0).fault == Fault.UNCLOSED:
+                break  # The rest of the head is one field's text, and shows nothing of the rows.
             fields, end = row_at(head, at, replace(syntax, quote=None, escape=None))
         cells = [field.strip() for field in fields or ()]
         if any(cells):

@@ -9,8 +9,9 @@ from dataclasses import replace
 from djoin.errors import InputError
 from djoin.kernels.delimited import Fault, Syntax, Tidied, row_at, tidy
 from djoin.messages import Message, Option, Phrase
+from djoin.storage.text.blocks import READ_AS_ONE_BLOCK, Rows
 from djoin.storage.text.dialect import Dialect
-from djoin.storage.text.file import READ_AS_ONE_BLOCK, Rows, TextFile
+from djoin.storage.text.file import TextFile
 
 _LONGEST_FOOTER = 20
 

@@ -1,34 +1,22 @@
-"""Get the bytes of a text file as UTF-8: its start, or the rows within one byte range."""
+"""Get the bytes of a text file as UTF-8: its first lines, or all of it in chunks."""
 
 import codecs
-import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from djoin.errors import InputError
-from djoin.messages import Message, Option, Phrase, Setting
+from djoin.messages import Message, Option, Phrase
 from djoin.storage.archives import unpacked, unpacked_size
 from djoin.storage.files import File
+from djoin.storage.other_formats import JSON_ARRAY_REMEDIES, is_spreadsheet, spreadsheet_error
 
-# How far past a block's nominal edge the search for a row's start looks at a time.
-_WINDOW = 2**20
+LONGEST_ROW = 2**27  # In bytes of UTF-8, without the line break that ends it.
+_CHUNK = 2**20
+_FEWEST_BREAKS = 4  # Two lines, if each ends in two bytes.
 # What to advise when an encoding fails. Python's utf-16 needs a byte-order mark.
 _NEXT_ENCODINGS = {"utf-8": ("cp1252", "utf-16"), "utf-16": ("utf-16-le", "utf-8")}
-
-READ_AS_ONE_BLOCK = Phrase(
-    "raise {} to over twice the file's size, on workers with ample memory for all of it",
-    Setting("partition-size"),
-)
-
-
-class Rows(NamedTuple):
-    """Some whole rows of a text file, as UTF-8."""
-
-    data: bytes
-    offset: int  # Where they start in the file's UTF-8 form.
-    are_last: bool  # Whether no row follows them.
 
 
 @dataclass(frozen=True)
@@ -76,13 +64,25 @@ class TextFile:
         except Exception as error:  # Each decompressor has errors of its own.
             raise InputError(f"Can't read {self.file.path}: {error}") from error
 
-    def _chunks(self) -> Generator[bytes, None, None]:
-        """Yield all of the file as UTF-8, a little at a time."""
+    def chunks(self) -> Generator[bytes, None, None]:
+        """Yield all of the file as UTF-8, a little at a time. Raise at a line that is too long."""
+        start = offset = 0  # Those of the unfinished line, and of the chunk.
+        with closing(self._decoded()) as chunks:
+            for chunk in chunks:
+                room = start + LONGEST_ROW + 1 - offset
+                if len(chunk) >= room and not line_start(chunk, room):
+                    raise self.too_long(start)
+                if found := line_start(chunk, len(chunk)):
+                    start = offset + found
+                offset += len(chunk)
+                yield chunk
+
+    def _decoded(self) -> Generator[bytes, None, None]:
         decoder = codecs.getincrementaldecoder(self.encoding)()
         is_utf8, unchecked = codecs.lookup(self.encoding).name == "utf-8", self.encoding_is_shared
         with self._opened() as stored:
             stream = unpacked(self.file, stored)
-            while data := bytes(stream.read(_WINDOW)):
+            while data := bytes(stream.read(_CHUNK)):
                 if unchecked and not data.isascii():
                     self._refuse_utf8(data, whole=False)
                     unchecked = False
@@ -121,25 +121,56 @@ class TextFile:
     def first_lines(self, size: int) -> tuple[bytes, bool]:
         """Return about ``size`` bytes of whole lines, at least two, and whether they are all."""
         head, whole = self._head(size)
-        if whole:
-            return head[: _start_of_last(head, self.footer)], True
+        if whole or _has_lines(head, self.footer):
+            return self._whole_lines(head, whole)
+        return self.lines_past(len(head))
+
+    def lines_past(self, offset: int) -> tuple[bytes, bool]:
+        """Return what ``first_lines`` does, from beyond an offset and however long a line is."""
+        head, breaks, needed = bytearray(), 0, _FEWEST_BREAKS
+        with closing(self.chunks()) as chunks:
+            for chunk in chunks:
+                head += chunk
+                breaks += chunk.count(b"\n") + chunk.count(b"\r")
+                if breaks >= needed and len(head) > offset:
+                    if _has_lines(found := bytes(head), self.footer):
+                        return self._whole_lines(found, False)
+                    needed = 2 * breaks
+        return self._whole_lines(bytes(head), True)
+
+    def _whole_lines(self, head: bytes, whole: bool) -> tuple[bytes, bool]:
         # The footer may start within these lines.
-        head = head[: _start_of_last(head[: _line_start(head, len(head))], self.footer)]
-        if head.count(b"\n") + head.count(b"\r") < 4:
-            return self.first_lines(4 * size)
-        return head, False
+        lines = head if whole else head[: line_start(head, len(head))]
+        return lines[: start_of_last(lines, self.footer)], whole
 
     def line_at(self, offset: int) -> int:
         """Return the number, from 1, of the line at an offset in the file's UTF-8 form."""
         line, last = 1, b""
-        with closing(self._chunks()) as chunks:
+        with closing(self._decoded()) as chunks:
             while offset > 0 and (chunk := next(chunks, None)) is not None:
                 data, offset = last + chunk[:offset], offset - len(chunk)
                 line, last = line + _line_breaks(data) - _line_breaks(last), data[-1:]
         return line
 
+    def too_long(self, offset: int, *, is_quoted: bool = False) -> InputError:
+        """Return the error for a line, or a row whose quotes span lines, at an offset."""
+        remedies: list[str | Phrase] = ["split or shorten it", "convert the file to Parquet"]
+        if is_quoted:
+            as_text = Phrase("pass {} if quotes are ordinary text", Option("quote", None))
+            remedies = ["mend the quote if it never closes", as_text, remedies[-1]]
+        elif offset == 0 and self._head(2**10)[0].lstrip(codecs.BOM_UTF8 + b" ").startswith(b"["):
+            remedies = [Phrase("if it is a JSON array, {}", x) for x in JSON_ARRAY_REMEDIES]
+        what = "starts a row with quoted text that is" if is_quoted else "is"
+        cause = (
+            f"Line {self.line_at(offset)} of {self.file.path} {what} longer than the limit of "
+            f"{LONGEST_ROW // 2**20} MiB."
+        )
+        return InputError(Message(cause, *remedies))
+
     def undecodable(self, detail: str) -> InputError:
         """Return the error for bytes that aren't in the file's encoding."""
+        if is_spreadsheet(self.file.path):
+            return spreadsheet_error(self.file.path)
         tried = codecs.lookup(self.encoding).name
         others = (Option("encoding", x) for x in _NEXT_ENCODINGS.get(tried, ("utf-8", "utf-16")))
         return InputError(
@@ -149,75 +180,6 @@ class TextFile:
             )
         )
 
-    def block(
-        self, first: int, byte_range: range | None, find_start: Callable[[bytes], int | None]
-    ) -> Rows:
-        """Return the rows that start within the byte range, or all rows if it is None.
-
-        ``first`` is the offset of the file's first data row. ``find_start`` gives the offset at
-        which a row starts in some bytes from the middle of the file, or None if none does.
-        """
-        if byte_range is None:
-            data = b"".join(self._chunks())
-            return Rows(data[first : _start_of_last(data, self.footer)], first, True)
-        if not self.splittable:
-            return self._streamed_block(first, byte_range, find_start)
-        with self.file.open() as stream:
-            end = self._footer_start(stream)
-
-            def row_start(offset: int) -> int:
-                while first < offset < end:
-                    stream.seek(offset)
-                    found = find_start(stream.read(_WINDOW))
-                    if found is not None:
-                        return min(offset + found, end)
-                    offset += _WINDOW
-                return min(max(first, offset), end)
-
-            start, stop = row_start(byte_range.start), row_start(byte_range.stop)
-            if stop < start:
-                raise unclosed_quote(self.file)
-            stream.seek(start)
-            return Rows(bytes(stream.read(stop - start)), start, stop == end)
-
-    def _streamed_block(
-        self, first: int, byte_range: range, find_start: Callable[[bytes], int | None]
-    ) -> Rows:
-        """Return a ``block`` of a file that is read from its start, and whose end is unknown."""
-        with closing(self._chunks()) as chunks:
-            text = _Ahead(chunks, byte_range.start)
-
-            def row_start(offset: int) -> int:
-                while offset > first and (window := text.between(offset, offset + _WINDOW)):
-                    if (found := find_start(window)) is not None:
-                        return offset + found
-                    offset += len(window)
-                return max(first, offset)
-
-            start = row_start(byte_range.start)
-            stop = row_start(byte_range.stop) if byte_range.stop < self.size else sys.maxsize
-            # The rows are the last unless more lines than a footer's follow them.
-            ahead = _WINDOW
-            while len(after := text.between(stop, stop + ahead)) == ahead:
-                if _start_of_last(after[: _line_start(after, ahead)], self.footer):
-                    break
-                ahead *= 2
-            data = text.between(start, stop)
-        if not _start_of_last(after, self.footer):
-            return Rows(data[: _start_of_last(data + after, self.footer)], start, True)
-        if stop < start:
-            raise unclosed_quote(self.file)
-        return Rows(data, start, False)
-
-    def _footer_start(self, stream: Any) -> int:
-        start, window = self.file.size, 2**12
-        while self.footer and start:
-            start, window = max(0, self.file.size - window), 16 * window
-            stream.seek(start)
-            if found := _start_of_last(bytes(stream.read()), self.footer):
-                return start + found
-        return start
-
     def byte_ranges(self, block_bytes: int) -> list[range | None]:
         """Cut the file into byte ranges, one for each block. None stands for the whole file."""
         if self.size <= block_bytes:
@@ -225,45 +187,26 @@ class TextFile:
         return [range(at, at + block_bytes) for at in range(0, self.size, block_bytes)]
 
 
-class _Ahead:
-    """The bytes of a stream from one offset on, which are read as they are asked for."""
-
-    def __init__(self, chunks: Iterator[bytes], start: int) -> None:
-        self._chunks, self._start = chunks, start
-        self._kept, self._read = bytearray(), 0
-
-    def between(self, start: int, stop: int) -> bytes:
-        """Return the bytes between two offsets, which are fewer if the stream ends."""
-        while self._read < stop and (chunk := next(self._chunks, None)) is not None:
-            self._kept += chunk[max(0, self._start - self._read) :]
-            self._read += len(chunk)
-        return bytes(memoryview(self._kept)[start - self._start : stop - self._start])
+def _has_lines(head: bytes, footer: int) -> bool:
+    """Return whether a file's start has two whole lines that can't be a part of its footer."""
+    end = start_of_last(head[: line_start(head, len(head))], footer) if footer else len(head)
+    return head.count(b"\n", 0, end) + head.count(b"\r", 0, end) >= _FEWEST_BREAKS
 
 
 def _line_breaks(data: bytes) -> int:
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
 
 
-def _line_start(data: bytes, at: int) -> int:
+def line_start(data: bytes, at: int) -> int:
     """Return the offset just past the last line break before ``at``, or 0."""
     after_feed = data.rfind(b"\n", 0, at) + 1
     return max(after_feed, data.rfind(b"\r", after_feed, at) + 1)
 
 
-def _start_of_last(data: bytes, lines: int) -> int:
+def start_of_last(data: bytes, lines: int) -> int:
     """Return where the last few lines start. A line of only blanks and separators doesn't count."""
     end = len(data)
     while lines and end:
-        start = _line_start(data, end - 1)
+        start = line_start(data, end - 1)
         lines, end = lines - bool(data[start:end].strip(b" \t\r\n,;|")), start
     return end
-
-
-def unclosed_quote(file: File) -> InputError:
-    """Return the error for a file whose quotes make it impossible to tell where rows start."""
-    return InputError(
-        Message(
-            f"{file.path} has quoted text that hides where its rows start.",
-            READ_AS_ONE_BLOCK,
-        )
-    )

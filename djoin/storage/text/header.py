@@ -13,6 +13,7 @@ from djoin.storage.text.types import NULL_WORDS
 
 _NUMBER = re.compile(r"-?[\d.,]+")
 _NUMBER_OR_TIME = re.compile(r"[-+]?\.?\d[-+\d.,:/ TZ]*")
+_ANY_NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*([eE][-+]?\d+)?|inf|Infinity)")
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
 
 
@@ -68,6 +69,15 @@ def may_be_two_rows(rows: Sequence[Row]) -> bool:
         return False
     upper, lower = (row.cells[: rows[1].extent] for row in rows[:2])
     return not all(upper[1:]) and all(lower[1:]) and _names_any_numbers(rows[1], rows[2:])
+
+
+def has_only_numbers(row: Row) -> bool:
+    """Return whether a row has numbers and no names, unless it is pandas' header ``0,1,2``."""
+    labels = row.cells[not row.cells[0] :]  # pandas leaves the index's name empty.
+    if labels == list(map(str, range(len(labels)))):
+        return False
+    values = [cell for cell in row.cells if cell and cell not in NULL_WORDS]
+    return bool(values) and all(map(_ANY_NUMBER.fullmatch, values))
 
 
 def row_width(header: Row, data: Sequence[Row]) -> int:

@@ -5,7 +5,8 @@ which is slower, takes the rest and words the errors.
 """
 
 import codecs
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,13 +18,16 @@ import pyarrow as pa
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, Dtype, nullable
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.json_lines import MOST_DEPTH
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.plan.spec import Field
 from djoin.storage.files import File
 from djoin.storage.hive import pairs_in
+from djoin.storage.other_formats import JSON_ARRAY_REMEDIES
 from djoin.storage.source import COLUMNS_TO_READ, columns_of_parts
 from djoin.storage.text import json_values
-from djoin.storage.text.file import Rows, TextFile
+from djoin.storage.text.blocks import BlockReader, Rows
+from djoin.storage.text.file import TextFile
 from djoin.storage.text.json_arrow import ArrowReader, sample_table, shared_type
 from djoin.storage.text.json_column import JsonColumn
 from djoin.storage.text.options import TextOptions, match_case
@@ -33,6 +37,16 @@ from djoin.storage.text.types import TEXT
 _PIECE_BYTES = 2**20
 _FIRST_BYTES = 2**14
 _MOST_THREADS = 8
+_BREAK = re.compile(rb"\n|\r(?=[^\n])")
+# A file's first line opens an array, and isn't merely the first of several that each hold one.
+_ARRAY = re.compile(rb"\s*+\[(?![^\r\n]*\][ \t]*+[\r\n]\s*+\[)")
+
+
+class _LineReader(BlockReader):
+    """Reads the blocks of a file in which every line break ends a row."""
+
+    def guess_start(self, window: bytes, lines_from: Callable[[int], bytes]) -> int | None:
+        return found.end() if (found := _BREAK.search(window)) else None
 
 
 class _Piece(NamedTuple):
@@ -58,7 +72,7 @@ class _JsonLinesBlock(TextBlock):
         columns = {label: self._column(label) for label in labels}
         # A range is read as it is stored, without a pass to decode it.
         span = self.byte_range or (range(self.text.file.size) if self.text.splittable else None)
-        pieces = list(_pieces(self.text.block(0, span, lambda x: x.find(b"\n") + 1 or None)))
+        pieces = list(_pieces(_LineReader(self.text, 0).read(span)))
         parse = partial(self._parse, list(columns.values()), self._reader(list(columns.values())))
         with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as pool:
             parsed = list((pool.map if len(pieces) > 1 else map)(parse, pieces))
@@ -108,17 +122,25 @@ class _JsonLinesBlock(TextBlock):
         """Parse the lines at an offset in the file with Python's parser."""
         rows = []
         for number, stored in enumerate(data.splitlines()):
+            if json_values.is_too_deep(stored):
+                raise InputError(
+                    f"{self._line(offset, number)} has lists or objects that are nested deeper "
+                    f"than the limit of {MOST_DEPTH} levels."
+                )
             try:
                 if (line := stored.decode()).strip():
                     rows.append(json_values.parse_row(line, self.options.nulls))
             except UnicodeError as error:
                 raise self.text.undecodable("a later byte isn't valid") from error
-            except (ValueError, RecursionError):
+            except ValueError:
                 raise InputError(
-                    f"Line {self.text.line_at(offset) + number} of {self.text.file.path} isn't one "
-                    f"JSON object: {line!r:.200}. JSON Lines holds one object on each line."
+                    f"{self._line(offset, number)} isn't one JSON object: {line[:200]!r:.200}. "
+                    "JSON Lines holds one object on each line."
                 ) from None
         return rows
+
+    def _line(self, offset: int, later: int) -> str:
+        return f"Line {self.text.line_at(offset) + later} of {self.text.file.path}"
 
     def infer(self, samples: Sequence[Any]) -> Dtype:
         type_ = shared_type(samples)
@@ -184,6 +206,9 @@ def _lacking(samples: Sequence[Sample], columns: Sequence[Any] | None) -> dict[A
 
 def _sample(options: TextOptions, text: TextFile, head: bytes, whole: bool) -> Sample:
     block, lines = _JsonLinesBlock(text, options, None), head.removeprefix(codecs.BOM_UTF8)
+    if _ARRAY.match(lines):
+        cause = f"{text.file.path} is a JSON array, but JSON Lines holds one object on each line."
+        raise InputError(Message(cause, *JSON_ARRAY_REMEDIES))
     table, first = None if options.nulls else sample_table(lines), {}
     if table is None and not options.nulls:
         # A few lines often show which fields are text that Arrow would take for numbers.

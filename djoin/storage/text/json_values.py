@@ -10,11 +10,12 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 
-from djoin.kernels.json_lines import AMOUNT_DIGITS, FLOAT_DIGITS
+from djoin.kernels.json_lines import AMOUNT_DIGITS, FLOAT_DIGITS, MOST_DEPTH
 from djoin.storage.text.types import MisfitError
 
 UNTYPABLE = (pa.ArrowException, OverflowError, ValueError)
@@ -22,6 +23,16 @@ LARGEST_EXACT_INTEGER = 2**53  # Up to here, a float64 holds every integer.
 NUMERALS = pa.large_string()  # The type of a sample of fractions that a float64 doesn't hold.
 
 _DECODER = json.JSONDecoder(parse_float=str.encode, parse_constant=str.encode)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+def is_too_deep(line: bytes) -> bool:
+    """Return whether a line's brackets, outside its strings, nest deeper than ``MOST_DEPTH``."""
+    if len(line) <= MOST_DEPTH or line.count(b"[") + line.count(b"{") <= MOST_DEPTH:
+        return False
+    outside = b"".join(line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    steps = (1 if x in b"[{" else -1 for x in outside.translate(None, _NOT_BRACKETS))
+    return any(depth > MOST_DEPTH for depth in accumulate(steps))
 
 
 def parse_row(line: str, nulls: Sequence[str] | None) -> dict[str, Any]:
