@@ -107,6 +107,8 @@ def exact(value):
             int(value.asm8.view("i8")) * {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}[value.unit]
         )
     value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and not value.is_integer():
+        value = Decimal(repr(value))
     if isinstance(value, int | float | Decimal) and abs(value) != float("inf"):
         return Fraction(value)
     return value

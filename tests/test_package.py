@@ -44,7 +44,7 @@ LAYERS = {
     "djoin.bag": [("join", "repartition"), "strategies", "streaming", "inputs", "lineage", "exec"],
     "djoin.kernels": [
         ("temporal", "sort", "aggregate", "delimited", "digits", "json_lines", "parquet"),
-        "hash",
+        ("hash", "exact"),
         ("keys", "matches"),
         "columns",
         "compiled",

@@ -9,6 +9,7 @@ import dask.dataframe as dd
 from djoin.api.hints import FrameKey, FrameLike
 from djoin.errors import InputError
 from djoin.frame.diff import diff as diff_frames
+from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.columns.values import plain
 
 
@@ -34,9 +35,10 @@ def diff(
     on
         The key: a column or index level, or a list of them.
     columns
-        The columns to compare. By default they are all that both sides have.
+        The columns to compare. By default they are all that both sides have. If each side has one
+        that the other lacks, it may have been renamed, and this must be given.
     tolerance
-        How far apart two numbers may be, and still be equal.
+        How far apart two numbers may be, as they print, and still be equal.
 
     Examples
     --------
@@ -53,4 +55,4 @@ def diff(
     is_number = isinstance(number, numbers.Real | Decimal) and not isinstance(number, bool)
     if not (is_number and 0 <= float(number) < math.inf):
         raise InputError(f"tolerance must be a number of 0 or more, not {tolerance!r}.")
-    return diff_frames((old, new), on, columns, number)
+    return diff_frames((old, new), on, columns, plain(as_printed(tolerance)))

@@ -58,7 +58,9 @@ def diff(
     write = output and writer_for(output, overwrite=overwrite)
     frames = inputs.read_all((old, new), [on, on], **given)
     with session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client:
-        changes = djoin.diff(frames[0], frames[1], on, tolerance=tolerance)
+        changes = djoin.diff(
+            frames[0], frames[1], on, columns=_shared(frames, on), tolerance=tolerance
+        )
         names = [label.removesuffix("_old") for label in changes.columns[len(on) + 1 :: 2]]
         with session.observed(client, counters, shown=False) as run:
             changes = changes.map_partitions(_counted, names, tolerance, meta=meta_of(changes))
@@ -76,6 +78,19 @@ def diff(
         lines += [f"Not compared, as only the {age} side has: {', '.join(others)}"] * bool(others)
     click.echo("\n".join(map(escape_control_characters, lines)), err=output == "-")
     return _DIFFERENT if any(found[_ROWS].values()) else _EQUAL
+
+
+def _shared(frames: Sequence[Any], on: Sequence[str]) -> list[Any] | None:
+    """Return the columns that both sides have, since the summary names the others.
+
+    Return None if two differ in letter case alone, which ``diff`` then refuses.
+    """
+    keys = {name.casefold() for name in on}
+    old, new = ([x for x in frame.columns if str(x).casefold() not in keys] for frame in frames)
+    theirs = {str(label).casefold() for label in new if label not in old}
+    if any(str(label).casefold() in theirs for label in old if label not in new):
+        return None
+    return [label for label in old if label in new]
 
 
 def _counted(part: Any, names: Sequence[str], tolerance: float) -> Any:

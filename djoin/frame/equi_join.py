@@ -56,7 +56,7 @@ def join(
     schema, test = schema_of(spec, indicator=options.indicator), None
     if options.condition is not None:
         inner = schema_of(replace(spec, how="inner"), indicator=None)
-        schema, test = options.condition.bound(schema, inner)
+        schema, test = options.condition.bound(frames, schema, inner)
     result = planned(spec, frames, keys, domains, schema, test)
     if spec.npartitions is not None and spec.npartitions != result.npartitions:
         if spec.npartitions > result.npartitions:  # By divisions, Dask may cut too few.

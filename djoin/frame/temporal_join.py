@@ -1,6 +1,7 @@
 """The joins by time: from their checked arguments to a lazy frame."""
 
 import datetime as dt
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -91,7 +92,7 @@ def join(
         schema = output_schema(spec, metas, by, by_dtypes, suffixes, indicator)
         if condition is not None:
             inner = output_schema(replace(spec, how="inner"), metas, by, by_dtypes, suffixes, None)
-            schema, test = condition.bound(schema, inner)
+            schema, test = condition.bound(frames, schema, inner)
         on = f"{left[0]} to {left[1]} over" if is_overlap else f"{left[0]} in"
         on += f" {right[0]} to {right[1]}"
     on += f" by {keys_text(by)}" if by[LEFT] else ""
@@ -139,6 +140,6 @@ def _tolerance(given: Any, domain: Domain) -> Any:
         elif domain.kind in ("number", None):
             number = Decimal(given) if isinstance(given, str) else plain(given)
             if number is not NULL and number >= 0:
-                return number
+                return None if number == math.inf else number
     wanted = "a number" if domain.kind == "number" else "a length of time, such as '5min',"
     raise InputError(f"For {domain.names[0]}, tolerance must be {wanted} of 0 or more: {given!r}.")

@@ -38,6 +38,7 @@ What is where:
 - ``hash/``: the hash table, the hash that assigns rows to partitions, and Bloom filters.
 - ``sort/``: sorting, the merge join, and range partitioning.
 - ``temporal/``: the searches of as-of and interval joins.
+- ``exact/``: arithmetic and comparisons that neither wrap nor round.
 - ``parquet/``: decoding the pages of a Parquet column.
 - ``matches``: the result of matching, whichever algorithm did it.
 - ``compiled``: the decorators, intrinsics and buffers that the Numba loops share.

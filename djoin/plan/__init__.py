@@ -4,7 +4,7 @@ It is pure: it reads no data, builds no graph, looks at no scheduler and remembe
 
 - What goes in: ``spec`` (the arguments), ``statistics`` and ``layout`` (the inputs), ``resources``
   (the machines) and ``partitioners``.
-- The choice: ``planner``, with ``temporal`` for the joins by time and ``merge_partitions`` for
-  cutting sorted inputs.
+- The choice: ``planner``, with ``temporal`` for the joins by time, ``merge_partitions`` for
+  cutting sorted inputs, and ``float_keys`` for the layouts that hold between floats and decimals.
 - What comes out: one of ``strategies``, and the ``Plan`` of ``explain``, worded by ``describe``.
 """

@@ -4,7 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from djoin.errors import InputError, KeyTypeError, LayoutError
 from djoin.kernels.columns.arrays import plain_values
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.printed import printed_key
 from djoin.kernels.columns.values import NULL, Key, as_key, format_key, holds_null, plain
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import buckets, partition_ids, value_hashes
@@ -73,14 +74,15 @@ class RangePartitioner(Partitioner):
     """A partitioner that cuts the keys at ascending ``boundaries``.
 
     For a composite key each boundary is a tuple. A key equal to a boundary goes to the later
-    partition, and null keys go to the last. The boundaries are sent with every task that
-    partitions rows.
+    partition, and null keys go to the last. In a frame, a float beside a decimal is the number
+    that it prints as. The boundaries are sent with every task that partitions rows.
 
     >>> RangePartitioner([100, 200]).n
     3
     """
 
-    boundaries: tuple[Any, ...]
+    boundaries: tuple[Any, ...] = field(compare=False)
+    _printed: tuple[Key, ...] = field(repr=False)
 
     def __init__(self, boundaries: Iterable[Any]) -> None:
         if isinstance(boundaries, str | bytes) or not isinstance(boundaries, Iterable):
@@ -88,12 +90,13 @@ class RangePartitioner(Partitioner):
         cuts = [tuple(map(plain, b if isinstance(b, tuple | list) else [b])) for b in boundaries]
         if any(not cut or cut[0] is NULL for cut in cuts):
             raise InputError("A boundary can't be null: null keys go to the last partition.")
+        object.__setattr__(self, "_printed", tuple(map(printed_key, cuts)))
         try:
-            disorder = next((pair for pair in pairwise(cuts) if pair[0] >= pair[1]), None)
+            disorder = next((pair for pair in pairwise(self._printed) if pair[0] >= pair[1]), None)
         except TypeError as error:
             raise KeyTypeError(f"The boundaries can't be ordered: {error}.") from error
         if disorder:
-            before, after = map(format_key, disorder)
+            before, after = (format_key(cuts[self._printed.index(x)]) for x in disorder)
             raise InputError(f"Boundaries must ascend, but {after} follows {before}.")
         bare = (c[0] if len(c) == 1 and not isinstance(c[0], tuple) else c for c in cuts)
         object.__setattr__(self, "boundaries", tuple(bare))

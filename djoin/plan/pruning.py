@@ -13,6 +13,7 @@ import pandas as pd
 
 from djoin.kernels.columns.values import NULL, kind_of
 from djoin.kernels.compiled import Array
+from djoin.kernels.exact.series import TESTS, compare_series, pandas_rounds
 from djoin.plan.expressions import Bound, Call, ColumnRef, Expression, bounds_of, evaluate
 
 _MOST_LISTED = 32  # An ``isin`` of more values than this prunes only parts that hold one value.
@@ -32,7 +33,7 @@ Ranges = Sequence[ValueRange | None]  # For each part. None means unknown.
 def may_pass(predicate: Expression, ranges_of: Callable[[ColumnRef], Ranges], count: int) -> Array:
     """Return whether each of ``count`` parts may have a row that passes the predicate.
 
-    The ends of the ranges are compared by pandas, so a literal means what it does in the filter.
+    The ends of the ranges are compared as the filter compares rows, so a literal means the same.
     """
     flags = np.ones(count, bool)
     if not isinstance(predicate, Call):
@@ -100,17 +101,14 @@ def _alternatives(predicate: Call, ref: ColumnRef) -> list[list[Bound]]:
 
 
 def _reaches(bound: Bound, lows: pd.Series, highs: pd.Series) -> Array:
-    match bound.operator:
-        case "<":
-            return _true(lows < bound.value)
-        case "<=":
-            return _true(lows <= bound.value)
-        case ">":
-            return _true(highs > bound.value)
-        case ">=":
-            return _true(highs >= bound.value)
-        case _:
-            return _true((lows <= bound.value) & (highs >= bound.value))
+    def passes(ends: pd.Series, operator: str) -> Array:
+        if pandas_rounds(ends, [bound.value]):
+            return _true(compare_series(TESTS[operator], np.dtype(bool), ends, bound.value))
+        return _true(TESTS[operator](ends, bound.value))
+
+    if bound.operator == "==":
+        return passes(lows, "<=") & passes(highs, ">=")
+    return passes(lows if bound.operator in ("<", "<=") else highs, bound.operator)
 
 
 def _series(values: Sequence[Any], ref: ColumnRef) -> pd.Series:

@@ -31,3 +31,14 @@ def test_trouble_has_a_status_of_its_own(run):
     ):
         status, out, err = run("--on id", inputs, "diff")
         assert (status, out, message in err, "Traceback" in err) == (2, "", True, False)
+
+
+def test_the_summary_names_the_columns_that_each_side_has_alone(run):
+    Path("old.csv").write_text("id,n,price\n1,1,5\n")
+    Path("new.csv").write_text("ID,n,cost\n1,2,6\n")
+    status, out, _ = run("--on id", "old.csv new.csv", "diff")
+    assert status == 1
+    assert out.splitlines()[-2:] == [
+        "Not compared, as only the old side has: price",
+        "Not compared, as only the new side has: cost",
+    ]

@@ -147,3 +147,72 @@ def test_a_header_in_another_case_does_not_pass_for_no_change(tmp_path):
         djoin.diff(*files, on="id")
     found = djoin.diff(*files, on="id", columns=["price"]).compute()
     assert found.to_numpy().tolist() == [[1, "changed", 5, 6]]
+
+
+def test_a_map_has_no_order():
+    def table(*maps):
+        type_ = pa.map_(pa.string(), pa.int8())
+        nested = pa.array([[{"m": x}] for x in maps], pa.list_(pa.struct({"m": type_})))
+        return pa.table({"id": range(len(maps)), "m": pa.array(maps, type_), "nested": nested})
+
+    a, b = ("a", 1), ("b", 2)
+    old, new = table([a, b], [a, b], [a, ("b", None)]), table([b, a], [a, ("b", 3)], [a])
+    for columns in ("m", "nested"):
+        assert sorted(djoin.diff(old, new, "id", columns=columns).id.compute()) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('{"x": 1}', '{"x": 1, "y": 2}'),
+        ('[{"x": 1}]', '[{"y": {"z": 2}, "x": 1}]'),
+        ('{"x": 1}', '{"x": 1.5}'),
+        ('{"x": 1}', '{"x": "one"}'),
+        ('{"x": null}', '{"x": [1]}'),
+        ("[1]", '["one"]'),
+        ("1", '"one"'),
+        ("1.50", '"one"'),
+        ("true", "7"),
+        ('{"x":1,  "y":2}', "7"),
+    ],
+)
+def test_a_json_line_is_unchanged_whatever_another_gains(tmp_path, before, after):
+    for name, value in (("old", before), ("new", after)):
+        lines = f'{{"id": 1, "v": {before}}}\n{{"id": 2, "v": {value}}}\n'
+        (tmp_path / f"{name}.jsonl").write_text(lines)
+    for names in (("old", "new"), ("new", "old")):
+        changes = djoin.diff(*(tmp_path / f"{name}.jsonl" for name in names), "id")
+        assert changes.id.compute().tolist() == [2]
+
+
+def test_a_column_that_may_have_been_renamed():
+    old = pd.DataFrame({"id": [1], "qty": 1, "price": 5})
+    new = pd.DataFrame({"id": [1], "qty": 1, "cost": 6})
+    with pytest.raises(djoin.InputError, match="'price' and the new side 'cost'.*columns="):
+        djoin.diff(old, new, "id")
+    assert len(djoin.diff(old, new, "id", columns="qty")) == 0
+    assert len(djoin.diff(old, new.rename(columns={"cost": "price"}), "id")) == 1
+
+
+@pytest.mark.parametrize("step", [lambda frame: frame, lambda frame: frame.persist()])
+@pytest.mark.parametrize(
+    ("stray", "options"), [("-", {"nulls": ["-"]}), ('"1,000.00"', {"thousands": ","})]
+)
+def test_a_tolerance_is_never_ignored_for_text(tmp_path, step, stray, options):
+    def changes(**options):
+        paths = tmp_path / "old.csv", tmp_path / "new.csv"
+        for path, price in zip(paths, ("5.02", "5.03"), strict=True):
+            path.write_text(f"id,price\n1,{price}\n2,{stray}\n3,7\n")
+        sides = (step(djoin.read(path, **options)) for path in paths)
+        return djoin.diff(*sides, "id", tolerance=0.01).id.compute().tolist()
+
+    with pytest.raises(djoin.InputError, match=f"'price' is text.*{next(iter(options))}="):
+        changes()
+    assert changes(**options) == []
+
+
+def test_a_tolerance_leaves_alone_what_is_said_to_be_text(tmp_path):
+    for name, code in (("old", "1.1"), ("new", "1.10")):
+        (tmp_path / f"{name}.csv").write_text(f"id,code\n1,{code}\n2,-\n")
+    sides = (djoin.read(tmp_path / f"{x}.csv", dtype={"code": "str"}) for x in ("old", "new"))
+    assert djoin.diff(*sides, "id", tolerance=1).id.compute().tolist() == [1]

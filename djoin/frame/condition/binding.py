@@ -12,17 +12,25 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from djoin.compat.expr import Expr
 from djoin.compat.row_operations import example_values
 from djoin.errors import InputError
 from djoin.frame.condition.parser import OWNER, Parser
+from djoin.frame.condition.terms import Term
+from djoin.frame.condition.values import Stored, Truth, is_text
 from djoin.frame.exec.pair_test import PairTest
-from djoin.frame.schema.batch import PandasConverter, as_series
+from djoin.frame.expr.inputs import in_memory
+from djoin.frame.expr.origins import text_origin
+from djoin.frame.expr.scan import Scan
+from djoin.frame.schema.batch import PandasConverter
 from djoin.frame.schema.output import OutputColumn, OutputSchema
+from djoin.kernels.columns.arrays import Dtype, nullable
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.gather import RowSelection, gather
 from djoin.kernels.compiled import Array
-from djoin.plan.expressions import Expression, evaluate
 from djoin.plan.spec import Field, Side
-from djoin.storage.source import require_columns
+from djoin.storage.source import empty_batch, require_columns, values_of
+from djoin.storage.text.source import TextSource
 
 
 @dataclass(frozen=True)
@@ -32,17 +40,24 @@ class Condition:
     given: str | Callable[[pd.DataFrame], Any]
     variables: Mapping[str, Any] = field(default_factory=dict)
 
-    def bound(self, schema: OutputSchema, inner: OutputSchema) -> tuple[OutputSchema, PairTest]:
+    def bound(
+        self, frames: Sequence[Expr], schema: OutputSchema, inner: OutputSchema
+    ) -> tuple[OutputSchema, PairTest]:
         """Return the join's schema with the fields to test, and the test. Raise if it is faulty."""
         test: PairTest
         if isinstance(self.given, str):
             named = {
                 str(x.label): x for x in (*inner.levels, *inner.columns) if x.label is not None
             }
-            dtypes = {name: column.dtype for name, column in named.items()}
-            expression = Parser(self.given, dtypes, self.variables).parse()
-            names = sorted(expression.columns)
-            test = _Text([_source(named[name]) for name in names], names, expression)
+            parser = Parser(self.given, named, self.variables)
+            term, names = parser.parse(), sorted(parser.used)
+            fields = [_source(named[name]) for name in names]
+            examples = {
+                name: _example(frames[side], field, named[name].dtype)
+                for name, (side, field) in zip(names, fields, strict=True)
+            }
+            term.evaluate(examples)  # So that most faults come at the call.
+            test = _Text(fields, {x: replace(examples[x], column=None) for x in names}, term)
         else:
             meta = inner.meta()
             _try(self.given, meta)
@@ -56,21 +71,28 @@ def _source(column: OutputColumn) -> tuple[Side, Field]:
     return found
 
 
+def _example(frame: Expr, field: Field, dtype: Dtype) -> Stored:
+    """Return one row of a column: some of its text if that is at hand, and otherwise a null."""
+    name, origin = text_origin(frame, field)
+    column, known = gather(empty_batch([dtype]).columns[0], RowSelection(np.full(1, -1))), []
+    # A filter may be there to drop the very rows that would fail.
+    if is_text(column) and (data := in_memory(frame)) is not None:
+        known = values_of(data[:100], field).dropna().tolist()[:1]
+    elif is_text(column) and isinstance(frame, Scan) and isinstance(frame.source, TextSource):
+        known = list(frame.source.examples(field)[:1])
+    column = pa.array(known, column.type) if known else column
+    return Stored(column, nullable(dtype), name, origin)
+
+
 @dataclass(frozen=True)
 class _Text(PairTest):
-    names: Sequence[str]
-    expression: Expression
+    described: Mapping[str, Stored]  # Each column under its name in the text, with no values.
+    term: Term
 
     def passes(self, pairs: Batch) -> Array:
-        values = dict(zip(self.names, pairs.columns, strict=True))
-        try:
-            found = evaluate(
-                self.expression, lambda x: as_series(values[x.column], x.dtype), len(pairs)
-            )
-        except (TypeError, ValueError, ArithmeticError, AttributeError, pa.ArrowException) as error:
-            # Only the rows show what objects are, or that a result overflows.
-            raise InputError(f"The condition can't be worked out for some rows: {error}") from error
-        return _mask(found, pd.RangeIndex(len(pairs)))
+        named = zip(self.described.items(), pairs.columns, strict=True)
+        found: Truth = self.term.evaluate({x: replace(y, column=c) for (x, y), c in named})
+        return np.broadcast_to(found.true, len(pairs))
 
 
 @dataclass(frozen=True)

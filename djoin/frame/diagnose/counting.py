@@ -11,6 +11,7 @@ import pyarrow as pa
 from djoin.frame.diagnose.findings import ALL, NUMBERS, SEVERAL, SHOWN, Findings
 from djoin.frame.schema.batch import BatchSchema
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.printed import widened_as_printed
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import buckets
 from djoin.kernels.hash.table import HashTable
@@ -25,7 +26,9 @@ from djoin.kernels.keys.near_miss import (
     loosest,
     relaxed,
 )
-from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
+from djoin.kernels.keys.normalized_keys import decoded
+from djoin.plan.float_keys import widened_keys
+from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec, Side
 from djoin.shuffle.exchange.shards import ReceivedShards
 
 _Shard = tuple[Side, Batch, int]
@@ -61,6 +64,15 @@ class KeyCounter:
             counts = np.add.reduceat(rows[table.by_group()], np.cumsum(counts) - counts)
         return keys.take(firsts), counts
 
+    def _widened(self, side: Side, keys: Batch) -> Batch:
+        """Return the keys with each float32 that meets a decimal as a join compares it."""
+        types = [list(map(key_type, schema.dtypes)) for schema in self.schemas]
+        widened = widened_keys(JoinSpec("inner"), types)[side]
+        columns = enumerate(keys.columns)
+        return Batch(
+            [widened_as_printed(decoded(c)) if i in widened else c for i, c in columns], len(keys)
+        )
+
     def _relaxed(self, keys: Batch, relax: Relaxation) -> Batch:
         columns = enumerate(keys.columns)
         return Batch(
@@ -73,9 +85,8 @@ class KeyCounter:
             batch = Batch([ignoring(self.ignore, column) for column in batch.columns], len(batch))
         keys, rows = self._distinct(side, batch, None)
         counted = Batch([*keys.columns, pa.array(rows)], len(keys))
-        shards = counted.split(
-            buckets(self._relaxed(keys, loosest).columns, self.count), self.count
-        )
+        placed_by = self._relaxed(self._widened(side, keys), loosest)
+        shards = counted.split(buckets(placed_by.columns, self.count), self.count)
         home, nulls = index % self.count, len(batch) - int(rows.sum())
         shards.setdefault(home, counted.slice(0, 0))
         return {at: (side, shard, nulls * (at == home)) for at, shard in shards.items()}
@@ -129,6 +140,7 @@ class KeyCounter:
             else:
                 left, right = (key_type(shape.dtypes[column]) for shape in self.schemas)
                 domains.append(domain_of(left, right, names))
+        keys = [self._widened(s, keys[s]) for s in SIDES]
         keys = keys if relax is None else [self._relaxed(batch, relax) for batch in keys]
         encoder = KeyEncoder(domains)
         table = HashTable(encoder.learn(keys[side.other])[0])

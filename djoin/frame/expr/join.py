@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Expr, Operand
+from djoin.compat.expr import Expr, Operand, meta_of
 from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.expr.lineage import NodeWithLineage, layouts_of
-from djoin.frame.schema.keys import KeyPairs
+from djoin.frame.schema.keys import KeyPairs, key_types
 from djoin.frame.schema.output import OutputSchema
 from djoin.frame.schema.output_partitioning import output_divisions, output_layouts
 from djoin.frame.temporal.matcher import Matcher
@@ -20,6 +20,7 @@ from djoin.graph import task_name
 from djoin.kernels.keys.domains import Domain
 from djoin.observe.metrics import JoinTag
 from djoin.plan.estimates import ColumnStats, Estimate, joined, made_stats
+from djoin.plan.float_keys import true_layouts
 from djoin.plan.layout import Lineage
 from djoin.plan.resources import Resources
 from djoin.plan.spec import SIDES, JoinSpec, Level
@@ -79,7 +80,8 @@ class Join(NodeWithLineage, operands=["left", "right", "plan"]):
         layouts = output_layouts(
             plan.spec, plan.strategy, plan.keys, plan.schema, lambda s: layouts_of(self.frames[s])
         )
-        return Lineage(layouts, plan.tag.plan)
+        types = key_types([meta_of(frame) for frame in self.frames], plan.keys)
+        return Lineage(true_layouts(plan.spec, layouts, types), plan.tag.plan)
 
     def lineage(self) -> Lineage:
         return self._lineage

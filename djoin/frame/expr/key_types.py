@@ -7,13 +7,13 @@ gives has no type either, in any format.
 
 import re
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from djoin.compat import operations
-from djoin.compat.expr import Expr, expr_of, frame_of, input_of, meta_of
+from djoin.compat.expr import Expr, expr_of, frame_of, meta_of
 from djoin.errors import InputError, KeyTypeError
 from djoin.frame.expr.inputs import (
     in_memory,
@@ -21,6 +21,7 @@ from djoin.frame.expr.inputs import (
     under_selections,
     with_source,
 )
+from djoin.frame.expr.origins import Untyped
 from djoin.frame.expr.scan import Scan
 from djoin.frame.schema.batch import name_of
 from djoin.frame.schema.keys import KeyPairs, labels_in
@@ -36,8 +37,6 @@ from djoin.storage.text.options import is_time, match_case
 from djoin.storage.text.source import TextSource
 from djoin.storage.text.times import ISO_TIMES, Spelling, spelling_advice, spellings_of
 from djoin.storage.text.types import TEXT
-
-Untyped: TypeAlias = TextSource | FilesInFolders  # The sources whose columns may have no type.
 
 _IMPOSED = KeyRule(imposed=True)
 
@@ -222,18 +221,6 @@ def _scan_behind(frame: Expr, field: Field) -> tuple[Scan, Untyped] | None:
     if not (isinstance(scan, Scan) and isinstance(scan.source, Untyped)):
         return None
     return (scan, scan.source) if field in frame.columns and field not in filtered else None
-
-
-def origin_of(frame: Expr, field: Field) -> tuple[Untyped, Field] | None:
-    """Return the files that a column's values come from unchanged, and its label there."""
-    while not isinstance(frame, Scan):
-        if not operations.adds_nothing(frame):
-            before = {new: old for old, new in (operations.untouched_columns(frame) or {}).items()}
-            if field not in before:
-                return None
-            field = before[field]
-        frame = input_of(frame)
-    return (frame.source, field) if isinstance(frame.source, Untyped) else None
 
 
 def is_blank(frame: Expr, field: Field) -> bool:

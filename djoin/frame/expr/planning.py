@@ -9,12 +9,13 @@ from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.expr.inputs import cut_finer
 from djoin.frame.expr.join import Join, JoinPlan, estimate_join
 from djoin.frame.expr.statistics import AnalyzedInput, with_measured_ranges
-from djoin.frame.schema.keys import KeyPairs
+from djoin.frame.schema.keys import KeyPairs, key_types
 from djoin.frame.schema.output import OutputSchema
 from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.keys.domains import Domain
 from djoin.observe.metrics import JoinTag
 from djoin.plan.describe import describe
+from djoin.plan.float_keys import comparable_ranges, usable_layouts
 from djoin.plan.planner import Planner, choose_transport
 from djoin.plan.resources import Resources
 from djoin.plan.spec import SIDES, JoinSpec
@@ -37,10 +38,12 @@ def planned_join(
 ) -> Any:
     """Choose the strategy, and return the lazy frame. ``on`` names the keys for ``explain``."""
     planner_class = TemporalPlanner if spec.is_temporal else Planner
-    stats = [found.stats for found in inputs]
+    types = key_types([meta_of(found.frame) for found in inputs], keys)
+    stats = usable_layouts(spec, [found.stats for found in inputs], types)
     width = 1 if spec.is_temporal else len(domains)  # An as-of merge goes by the time alone.
     for side in planner_class(spec, stats, resources).needs_key_pass():
         stats[side] = with_measured_ranges(inputs[side], side, keys[side][:width], domains[:width])
+    stats = comparable_ranges(spec, stats, types)
     estimates = [found.estimate for found in inputs]
     size = estimate_join(spec, estimates, keys, schema)
     output = OutputStats.of(size, estimates, [column.label for column in schema.columns])

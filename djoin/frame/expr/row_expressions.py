@@ -15,6 +15,7 @@ import pyarrow as pa
 from djoin.compat.expr import Expr, identity_of, meta_of
 from djoin.compat.operations import column_taken
 from djoin.compat.row_operations import example_values, row_operation
+from djoin.frame.expr.exact_comparisons import exact_function
 from djoin.kernels.columns.arrays import Dtype, arrow_type, nullable
 from djoin.plan.expressions import Call, ColumnRef, Expression
 
@@ -68,7 +69,8 @@ class Translator:
             elif not (_is_literal(arg) or operation.operator in ("isin", "astype")):
                 return None
             args.append(arg)
-        call = Call(operation.operator, operation.func, tuple(args), meta_of(series).dtype)
+        func = exact_function(series, operation) or operation.func
+        call = Call(operation.operator, func, tuple(args), meta_of(series).dtype)
         return call if _cannot_fail(call) and _keeps_its_dtype(call) else None
 
     def _has_fixed_dtype(self, found: Expression) -> bool:

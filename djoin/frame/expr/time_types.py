@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from djoin.compat.expr import Expr, expr_of, frame_of, meta_of
 from djoin.errors import KeyTypeError
-from djoin.frame.expr.key_types import is_blank, origin_of, read_as, untyped
+from djoin.frame.expr.key_types import is_blank, read_as, untyped
+from djoin.frame.expr.origins import origin_of
 from djoin.frame.schema.keys import KeyPairs
 from djoin.kernels.columns.arrays import Dtype, from_pandas, to_pandas
 from djoin.messages import Message, Option, Phrase

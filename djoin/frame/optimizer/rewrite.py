@@ -21,6 +21,7 @@ from djoin.compat.optimizer import (
     simplified_together,
     with_new_inputs,
 )
+from djoin.frame.expr.exact_comparisons import with_exact_comparison
 from djoin.frame.expr.inputs import narrowed
 from djoin.frame.expr.lineage import layouts_of
 from djoin.frame.optimizer.expressions import FoundPipeline, Pending, Planned, PlannedPipeline
@@ -57,6 +58,7 @@ def _with_placeholders(root: Expr) -> Expr:
     for expr in inputs_first(root, inputs):
         if (pipeline := written.get(name := identity_of(expr))) is None:
             changed = with_new_inputs(expr, new) if open_inputs(expr) else expr
+            changed = with_exact_comparison(changed)
             changed = in_place(changed, above_pipeline=changed is not expr)
             new[name] = unsplit(changed) if name in numbered else changed
             continue

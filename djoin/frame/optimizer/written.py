@@ -1,6 +1,6 @@
 """A pipeline's tree as it was written, built from Dask's expressions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -20,11 +20,14 @@ from djoin.frame.pipeline.joins import WrittenJoin
 from djoin.frame.pipeline.tables import DaskInput, Files
 from djoin.frame.schema.batch import as_series, name_of
 from djoin.frame.schema.output import OutputColumn
-from djoin.kernels.columns.arrays import Dtype, arrow_type, from_pandas
+from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, from_pandas
+from djoin.kernels.columns.printed import widened_as_printed
 from djoin.kernels.keys.domains import key_type, kind_of_type
 from djoin.kernels.keys.near_miss import ignoring
+from djoin.kernels.keys.normalized_keys import decoded
 from djoin.plan.estimates import Estimate
 from djoin.plan.expressions import Call, ColumnRef, Expression, conjuncts, substituted
+from djoin.plan.float_keys import widened_keys
 from djoin.plan.pipeline import nodes
 from djoin.plan.pipeline.nodes import ColumnId, Node
 from djoin.plan.spec import SIDES, Field, Level, Side
@@ -140,9 +143,10 @@ class _Builder:
                 made[column] = sources
                 all_null |= {column} if output.all_null else set()
             fields[field] = ColumnRef(column, output.dtype)
+        keys = [[columns[s][key] for key in plan.keys[s]] for s in SIDES]
+        widened = widened_keys(plan.spec, [[key_type(x.dtype) for x in own] for own in keys])
         (left, left_keys), (right, right_keys) = (
-            self._keys(inputs[s], [columns[s][key] for key in plan.keys[s]], plan.spec.ignore)
-            for s in SIDES
+            self._keys(inputs[s], keys[s], plan.spec.ignore, widened[s]) for s in SIDES
         )
         tested = [(s, columns[s][field]) for s, field in (plan.test.columns if plan.test else ())]
         test = plan.test and replace(plan.test, columns=tested)
@@ -162,24 +166,32 @@ class _Builder:
         return node, fields
 
     def _keys(
-        self, node: Node, keys: list[ColumnId], ignore: Sequence[str]
+        self, node: Node, keys: list[ColumnId], ignore: Sequence[str], widened: Collection[int]
     ) -> tuple[Node, tuple[ColumnId, ...]]:
-        """Return an input and its keys. Under ``ignore`` a text key is a new, relaxed column.
+        """Return an input and its keys, with a new column for each key that is relaxed or widened.
 
         So the strategies and the filters see only equal keys, and no layout of the old column.
         """
-        for i, key in enumerate(keys if ignore else ()):
-            if (kind := kind_of_type(key_type(key.dtype))) in ("text", None):
+        for i, key in enumerate(keys):
+            kind = kind_of_type(key_type(key.dtype))
+            convert: Callable[[Column], Column]
+            dtype: Dtype
+            if i in widened:
+                name, convert, dtype = "widened", widened_as_printed, np.dtype(np.float64)
+            elif ignore and kind in ("text", None):
+                name, convert = "ignoring", partial(ignoring, ignore)
                 dtype = TEXT if kind else np.dtype(object)
-                relax = partial(_relaxed, ignore, dtype)
-                keys[i] = self._column(key.name, dtype)
-                value = Call("ignoring", relax, (ColumnRef(key, key.dtype),), dtype)
-                node = nodes.Assign(node, keys[i], value)
+            else:
+                continue
+            keys[i] = self._column(key.name, dtype)
+            func = partial(_converted, convert, dtype)
+            value = Call(name, func, (ColumnRef(key, key.dtype),), dtype)
+            node = nodes.Assign(node, keys[i], value)
         return node, tuple(keys)
 
 
-def _relaxed(ignore: Sequence[str], dtype: Dtype, keys: pd.Series) -> pd.Series:
-    return as_series(ignoring(ignore, from_pandas(keys)), dtype)
+def _converted(convert: Callable[[Column], Column], dtype: Dtype, keys: pd.Series) -> pd.Series:
+    return as_series(convert(decoded(from_pandas(keys))), dtype)
 
 
 def _same_physical_type(first: Dtype, second: Dtype) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from djoin.errors import InputError
 from djoin.frame.schema.batch import BatchSchema, levels_of, name_of
@@ -13,7 +14,7 @@ from djoin.kernels.keys.domains import domain_of, key_type
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.plan.partitioners import Partitioner, RangePartitioner
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Field, Level
-from djoin.storage.source import require_columns
+from djoin.storage.source import dtype_of, require_columns
 
 KeyPairs: TypeAlias = tuple[tuple[Field, ...], tuple[Field, ...]]  # The left key, and the right
 
@@ -110,6 +111,11 @@ def _levels_by_name(metas: Sequence[pd.DataFrame]) -> KeyPairs | None:
         tuple(Level(left.index(name)) for name in shared),
         tuple(Level(right.index(name)) for name in shared),
     )
+
+
+def key_types(metas: Sequence[pd.DataFrame], keys: KeyPairs) -> list[list[pa.DataType | None]]:
+    """Return the Arrow types of each side's keys, with None where only the values can tell."""
+    return [[key_type(dtype_of(metas[side], key)) for key in keys[side]] for side in SIDES]
 
 
 def keys_text(keys: KeyPairs) -> str:

@@ -23,6 +23,7 @@ from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.exec.validation import require_sorted
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.printed import printed_key
 from djoin.kernels.columns.values import NULL, Key, format_key
 from djoin.kernels.keys.encoding import KeyEncoder
 from djoin.kernels.sort.order import first_unsorted_row, merge, sort_order
@@ -113,17 +114,23 @@ class _Slicer:
     def slices(self, batch: Batch) -> dict[int, Slice]:
         side, key_range, width = self.side, self.key_range, len(self.joiner.domains)
         batch = in_order(self.joiner.encoder(), side, key_range.label, batch, width, self.strict)
-        rows, key_at = range(len(batch)), partial(batch.key, width=width)
+        rows, low, high = range(len(batch)), *map(printed_key, (key_range.low, key_range.high))
+
+        def key_at(row: int) -> Key:  # The bounds may be floats where the keys are decimals.
+            return printed_key(batch.key(row, width))
+
         valued = bisect_left(rows, (NULL,), key=key_at) if key_range.stray_nulls else len(batch)
-        for key in map(key_at, {0, valued - 1} if valued else ()):
-            if not key_range.low <= key <= key_range.high:
-                raise self._false_bounds(key)
-        edges = [0, *(bisect_left(rows, key, key=key_at) for key in self.boundaries), valued]
+        for row in {0, valued - 1} if valued else ():
+            if not low <= key_at(row) <= high:
+                raise self._false_bounds(batch.key(row, width))
+        cuts = map(printed_key, self.boundaries)
+        edges = [0, *(bisect_left(rows, key, key=key_at) for key in cuts), valued]
         bounds = dict(zip(self.overlapping, pairwise(edges), strict=True))
         bounds[self.last] = bounds.get(self.last, (valued,))[0], len(batch)
         parts = {partition: batch.slice(*edges) for partition, edges in bounds.items()}
         for number, hot in self.hot.items():
-            start, stop = (find(rows, hot.key, key=key_at) for find in (bisect_left, bisect_right))
+            key = printed_key(hot.key)
+            start, stop = (find(rows, key, key=key_at) for find in (bisect_left, bisect_right))
             if hot.side == side and start < stop:
                 stop, own = stop - 1, self.overlapping.start
                 # A copy, since a slice would keep all of the rows in memory.

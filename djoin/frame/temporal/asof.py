@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ from djoin.frame.temporal.boundaries import Boundaries
 from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
+from djoin.kernels.exact.numbers import Floats, beyond
 from djoin.kernels.matches import Matches
 from djoin.kernels.temporal.timeline import Timeline, search
 from djoin.kernels.temporal.times import TimeColumn, TimeEncoder, gaps, need_ranks
@@ -66,9 +68,16 @@ class AsOfMatcher(Matcher):
         if rule.tolerance is not None:
             rows = np.flatnonzero(found >= 0)
             pair = times.values[rows], index.values[found[rows]]
-            limit = self.scale.length_of(rule.tolerance, times)
-            found[rows[gaps(np.maximum(*pair), np.minimum(*pair)) > limit]] = -1
+            found[rows[self._too_far(*pair, times)]] = -1
         return Matches(times.spread(index.rows[found], -1), None, None, len(batches[RIGHT]))
+
+    def _too_far(self, ours: Array, theirs: Array, times: TimeColumn) -> Array:
+        """Return a mask of the pairs of times that are further apart than the tolerance."""
+        tolerance = self.rule.tolerance
+        if isinstance(tolerance, Decimal) and ours.dtype == theirs.dtype == np.float64:
+            return np.asarray(beyond(Floats(ours), Floats(theirs), tolerance) & (ours != theirs))
+        limit = self.scale.length_of(tolerance, times)
+        return np.asarray(gaps(np.maximum(ours, theirs), np.minimum(ours, theirs)) > limit)
 
     def destinations(self, right: Batch, boundaries: Boundaries, side: Side) -> tuple[Array, Array]:
         """Send each row to its own partition, and a group's rows next to a boundary across it."""

@@ -14,11 +14,11 @@ from djoin.errors import InputError
 from djoin.frame.expr.inputs import as_expr, without_huge_partitions
 from djoin.frame.expr.key_types import (
     is_blank,
-    origin_of,
     read_as,
     read_as_spelled,
     with_key_case_matched,
 )
+from djoin.frame.expr.origins import origin_of
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.schema.batch import BatchSchema, levels_of, name_of
 from djoin.frame.schema.keys import fields_named, label_of

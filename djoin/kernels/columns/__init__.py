@@ -3,6 +3,7 @@
 - ``arrays``: what a column is, and its exact conversion from and to pandas.
 - ``batch``: ``Batch``, a group of columns of one length.
 - ``gather``: picks rows by number, to build a join's output.
+- ``printed``: the rule for a float beside a decimal.
 - ``scatter``: splits a column among partitions, for a shuffle.
 - ``uuids``: UUID columns as bytes and as text.
 - ``values``: single key values as Python objects.

@@ -68,12 +68,14 @@ class Domain:
     ``form`` picks the encoding of both. ``kind`` is the kind that every value must have, which
     tasks check in an object column, or None if neither type tells. ``names`` describe the two
     columns in errors. ``decimal`` is the type that both are cast to in the "decimal" form.
+    ``refuses_decimals`` is set for objects against float32: see ``KeyEncoder``.
     """
 
     form: Form
     kind: str | None
     names: tuple[str, str]
     decimal: pa.DataType | None = None
+    refuses_decimals: bool = False
 
 
 def key_type(dtype: Dtype) -> pa.DataType | None:
@@ -123,7 +125,8 @@ def domain_of(
     left_kind, right_kind = kind_of_type(left), kind_of_type(right)
     if left is None or right is None or left_kind is None or right_kind is None:
         kind = left_kind or right_kind
-        return Domain("text" if kind == "text" else "object", kind, names)
+        is_narrow = pa.float32() in (left, right)
+        return Domain("text" if kind == "text" else "object", kind, names, None, is_narrow)
     if left_kind != right_kind:
         raise kind_mismatch_error(names, left_kind, right_kind)
     if left_kind in ("text", "bytes", "UUID"):
@@ -154,6 +157,15 @@ def common_decimal(*types: pa.DataType) -> pa.DataType | None:
     scale = max(0, *(scale for _, scale in digits))
     precision = scale + max(precision - scale for precision, scale in digits)
     return pa.decimal128(precision, scale) if precision <= 38 else None
+
+
+def float_meets_decimal(left: pa.DataType | None, right: pa.DataType | None) -> bool:
+    """Return whether one type is a float, and the other a decimal or objects that may be."""
+    return any(
+        (ours is not None and pa.types.is_floating(ours))
+        and (theirs is None or pa.types.is_decimal(theirs))
+        for ours, theirs in ((left, right), (right, left))
+    )
 
 
 def ticks_per_second(type_: pa.DataType) -> int:

@@ -8,6 +8,7 @@ import uuid
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import reduce
 from typing import Any
 
@@ -17,6 +18,7 @@ import pyarrow as pa
 from djoin.errors import KeyTypeError
 from djoin.kernels.columns.arrays import Column, is_arrow, plain_values
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.columns.uuids import UUID, uuid_bytes
 from djoin.kernels.columns.values import NULL, kind_of
 from djoin.kernels.compiled import Array, read_only, text_buffers
@@ -24,7 +26,7 @@ from djoin.kernels.keys.domains import Domain, domain_of, kind_mismatch_error, k
 from djoin.kernels.keys.normalized_keys import decoded, null_mask, word_count, words_of
 from djoin.kernels.keys.row_format import EncodedColumn, pack
 from djoin.kernels.keys.stable_bytes import stable_bytes
-from djoin.messages import Message
+from djoin.messages import Message, Phrase, Python
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class KeyEncoder:
 
     Python objects are dictionary-encoded: ``learn`` gives each distinct value an integer code, so
     that objects reach the same kernels as other keys. A value of the wrong kind, or one that can't
-    be hashed or ordered as needed, raises KeyTypeError.
+    be hashed or ordered as needed, raises KeyTypeError. Among objects, a float is the number that
+    it prints as. A float32 prints as a number with another hash, so a Decimal beside it raises.
     """
 
     def __init__(
@@ -183,7 +186,10 @@ def _prepare(column: Column, domain: Domain) -> Any:
             if value is not NULL and kind_of(value) != domain.kind:
                 raise kind_mismatch_error(domain.names, kind_of(value), domain.kind, example=value)
     if domain.form == "object":
-        return values
+        types = set(map(type, values))
+        if domain.refuses_decimals and Decimal in types:
+            raise _decimals_beside_float32(domain)
+        return list(map(as_printed, values)) if float in types else values
     if domain.form == "text":
         encoded = [None if v is NULL else _text_bytes(v) for v in values]
         return pa.array(encoded, pa.large_binary())
@@ -222,6 +228,12 @@ def _encode_objects(values: list[Any], dictionary: dict[Any, int], domain: Domai
         raise _unusable_objects(domain, error) from error
     nulls = np.fromiter((value is NULL for value in values), bool, len(values))
     return EncodedColumn(nulls if nulls.any() else None, [codes])
+
+
+def _decimals_beside_float32(domain: Domain) -> KeyTypeError:
+    cause = f"Can't compare {' with '.join(domain.names)}: float32 meets Decimal objects."
+    cast = Python(".astype(pd.ArrowDtype(pa.decimal128(38, scale)))")
+    return KeyTypeError(Message(cause, Phrase("give the objects a decimal dtype with {}", cast)))
 
 
 def _unusable_objects(domain: Domain, error: TypeError) -> KeyTypeError:

@@ -18,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Column, is_arrow, objects, plain_values
+from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.columns.values import NULL
 from djoin.kernels.compiled import Array, read_only
 from djoin.kernels.keys.domains import kind_of_type, ticks_per_second
@@ -183,10 +184,10 @@ def _nanoseconds_since_midnight(time: dt.time) -> int:
 
 
 def _exact(value: Any) -> Any:
-    """Return a Decimal as a Fraction, or a float if it isn't finite, and other values as they are.
+    """Return a finite Decimal or float as the Fraction that it prints as, and all else as it is.
 
-    Decimals round their differences, and can't be subtracted from floats.
+    Both would round their differences, and can't be subtracted from each other.
     """
-    if isinstance(value, Decimal):
-        return Fraction(value) if value.is_finite() else float(value)
+    if isinstance(value, Decimal | float):
+        return float(value) if abs(value) == math.inf else Fraction(as_printed(value))
     return value

@@ -5,17 +5,20 @@ from __future__ import annotations
 import base64
 import datetime as dt
 import json
+import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from djoin.errors import InputError
+from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.columns.values import NULL
 from djoin.locations import printable, reporting
 from djoin.plan.partitioners import HashPartitioner, Partitioner, RangePartitioner
@@ -100,14 +103,44 @@ class Manifest:
         match self.partitioner:
             case {"kind": "hash", "n": n}:
                 return HashPartitioner(n)
-            case {"kind": "range", "boundaries": cuts}:
-                return RangePartitioner(
-                    [[_DECODERS[kind](text) for kind, text in cut] for cut in cuts]
-                )
+            case {"kind": "range"}:  # In a manifest, a float is exactly what its bits say.
+                return RangePartitioner(self._boundaries(Decimal))
             case None | {"kind": "custom"}:
                 return None
             case _:
                 raise ValueError(f"unknown partitioner {self.partitioner!r}")
+
+    def with_types(self, types: Sequence[str]) -> Manifest:
+        """Return a new layout's manifest, now that its keys' types are known."""
+        typed = replace(self, types=types)
+        if not (self.partitioner and self.partitioner["kind"] == "range"):
+            return typed
+        cuts = [list(map(_encode_value, cut)) for cut in typed._boundaries(as_printed)]
+        return replace(typed, partitioner=self.partitioner | {"boundaries": cuts})
+
+    def _boundaries(self, meaning: Callable[[float], Any]) -> list[list[Any]]:
+        """Return the boundaries, given what a float means beside a decimal."""
+        assert self.partitioner is not None
+        return [
+            [
+                _unambiguous(_DECODERS[kind](text), type_, meaning)
+                for (kind, text), type_ in zip(cut, chain(self.types, repeat("")), strict=False)
+            ]
+            for cut in self.partitioner["boundaries"]
+        ]
+
+
+def _unambiguous(boundary: Any, key_type: str, meaning: Callable[[float], Any]) -> Any:
+    """Return a boundary that cuts keys of a type in the same place, whatever a float means."""
+    if isinstance(boundary, float) and key_type.startswith("decimal"):
+        return meaning(boundary)
+    if not (isinstance(boundary, Decimal) and key_type in ("float", "double")):
+        return boundary
+    nearest = float(boundary)
+    if meaning(nearest) == boundary:
+        return nearest
+    other = math.nextafter(nearest, math.inf if meaning(nearest) < boundary else -math.inf)
+    return (Decimal(nearest) + Decimal(other)) / 2
 
 
 def stored_manifest(fs: Any, folder: str) -> bytes | None:

@@ -193,9 +193,9 @@ class DatasetTransaction(Transaction):
         is_uniform = all(file.schema == schema.arrow for file in staged) and not schema.added
         if kept:
             is_uniform &= current.schema is None and schema.arrow == self._schema_of(current).arrow
+        types = [str(schema.arrow.field(key).type) for key in self._layout.keys]
         manifest = replace(
-            self._layout,
-            types=[str(schema.arrow.field(key).type) for key in self._layout.keys],
+            self._layout.with_types(types),
             files=[*kept, *(file.entry for file in staged)],
             writes=[*current.writes, self.write_id][-_REMEMBERED_WRITES:],
             replaced=sorted(removed | contents.names.intersection(current.replaced)),

@@ -46,8 +46,11 @@ class _DelimitedBlock(TextBlock):
     uses_quotes: bool = False  # Whether the first block has a field that is clearly quoted.
     point_may_group: bool = False  # Whether 1.234 may be a thousand and more.
 
+    def read_text(self) -> Rows:
+        return DelimitedReader.of(self.text, self.dialect).read(self.byte_range)
+
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
-        rows = DelimitedReader.of(self.text, self.dialect).read(self.byte_range)
+        rows = self.read_text()
         tidied = self.checked(rows, self.tidy(rows))
         del rows  # Or the task would hold the text three times.
         columns, length = self.parse(tidied, [*labels, *self.padding])

@@ -68,11 +68,14 @@ class _JsonLinesBlock(TextBlock):
         typed = replace(self, dtypes=dict(zip(fields, dtypes, strict=True)))
         return TextBlock.read(typed, fields, dtypes)
 
-    def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
-        columns = {label: self._column(label) for label in labels}
+    def read_text(self) -> Rows:
         # A range is read as it is stored, without a pass to decode it.
         span = self.byte_range or (range(self.text.file.size) if self.text.splittable else None)
-        pieces = list(_pieces(_LineReader(self.text, 0).read(span)))
+        return _LineReader(self.text, 0).read(span)
+
+    def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
+        columns = {label: self._column(label) for label in labels}
+        pieces = list(_pieces(self.read_text()))
         parse = partial(self._parse, list(columns.values()), self._reader(list(columns.values())))
         with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as pool:
             parsed = list((pool.map if len(pieces) > 1 else map)(parse, pieces))

@@ -25,6 +25,7 @@ from djoin.storage.pruning import Part, Prunable
 from djoin.storage.source import MOST_PIECES_UNCUT, Source, piece_bytes, require_columns
 from djoin.storage.text import numbers
 from djoin.storage.text import types as text_types
+from djoin.storage.text.blocks import Rows
 from djoin.storage.text.file import TextFile
 from djoin.storage.text.misfit import KeyRule, misfit_error
 from djoin.storage.text.options import TextOptions, is_time, match_case
@@ -49,6 +50,10 @@ class TextBlock(Prunable):
     # The text of the columns that the file's key=value folders give.
     constants: Mapping[Any, str | None] = field(default_factory=dict, kw_only=True)
     rules: Mapping[Any, KeyRule] = field(default_factory=dict, kw_only=True)
+
+    def read_text(self) -> Rows:
+        """Read the block's text."""
+        raise NotImplementedError
 
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
         """Read the block, and return its columns before they have a type and its row count."""
@@ -109,7 +114,7 @@ class TextBlock(Prunable):
 
     def _line_of(self, value: str, row: int) -> int | None:
         """Return the line of a value in a row of this block, or None if it is escaped there."""
-        rows = self.text.block(0, self.byte_range, lambda data: data.find(b"\n") + 1 or None)
+        rows = self.read_text()
         # A row is on the line of its own number or a later one.
         lines = enumerate(rows.data.splitlines()[row:], row)
         found = next((number for number, line in lines if value.encode() in line), None)
