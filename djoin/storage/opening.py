@@ -19,6 +19,7 @@ from djoin.storage.tables.transaction import Transaction
 from djoin.storage.walk import Walker, is_folder
 
 _METADATA_FILE = re.compile(r"[^*]*\.metadata\.json(\.gz)?")
+_METADATA_ENDINGS = (".metadata.json", ".gz.metadata.json", ".metadata.json.gz")
 
 
 def table_at(given: Any, options: Any) -> Callable[[int | None], Snapshot] | None:
@@ -67,10 +68,12 @@ def _hinted_metadata(fs: Any, folder: str) -> str | None:
     with reporting("read", hint):
         if not fs.exists(hint):
             return None
-        text = fs.cat_file(hint).decode().strip().removesuffix(".metadata.json")
+        text = fs.cat_file(hint).decode().strip()
+        if text.endswith(_METADATA_ENDINGS):
+            return f"{folder}/metadata/{text}"
 
         def numbered(number: int) -> str | None:
-            paths = (f"{folder}/metadata/v{number}{x}.metadata.json" for x in ("", ".gz"))
+            paths = (f"{folder}/metadata/v{number}{ending}" for ending in _METADATA_ENDINGS)
             return next(filter(fs.exists, paths), None)
 
         if not (text.isdecimal() and numbered(number := int(text))):

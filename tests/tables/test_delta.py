@@ -115,6 +115,22 @@ def test_renamed_and_dropped_columns(tmp_path, mapping):
     assert list(djoin.read(tmp_path, version=0).columns) == table.column_names
 
 
+def deletion_vector(folder, gone):
+    # The format's framing of one 32-bit bitmap: a magic number, a count and a key.
+    data = struct.pack("<iqi", 1681511377, 1, 0) + BitMap(gone).serialize()
+    stored = folder / f"deletion_vector_{uuid.uuid4()}.bin"
+    stored.write_bytes(
+        struct.pack(">bi", 1, len(data)) + data + struct.pack(">I", zlib.crc32(data))
+    )
+    vector = {"storageType": "p", "pathOrInlineDv": stored.as_uri(), "offset": 1}
+    return vector | {"sizeInBytes": len(data), "cardinality": len(gone)}
+
+
+def replace_file(folder, added, **changes):
+    removed = {"path": added["path"], "dataChange": True, "deletionTimestamp": 1}
+    commit(folder, {"remove": removed}, {"add": added | changes})
+
+
 def test_deletion_vectors(tmp_path, client):
     folder = tmp_path / "a b"
     table = pa.table({"k": range(100), "p": ["x y"] * 100})
@@ -124,16 +140,7 @@ def test_deletion_vectors(tmp_path, client):
     (added,), gone = log(folder, "add"), [0, 9, 10, 57]
     (file,) = folder.rglob("*.parquet")
     pq.write_table(table.select(["k"]), file, row_group_size=10)
-    # The format's framing of one 32-bit bitmap: a magic number, a count and a key.
-    data = struct.pack("<iqi", 1681511377, 1, 0) + BitMap(gone).serialize()
-    stored = folder / f"deletion_vector_{uuid.uuid4()}.bin"
-    stored.write_bytes(
-        struct.pack(">bi", 1, len(data)) + data + struct.pack(">I", zlib.crc32(data))
-    )
-    vector = {"storageType": "p", "pathOrInlineDv": stored.as_uri(), "offset": 1}
-    vector |= {"sizeInBytes": len(data), "cardinality": len(gone)}
-    removed = {"path": added["path"], "dataChange": True, "deletionTimestamp": 1}
-    commit(folder, {"remove": removed}, {"add": added | {"deletionVector": vector}})
+    replace_file(folder, added, deletionVector=deletion_vector(folder, gone))
     kept = [k for k in range(100) if k not in gone]
     for size in ("1MB", 100):
         with dask.config.set({"djoin.partition-size": size}):
@@ -144,6 +151,78 @@ def test_deletion_vectors(tmp_path, client):
             len(djoin.join(frame, djoin.sort(TABLE, "k"), "k", how="left", strategy="merge")) == 96
         )
     assert len(djoin.read(folder, version=0)) == 100
+
+
+@pytest.mark.parametrize("spelling", ["inside", "{}", "file://{}", "file:{}", "../o%20x/f.parquet"])
+def test_any_path_to_a_table_and_any_path_in_its_log(tmp_path, monkeypatch, spelling):
+    folder, elsewhere = tmp_path / "t", tmp_path / "o x"
+    write_deltalake(folder, TABLE, configuration={"delta.enableDeletionVectors": "true"})
+    (added,), moved = log(folder, "add"), elsewhere / "f.parquet"
+    elsewhere.mkdir()
+    path = added["path"]
+    if spelling != "inside":
+        (folder / path).rename(moved)
+        path = spelling.format(moved.as_uri().removeprefix("file://"))
+    replace_file(folder, added, path=path, deletionVector=deletion_vector(folder, [1]))
+    (elsewhere / "link").symlink_to(folder)
+    monkeypatch.chdir(elsewhere)
+    for given in (folder, "../t", "link", "./link/", DeltaTable("link")):
+        assert rows(djoin.read(given)) == Counter([(1, "a"), (3, "c")])
+
+
+def test_a_column_with_the_name_of_a_pandas_index_is_null_where_a_file_lacks_it(tmp_path):
+    write_deltalake(tmp_path, TABLE)
+    more = pa.table({"k": [4], "__index_level_0__": [1]})
+    write_deltalake(tmp_path, more, mode="append", schema_mode="merge")
+    frame = djoin.read(tmp_path, columns=["k", "__index_level_0__"])
+    assert rows(frame) == Counter([(1, None), (2, None), (3, None), (4, 1)])
+    assert rows(frame[frame["__index_level_0__"] == 1]) == Counter([(4, 1)])
+
+
+def instant(year):
+    return dt.datetime(year, 1, 3, tzinfo=dt.UTC)
+
+
+LEGACY = {"version": "3.5.1", "legacyDateTime": ""}
+
+
+@pytest.mark.parametrize(
+    ("value", "marks", "is_int96", "is_refused"),
+    [
+        (dt.date(1000, 1, 6), LEGACY, False, True),
+        (dt.date(1582, 10, 14), {"version": "2.4.8"}, False, True),
+        ([{"at": dt.date(1000, 1, 6)}], LEGACY, False, True),
+        (dt.date(1582, 10, 15), LEGACY, False, False),
+        (dt.date(1000, 1, 6), {"version": "3.0.0"}, False, False),
+        (instant(1800), LEGACY | {"timeZone": "Europe/Oslo"}, False, True),
+        (instant(1800), LEGACY | {"timeZone": "UTC"}, False, False),
+        (instant(1900), LEGACY, False, False),
+        (dt.datetime(1000, 1, 6), LEGACY, False, False),  # Spark never rebases one with no zone.
+        (instant(1000), {"version": "3.0.3"}, True, True),
+        (instant(1000), {"version": "3.5.1", "legacyINT96": ""}, True, True),
+        (instant(1000), LEGACY, True, False),
+    ],
+)
+def test_sparks_legacy_calendar(tmp_path, value, marks, is_int96, is_refused):
+    table = pa.table({"k": [1], "at": [value]})
+    write_deltalake(tmp_path / "t", table)
+    (file,) = tmp_path.glob("t/*.parquet")
+    with pq.ParquetWriter(
+        file, table.schema, use_deprecated_int96_timestamps=is_int96, store_schema=False
+    ) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({f"org.apache.spark.{x}": marks[x] for x in marks})
+    frame = djoin.read(tmp_path / "t")
+    if not is_refused:
+        assert rows(frame) == Counter([(1, value)])
+        return
+    frames = [frame, djoin.read(file)]
+    if isinstance(value, dt.date):  # The bounds in the footer mustn't rule the row out.
+        frames.append(frame[frame["at"] < value])
+    for refused in frames:
+        with pytest.raises(djoin.InputError, match="'at' .* Spark's legacy calendar"):
+            refused.compute()
+    assert rows(djoin.read(tmp_path / "t", columns=["k"])) == Counter([(1,)])
 
 
 def test_widened_types_and_sparks_timestamps(tmp_path):

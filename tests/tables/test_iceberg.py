@@ -1,6 +1,7 @@
 """Iceberg tables, which pyiceberg makes in a SQLite catalog, and reads back."""
 
 import datetime as dt
+import gzip
 import json
 import shutil
 import struct
@@ -47,6 +48,16 @@ def test_snapshots_by_object_metadata_file_and_version_hint(tmp_path):
     shutil.copy(table.metadata_location[7:], location.with_name("v2.metadata.json"))
     (folder / "metadata/version-hint.text").write_text("1\n")
     assert len(djoin.read(folder)) == 5
+
+
+@pytest.mark.parametrize("name", ["v3.gz.metadata.json", "v3.metadata.json.gz"])
+def test_compressed_metadata(tmp_path, name):
+    plain = Path(table_of(OLD, tmp_path, "iceberg").metadata_location[7:])
+    plain.with_name(name).write_bytes(gzip.compress(plain.read_bytes()))
+    assert rows(djoin.read(plain.with_name(name))) == rows(OLD)
+    for hint in ("3", name):
+        plain.with_name("version-hint.text").write_text(hint)
+        assert rows(djoin.read(plain.parents[1])) == rows(OLD)
 
 
 def test_renamed_dropped_added_and_promoted_columns(tmp_path, client):

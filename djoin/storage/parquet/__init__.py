@@ -5,6 +5,7 @@
 - ``decoder``: djoin's own reader for the common kinds of column.
 - ``footers``: a file's schema, sizes, and those of its statistics that can be trusted.
 - ``int96``: the old timestamps, which no one Arrow type holds.
+- ``legacy_calendar``: refuses the old dates that Spark counted by the Julian calendar.
 - ``pages``: reads each column with the decoder, or else with Arrow's reader.
 - ``ranges``: fetches parts of a remote file in few requests.
 - ``rehearsal``: whether the footer's description of some chunks is safe to look at.

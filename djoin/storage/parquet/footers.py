@@ -17,6 +17,7 @@ from djoin.plan.pruning import ValueRange
 from djoin.storage.arrow_schema import is_unnamed_index
 from djoin.storage.files import File
 from djoin.storage.parquet.column_mapping import declared_fields
+from djoin.storage.parquet.legacy_calendar import first_sure_day
 
 _ROWS_TO_JUDGE_CODES = 10_000  # With fewer, the dictionary itself takes much of the space.
 _ALL_NULL = ValueRange(NULL, NULL, may_hold_nulls=True)
@@ -85,6 +86,11 @@ class Footer:
         return _footer_from, (self.metadata, self._table_schema)
 
     @cached_property
+    def noted(self) -> dict[bytes, bytes]:
+        """The keys and values that the writer put in the footer."""
+        return self.metadata.metadata or {}
+
+    @cached_property
     def pandas_metadata(self) -> dict[str, Any]:
         """What pandas recorded of the frame that it wrote, which is empty for other writers."""
         return self.schema.pandas_metadata or {}
@@ -101,8 +107,8 @@ class Footer:
 
     def counts_rows(self, name: str | None) -> bool:
         """Return whether a name stands for the file's ``RangeIndex``, which isn't stored."""
-        if name in self.leaves:
-            return False
+        if name in self.leaves or (name is not None and self._table_schema is not None):
+            return False  # A Delta or Iceberg table has only columns, whatever their names.
         return name in (None, self.range_index.get("name")) or is_unnamed_index(name)
 
     def may_hold_nulls(self, name: str) -> bool:
@@ -151,6 +157,9 @@ class Footer:
             return None  # Such as dates in a column that has been widened to timestamps.
         low, high = _lowest_and_highest(found, type_)
         if low is NULL or high is NULL or low > high:
+            return None
+        day = first_sure_day(self.noted, type_, is_int96=False)
+        if day and found.min.timetuple()[:3] < day.timetuple()[:3]:
             return None
         return ValueRange(low, high, nulls != 0 or isinstance(low, float))
 

@@ -24,6 +24,7 @@ from djoin.storage.parquet.chunks import among_kept
 from djoin.storage.parquet.column_mapping import with_declared_names
 from djoin.storage.parquet.decoder import decodable
 from djoin.storage.parquet.footers import Footer, footer_of
+from djoin.storage.parquet.legacy_calendar import require_sure
 from djoin.storage.parquet.pages import read_columns
 from djoin.storage.parquet.slices import read_slice
 from djoin.storage.pruning import Part, Prunable
@@ -158,7 +159,10 @@ class RowGroups(Prunable):
         for name in footer.enums.intersection(columns).difference(repeated):
             columns[name] = columns[name].cast(pa.large_string())
         old_times = [name for name in names if name in footer.int96]
-        return columns | int96.exact_columns(self.file, self._decoded, old_times)
+        columns |= int96.exact_columns(self.file, self._decoded, old_times)
+        for name, column in columns.items():
+            require_sure(self.file.path, footer.noted, name, column, name in footer.int96)
+        return columns
 
     def _decoded(
         self, names: Sequence[str], picked: Array | None = None, **options: Any

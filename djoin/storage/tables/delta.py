@@ -2,12 +2,13 @@
 
 import json
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -54,22 +55,23 @@ def snapshot_of(given: Any, options: Mapping[str, Any] | None, version: int | No
         schema, metadata = pa.schema(table.schema().to_arrow()), table.metadata()
         added, deleted = pa.table(table.get_add_actions()), {}
         if "deletion_vector" in added.schema.names:
-            deleted = dict(_deleted_rows(table, options))
+            deleted = dict(_deleted_rows(table))
+    # deltalake has followed any link or ".." to the table, and names files from there.
+    root = _resolved(table.table_uri).rstrip("/") + "/"
     mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
     stored = (field for field in schema if field.name not in metadata.partition_columns)
     mapping = pa.schema(with_metadata(x, partial(_known_by, mode)) for x in stored)
     table_schema = mapping.serialize().to_pybytes()
 
     def data_file(action: Mapping[str, Any]) -> DataFile:
-        path = unquote(action["path"])
-        found = (
-            locate(path, options) if _ABSOLUTE.match(action["path"]) else (fs, f"{folder}/{path}")
-        )
+        path, url = unquote(action["path"]), _resolved(action["path"], root)
+        is_inside = url.startswith(root)
+        found = (fs, f"{folder}/{url.removeprefix(root)}") if is_inside else locate(url, options)
         file = replace(file_at(*found), table_schema=table_schema)
-        if action.get("deletion_vector") and file.location not in deleted:
+        if action.get("deletion_vector") and url not in deleted:
             raise unsupported(name, f"a deletion vector that deltalake doesn't give for {path}")
         constants = action.get("partition") or {}
-        return DataFile(FileId(path), file, 0, constants, deleted.get(file.location))
+        return DataFile(FileId(path), file, 0, constants, deleted.get(url))
 
     wanted = [x for x in ("path", "partition", "deletion_vector") if x in added.schema.names]
     actions = sorted(added.select(wanted).to_pylist(), key=lambda action: action["path"])
@@ -99,12 +101,21 @@ def _known_by(mode: str, field: pa.Field) -> dict[bytes, Any]:
     return known_by | ({FIELD_ID: number} if number and mode == "id" else {})
 
 
-def _deleted_rows(table: DeltaTable, options: Any) -> Iterator[tuple[str, Array]]:
-    """Give the location of each file that has a deletion vector, and the rows that it deletes."""
+def _resolved(path: str, root: str = "") -> str:
+    """Return a URL, or a path in the log of the table at ``root``, as a URL with no escapes."""
+    if _ABSOLUTE.match(path):
+        parts = urlsplit(path)
+        root, path = f"{parts.scheme}://{parts.netloc}/", parts.path
+    scheme, _, host, folder = root.split("/", 3)
+    return f"{scheme}//{host}{posixpath.normpath(posixpath.join('/', folder, unquote(path)))}"
+
+
+def _deleted_rows(table: DeltaTable) -> Iterator[tuple[str, Array]]:
+    """Give the URL of each file that has a deletion vector, and the rows that it deletes."""
     for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
         for url, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
             is_kept = kept.values.to_numpy(zero_copy_only=False)
-            yield locate(unquote(url), options)[1], np.flatnonzero(~is_kept)
+            yield _resolved(url), np.flatnonzero(~is_kept)
 
 
 def _for_deltalake(fs: Any) -> dict[str, str]:

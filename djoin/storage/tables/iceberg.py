@@ -18,7 +18,7 @@ from pyiceberg import types
 from pyiceberg.io.fsspec import FsspecFileIO
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import FileFormat
-from pyiceberg.serializers import FromInputFile
+from pyiceberg.serializers import NOOP_COMPRESSOR, FromByteStream, GzipCompressor
 from pyiceberg.table import DataScan, Table
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.puffin import PuffinFile
@@ -50,9 +50,10 @@ def opened(given: Any, options: Mapping[str, Any] | None) -> IcebergTable:
         io = given.io if options is None else _WithOptions(options)
         return IcebergTable(given.metadata, io, given)
     io, (fs, location) = _WithOptions(options), locate(given, options)
-    with reporting("read the Iceberg metadata", os.fspath(given)):
-        file = io.new_input(fs.unstrip_protocol(location))
-        return IcebergTable(FromInputFile.table_metadata(file), io)
+    is_gzip = location.endswith((".gz.metadata.json", ".gz"))  # pyiceberg knows only the first.
+    compression = GzipCompressor() if is_gzip else NOOP_COMPRESSOR
+    with reporting("read the Iceberg metadata", os.fspath(given)), fs.open(location) as stream:
+        return IcebergTable(FromByteStream.table_metadata(stream, compression=compression), io)
 
 
 @dataclass(frozen=True)
