@@ -8,7 +8,10 @@ is the files of one version, and a *commit* is the atomic step from one version 
 - ``evolution`` fits new rows to a table's schema, which may gain columns and wider types.
 - ``formats`` recognises Delta, Iceberg and Hudi tables.
 - ``delta`` and ``iceberg`` get a snapshot from that format's library.
-- ``iceberg_files`` writes an Iceberg table's data files, and ``iceberg_transaction`` commits them.
+- ``iceberg_files`` writes an Iceberg table's data files, and ``iceberg_metrics`` measures them.
+- ``iceberg_manifests`` reads and writes the lists of those files.
+- ``iceberg_transaction`` commits them, and ``iceberg_history`` knows what earlier commits did.
 
-The last four import their library, which is an extra. So they are imported only once it is needed.
+Those for Delta and Iceberg import their library, which is an extra. So they are imported only once
+it is needed.
 """

@@ -19,7 +19,7 @@ from pyiceberg.io.fsspec import FsspecFileIO
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import FileFormat
 from pyiceberg.serializers import NOOP_COMPRESSOR, FromByteStream, GzipCompressor
-from pyiceberg.table import DataScan, Table
+from pyiceberg.table import DataScan, ManifestGroupPlanner, Table
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import BucketTransform, IdentityTransform
@@ -30,6 +30,7 @@ from djoin.locations import locate, printable, reporting
 from djoin.plan.partitioners import HashPartitioner
 from djoin.storage.files import file_at, in_parallel
 from djoin.storage.parquet.column_mapping import FIELD_ID, STORED_NAMES, with_metadata
+from djoin.storage.tables.iceberg_manifests import manifests_of
 from djoin.storage.tables.snapshot import Bucketing, DataFile, FileId, Snapshot, unsupported
 
 
@@ -89,7 +90,13 @@ class IcebergTable:
     def planned(self, version: int | None = None) -> list[Any]:
         """Return pyiceberg's task for each data file, which has that and its delete files."""
         with reporting("read", self.name):
-            return sorted(self._scan(version).plan_files(), key=lambda task: task.file.file_path)
+            scan = self._scan(version)
+            if scan.catalog and scan.catalog.supports_server_side_planning():
+                tasks = scan.plan_files()
+            else:
+                manifests = manifests_of(scan.snapshot(), self.metadata, self.io)
+                tasks = ManifestGroupPlanner(self.metadata, self.io).plan_files(list(manifests))
+            return sorted(tasks, key=lambda task: task.file.file_path)
 
     def snapshot(self, version: int | None, tasks: Sequence[Any] | None = None) -> Snapshot:
         """Return the snapshot with this id, or the current one. ``tasks`` spares planning it."""
