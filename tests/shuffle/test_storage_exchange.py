@@ -177,6 +177,16 @@ def test_only_abandoned_folders_are_removed(store):
     assert {name.partition("/")[0] for name in store.names()} == kept
 
 
+def test_an_empty_lease_runs_out_too(tmp_path):
+    long_ago = int(time.time()) - 2 * folder.LEASE_SECONDS
+    lease = tmp_path / f"djoin-exchange-{long_ago}-{'a' * 32}" / "lease"
+    lease.parent.mkdir()
+    lease.touch()
+    os.utime(lease, (long_ago, long_ago))
+    folder.remove_abandoned(str(tmp_path))
+    assert not list(tmp_path.iterdir())
+
+
 KILLED_JOB = """
 import os, dask, djoin, pandas as pd
 dask.config.set({{"djoin.exchange": "storage", "djoin.exchange-directory": {url!r}}})

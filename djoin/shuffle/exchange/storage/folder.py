@@ -145,7 +145,10 @@ def _has_run_out(folder: Folder, created: int) -> bool:
         return False
     with folder.opened("read") as (fs, path), suppress(FileNotFoundError):
         renewed = fs.cat_file(f"{path}/lease")
-        return renewed.isdigit() and int(renewed) < oldest  # It is empty while it is rewritten.
+        if renewed.isdigit():
+            return int(renewed) < oldest
+        # It is empty while it is rewritten, and stays so if its keeper is killed just then.
+        return bool(fs.modified(f"{path}/lease").timestamp() < oldest)
     return True
 
 
