@@ -66,6 +66,19 @@ def is_s3(fs: Any) -> bool:
     return "s3" in _protocols(fs)
 
 
+def has_exclusive_create(fs: Any) -> bool:
+    """Return whether this is GCS or Azure, which create a file in one step unless it exists.
+
+    Every file system takes ``mode="create"``, but most only look first and then write.
+    """
+    return not {"gs", "gcs", "abfs", "az"}.isdisjoint(_protocols(fs))
+
+
+def is_in_memory(fs: Any) -> bool:
+    """Return whether a file system is fsspec's ``memory://``, which only this process sees."""
+    return "memory" in _protocols(fs)
+
+
 def _protocols(fs: Any) -> list[str]:
     return [fs.protocol] if isinstance(fs.protocol, str) else list(fs.protocol)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import dask.config
-from dask.utils import parse_bytes
+from dask.utils import parse_bytes, parse_timedelta
 
 DEFAULTS = {
     "partition-size": "128 MiB",
@@ -14,6 +14,8 @@ DEFAULTS = {
     "max-fan": 32,
     "local-cluster-above": "2 GiB",
     "parquet-decoder": True,
+    "keep-replaced": "1h",
+    "single-writer": False,
 }
 
 dask.config.update_defaults({"djoin": DEFAULTS})
@@ -27,3 +29,8 @@ def setting(name: str) -> Any:
 def size_setting(name: str) -> int:
     """Return a setting such as ``"128 MiB"`` as a number of bytes."""
     return int(parse_bytes(setting(name)))
+
+
+def seconds_setting(name: str) -> float:
+    """Return a setting such as ``"1h"`` as a number of seconds."""
+    return float(parse_timedelta(setting(name)))

@@ -10,6 +10,18 @@ from tests.stores import store as store
 gc.set_threshold(50_000)  # Collecting among the imports' objects takes much of the tests' time.
 
 
+@pytest.fixture(autouse=True)
+def no_pause(request, monkeypatch):
+    """A commit waits for other programs' listings, which only the tests that ask for it have."""
+    if "real_pause" not in request.fixturenames:
+        monkeypatch.setattr("djoin.storage.dataset.publication._LONGEST_PAUSE", 0)
+
+
+@pytest.fixture
+def real_pause():
+    pass
+
+
 @pytest.fixture(scope="session")
 def shared_client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}

@@ -63,6 +63,7 @@ DOCUMENTED = {
     "dask.sizeof.sizeof",
     "dask.utils.format_bytes",
     "dask.utils.parse_bytes",
+    "dask.utils.parse_timedelta",
     "distributed.Client",
     "distributed.Future",
     "distributed.LocalCluster",

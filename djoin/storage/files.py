@@ -14,7 +14,7 @@ from fsspec.utils import infer_compression
 from djoin.choices import Format
 from djoin.errors import InputError, MissingFileError
 from djoin.locations import Path as Path
-from djoin.locations import is_local, is_object_store, name_of, reporting
+from djoin.locations import is_in_memory, is_local, is_object_store, name_of, reporting
 from djoin.storage.remote import RemoteStream
 
 T = TypeVar("T")
@@ -52,6 +52,8 @@ class File:
     folders: tuple[str, ...] = ()
     # The serialized schema of its table, if that may call the file's columns by other names.
     table_schema: bytes | None = field(default=None, repr=False)
+    # Where a commit that replaces this file puts it, if it belongs to a dataset.
+    kept_at: str | None = field(default=None, repr=False)
 
     @property
     def compression(self) -> str | None:
@@ -73,13 +75,25 @@ class File:
             raise MissingFileError(
                 f"{self.path} is gone, or this worker can't see it. "
                 "Every worker must reach the file under the same path. If a write has replaced "
-                "it since djoin planned with it, read it again."
+                "it since djoin planned with it, read it again. A dataset keeps replaced files "
+                "for as long as the djoin.keep-replaced setting says."
             ) from None
         if stream is None:
             raise InputError(f"{self.path} changed after djoin planned with it. Read it again.")
         return stream
 
     def _open_if_unchanged(self) -> Any:
+        try:
+            return self._open_in_place()
+        except FileNotFoundError:
+            if self.kept_at is None:
+                raise
+        # Its name is never used again, and a copy has a version of its own.
+        self.fs.invalidate_cache()
+        kept = file_at(self.fs, self.kept_at)
+        return kept._open_in_place() if kept.size == self.size else None
+
+    def _open_in_place(self) -> Any:
         size, version, whole = _examine(self.fs, self.location)
         if (size, version) != (self.size, self.version):
             return None
@@ -87,7 +101,9 @@ class File:
             return io.BytesIO(whole)
         if is_local(self.fs):
             return pa.OSFile(self.location)
-        return RemoteStream(self.fs, self.location)
+        if is_in_memory(self.fs):  # It hands every reader the same stream, with one position.
+            return io.BytesIO(self.fs.open(self.location).getvalue())
+        return RemoteStream(self.fs, self.location, self.kept_at)
 
 
 def file_at(fs: Any, location: str, folders: tuple[str, ...] = ()) -> File:

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from djoin.errors import InputError, MissingFileError
+from djoin.errors import InputError
 from djoin.locations import Path, printable
 from djoin.messages import Message, Option, Phrase
 from djoin.runtime.resources import current_resources
-from djoin.storage.dataset.reader import without_leftovers
+from djoin.storage.dataset.globs import find_committed_files
 from djoin.storage.files import BINARY_FORMATS
 from djoin.storage.folder_keys import FilesInFolders
 from djoin.storage.listing import find_files
@@ -61,7 +61,7 @@ def _open_files(
     options: TextOptions,
     storage_options: Mapping[str, Any] | None,
 ) -> Source:
-    files, format = find_files(path, format, storage_options)
+    files, format = find_committed_files(path, format, storage_options)
     if format == "jsonl":
         return open_json_lines(files, columns, options)
     if format not in BINARY_FORMATS:
@@ -71,13 +71,8 @@ def _open_files(
     source: FilesInFolders
     if format != "parquet":
         source = BatchFiles(files, format, columns)
-    elif finished := without_leftovers(files):
-        source = ParquetSource(finished, columns)
     else:
-        folder = files[0].path.rpartition("/")[0]
-        raise MissingFileError(
-            f"{folder} holds only what an unfinished write left. Write it again."
-        )
+        source = ParquetSource(files, columns)
     _require_no_text_options(files[0].path, format, options, source.folder_labels)
     return source.declaring(options)
 

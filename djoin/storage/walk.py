@@ -15,6 +15,7 @@ from djoin.errors import InputError, MissingFileError
 from djoin.locations import is_http, is_local, is_object_store, printable, reporting
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"  # The name, or the value, of the folder of null keys.
+COMMIT_MARKER_PREFIX = "commit-in-progress-djoin-"  # It sorts before a dataset's data files.
 
 
 @dataclass
@@ -160,6 +161,7 @@ def is_hidden(relative: str) -> bool:
 def is_hidden_file(name: str) -> bool:
     """Return whether a file's own name is that of a marker or a temporary file."""
     is_marker = not name or name.endswith(("_$folder$", "._COPYING_"))
+    is_marker = is_marker or name.startswith(COMMIT_MARKER_PREFIX)
     return is_marker or name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 

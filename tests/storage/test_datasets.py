@@ -135,7 +135,7 @@ def test_overwrite_replaces_only_djoins_files_and_may_read_them(tmp_path):
         store(LEFT, tmp_path, None)
     djoin.write(djoin.join(tmp_path, keyed([7]), how="semi"), tmp_path, on="l", overwrite=True)
     assert rows(djoin.read(tmp_path)) == Counter([(7, 7), (7, 30)])
-    assert len(list(tmp_path.iterdir())) == 3
+    assert len([x for x in tmp_path.iterdir() if x.is_file()]) == 3
     LEFT.to_parquet(tmp_path / "theirs.parquet")
     with pytest.raises(djoin.InputError, match="theirs.parquet"):
         store(LEFT, tmp_path, None, overwrite=True)
@@ -166,7 +166,7 @@ def edit_manifest(file, **changes):
         (lambda a, b: a.write_bytes(a.read_bytes()[:50]), "part-00000.* has 50 bytes"),
         (swap, "part-00000.* was written as part-00001"),
         (lambda a, b: shutil.copy(a, a.with_name("extra.parquet")), "extra.parquet isn't part"),
-        (lambda a, b: edit_manifest(a, format_version=3), "_djoin.json has format version 3"),
+        (lambda a, b: edit_manifest(a, format_version=4), "_djoin.json has format version 4"),
         (lambda a, b: edit_manifest(a, files=[{"name": "../x"}]), "_djoin.json is damaged"),
     ],
 )
@@ -211,7 +211,7 @@ def test_s3_on_worker_processes(client):
             0,
         )
         fs.invalidate_cache()
-        assert len(fs.find("data/l")) <= 1 + 4 + 4
+        assert len(fs.glob("data/l/*.parquet")) <= 4 + 4
     finally:
         server.stop()
 

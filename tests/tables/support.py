@@ -3,9 +3,12 @@
 import multiprocessing
 import re
 
+import dask.dataframe as dd
 import duckdb
 import pandas as pd
+import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyiceberg.catalog.sql import SqlCatalog
 
 import djoin
@@ -78,3 +81,29 @@ def stored(table, *labels):
         other = pa.table(other).to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
         assert rows(other.reindex(columns=labels), *labels) == rows(frame, *labels)
     return rows(frame, *labels)
+
+
+PLAIN_READERS = {
+    "pandas": pd.read_parquet,
+    "pyarrow": lambda x: pq.read_table(x).to_pandas(),
+    "dask": lambda x: dd.read_parquet(x).compute(scheduler="sync"),
+    "dask *": lambda x: dd.read_parquet(f"{x}/*.parquet").compute(scheduler="sync"),
+    "duckdb": lambda x: duckdb.read_parquet(x).df(),
+    "duckdb *": lambda x: duckdb.read_parquet(f"{x}/*.parquet").df(),
+    "duckdb **": lambda x: duckdb.read_parquet(f"{x}/**/*.parquet").df(),
+    "polars": lambda x: pl.read_parquet(x).to_pandas(),
+    "polars *": lambda x: pl.read_parquet(f"{x}/*.parquet").to_pandas(),
+    "polars **": lambda x: pl.read_parquet(f"{x}/**/*.parquet").to_pandas(),
+}
+
+
+def plain_reads(folder):
+    """The sorted rows that each program that knows no manifest gets, or None where it raises."""
+    found = dict.fromkeys(PLAIN_READERS)
+    for name, read in PLAIN_READERS.items():
+        try:
+            frame = read(str(folder))
+        except Exception:
+            continue
+        found[name] = sorted(rows(frame).elements())
+    return found

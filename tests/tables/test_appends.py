@@ -125,6 +125,8 @@ def test_the_format_version_rises_only_where_an_older_release_would_go_wrong(tmp
         djoin.compact(folder)
         assert (version(folder), len(djoin.read(folder))) == (2 if last else 1, 2 * len(frame) - 1)
     djoin.write(frame.assign(more=1), tmp_path / "plain", append=True)
+    assert version(tmp_path / "plain") == 3
+    djoin.compact(tmp_path / "plain")
     assert version(tmp_path / "plain") == 2
 
 

@@ -15,9 +15,9 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io.pyarrow import PyArrowFile
 
 import djoin
-from djoin.storage.dataset import commit, leases
+from djoin.storage.dataset import commit, leases, publication
 from tests.support import rows
-from tests.tables.support import PROCESSES, iceberg_table, open_catalog
+from tests.tables.support import PROCESSES, iceberg_table, open_catalog, plain_reads
 
 OLD = pd.DataFrame({"k": range(10), "v": 0})
 NEW = pd.DataFrame({"k": range(5, 30), "v": 1})
@@ -37,7 +37,7 @@ STEPS = {
     "folder": [
         (os, "fsync"),
         (os, "unlink"),
-        (LocalFileSystem, "mv"),
+        (os, "replace"),
         (LocalFileSystem, "rm_file"),
     ],
     "s3": [(s3fs.S3FileSystem, name) for name in ("_open", "_cp_file", "_rm_file", "_pipe_file")],
@@ -49,6 +49,7 @@ def write_until_killed(kind, target, options, mode, step):
     """Die at the given creation, renaming or removal of a file."""
     if kind == "iceberg":
         target = open_catalog(target).load_table("db.t")
+    publication._LONGEST_PAUSE = 0
     steps = iter(range(step, -999, -1))
 
     def deadly(original):
@@ -119,9 +120,13 @@ def test_a_kill_at_every_step(store, mode, monkeypatch):
         killed = is_killed(kind, folder, options, mode, step)
         seen.append(state(folder, **options))
         assert state(f"{folder}/*.parquet", **options) == seen[-1]
+        if kind == "folder" and seen[-1]:
+            assert all(
+                x in (None, sorted(seen[-1].elements())) for x in plain_reads(folder).values()
+            )
         djoin.write(LAST, folder, append=True, **LAYOUT, **options)
         assert state(folder, **options) == seen[-1] + rows(LAST)
-        left = store.fs.find(folder)
+        left = [x for x in store.fs.find(folder) if not x.endswith(".replaced")]
         assert [name.rpartition("/")[2] for name in left if "/_" in name] == ["_djoin.json"]
         on_disk = sum(pq.read_metadata(x, filesystem=store.fs).num_rows for x in left[1:])
         assert on_disk == seen[-1].total() + 1
@@ -181,13 +186,15 @@ def test_a_writer_on_another_machine_is_dead_after_a_long_silence(
 def test_a_live_writer_that_is_taken_for_dead_fails_and_breaks_nothing(tmp_path, monkeypatch):
     def stalled(*args):
         with monkeypatch.context() as patch:
-            patch.setattr("djoin.storage.dataset.writer.replace_manifest", commit.replace_manifest)
+            patch.setattr(
+                "djoin.storage.dataset.publication.replace_manifest", commit.replace_manifest
+            )
             patch.setattr(leases, "_is_running", lambda process: False)
             djoin.write(LAST, tmp_path, append=True)
         return commit.replace_manifest(*args)
 
     fill(tmp_path)
-    monkeypatch.setattr("djoin.storage.dataset.writer.replace_manifest", stalled)
+    monkeypatch.setattr("djoin.storage.dataset.publication.replace_manifest", stalled)
     with pytest.raises(djoin.InputError, match="files there have been removed"):
         djoin.write(NEW, tmp_path, append=True)
     assert state(tmp_path) == rows(OLD) + rows(LAST)

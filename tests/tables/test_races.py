@@ -11,7 +11,7 @@ from pyiceberg.transforms import BucketTransform
 from pyiceberg.types import LongType
 
 import djoin
-from djoin.storage.dataset import commit
+from djoin.storage.dataset import commit, publication
 from tests.support import rows
 from tests.tables.support import PROCESSES, open_catalog, stored, table_of
 
@@ -107,7 +107,7 @@ def test_first_appends_that_choose_different_buckets(tmp_path):
     assert stored(tmp_path) == rows(OLD) + rows(row(20))
 
 
-@pytest.mark.parametrize(("owner", "name"), [(Path, "exists"), (os, "rename")])
+@pytest.mark.parametrize(("owner", "name"), [(Path, "exists"), (os, "replace")])
 def test_a_writer_that_stalls_inside_its_commit_still_lands(tmp_path, monkeypatch, owner, name):
     """It stalls just after it has claimed its turn, or just before the final rename."""
     table, original = table_of(OLD, tmp_path, "hash"), getattr(owner, name)
@@ -137,6 +137,7 @@ def test_a_put_that_lands_but_is_reported_as_refused_isnt_repeated(store, monkey
 def race(target, options, number, rounds, barrier):
     """Start each round together with the others, and return the keys that were acknowledged."""
     dask.config.set(scheduler="sync")
+    publication._LONGEST_PAUSE = 0
     is_iceberg, landed = not isinstance(target, str), []
     target = open_catalog(target).load_table("db.t") if is_iceberg else target
     for i in range(rounds):
@@ -184,4 +185,5 @@ def test_races_between_processes(tmp_path, store, layout, rounds):
     landed = [row(k) for racer in racers for k in racer.result()]
     table = table if layout == "hash" else table.refresh()
     assert rows(djoin.read(table, **options)) == rows(pd.concat([OLD, *landed]))
-    assert layout != "hash" or [x for x in store.names() if x[0] == "_"] == ["_djoin.json"]
+    others = [x for x in store.names() if not x.startswith(("part-", "_djoin.replaced"))]
+    assert layout != "hash" or others == ["_djoin.json"]

@@ -21,7 +21,7 @@ from typing import Any
 import psutil
 
 from djoin.locations import reporting
-from djoin.storage.dataset.manifest import marker_name, write_id_of
+from djoin.storage.dataset.names import marker_names, write_id_of
 
 _LEASE = re.compile(r"_djoin-(?P<write_id>\w+)-(?P<machine>[0-9a-f]+)_(?P<process>\d+)\.lease")
 # How long a write on another machine may make no file. A shuffle can take long to give its first.
@@ -60,7 +60,7 @@ def revoke_dead(fs: Any, folder: str, own_id: str) -> set[str]:
     now, live = max(last_made.values(), default=0), set()  # By the store's clock.
     for lease in filter(None, map(_LEASE.fullmatch, found)):
         write_id = lease["write_id"]
-        is_committing = marker_name(write_id) in found
+        is_committing = not marker_names(write_id).isdisjoint(found)
         patience = _SILENCE_WHILE_COMMITTING if is_committing else _SILENCE_WHILE_STAGING
         is_gone = lease["machine"] == _machine() and not _is_running(int(lease["process"]))
         is_silent = now - last_made[write_id] > patience.total_seconds()

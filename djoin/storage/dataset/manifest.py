@@ -1,4 +1,4 @@
-"""A dataset's manifest, and the names of djoin's own files. docs/format.md specifies both."""
+"""A dataset's manifest, which docs/format.md specifies."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import base64
 import datetime as dt
 import json
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, repeat
 from typing import Any
 
@@ -20,32 +19,15 @@ import pyarrow as pa
 from djoin.errors import InputError
 from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.columns.values import NULL
-from djoin.locations import printable, reporting
+from djoin.locations import has_exclusive_create, printable, reporting
 from djoin.plan.partitioners import HashPartitioner, Partitioner, RangePartitioner
+from djoin.storage.dataset import commit_log
+from djoin.storage.dataset.names import MANIFEST_NAME, PARQUET_FILE
 from djoin.storage.tables.snapshot import Bucketing
 from djoin.storage.tables.transaction import BatchRecord
 
-MANIFEST_NAME = "_djoin.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PART_KEY = b"djoin.part"  # In each file's Parquet metadata: the name that it was written under.
-
-# The names of djoin's own files. Each holds the id of the write that made the file.
-DATA_FILE = re.compile(r"part-\d+-djoin-(?P<write_id>[0-9a-f]{12})\.parquet")
-TEMPORARY_FILE = re.compile(r"_djoin-(?P<write_id>[0-9a-f]{12})(\.pending|-\w+\.(staged|lease))")
-
-
-def write_id_of(name: str) -> str | None:
-    """Return the id of the write that made a file, or None if the file isn't djoin's."""
-    match = DATA_FILE.fullmatch(name) or TEMPORARY_FILE.fullmatch(name)
-    return match["write_id"] if match else None
-
-
-def marker_name(write_id: str) -> str:
-    """Return the name of a write's marker file.
-
-    While the marker exists, that write's files count only if the manifest lists them.
-    """
-    return f"_djoin-{write_id}.pending"
 
 
 @dataclass(frozen=True)
@@ -69,20 +51,31 @@ class Manifest:
     files: Sequence[FileEntry]
     writes: Sequence[str] = ()  # The ids of the last writes to commit, oldest first.
     replaced: Sequence[str] = ()  # The names of files that no longer count, but may still exist.
-    # Format version 2 has the rest.
+    # When each replaced file that is kept for earlier readers was replaced, in seconds since 1970.
+    kept: Mapping[str, float] = field(default_factory=dict)
+    # Format version 2 adds these.
     schema: pa.Schema | None = None  # None if every file has the dataset's.
     added: Sequence[str] = ()  # The columns that came after the first write.
     batches: Mapping[str, BatchRecord] = field(default_factory=dict)
+    uniform: bool = False  # Whether every file is known to have ``schema`` all the same.
+    # Format version 3 adds these.
+    columns_file: str | None = None  # A file with no rows that shows other programs ``schema``.
+    commit: int = 0  # Its number in the commit log, if the dataset has had one.
 
     def to_json(self) -> bytes:
         """Return the manifest in the lowest format version that can hold it."""
-        found = vars(self) | {"files": list(map(asdict, self.files))}
-        later = {name: found.pop(name) for name in ("schema", "added", "batches")}
-        if self.schema is None and not self.batches:
-            return json.dumps({"format_version": 1, **found}, indent=1).encode()
+        found = vars(self) | {"files": list(map(vars, self.files))}
         if self.schema is not None:
-            later["schema"] = base64.b64encode(self.schema.serialize()).decode()
-        return json.dumps({"format_version": 2, **found, **later}, indent=1).encode()
+            found["schema"] = base64.b64encode(self.schema.serialize()).decode()
+        names = [x.name for x in fields(self)]
+        found["format_version"] = 3
+        if not (self.columns_file or self.commit):
+            found["format_version"], names = 2, names[: names.index("columns_file")]
+            if self.schema is None and not self.batches:
+                found["format_version"], names = 1, names[: names.index("schema")]
+        # With ``indent``, the json module is ten times slower.
+        lines = (f' "{name}": {json.dumps(found[name])}' for name in ("format_version", *names))
+        return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
     def bucketing(self) -> Bucketing | None:
         if self.partitioner is None:
@@ -93,7 +86,8 @@ class Manifest:
     @cached_property
     def listed(self) -> frozenset[str]:
         """The names of the files that count."""
-        return frozenset(entry.name for entry in self.files)
+        names = [entry.name for entry in self.files]
+        return frozenset([*names, self.columns_file] if self.columns_file else names)
 
     def known_partitioner(self) -> Partitioner | None:
         """Rebuild the partitioner. Return None if there is none, or if it is a custom one.
@@ -149,11 +143,13 @@ def stored_manifest(fs: Any, folder: str) -> bytes | None:
     fs.invalidate_cache()
     with reporting("read", location):
         try:
-            return bytes(fs.cat_file(location))
+            found = bytes(fs.cat_file(location))
         except (FileNotFoundError, NotADirectoryError):
-            return None
+            found = None
+        return commit_log.newest(fs, folder, found) if has_exclusive_create(fs) else found
 
 
+@lru_cache(maxsize=2)  # A write reads the same one several times.
 def parse_manifest(text: bytes, folder: str) -> Manifest:
     """Return the manifest with these bytes. Raise if it is damaged or too new."""
     path = printable(f"{folder}/{MANIFEST_NAME}")
@@ -180,11 +176,17 @@ def _from_json(found: dict[str, Any]) -> Manifest:
         **{name: found[name] for name in ("keys", "types", "partitioner", "sorted")},
         files=files,
         writes=list(found.get("writes", ())),
-        replaced=list(filter(DATA_FILE.fullmatch, found.get("replaced", ()))),
+        replaced=list(filter(PARQUET_FILE.fullmatch, found.get("replaced", ()))),
+        kept={name: float(time) for name, time in found.get("kept", {}).items()},
         schema=pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))) if schema else None,
         added=list(found.get("added", ())),
         batches={name: BatchRecord(*x) for name, x in found.get("batches", {}).items()},
+        uniform=found.get("uniform") is True,
+        columns_file=found.get("columns_file"),
+        commit=int(found.get("commit", 0)),
     )
+    if manifest.columns_file is not None and not PARQUET_FILE.fullmatch(manifest.columns_file):
+        raise ValueError("a bad columns_file")
     known = manifest.known_partitioner()
     buckets = range(manifest.partitioner["n"] if manifest.partitioner else 2**31)
     if known is not None and known.n != len(buckets):
@@ -192,7 +194,7 @@ def _from_json(found: dict[str, Any]) -> Manifest:
     if not files or len({entry.name for entry in files}) < len(files):
         raise ValueError("no file, or one listed twice")
     for entry in files:
-        if not DATA_FILE.fullmatch(entry.name) or entry.bucket not in buckets:
+        if not PARQUET_FILE.fullmatch(entry.name) or entry.bucket not in buckets:
             raise ValueError(f"a bad entry for {entry.name}")
     return manifest
 

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from djoin.errors import InputError, MissingFileError
 from djoin.locations import is_local, printable, reporting
 from djoin.messages import Message, Phrase, Python, Shell
 from djoin.storage.dataset.manifest import (
-    DATA_FILE,
-    MANIFEST_NAME,
     PART_KEY,
     FileEntry,
     Manifest,
-    marker_name,
     parse_manifest,
     stored_manifest,
 )
-from djoin.storage.files import FILE_ENDINGS, File, files_at, in_parallel
+from djoin.storage.dataset.names import (
+    MANIFEST_NAME,
+    PARQUET_FILE,
+    TEMPORARY_FILE,
+    kept_name,
+    marker_names,
+)
+from djoin.storage.files import FILE_ENDINGS, File, file_at, in_parallel
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.tables.snapshot import DataFile, FileId, Snapshot
-from djoin.storage.walk import is_hidden
+from djoin.storage.walk import Walker, is_hidden
 
 T = TypeVar("T")
 
@@ -37,24 +44,36 @@ class Contents:
     stored: bytes | None
     manifest: Manifest | None
     names: set[str]
+    listing_seconds: float
 
     @staticmethod
     def of(fs: Any, folder: str) -> Contents:
         stored = stored_manifest(fs, folder)
         manifest = None if stored is None else parse_manifest(stored, folder)
-        return Contents(fs, folder, stored, manifest, names_in(fs, folder))
+        start, names = time.monotonic(), names_in(fs, folder)
+        return Contents(fs, folder, stored, manifest, names, time.monotonic() - start)
+
+    @cached_property
+    def unlisted(self) -> set[str]:
+        """The names that the manifest doesn't list."""
+        return self.names - self.manifest.listed if self.manifest else self.names
+
+    @cached_property
+    def temporary(self) -> set[str]:
+        """The names of leases, markers and staged files."""
+        return set(filter(TEMPORARY_FILE.fullmatch, self.unlisted))
 
     def is_leftover(self, name: str) -> bool:
         """Return whether a name is a data file that was never committed, or has been replaced."""
-        match, manifest = DATA_FILE.fullmatch(name), self.manifest
+        match, manifest = PARQUET_FILE.fullmatch(name), self.manifest
         if match is None or (manifest and name in manifest.listed):
             return False
         is_replaced = manifest is not None and name in manifest.replaced
-        return is_replaced or marker_name(match["write_id"]) in self.names
+        return is_replaced or not self.names.isdisjoint(marker_names(match["write_id"]))
 
     def require_no_foreign_parquet(self) -> None:
         """Raise if the folder has a Parquet file that is neither listed, hidden nor a leftover."""
-        for name in sorted(self.names.difference(self.manifest.listed if self.manifest else ())):
+        for name in sorted(self.unlisted):
             is_parquet = name.lower().endswith(FILE_ENDINGS["parquet"])
             if is_parquet and not (is_hidden(name) or self.is_leftover(name)):
                 cause = (
@@ -65,21 +84,31 @@ class Contents:
                 move = (Phrase("move it away ({} adds rows)", way) for way in ways)
                 raise InputError(Message(cause, "choose another folder", *move))
 
+    def file_of(self, entry: FileEntry) -> File:
+        """Return a listed file, which a later commit may have moved. Raise if it is missing."""
+        kept_at = f"{self.folder}/{kept_name(entry.name)}"
+        with suppress(MissingFileError):
+            return replace(file_at(self.fs, f"{self.folder}/{entry.name}"), kept_at=kept_at)
+        with suppress(MissingFileError):
+            self.fs.invalidate_cache()
+            return file_at(self.fs, kept_at)
+        raise MissingFileError(
+            f"{printable(self.folder)}/{entry.name} is in {MANIFEST_NAME} but is missing. "
+            "Restore it, or write the dataset again."
+        )
+
     def snapshot(self) -> Snapshot:
         """Return the manifest's files. Raise if one is missing, changed or foreign."""
         manifest, name = self.manifest, printable(self.folder)
         if manifest is None:
             raise MissingFileError(f"{name} has no {MANIFEST_NAME}, so djoin didn't write it.")
-        for missing in sorted(manifest.listed - self.names):
-            raise MissingFileError(
-                f"{name}/{missing} is in {MANIFEST_NAME} but is missing. "
-                "Restore it, or write the dataset again."
-            )
         self.require_no_foreign_parquet()
-        found = files_at(self.fs, [f"{self.folder}/{entry.name}" for entry in manifest.files])
-        pairs = list(zip(found, manifest.files, strict=True))
-        in_parallel(lambda pair: _verify_file(*pair), pairs)
-        files = [DataFile(FileId(entry.name), file, entry.bucket) for file, entry in pairs]
+
+        def verified(entry: FileEntry) -> DataFile:
+            _verify_file(file := self.file_of(entry), entry)
+            return DataFile(FileId(entry.name), file, entry.bucket)
+
+        files = in_parallel(verified, manifest.files)
         return Snapshot(name, files, manifest.schema, manifest.bucketing())
 
 
@@ -99,13 +128,20 @@ def from_one_version(fs: Any, folder: str, use: Callable[[Contents], T]) -> T:
 
 
 def names_in(fs: Any, folder: str) -> set[str]:
-    """Return the path of every file below the folder, relative to it."""
+    """Return the relative path of each file below the folder, but for those in hidden folders."""
     fs.invalidate_cache()
-    with reporting("list", folder):
-        if is_local(fs) and fs.isdir(folder):
-            fs.ls(folder)  # It raises where ``find`` would call an unreadable folder empty.
-        # An object store may mark the folder with an empty object of the same name.
-        return {path.removeprefix(f"{folder}/") for path in fs.find(folder) if path != folder}
+    try:
+        top = Walker(fs).contents(folder)
+    except MissingFileError:
+        return set()
+    names = {*top.files, *top.unusable}
+    for name in top.folders:
+        if is_local(fs) and os.path.islink(f"{folder}/{name}"):
+            names.add(name)
+        elif not is_hidden(f"{name}/file"):
+            with reporting("list", folder):
+                names.update(x.removeprefix(f"{folder}/") for x in fs.find(f"{folder}/{name}"))
+    return names
 
 
 def _verify_file(file: File, entry: FileEntry) -> None:
@@ -122,15 +158,3 @@ def _verify_file(file: File, entry: FileEntry) -> None:
         f"{file.path} isn't the file that {MANIFEST_NAME} lists: it {found}. Restore it, or "
         "write the dataset again."
     )
-
-
-def without_leftovers(files: Sequence[File]) -> list[File]:
-    """Drop the leftovers among files that a glob or a parent folder found inside datasets."""
-    kept: list[File] = []
-    for folder, group in groupby(files, lambda file: file.location.rpartition("/")[0]):
-        named = {file: file.location.rpartition("/")[2] for file in group}
-        if any(map(DATA_FILE.fullmatch, named.values())):
-            contents = Contents.of(next(iter(named)).fs, folder)
-            named = {file: name for file, name in named.items() if not contents.is_leftover(name)}
-        kept += named
-    return kept

@@ -1,5 +1,6 @@
 """What a dataset write's tasks do: each stores its rows as one bucket's staged file."""
 
+import os
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -58,9 +59,15 @@ class BucketStager(StagingArea):
             groups = map(file.read_row_group, range(file.num_row_groups))
             return self.save((cast_table(x, schema, self.folder) for x in groups), bucket, "again")
 
-    def save(self, tables: Iterable[pa.Table], bucket: int, label: str = "") -> StagedFile:
+    def save_empty(self, schema: pa.Schema, stem: str | None = None) -> StagedFile:
+        """Write a file that has columns and no rows. Each attempt at a commit gets its own."""
+        return self.save([schema.empty_table()], 0, f"empty{os.urandom(4).hex()}", stem)
+
+    def save(
+        self, tables: Iterable[pa.Table], bucket: int, label: str = "", stem: str | None = None
+    ) -> StagedFile:
         """Write tables of one schema as a bucket's file, with its final name in its metadata."""
-        name, rows = f"part-{bucket:05}-djoin-{self.write_id}.parquet", 0
+        name, rows = f"{stem or f'part-{bucket:05}'}-djoin-{self.write_id}.parquet", 0
         path, writer = self.path(f"{bucket}{label}"), None
         with self.create(path) as file:
             with ExitStack() as stack:

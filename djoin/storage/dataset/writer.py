@@ -4,16 +4,18 @@ A write has a random id, which is in the name of each file that it makes. Its st
 
 1. Take a lease, which keeps other writers from removing its files.
 2. Stage one file for each bucket, in tasks.
-3. Create a marker file, which tells readers to ignore this write's files unless the manifest
-   lists them, and rename the staged files.
+3. Create a marker file, and rename the staged files. The marker tells djoin to ignore this write's
+   files unless the manifest lists them, and makes other programs raise.
 4. Apply the change to the current manifest, and replace that. This is the commit. If another
    writer was quicker, do this step again.
-5. Delete the files that were replaced and those of dead writes, and then the marker and the lease.
+5. Move the replaced files aside, delete those of dead writes, and then the marker and the lease.
 
-Nothing is deleted before the commit, so the destination may be one of the inputs.
+Nothing is moved or deleted before the commit, so the destination may be one of the inputs. This
+module works out the new manifest, and ``publication`` takes steps 3 to 5.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -22,23 +24,24 @@ from typing import Any
 import dask
 import pyarrow as pa
 
-from djoin.errors import InputError
-from djoin.locations import Path, is_local, locate_destination, printable, reporting
-from djoin.messages import Message, Option, Phrase
-from djoin.storage.arrow_tables import unified_schema
-from djoin.storage.dataset.commit import CLAIM_ENDING, replace_manifest
-from djoin.storage.dataset.leases import lease_name, revoke_dead, with_leases
-from djoin.storage.dataset.manifest import (
-    DATA_FILE,
-    PART_KEY,
-    Manifest,
-    marker_name,
-    without_files,
-    write_id_of,
+from djoin.errors import InputError, MissingFileError
+from djoin.locations import (
+    Path,
+    has_exclusive_create,
+    locate_destination,
+    printable,
 )
-from djoin.storage.dataset.reader import Contents, from_one_version, names_in
+from djoin.messages import Message, Option, Phrase, Setting
+from djoin.settings import seconds_setting, setting
+from djoin.storage.arrow_tables import unified_schema
+from djoin.storage.dataset.commit import (
+    require_atomic_step,
+)
+from djoin.storage.dataset.leases import lease_name
+from djoin.storage.dataset.manifest import PART_KEY, FileEntry, Manifest, without_files
+from djoin.storage.dataset.publication import Publication
+from djoin.storage.dataset.reader import Contents, from_one_version
 from djoin.storage.dataset.staging import BucketStager, StagedFile
-from djoin.storage.files import file_at, in_parallel
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.tables.evolution import TableSchema
 from djoin.storage.tables.formats import require_no_table
@@ -47,7 +50,7 @@ from djoin.storage.tables.transaction import BatchRecord, Change, Transaction, V
 from djoin.storage.walk import Walker, is_folder, is_hidden
 
 _OVERWRITE, _APPEND = Option("overwrite", True), Option("append", True)
-_REMEMBERED_WRITES = 100
+_REMEMBERED_WRITES = 1000
 
 
 class DatasetTransaction(Transaction):
@@ -56,6 +59,8 @@ class DatasetTransaction(Transaction):
     Creating this object checks that the folder is free, or holds a dataset that may be changed.
     ``append`` is for any write that keeps rows.
     """
+
+    _snapshot: Snapshot | None
 
     def __init__(
         self,
@@ -68,16 +73,19 @@ class DatasetTransaction(Transaction):
     ) -> None:
         super().__init__(overwrite or not append, batch)
         self._fs, self._folder = locate_destination(path, storage_options)
-        self.name, self._is_in_doubt = printable(self._folder), False
+        self.name = printable(self._folder)
         if self._fs.isfile(self._folder) and not is_folder(self._fs, self._folder):
             raise InputError(
                 f"{self.name} is a file, but a dataset is a folder. Choose another name."
             )
+        self._keep_seconds, self._is_alone = _keep_seconds(), setting("single-writer") is True
+        if not self._is_alone:
+            require_atomic_step(self._fs, self._folder)
         from_one_version(self._fs, self._folder, partial(self._start, overwrite or append))
 
     def _start(self, may_exist: bool, contents: Contents) -> None:
         manifest = contents.manifest
-        has_data = any(not (is_hidden(x) or contents.is_leftover(x)) for x in contents.names)
+        has_data = any(not (is_hidden(x) or contents.is_leftover(x)) for x in contents.unlisted)
         if has_data and manifest is None:
             require_no_table(Walker(self._fs), [self._folder], is_write=True)
         if (manifest or has_data) and not may_exist:
@@ -93,23 +101,32 @@ class DatasetTransaction(Transaction):
         self.drops_buckets = bool(self._overwrite and manifest and manifest.partitioner)
         self._snapshot, self.schema, self.bucketing = None, None, None
         if manifest and not self._overwrite:
-            self._snapshot, self.schema = contents.snapshot(), self._schema_of(manifest)
-            self.bucketing = manifest.bucketing()
-            self._rerun(_version_of(manifest))
+            for entry in manifest.files:  # Only a write that reads the files opens them all.
+                if entry.name not in contents.names:
+                    contents.file_of(entry)
+            self.schema, self.bucketing = self._schema_of(contents), manifest.bucketing()
+            if self._batch is not None:
+                self._rerun(_version_of(manifest))
 
-    def _schema_of(self, manifest: Manifest) -> TableSchema:
-        schema = manifest.schema
+    def _schema_of(self, contents: Contents) -> TableSchema:
+        assert contents.manifest is not None
+        schema = contents.manifest.schema
         if schema is None:
-            file = file_at(self._fs, f"{self._folder}/{manifest.files[0].name}")
-            schema = footer_of(file).schema
+            schema = footer_of(contents.file_of(contents.manifest.files[0])).schema
             noted = {
                 key: value for key, value in (schema.metadata or {}).items() if key != PART_KEY
             }
             schema = schema.with_metadata(noted)
-        return TableSchema(self.name, schema, frozenset(manifest.added))
+        return TableSchema(self.name, schema, frozenset(contents.manifest.added))
 
     def snapshot(self) -> Snapshot:
-        return self._snapshot or self._contents.snapshot()
+        try:
+            self._snapshot = self._snapshot or self._contents.snapshot()
+        except MissingFileError as error:
+            if self._current() != self._base():
+                raise self._conflict() from error
+            raise
+        return self._snapshot
 
     def _stager_for(
         self, columns: pa.Schema, bucketing: Bucketing | None, is_lazy: bool
@@ -119,6 +136,7 @@ class DatasetTransaction(Transaction):
         self._stager = BucketStager(
             self._fs, self._folder, self.write_id, schema=self.schema, lease=lease, is_lazy=is_lazy
         )
+        self._publication = Publication(self._stager, self._is_alone)
         return self._stager
 
     def _base(self) -> Version:
@@ -135,32 +153,11 @@ class DatasetTransaction(Transaction):
         self._stager.take_lease()
 
     def _commit(self, change: Change) -> None:
-        if self.schema and not (change.staged or change.replaced or self._batch):
-            return
-        change = change if self.schema else replace(change, staged=self._unified(change.staged))
-        started = set(map(write_id_of, self._contents.names))
-        ended = started - revoke_dead(self._fs, self._folder, self.write_id)
-        renamed: set[str] = set()
-        while True:
-            plan = partial(self._next_manifest, change)
-            current, manifest, staged = from_one_version(self._fs, self._folder, plan)
-            if manifest is current.manifest:
-                return
-            self._rename([file for file in staged if file.path not in renamed])
-            renamed.update(file.path for file in staged)
-            if not self._stager.has_lease():
-                raise self._stager.out_of_reach()
-            # A request that fails may still take effect later.
-            self._is_in_doubt = not is_local(self._fs)
-            is_done = replace_manifest(self._stager, current.stored, manifest.to_json())
-            self._is_in_doubt = False
-            if is_done:
-                break
-        # Readers ignore whatever stays, and a later write removes it.
-        with suppress(OSError, InputError):
-            self._delete(manifest.replaced)
-            self._delete(name for name in current.names if name.endswith(CLAIM_ENDING))
-            self._delete_leftovers(lambda names: ended - with_leases(names))
+        is_idle = self.schema is not None and not (change.staged or change.replaced or self._batch)
+        if self.schema is None:
+            change = replace(change, staged=self._unified(change.staged))
+        plan = partial(self._next_manifest, Change([]) if is_idle else change)
+        self._publication.run(plan, self._contents, is_idle)
 
     def _unified(self, staged: Sequence[StagedFile]) -> Sequence[StagedFile]:
         """Give a new dataset's files one schema, since object columns may give each its own."""
@@ -180,35 +177,76 @@ class DatasetTransaction(Transaction):
         That is the current one if this write has committed, as when its last task runs twice.
         """
         current = contents.manifest or self._layout
-        if self.write_id in (*current.writes, *map(write_id_of, current.listed)):
+        if self._has_committed(current):
             return contents, current, []
         removed = {file.name for file in self._removed(change, _version_of(current))}
-        kept, staged = [x for x in current.files if x.name not in removed], change.staged
-        schema = self._next_schema(contents.manifest, staged)
-        if not kept and not staged:  # An empty dataset needs a file for its columns.
-            staged = [self._stager.save([schema.arrow.empty_table()], bucket=0)]
+        staying, staged = [x for x in current.files if x.name not in removed], list(change.staged)
+        stored = self._schema_of(contents) if contents.manifest and not self._overwrite else None
+        schema = self._next_schema(contents.manifest, stored, staged)
+        if not staying and not staged:  # An empty dataset needs a file for its columns.
+            staged = [self._stager.save_empty(schema.arrow)]
+        files = [*staying, *(file.entry for file in staged)]
         batches = {} if self._overwrite else dict(current.batches)
         if self._batch is not None:
             batches[self._batch] = BatchRecord(self.write_id, len(change.staged))
-        is_uniform = all(file.schema == schema.arrow for file in staged) and not schema.added
-        if kept:
-            is_uniform &= current.schema is None and schema.arrow == self._schema_of(current).arrow
+        is_same = stored is not None and stored.arrow == schema.arrow
+        is_uniform = all(file.schema == schema.arrow for file in staged) and (
+            not staying or (is_same and self._all_have(schema.arrow, staying, contents))
+        )
+        # Other programs take the columns and their types from the first file by name.
+        columns_file = None if is_uniform else current.columns_file
+        if not (is_uniform or (is_same and columns_file in contents.names)):
+            staged.append(self._stager.save_empty(schema.arrow, "columns"))
+            columns_file = staged[-1].entry.name
+        if current.columns_file and current.columns_file != columns_file:
+            removed.add(current.columns_file)
         types = [str(schema.arrow.field(key).type) for key in self._layout.keys]
+        now = time.time()
+        kept = {**current.kept, **dict.fromkeys(sorted(removed), now)}
         manifest = replace(
             self._layout.with_types(types),
-            files=[*kept, *(file.entry for file in staged)],
+            files=files,
             writes=[*current.writes, self.write_id][-_REMEMBERED_WRITES:],
             replaced=sorted(removed | contents.names.intersection(current.replaced)),
-            schema=None if is_uniform else schema.arrow,
+            kept={name: at for name, at in kept.items() if max(0, now - at) < self._keep_seconds},
+            schema=None if is_uniform and not schema.added else schema.arrow,
             added=sorted(schema.added),
             batches=batches,
+            uniform=is_uniform,
+            columns_file=columns_file,
+            commit=current.commit + bool(current.commit or has_exclusive_create(self._fs)),
         )
         return contents, manifest, staged
 
-    def _next_schema(self, current: Manifest | None, staged: Sequence[StagedFile]) -> TableSchema:
-        if current is None or self._overwrite:
+    def _has_committed(self, current: Manifest) -> bool:
+        """Return whether this write is in the manifest. Raise if that can no longer be told."""
+        if self.write_id in current.writes or self.write_id in " ".join(current.listed):
+            return True
+        may_have_tried = self._stager.is_lazy or self._publication.has_begun
+        known = (self._contents.manifest or self._layout).writes[-1:]
+        is_forgotten = len(current.writes) >= _REMEMBERED_WRITES and {*known}.isdisjoint(
+            current.writes
+        )
+        if may_have_tried and is_forgotten:
+            raise InputError(
+                f"{self.name} has had {_REMEMBERED_WRITES:,} commits since this write began, so "
+                "djoin can't tell whether it is among them. If its rows are missing, write again."
+            )
+        return False
+
+    def _all_have(self, schema: pa.Schema, files: Sequence[FileEntry], contents: Contents) -> bool:
+        """Return whether stored files are known to have the dataset's schema, which is given."""
+        assert contents.manifest is not None
+        if contents.manifest.schema is None or contents.manifest.uniform:
+            return True
+        has_opened = self._snapshot is not None  # An append mustn't pay for each stored file.
+        return has_opened and all(footer_of(contents.file_of(x)).schema == schema for x in files)
+
+    def _next_schema(
+        self, current: Manifest | None, schema: TableSchema | None, staged: Sequence[StagedFile]
+    ) -> TableSchema:
+        if schema is None:
             return TableSchema(self.name, staged[0].schema if staged else self._columns)
-        schema = self._schema_of(current)
         try:
             for file in staged:
                 schema.require_first_columns(file.schema.names)
@@ -219,43 +257,16 @@ class DatasetTransaction(Transaction):
             raise self._conflict() from error
         return schema
 
-    def _rename(self, staged: Sequence[StagedFile]) -> None:
-        def rename(file: StagedFile) -> None:
-            final = f"{self._folder}/{file.entry.name}"
-            with reporting("write to", self._folder), suppress(FileNotFoundError):
-                return self._stager.rename(file.path, final)
-            if not self._fs.exists(final):  # Unless an earlier attempt at the commit renamed it.
-                raise self._stager.out_of_reach()
-
-        with self._stager.create(f"{self._folder}/{marker_name(self.write_id)}"):
-            pass
-        in_parallel(rename, staged)
-
     def _end(self) -> None:
-        with suppress(OSError, InputError):
-            self._delete([self._stager.lease])  # Tasks that still run then remove their own files.
-            if not self._is_in_doubt:
-                self._delete_leftovers(lambda _: {self.write_id})
+        self._publication.end()
 
-    def _delete_leftovers(self, of_writes: Callable[[set[str]], set[str | None]]) -> None:
-        """Delete the files that don't count, of the writes that a function picks from a listing."""
-        names = names_in(self._fs, self._folder)
-        writes = of_writes(names) - {None}
-        names = {name for name in names if write_id_of(name) in writes}
-        if all(map(DATA_FILE.fullmatch, names)):  # With no marker, none is a leftover.
-            return
-        self._delete(name for name in names if name.endswith(".staged"))
-        contents = Contents.of(self._fs, self._folder)  # No staged manifest can change it now.
-        self._delete(filter(contents.is_leftover, names))
-        # Markers go last, since without its marker a leftover would look like data.
-        self._delete(name for name in names if name.endswith(".pending"))
 
-    def _delete(self, names: Iterable[str]) -> None:
-        def delete(name: str) -> None:
-            with suppress(FileNotFoundError):
-                self._fs.rm_file(f"{self._folder}/{name}")
-
-        in_parallel(delete, list(names))
+def _keep_seconds() -> float:
+    with suppress(ValueError, KeyError, TypeError, IndexError, AttributeError):
+        if (seconds := seconds_setting("keep-replaced")) >= 0:
+            return seconds
+    name, given = Setting("keep-replaced"), repr(setting("keep-replaced"))
+    raise InputError(Message(Phrase("{} must be a duration such as '1h', not {}.", name, given)))
 
 
 def _version_of(manifest: Manifest) -> Version:
