@@ -1,6 +1,7 @@
 """The time of an upsert, against pyiceberg's own and against writing the whole table again.
 
-Half of the changes replace a row, and half add one. Each run starts from a fresh table.
+Half of the changes replace a row, and half add one. Each run starts from a fresh table. It also
+times 200 appends against 20, which would be a ratio of 10 if each cost the same.
 """
 
 import argparse
@@ -108,11 +109,25 @@ def dataset(folder: Path, repeats: int) -> None:
     compare("1M rows into a dataset of 20M", {"upsert": upsert, "rewrite": rewrite}, repeats)
 
 
+def appends(folder: Path, repeats: int) -> None:
+    rows, table = table_of(np.arange(1000), 1), folder / "table"
+
+    def run(count: int) -> float:
+        djoin.write(rows, table, on="id", partitioner=djoin.HashPartitioner(4))
+        seconds = sum(timed(lambda: djoin.write(rows, table, append=True)) for _ in range(count))
+        require(table, ((count + 1) * len(rows), (count + 1) * pc.sum(rows["amount"]).as_py()))
+        shutil.rmtree(table)
+        return seconds
+
+    runs = {"200 appends": lambda: run(200), "20 appends": lambda: run(20)}
+    compare("1,000 rows at a time into 4 buckets", runs, repeats)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tables", description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    for job in (iceberg, dataset):
+    for job in (iceberg, dataset, appends):
         with tempfile.TemporaryDirectory() as folder:
             job(Path(folder), args.repeats)
 

@@ -27,7 +27,8 @@ from djoin.storage.staging import StagingArea
 _PAUSE_TO_ADD, _PAUSE_TO_REPLACE, _LONGEST_PAUSE = 0.01, 0.1, 10
 _MARKER_TEXT = (
     b"djoin is changing this dataset, so read it again in a moment. If this file stays, the writer "
-    b"was killed. djoin still reads the dataset, and its next write or compact tidies up.\n"
+    b"was killed. djoin still reads the dataset, and its next write or compact tidies up: at once "
+    b"on the writer's machine, and after an hour on another.\n"
 )
 
 
