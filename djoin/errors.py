@@ -92,6 +92,10 @@ class MissingFileError(FileNotFoundError, InputError):
     """A path has no file to read. It is a FileNotFoundError too, as ``open`` would raise."""
 
 
+class DamagedFileError(InputError):
+    """A file contradicts itself, so that no other reader could be trusted with it either."""
+
+
 class ConflictError(InputError):
     """Another write changed a table in a way that this one can't follow, so it wasn't committed."""
 

@@ -41,10 +41,7 @@ def originals(folder, names):
         for (write, options), codec in product(writers, ("none", "snappy", "zstd")):
             write(table, path, codec, **options)
             data, footer = path.read_bytes(), files.opened(path)[1]
-            found += [
-                (data, footer, x)
-                for x in decoder.decodable(footer, len(data), [0], table.column_names)
-            ]
+            found += [(data, footer, x) for x in decoder.decodable(footer, [0], table.column_names)]
     return found
 
 
@@ -72,7 +69,7 @@ def outcome(seed, cases):
     rng = random.Random(seed)
     data, footer, name = rng.choice(cases)
     leaves = footer.leaves[name]
-    data = mutated(rng, data, chunks.byte_range(footer.groups[0].column(leaves[0])))
+    data = mutated(rng, data, footer.chunk(0, leaves[0]).byte_range)
     coded = name == "word" and rng.random() < 0.5
     rows = range(footer.groups[0].num_rows)
     picked = np.sort(rng.sample(rows, rng.randint(1, 9))) if rng.random() < 0.25 else None

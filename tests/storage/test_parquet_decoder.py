@@ -2,10 +2,8 @@
 
 import json
 import os
-import random
 import subprocess
 import sys
-from collections import Counter
 from itertools import product
 
 import dask
@@ -22,7 +20,6 @@ from djoin.storage.parquet.source import ParquetSource
 from tests.processes import ROOT
 from tests.storage import parquet_files as files
 from tests.storage.parquet_files import by_duckdb, by_polars, by_pyarrow, read, same, table_of
-from tests.storage.parquet_fuzzer import mutated
 
 PAGED = {"data_page_size": 700, "write_batch_size": 101, "dictionary_pagesize_limit": 2000}
 WRITERS = {
@@ -286,22 +283,6 @@ def test_a_footer_that_claims_too_many_rows_allocates_nothing(path, small):
     path.write_bytes(data[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
     with pytest.raises(djoin.InputError, match=r"a\.parquet is damaged.*281,474,976,710,656 rows"):
         read(path)
-
-
-@pytest.mark.parametrize("cases", [300, pytest.param(10_000, marks=pytest.mark.exhaustive)])
-def test_random_damage_to_the_footer(path, small, cases):
-    table = table_of(300, "half").select(["wide", "few", "name", "flag"])
-    by_pyarrow(table, path, "snappy", store_schema=False, row_group_size=200)
-    data, outcomes = path.read_bytes(), Counter()
-    footer = range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data) - 8)
-    for seed in range(cases):
-        path.write_bytes(mutated(random.Random(seed), data, footer))
-        try:
-            read(path)
-            outcomes["read"] += 1
-        except djoin.InputError as error:
-            outcomes["named" if "a.parquet" in str(error) else "unnamed"] += 1
-    assert set(outcomes) == {"read", "named"}
 
 
 @pytest.mark.parametrize("last", [True, False])

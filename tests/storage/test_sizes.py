@@ -76,7 +76,7 @@ WRITERS = {
 @pytest.fixture
 def unstated(monkeypatch):
     """Have every footer be as one from a writer that states no sizes."""
-    monkeypatch.setattr(sizes.StatedSizes, "of", lambda self, chunk: None)
+    monkeypatch.setattr(sizes, "_stated_length", lambda chunk: None)
 
 
 @pytest.mark.parametrize("is_stated", [True, False])

@@ -16,7 +16,7 @@ from djoin.compat.meta import input_with_true_meta
 from djoin.compat.parquet_reads import given_paths
 from djoin.compat.predicates import columns_used
 from djoin.compat.tasks import Task, TaskRef
-from djoin.errors import InputError
+from djoin.errors import DamagedFileError, InputError
 from djoin.frame.exec.input import JoinInput
 from djoin.frame.expr.batches import BatchNode
 from djoin.frame.expr.scan import InMemory, Scan, Slices
@@ -209,6 +209,8 @@ def parquet_behind(expr: Expr) -> ParquetSource | None:
     found = operations.parquet_files(expr)
     try:
         return None if found is None else ParquetSource(files_at(*found))
+    except DamagedFileError:
+        raise  # Dask's reader might lose rows.
     except (InputError, OSError):
         return None  # Dask's reader is more lenient, and has options that djoin's lacks.
 

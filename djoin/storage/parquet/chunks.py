@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import cramjam
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from djoin.kernels.compiled import Array, empty
 from djoin.kernels.parquet import headers
 from djoin.kernels.parquet.access import PADDING
 from djoin.kernels.parquet.values import CODED, NO_NULLS, PLACED, PLAIN, PREFIXED, RUNS
+from djoin.storage.parquet.metadata import ChunkMetadata
 
 # The spare bytes that an output needs before its first row, for the levels of a placed page.
 HEADROOM = 64
@@ -41,19 +41,11 @@ def _zstd_into(source: memoryview, target: memoryview) -> int:
     return len(target)
 
 
-# By pyarrow's names. Each fills a buffer, and returns how many bytes it wrote.
+# By the format's names. Each fills a buffer, and returns how many bytes it wrote.
 CODECS: dict[str, Callable[[Any, Any], int]] = {
     "SNAPPY": cramjam.snappy.decompress_raw_into,
     "ZSTD": _zstd_into,
 }
-
-
-def byte_range(column: pq.ColumnChunkMetaData) -> range:
-    """Return where a chunk lies. If it ``is_described_soundly``, that is inside its file."""
-    start = column.data_page_offset
-    if 0 < (column.dictionary_page_offset or 0) < start:  # Some writers give 0 for none.
-        start = column.dictionary_page_offset
-    return range(start, start + column.total_compressed_size)
 
 
 def among_kept(sizes: Sequence[int], rows: Array) -> tuple[Array, Array]:
@@ -88,14 +80,10 @@ class Pages(NamedTuple):
 class Chunk:
     """One flat column of one row group, as it is stored. Its pages are known to hold ``rows``."""
 
-    def __init__(
-        self, stream: Any, column: pq.ColumnChunkMetaData, rows: int, nullable: bool
-    ) -> None:
-        if column.num_values != rows:
-            raise DamagedError(f"it has {column.num_values:,} values for {rows:,} rows")
-        self.rows, self._nullable, self._codec = rows, nullable, column.compression
+    def __init__(self, stream: Any, column: ChunkMetadata, nullable: bool) -> None:
+        self.rows, self._nullable, self._codec = column.num_values, nullable, column.compression
         self.picked: Array | None = None  # The wanted rows among those of its pages, if not all.
-        where = byte_range(column)
+        where = column.byte_range
         self._stored = empty(len(where) + PADDING, np.uint8)
         stream.seek(where.start)
         if stream.readinto(self._stored[: len(where)]) != len(where):

@@ -1,8 +1,6 @@
 """Decode the common kinds of Parquet column faster than Arrow's reader, and to the same arrays."""
 
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -23,7 +21,7 @@ from djoin.storage.parquet.chunks import (
     UnusualError,
 )
 from djoin.storage.parquet.footers import Footer
-from djoin.storage.parquet.rehearsal import is_described_soundly
+from djoin.storage.parquet.writers import needs_arrow
 
 # An input that is smaller in both ways gains less than loading the kernels costs.
 FEWEST_ROWS, _FEWEST_BYTES = 1_000_000, 32 * 2**20
@@ -40,8 +38,6 @@ _OFFSETS = {
     pa.large_string(): np.int64,
     pa.large_binary(): np.int64,
 }
-# Early parquet-mr understated a chunk's size, which Arrow allows for.
-_UNDERSTATING_WRITERS = re.compile(r"parquet-mr(?! version (1\.([3-9]|\d\d)|[2-9]))")
 
 
 def suits(rows: int, nbytes: float) -> bool:
@@ -49,23 +45,20 @@ def suits(rows: int, nbytes: float) -> bool:
     return bool(setting("parquet-decoder")) and (rows >= FEWEST_ROWS or nbytes >= _FEWEST_BYTES)
 
 
-def decodable(footer: Footer, size: int, groups: Sequence[int], names: Sequence[str]) -> list[str]:
-    """Return the columns that are worth decoding here, in a file of ``size`` bytes."""
+def decodable(footer: Footer, groups: Sequence[int], names: Sequence[str]) -> list[str]:
+    """Return the columns that are worth decoding here."""
     rows = [footer.groups[i].num_rows for i in groups]
     if not rows or min(rows) <= 0 or sum(rows) < FEWEST_GROUP_ROWS * len(rows):
         return []
-    with suppress(UnicodeDecodeError):  # Such a name is not parquet-mr's.
-        if _UNDERSTATING_WRITERS.match(footer.metadata.created_by or ""):
-            return []
-    if not is_described_soundly(footer, size, groups, names):
-        return []  # Arrow's reader says what is wrong.
+    if needs_arrow(footer.stated.writer):
+        return []
     return [name for name in names if _is_common(footer, groups, name)]
 
 
 def _is_common(footer: Footer, groups: Sequence[int], name: str) -> bool:
     type_, leaf = footer.schema.field(name).type, footer.leaves[name][0]
-    stored = footer.metadata.schema.column(leaf)
-    chunks = [footer.groups[i].column(leaf) for i in groups]
+    stored = footer.stored_leaves[leaf]
+    chunks = [footer.chunk(i, leaf) for i in groups]
     codecs = {chunk.compression for chunk in chunks}
     encodings = {encoding for chunk in chunks for encoding in chunk.encodings}
     if not (codecs <= {"UNCOMPRESSED", *CODECS} and encodings <= _ENCODINGS):
@@ -97,15 +90,14 @@ def decode_column(
     This raises ``DamagedError``, or ``UnusualError`` if the pages show what the footer didn't.
     """
     type_, leaf = footer.schema.field(name).type, footer.leaves[name][0]
-    stored = footer.metadata.schema.column(leaf)
+    stored = footer.stored_leaves[leaf]
     chunks, start = [], 0
-    for group in (footer.groups[i] for i in groups):
-        column, nullable = group.column(leaf), stored.max_definition_level > 0
-        chunks.append(Chunk(stream, column, group.num_rows, nullable))
+    for column in (footer.chunk(i, leaf) for i in groups):
+        chunks.append(Chunk(stream, column, stored.max_definition_level > 0))
         if picked is not None:
-            first, stop = np.searchsorted(picked, [start, start + group.num_rows])
+            first, stop = np.searchsorted(picked, [start, start + column.num_values])
             chunks[-1].keep(picked[first:stop] - start)
-        start += group.num_rows
+        start += column.num_values
     if type_ == pa.bool_():
         return pa.chunked_array(map(_booleans, chunks))
     if type_ not in _OFFSETS:

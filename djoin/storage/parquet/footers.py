@@ -1,23 +1,28 @@
 """Read what a Parquet file's footer says about its row groups: bounds, nulls and sizes."""
 
-import re
-import uuid
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from djoin.errors import InputError
+from djoin.errors import DamagedFileError, InputError
 from djoin.kernels.columns.arrays import physical_type
-from djoin.kernels.columns.values import NULL, kind_of, plain
+from djoin.kernels.columns.values import NULL
 from djoin.kernels.keys.domains import kind_of_type
+from djoin.messages import Message
 from djoin.plan.pruning import ValueRange
 from djoin.storage.arrow_schema import is_unnamed_index
-from djoin.storage.files import File
+from djoin.storage.files import PARQUET_MAGIC, File
+from djoin.storage.parquet import consistency, writers
+from djoin.storage.parquet.bounds import bound_of
 from djoin.storage.parquet.column_mapping import declared_fields
 from djoin.storage.parquet.legacy_calendar import first_sure_day
+from djoin.storage.parquet.metadata import NULLS, TYPE, ChunkMetadata, file_metadata
+from djoin.storage.source import LEAVE_COLUMN_OUT
 
 _ROWS_TO_JUDGE_CODES = 10_000  # With fewer, the dictionary itself takes much of the space.
 _ALL_NULL = ValueRange(NULL, NULL, may_hold_nulls=True)
@@ -26,15 +31,10 @@ _ALL_NULL = ValueRange(NULL, NULL, may_hold_nulls=True)
 _DICTIONARY_OR_PLAIN = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _BYTES = ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY")
 
-# Writers that compared bytes and unsigned integers as signed: parquet-mr before 1.10 and
-# parquet-cpp before 1.3. parquet-cpp, as Arrow called itself before 4.0, also misordered decimals.
-_SIGNED_WRITERS = re.compile(
-    r"parquet-mr(?! version (1\.\d\d|[2-9]))|parquet-cpp version 1\.[0-2]\."
-)
-_DECIMAL_MISORDERING_WRITER = "parquet-cpp version"
-
-# In Thrift's compact encoding, the header of a list that is the next field of its struct.
-_NEXT_FIELD_IS_A_LIST = b"\x19"
+_ENCRYPTED_MAGIC = b"PARE"
+_TRAILER = struct.Struct("<I4s")  # The footer's length, and the magic bytes.
+_TAIL_BYTES = 2**16  # Most footers take one request.
+_LONGEST_LIST = 1_000_000  # Arrow's own limit.
 
 
 class Footer:
@@ -42,36 +42,50 @@ class Footer:
 
     Parquet stores a nested column as several *leaf* columns. ``leaves`` has their numbers for each
     column of ``schema``, and ``int96`` names the columns that have a leaf of that type. ``enums``
-    names the text columns that Arrow reads as bytes. ``text_lengths`` keeps what ``sizes`` has
-    measured, by row group and leaf.
+    names the text columns that Arrow reads as bytes, and ``encrypted`` those that can't be read.
+    ``text_lengths`` keeps what ``sizes`` has measured, by row group and leaf.
+
+    ``metadata`` is pyarrow's view of the footer. Never ask it about a column chunk, since that
+    aborts the process if the chunk is damaged or encrypted. Ask ``chunk``.
 
     Given a ``table_schema``, the columns have the names that the table has for them, and those that
     it has dropped are left out. ``declared`` then has each column's field in that schema.
     """
 
-    def __init__(self, reader: pq.ParquetReader, table_schema: bytes | None = None) -> None:
-        self.metadata = metadata = reader.metadata
-        self.groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-        self.schema: pa.Schema = reader.schema_arrow
+    def __init__(self, data: bytes, path: str, file_size: int, table_schema: bytes | None) -> None:
+        self._data, self._path, self._file_size = data, path, file_size
+        with _reporting_damage(path):
+            self.stated = file_metadata(data)
+            whole = pa.BufferReader(data + _TRAILER.pack(len(data), PARQUET_MAGIC))
+            # Arrow allocates a list for the length that it claims, before it reads any item.
+            reader = _reader(whole, thrift_container_size_limit=min(len(data), _LONGEST_LIST))
+            self.metadata, paths = reader.metadata, reader.column_paths
+            self.stored_leaves = list(map(self.metadata.schema.column, range(len(paths))))
+            encrypted = consistency.check_file(self.stated, self.stored_leaves, paths)
+            self.schema: pa.Schema = reader.schema_arrow
+            names = {name: name for name in self.schema.names}
+        self.groups = self.stated.groups
         self.leaves: dict[str, list[int]] = {}
         self.int96: set[str] = set()
         self.enums: set[str] = set()
+        self.encrypted: set[str] = set()
         self.text_lengths: dict[tuple[int, int], float] = {}
         self._flat: dict[str, int] = {}  # The one leaf of each column that isn't nested.
         self._table_schema = table_schema
         self.declared: dict[str, pa.Field] = {}
-        stored, names = metadata.schema, {name: name for name in self.schema.names}
         if table_schema is not None:
             found = declared_fields(self.schema, pa.ipc.read_schema(pa.py_buffer(table_schema)))
             self.declared = {field.name: field for field in found.values()}
             names = {name: field.name for name, field in found.items()}
             self.schema = pa.schema([self.schema.field(x).with_name(names[x]) for x in names])
         # A path as text wouldn't do: "a.b" may be a column's name, or a field of the struct "a".
-        for i, (stored_name, *inner) in enumerate(reader.column_paths):
+        for i, (stored_name, *inner) in enumerate(paths):
             if (name := names.get(stored_name)) is None:
                 continue
             self.leaves.setdefault(name, []).append(i)
-            leaf = stored.column(i)
+            leaf = self.stored_leaves[i]
+            if i in encrypted:
+                self.encrypted.add(name)
             if not inner and not leaf.max_repetition_level:
                 self._flat[name] = i
             if (stored_as := leaf.physical_type) == "INT96":
@@ -83,7 +97,7 @@ class Footer:
             self.schema = pa.schema(fields, self.schema.metadata)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _footer_from, (self.metadata, self._table_schema)
+        return Footer, (self._data, self._path, self._file_size, self._table_schema)
 
     @cached_property
     def noted(self) -> dict[bytes, bytes]:
@@ -93,7 +107,10 @@ class Footer:
     @cached_property
     def pandas_metadata(self) -> dict[str, Any]:
         """What pandas recorded of the frame that it wrote, which is empty for other writers."""
-        return self.schema.pandas_metadata or {}
+        with _reporting_damage(self._path):
+            recorded = self.schema.pandas_metadata or {}
+            consistency.check_pandas_metadata(recorded)
+        return recorded
 
     @cached_property
     def range_index(self) -> dict[str, Any]:
@@ -105,6 +122,29 @@ class Footer:
         """Return Arrow's reader for the open file, which takes columns by their leaves."""
         return _reader(stream, metadata=self.metadata, **options)
 
+    def chunk(self, group: int, leaf: int) -> ChunkMetadata:
+        """Return the description of a leaf in a row group. Raise if it is damaged or encrypted."""
+        stored = self.groups[group].chunks[leaf]
+        if stored[TYPE] is None:
+            name = self.stored_leaves[leaf].path
+            cause = f"Column {name!r} of {self._path} is encrypted, and djoin can't decrypt it."
+            raise InputError(Message(cause, LEAVE_COLUMN_OUT))
+        chunk = ChunkMetadata(stored)
+        try:
+            consistency.check_chunk(chunk, self.stored_leaves[leaf], self._file_size)
+        except ValueError as error:
+            raise _damaged(self._path, error) from error
+        return chunk
+
+    def chunks_to_read(self, groups: Sequence[int], names: Sequence[str]) -> list[ChunkMetadata]:
+        """Return the chunks of some columns. Raise unless it is safe to read their pages."""
+        leaves = [leaf for name in names for leaf in self.leaves[name]]
+        chunks = [(self.chunk(i, leaf), leaf) for i in groups for leaf in leaves]
+        with _reporting_damage(self._path):
+            for chunk, leaf in chunks:
+                consistency.check_levels(chunk, self.stored_leaves[leaf])
+        return [chunk for chunk, _ in chunks]
+
     def counts_rows(self, name: str | None) -> bool:
         """Return whether a name stands for the file's ``RangeIndex``, which isn't stored."""
         if name in self.leaves or (name is not None and self._table_schema is not None):
@@ -115,8 +155,11 @@ class Footer:
         """Return False only if the schema or the statistics rule nulls out."""
         if name not in self.leaves:
             return not self.counts_rows(name) and any(group.num_rows for group in self.groups)
-        found = (self._statistics(i, name) for i, group in enumerate(self.groups) if group.num_rows)
-        counted = all(s is not None and s.has_null_count and not s.null_count for s in found)
+        leaf = self._flat.get(name)
+        counts = (
+            None if leaf is None else x.chunks[leaf][NULLS] for x in self.groups if x.num_rows
+        )
+        counted = all(stored == b"\0" for stored in counts)
         return not counted and bool(self.schema.field(name).nullable)
 
     def bounds(self, group: int, name: str) -> tuple[Any, Any, bool] | None:
@@ -128,7 +171,8 @@ class Footer:
         found = self.value_range(group, name)
         if found is None or found.low is NULL:
             return found and (NULL, NULL, False)
-        nulls = self._statistics(group, name).null_count
+        stored = self.groups[group].chunks[self._flat[name]][NULLS]
+        nulls = None if stored is None else stored != b"\0"
         is_float = isinstance(found.low, float)
         return found.low, NULL if nulls else found.high, nulls is None or is_float
 
@@ -140,26 +184,37 @@ class Footer:
         """
         if name not in self.leaves:
             return None if self.counts_rows(name) else _ALL_NULL
-        found, rows = self._statistics(group, name), self.groups[group].num_rows
-        if found is None:
+        if (leaf := self._flat.get(name)) is None or name in self.encrypted:
             return None
-        nulls = found.null_count if found.has_null_count else None
-        if nulls is not None and not 0 <= nulls <= rows:
+        chunk, rows = self.chunk(group, leaf), self.groups[group].num_rows
+        nulls, bounds, legacy_bounds = chunk.statistics
+        levels = chunk.size_statistics.levels
+        if nulls is not None and (
+            not 0 <= nulls <= rows or (levels and levels[-1] != rows - nulls)
+        ):
             return None
-        if not found.has_min_max:
+        if nulls and not self.stored_leaves[leaf].max_definition_level:
+            return None
+        if None in bounds and None in legacy_bounds:
             return _ALL_NULL if nulls == rows else None
         type_ = self.schema.field(name).type
         type_ = physical_type(type_.value_type if pa.types.is_dictionary(type_) else type_)
-        if nulls == rows or not self._is_ordered_as_its_type(found, type_):
+        stated_twice = (
+            pair for pair in zip(bounds, legacy_bounds, strict=True) if None not in pair
+        )
+        if nulls == rows or any(new != old for new, old in stated_twice):
+            return None
+        ends = legacy_bounds if self.stated.type_orders is None else bounds
+        if not self._is_ordered_as_its_type(leaf, type_):
             return None
         declared = self.declared.get(name)
         if declared and kind_of_type(physical_type(declared.type)) != kind_of_type(type_):
             return None  # Such as dates in a column that has been widened to timestamps.
-        low, high = _lowest_and_highest(found, type_)
+        low, high = (bound_of(end, self.stored_leaves[leaf].physical_type, type_) for end in ends)
         if low is NULL or high is NULL or low > high:
             return None
         day = first_sure_day(self.noted, type_, is_int96=False)
-        if day and found.min.timetuple()[:3] < day.timetuple()[:3]:
+        if day and low.timetuple()[:3] < day.timetuple()[:3]:
             return None
         return ValueRange(low, high, nulls != 0 or isinstance(low, float))
 
@@ -169,10 +224,10 @@ class Footer:
         A dictionary's codes take as many bits as its number of entries needs.
         """
         rows = self.groups[group].num_rows
-        if name not in self.leaves or rows < _ROWS_TO_JUDGE_CODES:
+        if name not in self.leaves or name in self.encrypted or rows < _ROWS_TO_JUDGE_CODES:
             return None
         bits = 8 * self.stored_bytes(group, name) / rows
-        has_codes = self.groups[group].column(self.leaves[name][0]).has_dictionary_page
+        has_codes = self.chunk(group, self.leaves[name][0]).has_dictionary_page
         # Under one bit, the values come in runs, which hide their number.
         return int(2 ** round(bits)) if has_codes and 1 <= bits < 12 else None
 
@@ -183,7 +238,7 @@ class Footer:
         """
         if self.schema.field(name).type not in (pa.string(), pa.large_string()):
             return False
-        chunks = [self.groups[i].column(self.leaves[name][0]) for i in groups]
+        chunks = [self.chunk(i, self.leaves[name][0]) for i in groups]
         rows = sum(self.groups[i].num_rows for i in groups)
         return sum(chunk.total_uncompressed_size for chunk in chunks) < 2 * rows and all(
             _DICTIONARY_OR_PLAIN.issuperset(chunk.encodings) for chunk in chunks
@@ -193,49 +248,30 @@ class Footer:
         """Return whether a column is a categorical that Arrow can read only as large text."""
         if not pa.types.is_dictionary(self.schema.field(name).type):
             return False
-        chunks = (self.groups[i].column(self.leaves[name][0]) for i in groups)
+        chunks = (self.chunk(i, self.leaves[name][0]) for i in groups)
         return any(x.startswith("DELTA") for chunk in chunks for x in chunk.encodings)
 
     def stored_bytes(self, group: int, name: str) -> int:
         """Return a column's encoded size in a row group, before compression."""
-        chunks = map(self.groups[group].column, self.leaves.get(name, ()))
+        chunks = (self.chunk(group, leaf) for leaf in self.leaves.get(name, ()))
         return sum(chunk.total_uncompressed_size for chunk in chunks)
 
     def is_nested(self, name: str) -> bool:
         return name not in self._flat
 
-    def serialized(self) -> bytes:
-        """Return the metadata as it is stored, for the fields that pyarrow doesn't show."""
-        sink = pa.BufferOutputStream()
-        self.metadata.write_metadata_file(sink)
-        return bytes(sink.getvalue())
-
-    def _statistics(self, group: int, name: str) -> Any:
-        """Return a column's statistics in a row group, or None if it has none or is nested."""
-        leaf = self._flat.get(name)
-        return None if leaf is None else self.groups[group].column(leaf).statistics
-
-    def _is_ordered_as_its_type(self, found: Any, type_: pa.DataType) -> bool:
+    def _is_ordered_as_its_type(self, leaf: int, type_: pa.DataType) -> bool:
         """Return whether the writer chose a column's bounds by the order of its values.
 
         The format first compared everything as signed. That is wrong for bytes and unsigned
         integers, whose bounds count only in a file that declares its column orders.
         """
-        if found.physical_type == "INT96":
+        stored_as, orders = self.stored_leaves[leaf].physical_type, self.stated.type_orders
+        if stored_as == "INT96" or (orders is not None and not orders[leaf]):
             return False
-        if found.physical_type not in _BYTES and not pa.types.is_unsigned_integer(type_):
+        if stored_as not in _BYTES and not pa.types.is_unsigned_integer(type_):
             return True
-        writer = self.metadata.created_by or ""
-        if pa.types.is_decimal(type_) and writer.startswith(_DECIMAL_MISORDERING_WRITER):
-            return False
-        return not _SIGNED_WRITERS.match(writer) and self._declares_column_orders
-
-    @cached_property
-    def _declares_column_orders(self) -> bool:
-        # pyarrow doesn't show column_orders. In the footer's bytes it follows the writer's name.
-        writer = (self.metadata.created_by or "").encode()
-        after = self.serialized().rpartition(writer)[2] if writer else b""
-        return after.startswith(_NEXT_FIELD_IS_A_LIST)
+        is_decimal = pa.types.is_decimal(type_)
+        return orders is not None and not writers.misorders(self.stated.writer, is_decimal)
 
 
 def _reader(stream: Any, **options: Any) -> pq.ParquetReader:
@@ -244,25 +280,42 @@ def _reader(stream: Any, **options: Any) -> pq.ParquetReader:
     return reader
 
 
-def _footer_from(metadata: pq.FileMetaData, table_schema: bytes | None) -> Footer:
-    return Footer(_reader(pa.BufferReader(b""), metadata=metadata), table_schema)
-
-
-def _lowest_and_highest(found: Any, type_: pa.DataType) -> tuple[Any, Any]:
-    """Return the statistics' bounds as plain values of the type, with ``NULL`` where that fails."""
-    kind = "bytes" if pa.types.is_fixed_size_binary(type_) else kind_of_type(type_)
+@contextmanager
+def _reporting_damage(path: str) -> Iterator[None]:
     try:
-        if kind == "text":
-            return found.min_raw.decode(), found.max_raw.decode()
-        if kind == "UUID":
-            return uuid.UUID(bytes=found.min_raw), uuid.UUID(bytes=found.max_raw)
-        low, high = plain(found.min), plain(found.max)
-    except (ValueError, OverflowError):  # Text cut inside a character, or a far-off date.
-        return NULL, NULL
-    # Durations, periods and 16-bit floats come back as they are stored, and times without their
-    # nanoseconds.
-    is_exact = kind_of(low) == kind and type_ != pa.time64("ns")
-    return (low, high) if is_exact else (NULL, NULL)
+        yield
+    except InputError:
+        raise
+    except LookupError as error:
+        raise _damaged(path, "it lacks a part that it must have") from error
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: str, cause: object) -> DamagedFileError:
+    return DamagedFileError(f"{path} is damaged in its footer: {str(cause).strip().rstrip('.')}.")
+
+
+def _stored_footer(stream: Any, size: int) -> bytes:
+    stream.seek(max(0, size - _TAIL_BYTES))
+    tail = bytes(stream.read(min(size, _TAIL_BYTES)))
+    length, magic = _TRAILER.unpack(tail[-_TRAILER.size :].rjust(_TRAILER.size))
+    if magic == _ENCRYPTED_MAGIC:
+        raise ValueError("it is encrypted, and djoin can't decrypt it.")
+    if magic != PARQUET_MAGIC or (length := length + _TRAILER.size) > size:
+        raise ValueError("it doesn't end as Parquet does. It is cut short, or of another format.")
+    if length > len(tail):
+        stream.seek(size - length)
+        tail = stream.read(length - len(tail)) + tail
+    return tail[-length : -_TRAILER.size]
+
+
+def read_footer(stream: Any, path: str, size: int, table_schema: bytes | None = None) -> Footer:
+    """Read and check the footer of an open file of ``size`` bytes, whose name is ``path``."""
+    footer = Footer(_stored_footer(stream, size), path, size, table_schema)
+    with _reporting_damage(path):
+        consistency.check_large_claims(footer.stated, stream, size)
+    return footer
 
 
 @lru_cache(maxsize=256)
@@ -270,7 +323,7 @@ def footer_of(file: File) -> Footer:
     """Read a file's footer. It is cached, since every fragment of the file needs it again."""
     try:
         with file.open() as stream:
-            return Footer(_reader(stream), file.table_schema)
+            return read_footer(stream, file.path, file.size, file.table_schema)
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError) as error:

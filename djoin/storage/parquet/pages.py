@@ -9,7 +9,7 @@ from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column
 from djoin.kernels.compiled import Array
 from djoin.storage.files import File
-from djoin.storage.parquet.chunks import DamagedError, UnusualError, byte_range
+from djoin.storage.parquet.chunks import DamagedError, UnusualError
 from djoin.storage.parquet.decoder import decodable, decode_column
 from djoin.storage.parquet.footers import Footer
 from djoin.storage.parquet.ranges import Prefetched
@@ -33,13 +33,14 @@ def read_columns(
     With ``use_decoder``, djoin reads the columns that it is faster on, and Arrow the rest. If
     ``picked`` has ascending numbers of rows, some in each group, only those are returned.
     """
+    chunks = footer.chunks_to_read(groups, names)
     may_decode = use_decoder and options.keys() <= {"read_dictionary"}
     try:
         with file.open() as stream:
             columns = {}
-            if may_decode and (common := decodable(footer, file.size, groups, names)):
+            if may_decode and (common := decodable(footer, groups, names)):
                 if not isinstance(stream, pa.OSFile):
-                    stream = Prefetched(stream, _ranges(footer, groups, names))
+                    stream = Prefetched(stream, [chunk.byte_range for chunk in chunks])
                 coded = options.get("read_dictionary") or ()
                 columns = _decode(file, stream, footer, groups, common, coded, picked)
             # Arrow fails to read these as dictionaries. Asked for large text, it doesn't try.
@@ -54,11 +55,6 @@ def read_columns(
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Can't read {file.path}: {error}") from error
     return {name: columns[name] for name in names}
-
-
-def _ranges(footer: Footer, groups: Sequence[int], names: Sequence[str]) -> list[range]:
-    leaves = [leaf for name in names for leaf in footer.leaves[name]]
-    return [byte_range(footer.groups[i].column(leaf)) for i in groups for leaf in leaves]
 
 
 def _decode(

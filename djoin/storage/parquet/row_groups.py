@@ -66,7 +66,7 @@ class RowGroups(Prunable):
             return ()
         footer = self.footer
         stored = {self.names[x]: x for x in fields if self.names.get(x) in footer.leaves}
-        return [stored[x] for x in decodable(footer, self.file.size, self.groups, list(stored))]
+        return [stored[x] for x in decodable(footer, self.groups, list(stored))]
 
     def read_rows(self, fields: Sequence[Field], dtypes: Sequence[Dtype], rows: Array) -> Batch:
         """Read some rows of ``pickable`` fields, and skip each row group and page that has none."""

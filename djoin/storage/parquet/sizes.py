@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ import pyarrow.compute as pc
 from djoin.kernels.compiled import Array
 from djoin.storage.files import File, in_parallel
 from djoin.storage.parquet.footers import Footer
-from djoin.storage.parquet.stated_sizes import StatedSizes
+from djoin.storage.parquet.metadata import ChunkMetadata
 
 _MOST_CHUNKS, _FEWEST_GROUPS = 4096, 16  # How much of the footers is looked at.
 _MEASURED_CHUNKS = 256  # Over all columns, unless there are more kinds of chunk than that.
@@ -46,18 +45,17 @@ class _Coded(NamedTuple):
     footer: Footer
     group: int
     leaf: int
-    chunk: Any
+    chunk: ChunkMetadata
     place: tuple[str, int]  # Its column, and its row group's position among those looked at.
 
     @property
     def longest(self) -> int:
         """About the most that one value can take, which is the whole of the dictionary."""
         chunk = self.chunk
-        stored: int = chunk.total_uncompressed_size
-        if not 0 < (chunk.dictionary_page_offset or 0) < chunk.data_page_offset:
+        stored = chunk.total_uncompressed_size
+        if not (compressed := chunk.data_page_offset - chunk.byte_range.start):
             return stored
-        compressed: int = chunk.data_page_offset - chunk.dictionary_page_offset
-        return compressed + max(0, stored - int(chunk.total_compressed_size))
+        return min(stored, compressed + max(0, stored - chunk.total_compressed_size))
 
     @property
     def length(self) -> float | None:
@@ -110,14 +108,16 @@ def _sizes_in(
         footer = footers[file]
         group = footer.groups[i]
         for name, found in sizes.items():
+            if name in footer.encrypted:  # A task that reads it raises.
+                continue
             if name in categories:
                 found[position] = max(4 * group.num_rows, footer.stored_bytes(i, name))
                 continue
-            size = _OFFSET_BYTES * group.num_rows
+            size: float = _OFFSET_BYTES * group.num_rows
             for number, leaf in enumerate(footer.leaves.get(name, ())):
-                chunk = group.column(leaf)
+                chunk = footer.chunk(i, leaf)
                 size += chunk.num_values * _value_bytes(footer, name, leaf)
-                if chunk.physical_type != "BYTE_ARRAY":
+                if footer.stored_leaves[leaf].physical_type != "BYTE_ARRAY":
                     continue
                 size += (stored := chunk.total_uncompressed_size)
                 if chunk.num_values > 0 and any(map(_is_coded, chunk.encodings)):
@@ -142,7 +142,7 @@ def _is_coded(encoding: str) -> bool:
 
 def _value_bytes(footer: Footer, name: str, leaf: int) -> float:
     """Return what each value of a leaf takes, apart from its text and its row's own offset."""
-    stored = footer.metadata.schema.column(leaf)
+    stored = footer.stored_leaves[leaf]
     inner_offsets: int = 4 * max(0, stored.max_repetition_level - 1)
     if stored.physical_type == "BYTE_ARRAY":
         return inner_offsets + (_OFFSET_BYTES if footer.is_nested(name) else 0)
@@ -150,22 +150,29 @@ def _value_bytes(footer: Footer, name: str, leaf: int) -> float:
     return inner_offsets + (max(16, width) if stored.converted_type == "DECIMAL" else width)
 
 
-def _length_of_bounds(chunk: Any) -> float:
+def _length_of_bounds(chunk: ChunkMetadata) -> float:
     """Return the mean length of a chunk's lowest and highest text, or 0 if they are unknown."""
     found = chunk.statistics
-    return (len(found.min_raw) + len(found.max_raw)) / 2 if found and found.has_min_max else 0
+    return max(sum(len(end or b"") for end in x) for x in (found.bounds, found.legacy_bounds)) / 2
+
+
+def _stated_length(chunk: ChunkMetadata) -> float | None:
+    """Return the mean length of a chunk's values, if the footer states one that can be true."""
+    size = chunk.size_statistics.text_bytes
+    # Arrow understates the size of text whose prefixes are shared.
+    if size is None or "DELTA_BYTE_ARRAY" in chunk.encodings:
+        return None
+    length = size / chunk.num_values
+    return length if 0 <= length <= chunk.total_uncompressed_size else None
 
 
 def _measure(kinds: Sequence[Sequence[_Coded]]) -> None:
     """Find the length of the values in some chunks of each kind, and note it in their footers."""
-    stated = lru_cache(maxsize=_FEWEST_GROUPS)(lambda footer: StatedSizes(footer.serialized()))
     most = max(1, _MEASURED_CHUNKS // max(1, len(kinds)))
     picked = [[chunks[i] for i in _spread(len(chunks), most)] for chunks in kinds]
-    for coded in sorted((x for chunks in picked for x in chunks), key=lambda x: x.place[1]):
-        # Arrow understates the size of text whose prefixes are shared.
-        is_open = coded.length is None and "DELTA_BYTE_ARRAY" not in coded.chunk.encodings
-        if is_open and (size := stated(coded.footer).of(coded.chunk)) is not None:
-            coded.note(size / coded.chunk.num_values)
+    for coded in (x for chunks in picked for x in chunks):
+        if coded.length is None and (length := _stated_length(coded.chunk)) is not None:
+            coded.note(length)
     by_file: dict[File, list[_Coded]] = defaultdict(list)
     for chunks, some in zip(kinds, picked, strict=True):
         if sum(x.longest * x.chunk.num_values for x in chunks) > _NEGLIGIBLE_BYTES:

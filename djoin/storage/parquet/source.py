@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from djoin.errors import InputError
 from djoin.kernels.columns.values import NULL, kind_of, plain
 from djoin.kernels.compiled import Array
 from djoin.plan.estimates import ValueStats
@@ -80,9 +81,14 @@ class ParquetSource(FilesInFolders):
         ]
         with_nulls = {name for values in constants for name in values if values[name] is None}
         with_nulls |= {f.name for f in stored if _needs_nullable(f, footers, constants)}
-        meta, self.names = meta_from_schema(
-            pa.schema([*stored, *folder_fields], stored.metadata), with_nulls
-        )
+        whole = pa.schema([*stored, *folder_fields], stored.metadata)
+        try:
+            meta, self.names = meta_from_schema(whole, with_nulls)
+        # Such as a zone, a dtype or a label that pandas doesn't know.
+        except (pa.ArrowException, ValueError, TypeError, LookupError, SyntaxError) as error:
+            raise InputError(
+                f"Can't make a frame of the columns that {files[0].path} describes: {error}"
+            ) from error
         lacking = {name: path for name, path in lacking.items() if name not in folders.names}
         self.lacking = {f: lacking[name] for f, name in self.names.items() if name in lacking}
         if columns is not None:
