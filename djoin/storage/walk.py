@@ -177,10 +177,10 @@ def _scan(folder: str) -> Contents:
         for entry in entries:
             if entry.is_symlink() and not os.path.exists(entry):
                 contents.unusable.add(entry.name)
-            elif entry.is_dir():
-                contents.folders.add(entry.name)
             elif entry.is_file():
                 contents.files[entry.name] = None
+            elif entry.is_dir():
+                contents.folders.add(entry.name)
             else:
                 contents.unusable.add(entry.name)
     return contents

@@ -113,8 +113,9 @@ def _rename_if_unchanged(area: StagingArea, seen: bytes | None, new: bytes) -> b
         with suppress(FileNotFoundError):
             area.fs.rm_file(staged)
         if is_local(area.fs) and stored_manifest(area.fs, area.folder) != seen:
-            for claim in Path(area.folder).glob(f"{claims}-*{CLAIM_ENDING}"):
-                claim.unlink(missing_ok=True)
+            for name in os.listdir(area.folder):
+                if name.startswith(claims) and name.endswith(CLAIM_ENDING):
+                    Path(area.folder, name).unlink(missing_ok=True)
     return True
 
 

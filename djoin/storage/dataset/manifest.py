@@ -23,8 +23,8 @@ from djoin.locations import has_exclusive_create, printable, reporting
 from djoin.plan.partitioners import HashPartitioner, Partitioner, RangePartitioner
 from djoin.storage.dataset import commit_log
 from djoin.storage.dataset.names import MANIFEST_NAME, PARQUET_FILE
-from djoin.storage.tables.snapshot import Bucketing
-from djoin.storage.tables.transaction import BatchRecord
+from djoin.storage.tables.snapshot import Bucketing, FileId
+from djoin.storage.tables.transaction import BatchRecord, Version
 
 FORMAT_VERSION = 3
 PART_KEY = b"djoin.part"  # In each file's Parquet metadata: the name that it was written under.
@@ -88,6 +88,13 @@ class Manifest:
         """The names of the files that count."""
         names = [entry.name for entry in self.files]
         return frozenset([*names, self.columns_file] if self.columns_file else names)
+
+    @cached_property
+    def version(self) -> Version:
+        """What a write compares, to tell whether another has got in its way."""
+        layout = list(self.keys), self.partitioner, self.sorted
+        files = {FileId(x.name): x.bucket if self.partitioner else None for x in self.files}
+        return Version(layout, files, self.batches)
 
     def known_partitioner(self) -> Partitioner | None:
         """Rebuild the partitioner. Return None if there is none, or if it is a custom one.

@@ -37,7 +37,8 @@ class Publication:
 
     def __init__(self, stager: BucketStager, is_alone: bool) -> None:
         self._stager, self._fs, self._folder = stager, stager.fs, stager.folder
-        self._is_alone, self._is_in_doubt, self._pause = is_alone, False, 0.0
+        self._is_alone, self._pause = is_alone, 0.0
+        self._is_in_doubt = self._is_tidy = False
         self._replaced: frozenset[str] | None = None  # By the commit that was last tried.
 
     @property
@@ -55,11 +56,12 @@ class Publication:
 
         A write that ``is_idle`` changes no rows, and commits only in order to tidy up.
         """
+        self._replaced, self._is_tidy = None, False  # A lazy write may run again.
         ended = {x for x in map(write_id_of, base.temporary) if x}
         if ended:
             ended -= revoke_dead(self._fs, self._folder, self._stager.write_id)
         renamed: set[str] = set()
-        self._replaced, expires = None, False
+        expires = False
         while True:
             current, manifest, staged = from_one_version(self._fs, self._folder, plan)
             if (before := current.manifest) is manifest:
@@ -82,7 +84,7 @@ class Publication:
         """Give up the lease, and clear away this write's leftovers. This never raises."""
         with suppress(InputError):
             delete(self._stager, [self._stager.lease])  # Tasks that still run remove their files.
-            if not self._is_in_doubt:
+            if not (self._is_in_doubt or self._is_tidy):
                 tidy_up(self._stager, set(), self._replaced, self._pause)
 
     def _mark(self, current: Contents, removes: bool) -> None:
@@ -146,5 +148,6 @@ class Publication:
                 commit_log.checkpoint(self._fs, self._folder, manifest.to_json())
         with suppress(InputError):
             tidy_up(self._stager, ended, self._replaced, self._pause)
+            self._is_tidy = True
             if expires or ended:
                 delete_expired(self._stager)

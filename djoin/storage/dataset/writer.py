@@ -45,7 +45,7 @@ from djoin.storage.dataset.staging import BucketStager, StagedFile
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.tables.evolution import TableSchema
 from djoin.storage.tables.formats import require_no_table
-from djoin.storage.tables.snapshot import Bucketing, FileId, Snapshot
+from djoin.storage.tables.snapshot import Bucketing, Snapshot
 from djoin.storage.tables.transaction import BatchRecord, Change, Transaction, Version
 from djoin.storage.walk import Walker, is_folder, is_hidden
 
@@ -106,7 +106,7 @@ class DatasetTransaction(Transaction):
                     contents.file_of(entry)
             self.schema, self.bucketing = self._schema_of(contents), manifest.bucketing()
             if self._batch is not None:
-                self._rerun(_version_of(manifest))
+                self._rerun(manifest.version)
 
     def _schema_of(self, contents: Contents) -> TableSchema:
         assert contents.manifest is not None
@@ -147,7 +147,7 @@ class DatasetTransaction(Transaction):
 
     def _version(self, manifest: Manifest | None) -> Version:
         # Where there was no dataset, an append can join one that has the layout that it chose.
-        return _version_of(manifest or self._layout)
+        return (manifest or self._layout).version
 
     def _begin(self) -> None:
         self._stager.take_lease()
@@ -179,7 +179,7 @@ class DatasetTransaction(Transaction):
         current = contents.manifest or self._layout
         if self._has_committed(current):
             return contents, current, []
-        removed = {file.name for file in self._removed(change, _version_of(current))}
+        removed = {file.name for file in self._removed(change, current.version)}
         staying, staged = [x for x in current.files if x.name not in removed], list(change.staged)
         stored = self._schema_of(contents) if contents.manifest and not self._overwrite else None
         schema = self._next_schema(contents.manifest, stored, staged)
@@ -267,9 +267,3 @@ def _keep_seconds() -> float:
             return seconds
     name, given = Setting("keep-replaced"), repr(setting("keep-replaced"))
     raise InputError(Message(Phrase("{} must be a duration such as '1h', not {}.", name, given)))
-
-
-def _version_of(manifest: Manifest) -> Version:
-    layout = list(manifest.keys), manifest.partitioner, manifest.sorted
-    files = {FileId(x.name): x.bucket if manifest.partitioner else None for x in manifest.files}
-    return Version(layout, files, manifest.batches)
