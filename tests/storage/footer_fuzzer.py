@@ -13,6 +13,7 @@ import resource
 import sys
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -22,12 +23,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow.fs import LocalFileSystem
 
 import djoin
 from djoin.kernels.columns.values import NULL, plain
 from djoin.runtime.resources import current_resources
 from djoin.storage.files import file_at
 from djoin.storage.parquet.footers import footer_of
+from djoin.storage.parquet.other_readers import check_chunks
 from djoin.storage.parquet.source import ParquetSource
 from tests.storage import parquet_files as files
 from tests.storage.parquet_fuzzer import mutated
@@ -100,7 +103,10 @@ def opened_and_read(path):
             (dtype, footer.schema.field(name).type, levels),
             repr(values),
             all(covers(x, values[slice(*rows)]) for x, rows in zip(found, groups, strict=True)),
-            all(x.size_statistics.levels and all(x.statistics.legacy_bounds) for x in chunks),
+            all(
+                x.size_statistics.definition_levels and all(x.statistics.legacy_bounds)
+                for x in chunks
+            ),
             [chunk.statistics for chunk in chunks],
         )
 
@@ -129,6 +135,9 @@ def outcome(seed, cases, path):
     data, columns = rng.choice(cases)
     footer = range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data) - 4)
     path.write_bytes(mutated(rng, data, footer))
+    with suppress(ValueError, OverflowError, pa.ArrowException):  # But it must not abort.
+        check_chunks(LocalFileSystem(), [str(path)])
+        pq.read_metadata(path).to_dict()  # As Dask's optimiser does on this file system.
     try:
         found = list(opened_and_read(path))
     except djoin.InputError as error:

@@ -118,13 +118,31 @@ def test_a_footer_that_contradicts_itself(path, damage):
             query(path).compute()
 
 
-@pytest.mark.parametrize("options", [{}, {"columns": ["k"]}, {"index": False}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"columns": ["k"]}, {"index": False}, {"filesystem": "arrow"}], ids=str
+)
 @pytest.mark.parametrize("damage", ["a chunk's type", "a group's count", "the chunks' counts"])
 def test_a_damaged_file_is_not_left_to_dask(path, damage, options):
     DAMAGE[damage][0](path)
-    frame = dd.read_parquet(path, **options)
+    frame = dd.read_parquet(str(path), **options)
+    for given in (frame, frame.map_partitions(lambda rows: rows)):
+        with pytest.raises(djoin.InputError, match=r"a\.parquet is damaged"):
+            djoin.join(given, KEYS, "k").compute()
+
+
+def test_chunks_that_would_abort_dasks_optimiser(path):
+    def joined():
+        return djoin.join(dd.read_parquet(str(path), filesystem="arrow"), KEYS, "k").compute()
+
+    assert len(joined()) == 100
+    sound = path.read_bytes()
+    edit_footer(path, bound(69), bound(69, 2))
     with pytest.raises(djoin.InputError, match=r"a\.parquet is damaged"):
-        djoin.join(frame, KEYS, "k").compute()
+        joined()
+    path.write_bytes(sound)
+    encrypt(path, column_keys={"column": ["secret"]}, plaintext_footer=True)
+    with pytest.raises(djoin.InputError, match=r"a\.parquet is encrypted"):
+        joined()
 
 
 @pytest.mark.parametrize(

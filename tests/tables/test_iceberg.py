@@ -165,6 +165,18 @@ def test_deleted_rows_stay_deleted(tmp_path, format):
     assert stored(table) == rows(OLD.assign(v=OLD.v.mask(OLD.k.isin([7, 8]), 0))[1:])
 
 
+def test_a_delete_file_with_a_damaged_footer(tmp_path):
+    table, deletes = table_of(OLD, tmp_path, "iceberg"), tmp_path / "deletes"
+    file = f"file://{files_of(table)[0]}"
+    pq.write_table(pa.table({"file_path": [file] * 3, "pos": [0, 7, 8]}), deletes)
+    # Its row group now counts two rows, and pyarrow would leave the third out.
+    before, found, after = deletes.read_bytes().rpartition(b"\x16\x06\x26")
+    deletes.write_bytes(before + found.replace(b"\x06", b"\x04") + after)
+    add_file(table, deletes, content=DataFileContent.POSITION_DELETES)
+    with pytest.raises(djoin.InputError, match="deletes is damaged.* 3 rows, and its row groups 2"):
+        djoin.read(table)
+
+
 @pytest.mark.parametrize(
     ("facts", "words"),
     [

@@ -13,7 +13,8 @@ import pyarrow as pa
 from djoin.compat import operations
 from djoin.compat.expr import Expr, expr_of, input_of, meta_of, partition_key, substituted
 from djoin.compat.meta import input_with_true_meta
-from djoin.compat.parquet_reads import given_paths
+from djoin.compat.optimizer import inputs_first
+from djoin.compat.parquet_reads import files_through_arrow, given_paths
 from djoin.compat.predicates import columns_used
 from djoin.compat.tasks import Task, TaskRef
 from djoin.errors import DamagedFileError, InputError
@@ -29,6 +30,7 @@ from djoin.plan.spec import Field
 from djoin.runtime.resources import current_resources
 from djoin.storage.arrow_schema import meta_from_schema
 from djoin.storage.files import files_at
+from djoin.storage.parquet.other_readers import check_chunks, check_footers
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.reader import open_source
 from djoin.storage.source import Source, dtype_of, require_distinct
@@ -55,7 +57,9 @@ def as_expr(data: Any, owner: str) -> Expr:
         raise _not_a_frame(data, owner)
     require_distinct(list(data.columns), owner)
     if isinstance(data, dd.DataFrame):
-        return _with_own_reader(input_with_true_meta(expr_of(data)))
+        expr = _with_own_reader(input_with_true_meta(expr_of(data)))
+        _require_sound_footers(expr)
+        return expr
     count = math.ceil(frame_bytes(data) / current_resources().read_bytes)
     return InMemory(Slices(data, max(1, min(count, len(data)))))
 
@@ -213,6 +217,16 @@ def parquet_behind(expr: Expr) -> ParquetSource | None:
         raise  # Dask's reader might lose rows.
     except (InputError, OSError):
         return None  # Dask's reader is more lenient, and has options that djoin's lacks.
+
+
+def _require_sound_footers(root: Expr) -> None:
+    """Raise if Dask is to read a Parquet file whose footer would make it lose rows, or abort."""
+    # What lies below one of djoin's own steps was checked when that step was made.
+    for step in inputs_first(root, lambda x: [] if isinstance(x, BatchNode) else x.dependencies()):
+        if found := operations.parquet_files(step):
+            check_footers(*found)
+        elif found := files_through_arrow(step):
+            check_chunks(*found)
 
 
 def _with_own_reader(expr: Expr) -> Expr:

@@ -9,6 +9,7 @@
 - ``int96``: the old timestamps, which no one Arrow type holds.
 - ``legacy_calendar``: refuses the old dates that Spark counted by the Julian calendar.
 - ``metadata``: what a footer says of its row groups and chunks, read without pyarrow.
+- ``other_readers``: checks the footers of files that Dask reads.
 - ``pages``: reads each column with the decoder, or else with Arrow's reader.
 - ``ranges``: fetches parts of a remote file in few requests.
 - ``row_groups``: the fragment that a task reads.

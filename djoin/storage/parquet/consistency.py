@@ -32,6 +32,7 @@ _MANY_VALUES, _MANY_BYTES, _DENSE = 2**20, 2**26, 2**10
 _WIDEST_UNSEEN_VALUE = 2**10
 _MAGIC_BYTES = 4
 _UNDERSTATED_BYTES = 100  # Early parquet-mr left a header out of a chunk's size.
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 12}
 _STORED_TYPES = {name: bytes([2 * i]) for i, name in enumerate(TYPES)}
 _CHECKED_FIELDS = itemgetter(TYPE, VALUES, DATA_OFFSET, DICTIONARY_OFFSET)
 
@@ -104,11 +105,25 @@ def check_levels(chunk: ChunkMetadata, leaf: pq.ColumnSchema) -> None:
 
     With any other, the bytes that mark the nulls would be read as values, or values as those.
     """
-    levels = len(chunk.size_statistics.levels)
+    levels = len(chunk.size_statistics.definition_levels)
     if levels not in (0, leaf.max_definition_level + 1) or (
         not leaf.max_definition_level and chunk.statistics.nulls
     ):
         raise ValueError(f"a chunk of {leaf.path!r} disagrees with the schema on its nulls")
+
+
+def check_statistics(chunk: ChunkMetadata, leaf: pq.ColumnSchema) -> None:
+    """Check that a chunk's statistics have the shapes that its column calls for."""
+    (nulls, bounds, legacy_bounds), sizes = chunk.statistics, chunk.size_statistics
+    is_text = leaf.physical_type == "BYTE_ARRAY"
+    width = 0 if is_text else _WIDTHS.get(leaf.physical_type, leaf.length)
+    if (
+        any(end is not None and len(end) < width for end in bounds + legacy_bounds)
+        or not 0 <= (nulls or 0) <= chunk.num_values
+        or len(sizes.repetition_levels) not in (0, leaf.max_repetition_level + 1)
+        or (sizes.text_bytes is not None and not is_text)
+    ):
+        raise ValueError(f"a chunk of {leaf.path!r} has statistics that can't be its own")
 
 
 def check_large_claims(metadata: FileMetadata, stream: Any, file_size: int) -> None:

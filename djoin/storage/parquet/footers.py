@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
+from itertools import product
 from typing import Any
 
 import pyarrow as pa
@@ -145,6 +146,14 @@ class Footer:
                 consistency.check_levels(chunk, self.stored_leaves[leaf])
         return [chunk for chunk, _ in chunks]
 
+    def check_every_chunk(self) -> None:
+        """Raise if any chunk is encrypted or damaged, even in statistics that djoin ignores."""
+        with _reporting_damage(self._path):
+            for i, leaf in product(range(len(self.groups)), range(len(self.stored_leaves))):
+                chunk = self.chunk(i, leaf)
+                consistency.check_levels(chunk, self.stored_leaves[leaf])
+                consistency.check_statistics(chunk, self.stored_leaves[leaf])
+
     def counts_rows(self, name: str | None) -> bool:
         """Return whether a name stands for the file's ``RangeIndex``, which isn't stored."""
         if name in self.leaves or (name is not None and self._table_schema is not None):
@@ -188,7 +197,7 @@ class Footer:
             return None
         chunk, rows = self.chunk(group, leaf), self.groups[group].num_rows
         nulls, bounds, legacy_bounds = chunk.statistics
-        levels = chunk.size_statistics.levels
+        levels = chunk.size_statistics.definition_levels
         if nulls is not None and (
             not 0 <= nulls <= rows or (levels and levels[-1] != rows - nulls)
         ):

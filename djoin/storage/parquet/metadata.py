@@ -90,10 +90,11 @@ class ChunkStatistics(NamedTuple):
 
 
 class SizeStatistics(NamedTuple):
-    """The total length of a chunk's text, and its number of values at each definition level."""
+    """The total length of a chunk's text, and its number of values at each level."""
 
     text_bytes: int | None
-    levels: list[int]
+    repetition_levels: list[int]
+    definition_levels: list[int]
 
 
 class ChunkMetadata:
@@ -245,5 +246,5 @@ def _encodings(stored: bytes) -> frozenset[str]:
 @lru_cache(maxsize=64)
 def _size_statistics(stored: bytes) -> SizeStatistics:
     found = ThriftCursor(stored).struct()
-    text, levels = found.get((1, I64)), found.get((3, LIST))
-    return SizeStatistics(number(text) if text else None, numbers(levels) if levels else [])
+    text, levels = found.get((1, I64)), (found.get((id_, LIST), b"\0") for id_ in (2, 3))
+    return SizeStatistics(number(text) if text else None, *map(numbers, levels))

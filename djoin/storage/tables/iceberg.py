@@ -30,6 +30,7 @@ from djoin.locations import locate, printable, reporting
 from djoin.plan.partitioners import HashPartitioner
 from djoin.storage.files import file_at, in_parallel
 from djoin.storage.parquet.column_mapping import FIELD_ID, STORED_NAMES, with_metadata
+from djoin.storage.parquet.footers import read_footer
 from djoin.storage.tables.iceberg_manifests import manifests_of
 from djoin.storage.tables.snapshot import Bucketing, DataFile, FileId, Snapshot, unsupported
 
@@ -169,7 +170,7 @@ class IcebergTable:
         found = defaultdict(list)
         for url, paths in applies_to.items():
             with reporting("read", url), self.io.new_input(url).open() as stream:
-                for path, positions in _positions_in(stream, formats[url]):
+                for path, positions in _positions_in(stream, url, formats[url]):
                     if path in paths:
                         found[path].append(positions)
         return {path: np.unique(np.concatenate(parts)) for path, parts in found.items()}
@@ -206,13 +207,14 @@ def _mapped_names(fields: Sequence[Any]) -> Iterator[tuple[int, list[str]]]:
         yield from _mapped_names(field.fields)
 
 
-def _positions_in(stream: Any, format: Any) -> Iterator[tuple[str, Array]]:
+def _positions_in(stream: Any, url: str, format: Any) -> Iterator[tuple[str, Array]]:
     """Give each data file that a delete file names, and the positions that it deletes there."""
     if format == FileFormat.PUFFIN:
         for vector in deletion_vectors_from_puffin_file(PuffinFile(stream.read())):
             yield vector.referenced_data_file, vector.to_vector().cast(pa.int64()).to_numpy()
         return
-    table = pq.ParquetFile(stream).read(["file_path", "pos"])
+    footer = read_footer(stream, printable(url), stream.seek(0, os.SEEK_END))
+    table = pq.ParquetFile(stream, metadata=footer.metadata).read(["file_path", "pos"])
     by_file = table.group_by("file_path").aggregate([("pos", "list")])
     for path, positions in zip(by_file["file_path"].to_pylist(), by_file["pos_list"], strict=True):
         yield path, positions.values.to_numpy()
