@@ -39,7 +39,7 @@ LAYERS = {
         ("write", "upsert", "compact"),
         "upsert_graph",
         ("changes", "rewriting"),
-        ("staging", "versions"),
+        ("staging", "stored_keys", "versions"),
     ],
     "djoin.bag": [("join", "repartition"), "strategies", "streaming", "inputs", "lineage", "exec"],
     "djoin.kernels": [

@@ -7,16 +7,19 @@ writer finds the types that hold them all with ``unified_schema``, and applies `
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from djoin.errors import InputError
-from djoin.kernels.columns.arrays import cast_exactly, in_type
+from djoin.kernels.columns.arrays import Column
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.casts import cast_exactly
+from djoin.kernels.columns.values import is_null, plain
 from djoin.storage.arrow_schema import dtype_named
-from djoin.storage.source import dtypes_of
+from djoin.storage.source import dtypes_of, values_of
 
 
 def table_of(frame: pd.DataFrame) -> pa.Table:
@@ -27,7 +30,10 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
         raise InputError(f"Parquet can't hold a column: {error}. Give it one type.") from error
     pandas_metadata = table.schema.pandas_metadata
     fields = []
-    for field, described in zip(table.schema, pandas_metadata["columns"], strict=True):
+    sources = zip(table.schema, pandas_metadata["columns"], dtypes_of(frame), strict=False)
+    for field, described, source in sources:
+        if described["numpy_type"] == "object":
+            _require_unchanged(values_of(frame, source), field.type, field.name)
         if pa.types.is_nested(field.type) or dtype_named(described["numpy_type"]) is None:
             described["numpy_type"] = "object"  # pandas can't read its own name for these back.
         if pa.types.is_dictionary(field.type):
@@ -37,7 +43,38 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
             )
         fields.append(field)
     schema = pa.schema(fields, {"pandas": json.dumps(pandas_metadata)})
-    return pa.table(list(map(in_type, table.columns, schema.types)), schema=schema)
+    return pa.table(list(map(cast_exactly, table.columns, schema.types)), schema=schema)
+
+
+def _require_unchanged(objects: Iterable[Any], type_: pa.DataType, name: str) -> None:
+    """Raise if Arrow changed some of these objects to give them all the type that it inferred.
+
+    It cuts a time to a date or to microseconds, drops a zone, and makes bytes of text.
+    """
+    if pa.types.is_struct(type_):
+        records = [x for x in objects if isinstance(x, dict)]
+        for field in type_:
+            inner = (x.get(field.name) for x in records)
+            _require_unchanged(inner, field.type, f"{name}.{field.name}")
+    elif pa.types.is_list(type_):
+        inner = (item for x in objects if not is_null(x) for item in x)
+        _require_unchanged(inner, type_.value_type, f"{name}.element")
+    elif pa.types.is_temporal(type_) or pa.types.is_binary(type_):
+        # What happens to an object depends only on these traits, so one of each sort is tried.
+        sorts = {
+            (
+                type(x),
+                getattr(x, "tzinfo", None) is None,
+                getattr(x, "nanosecond", 0) or getattr(x, "nanoseconds", 0) or None,
+            ): x
+            for x in objects
+        }
+        for value in sorts.values():
+            if not is_null(value) and plain(pa.array([value], type_)[0].as_py()) != plain(value):
+                raise InputError(
+                    f"The objects in {name!r} would be stored as {type_}, which changes "
+                    f"{value!r}. Give them one type."
+                )
 
 
 def table_of_batch(batch: Batch, meta: pd.DataFrame) -> pa.Table:
@@ -53,7 +90,7 @@ def table_of_batch(batch: Batch, meta: pd.DataFrame) -> pa.Table:
         has_nan = dtype.kind == "f" and not isinstance(dtype, pd.ArrowDtype)
         if has_nan and pc.any(nans := pc.is_nan(column)).as_py():
             column = pc.if_else(nans, None, column)  # To pandas NaN is null.
-        columns.append(column.cast(type_))
+        columns.append(cast_exactly(column, type_))
     return pa.table(columns, schema=schema)
 
 
@@ -119,16 +156,18 @@ def cast_table(table: pa.Table, schema: pa.Schema, destination: str) -> pa.Table
 
     A column that the table lacks is null.
     """
-    return pa.table([cast_column(table, field, destination) for field in schema], schema=schema)
+    names, nulls = set(table.column_names), pa.nulls(len(table))
+    columns = (table[field.name] if field.name in names else nulls for field in schema)
+    return pa.table(
+        [cast_column(*pair, destination) for pair in zip(columns, schema, strict=True)],
+        schema=schema,
+    )
 
 
-def cast_column(table: pa.Table, field: pa.Field, destination: str) -> pa.ChunkedArray:
-    """Return one column of what ``cast_table`` does."""
-    if field.name not in table.schema.names:
-        return pa.nulls(len(table), field.type)
-    column = table[field.name]
+def cast_column(column: Column, field: pa.Field, destination: str) -> Column:
+    """Return an Arrow column as a field of the destination, or raise if a value would change."""
     try:
-        return column if column.type == field.type else cast_exactly(column, field.type)
+        return cast_exactly(column, field.type)
     except (ValueError, pa.ArrowException) as error:
         raise InputError(
             f"Column {field.name!r} is {field.type} in {destination}, and these rows don't fit it: "

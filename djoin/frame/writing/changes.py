@@ -20,8 +20,9 @@ from djoin.frame.exec.hash_index import HashIndex
 from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.writing.staging import as_table
 from djoin.frame.writing.versions import VersionOrder
-from djoin.kernels.columns.arrays import conform
+from djoin.kernels.columns.arrays import conform, contiguous
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.casts import items_of
 from djoin.kernels.columns.values import format_key
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import key_hashes, subpartition_ids
@@ -173,13 +174,17 @@ class Resolver:
         """Raise unless each of these rows equals the other at its position."""
         both, count = changes.take(np.concatenate([rows, others])), len(rows)
         table = self.table_of(both).append_column("", pa.array(self._deletes(both)))
+        columns = list(map(contiguous, table.columns))
+
+        def are_equal(start: int, stop: int) -> bool:
+            return all(_are_same(x[start:stop], x[count + start : count + stop]) for x in columns)
+
         start, stop = 0, count
-        if table[:count].equals(table[count:]):
+        if are_equal(start, stop):
             return
         while stop - start > 1:
             middle = (start + stop) // 2
-            is_equal = table[start:middle].equals(table[count + start : count + middle])
-            start, stop = (middle, stop) if is_equal else (start, middle)
+            start, stop = (middle, stop) if are_equal(start, middle) else (start, middle)
         cause = (
             f"The key {self._keys(changes, rows[start:stop])} has changes that differ, but tie for "
             f"the highest {self._version}."
@@ -214,6 +219,27 @@ class Resolver:
     def _keys(self, batch: Batch, rows: Array) -> str:
         keys = (format_key(batch.key(int(row), self.schema.width)) for row in rows[:_SHOWN_KEYS])
         return ", ".join([*keys, *["..."][: len(rows) > _SHOWN_KEYS]])
+
+
+def _are_same(ours: pa.Array, theirs: pa.Array) -> bool:
+    """Return whether two arrays of one type are equal, where NaN equals NaN at any depth."""
+    if ours.equals(theirs):
+        return True
+    if not ours.is_null().equals(theirs.is_null()):
+        return False
+    if pa.types.is_floating(ours.type):
+        first, second = (x.to_numpy(zero_copy_only=False) for x in (ours, theirs))
+        return np.array_equal(first, second, equal_nan=True)
+    if pa.types.is_dictionary(ours.type):
+        return _are_same(ours.dictionary_decode(), theirs.dictionary_decode())
+    if isinstance(ours.type, pa.BaseExtensionType):
+        return _are_same(ours.storage, theirs.storage)
+    if pa.types.is_struct(ours.type):
+        return all(map(_are_same, ours.flatten(), theirs.flatten()))
+    if not pa.types.is_nested(ours.type):
+        return False
+    lengths, items = zip(items_of(ours), items_of(theirs), strict=True)
+    return np.array_equal(*lengths) and _are_same(*items)
 
 
 def _nulls_in(batch: Batch, positions: Iterable[int]) -> Array | None:

@@ -25,6 +25,7 @@ from djoin.frame.schema.keys import fields_named, label_of
 from djoin.frame.writing.changes import Resolver
 from djoin.frame.writing.rewriting import Rewriter, StoredRows, change_of
 from djoin.frame.writing.staging import labels_for, typed_for
+from djoin.frame.writing.stored_keys import KeyCast
 from djoin.frame.writing.upsert_graph import Placement, TaskResult, Upsert, Upserter, UpsertPlan
 from djoin.frame.writing.versions import VersionOrder
 from djoin.kernels.columns.arrays import Dtype, physical_type
@@ -36,7 +37,7 @@ from djoin.plan.spec import Field
 from djoin.plan.statistics import InputStats
 from djoin.runtime.resources import current_resources
 from djoin.storage.arrow_tables import table_of
-from djoin.storage.source import dtype_of, require_columns
+from djoin.storage.source import dtype_of, dtypes_of, require_columns
 from djoin.storage.tables.evolution import TableSchema
 from djoin.storage.tables.snapshot import Bucketing
 from djoin.storage.tables.transaction import Change, Transaction
@@ -89,6 +90,9 @@ def _plan(
     stored, bucketing = StoredRows.of(snapshot, resources), snapshot.bucketing
     version, flag = (_one_field(meta, *pair) for pair in (("latest", latest), ("delete", delete)))
     _require_flag(frame, flag, keys, version, schema)
+    cast = _key_cast(schema, bucketing, meta, keys, version)
+    given = BatchSchema.of("the changes", meta, keys, [*meta.columns, *levels_of(meta)])
+    meta = cast.meta(meta)
     names = [str(label_of(meta, field)) for field in (*keys, *[version][: latest is not None])]
     require_columns(names[: len(keys)], list(stored.fields), transaction.name)
     fields = [stored.fields.get(name) for name in names]
@@ -101,12 +105,13 @@ def _plan(
         )
         for ours, dtype in zip((*keys, version), dtypes, strict=False)
     ]
-    changes = BatchSchema.of("the changes", meta, keys, [*meta.columns, *levels_of(meta)])
+    changes = BatchSchema.of(given.owner, meta, keys, given.fields)
     rows = meta if flag is None else meta.drop(columns=[flag])
     columns = table_of(rows).schema
     lacking = _lacking(schema, columns.names)
     if lacking and flag is None:
         raise lacking
+    schema.require_distinct_names(columns.names)
     position = {field: i for i, field in enumerate(changes.fields)}
     resolver = Resolver(
         changes,
@@ -137,9 +142,23 @@ def _plan(
         else [*stored.files, *[[]] * by_key.partitioner.n]
     )
     transport = choose_transport(stats, by_key.partitioner.n, resources, changes.dtypes)
-    return UpsertPlan(
-        Upserter(resolver, rewriter, by_key, buckets, fields, dtypes), groups, transport
-    )
+    upserter = Upserter(cast, resolver, rewriter, by_key, buckets, fields, dtypes)
+    return UpsertPlan(given, upserter, groups, transport)
+
+
+def _key_cast(
+    schema: TableSchema,
+    bucketing: Bucketing | None,
+    meta: pd.DataFrame,
+    keys: Sequence[Field],
+    version: Field | None,
+) -> KeyCast:
+    """Return the cast of the columns by which the changes are matched, placed and ordered."""
+    placed_by = bucketing.keys if bucketing else ()
+    fields = [*keys, *(x for x in dtypes_of(meta) if str(label_of(meta, x)) in placed_by)]
+    if version is not None and not _is_ordered(dtype_of(meta, version)):
+        fields.append(version)
+    return KeyCast.of(schema, meta, fields)
 
 
 def _is_stored_as_text(schema: TableSchema, label: Any) -> bool:

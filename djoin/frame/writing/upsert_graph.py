@@ -26,8 +26,10 @@ from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LayoutError
 from djoin.frame.exec.validation import misplaced_row
 from djoin.frame.expr.inputs import join_input
+from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.writing.changes import Outcome, Resolver
 from djoin.frame.writing.rewriting import Dropped, Piece, Rewriter, Rewritten
+from djoin.frame.writing.stored_keys import KeyCast
 from djoin.graph import Graph, after, task_name
 from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.batch import Batch
@@ -68,6 +70,7 @@ class Upserter:
     one. ``fields`` and ``dtypes`` are the stored key and version. A column that is new is None.
     """
 
+    cast: KeyCast
     resolver: Resolver
     rewriter: Rewriter
     by_key: Placement
@@ -76,6 +79,7 @@ class Upserter:
     dtypes: Sequence[Dtype]
 
     def split_changes(self, changes: Batch) -> dict[int, Batch]:
+        changes = self.cast.batch(changes, self.resolver.schema.fields)
         self.resolver.require_keys(changes)
         return self.by_key.split(changes)
 
@@ -161,8 +165,12 @@ def _cut(received: ReceivedShards, sources: int) -> tuple[ReceivedShards, Receiv
 
 @dataclass(eq=False, repr=False)
 class UpsertPlan(Operand):
-    """An upsert's steps, and the pieces that each rewriting task has."""
+    """An upsert's steps, and the pieces that each rewriting task has.
 
+    ``given`` is the schema of the changes before their keys are cast.
+    """
+
+    given: BatchSchema
     upserter: Upserter
     groups: Sequence[Sequence[Piece]]
     transport: Transport
@@ -189,7 +197,7 @@ class Upsert(Node, operands=["frame", "plan"]):
 
     def build_tasks(self, token: str) -> dict[Any, Task]:
         graph, plan, upserter = Graph(token), self.plan, self.plan.upserter
-        batches = join_input(input_of(input_of(self)), upserter.resolver.schema).batches()
+        batches = join_input(input_of(input_of(self)), plan.given).batches()
         sources = [graph.task("split", i, upserter.split_changes, x) for i, x in enumerate(batches)]
         outputs: list[GraphNode] = []
         if plan.is_by_bucket:

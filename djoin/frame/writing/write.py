@@ -15,6 +15,7 @@ from djoin.frame.expr.split_buckets import hash_partitioner_of
 from djoin.frame.repartition import partition
 from djoin.frame.schema.keys import fields_named, label_of
 from djoin.frame.writing.staging import labels_for, staging_tasks, typed_for
+from djoin.frame.writing.stored_keys import CastingPartitioner, KeyCast
 from djoin.messages import Message, Option, Phrase, Python, Shell
 from djoin.plan.partitioners import CustomPartitioner, HashPartitioner, Partitioner
 from djoin.plan.planner import partition_count
@@ -60,7 +61,9 @@ def _write(
 ) -> Any:
     if transaction.schema is not None:
         frame = typed_for(frame, transaction.schema)
-        transaction.schema.require_first_columns(table_of(meta_of(frame)).schema.names)
+        names = table_of(meta_of(frame)).schema.names
+        transaction.schema.require_first_columns(names)
+        transaction.schema.require_distinct_names(names)
     frame, bucketing = _laid_out(frame, transaction, on, partitioner, sort)
     stager = transaction.stager(table_of(meta_of(frame)).schema, bucketing, is_lazy=not compute)
     tasks = staging_tasks(frame, stager, is_lazy=not compute)
@@ -90,8 +93,11 @@ def _laid_out(
     partitioner = partitioner or hash_partitioner_of(frame, keys) or _sized_for(frame)
     names = tuple(str(label_of(meta_of(frame), key)) for key in keys)
     bucketing = Bucketing(names, partitioner.n, partitioner, sort)
-    if transaction.schema is not None and not _is_stored_layout(transaction, bucketing):
-        raise _other_layout(transaction)
+    if transaction.schema is not None:
+        if not _is_stored_layout(transaction, bucketing):
+            raise _other_layout(transaction)
+        if (cast := KeyCast.of(transaction.schema, meta_of(frame), keys)).targets:
+            partitioner = CastingPartitioner(partitioner, cast, keys)
     return expr_of(partition(frame_of(frame), on, partitioner, sort)), bucketing
 
 

@@ -2,6 +2,7 @@
 
 - ``arrays``: what a column is, and its exact conversion from and to pandas.
 - ``batch``: ``Batch``, a group of columns of one length.
+- ``casts``: the exact cast from one Arrow type to another, at every depth.
 - ``gather``: picks rows by number, to build a join's output.
 - ``printed``: the rule for a float beside a decimal.
 - ``scatter``: splits a column among partitions, for a shuffle.

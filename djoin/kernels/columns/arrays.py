@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from djoin.kernels.columns.casts import cast_exactly
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.compiled import fixed_values
 
@@ -87,7 +88,7 @@ def from_pandas(values: pd.Series | pd.Index) -> Column:
     array = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     if target is None:
         return array
-    return in_type(pa.array(array), target)
+    return cast_exactly(pa.array(array), target)
 
 
 def conform(column: Column, dtype: Dtype) -> Column:
@@ -98,60 +99,9 @@ def conform(column: Column, dtype: Dtype) -> Column:
     try:
         if not is_arrow(column):
             column = pa.array(column, from_pandas=True)
-        return column if column.type == target else cast_exactly(column, target)
+        return cast_exactly(column, target)
     except (pa.ArrowException, OverflowError) as error:
         raise ValueError(str(error)) from error
-
-
-def cast_exactly(column: Column, target: pa.DataType) -> Column:
-    """Cast an Arrow column. Raise ValueError, or Arrow's own error, if a value would change.
-
-    NaN becomes null if the target isn't a float.
-    """
-    if pa.types.is_dictionary(column.type) and not pa.types.is_dictionary(target):
-        column = column.cast(column.type.value_type)
-    source = column.type
-    if pa.types.is_floating(source) and not pa.types.is_floating(target):
-        column = pc.if_else(pc.is_nan(column), None, column)
-    if column.null_count == len(column):
-        return pa.nulls(len(column), target)
-    if _cast_class(source) != _cast_class(target):
-        raise ValueError(f"it holds {source} values")
-    if pa.types.is_boolean(target) or pa.types.is_floating(target):
-        # Arrow's own check refuses every integer above 2**53 and lets narrowing round.
-        cast = column.cast(target, safe=False)
-        back = cast.cast(source, safe=False)
-        changed = column.filter(pc.and_(pc.not_equal(back, column), pc.equal(column, column)))
-        if len(changed):
-            raise ValueError(f"{changed[0].as_py()!r} has no exact {target} value")
-        return cast
-    return in_type(column, target)
-
-
-def in_type(column: Column, target: pa.DataType) -> Column:
-    """Return a column in the target type. Arrow's own cast can corrupt a list of nulls."""
-    if column.type == target:
-        return column
-    if _has_list_of_nulls(column.type) and _has_list_of_nulls(target):
-        return pa.array(column.to_pylist(), target)
-    return column.cast(target)
-
-
-def _has_list_of_nulls(type_: pa.DataType, in_list: bool = False) -> bool:
-    if pa.types.is_null(type_):
-        return in_list
-    in_list |= not pa.types.is_struct(type_)
-    return any(_has_list_of_nulls(type_.field(i).type, in_list) for i in range(type_.num_fields))
-
-
-def _cast_class(type_: pa.DataType) -> tuple[bool, ...]:
-    """Return a label that two types must share for a cast between them to be allowed.
-
-    Arrow casts between text, numbers, naive times and zoned times, but that changes the values.
-    """
-    type_ = physical_type(type_.value_type if pa.types.is_dictionary(type_) else type_)
-    zoned = getattr(type_, "tz", None) is not None
-    return pa.types.is_large_string(type_), pa.types.is_temporal(type_), zoned
 
 
 def _as_pandas(column: Column, dtype: Dtype) -> Column:
@@ -194,7 +144,7 @@ def to_pandas(column: Column, dtype: Dtype) -> Any:
         declared = dtype.pyarrow_dtype
         if pa.types.is_dictionary(declared) and declared != column.type:
             column = pa.chunked_array(_narrowed(contiguous(column), declared), declared)
-        return pd.arrays.ArrowExtensionArray(in_type(column, declared))
+        return pd.arrays.ArrowExtensionArray(cast_exactly(column, declared))
     if not isinstance(dtype, np.dtype):
         return dtype.__from_arrow__(column)
     if column.null_count and dtype.kind in "biu":

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Column
+from djoin.kernels.columns.casts import DROPPED
 
 FIELD_ID, STORED_NAMES = b"PARQUET:field_id", b"djoin.stored_names"
 
@@ -54,7 +55,8 @@ def _renamed(stored: pa.DataType, declared: pa.DataType) -> pa.DataType:
         return pa.struct(
             _field_renamed(x, found[x.name]).with_name(found[x.name].name)
             if x.name in found
-            else x.with_name(f"dropped {x.name}")  # A later field may have taken its name.
+            # A later field may have taken its name.
+            else x.with_name(f"dropped {x.name}").with_metadata(DROPPED)
             for x in stored
         )
     if types.is_map(stored) and types.is_map(declared):

@@ -22,6 +22,11 @@ from djoin.storage.arrow_schema import name_described
 from djoin.storage.arrow_tables import cast_column, cast_table
 
 
+def value_type(type_: pa.DataType) -> pa.DataType:
+    """Return the type of a dictionary's values, or any other type as it is."""
+    return type_.value_type if pa.types.is_dictionary(type_) else type_
+
+
 def wider_type(stored: pa.DataType, new: pa.DataType) -> pa.DataType:
     """Return the type to try for values that don't fit the stored one, or else that one itself.
 
@@ -68,6 +73,18 @@ class TableSchema:
                 cause = f"{self.table} has the column {name!r}, but the rows to add don't."
                 raise InputError(Message(cause, "rename it back", "add it, with nulls if need be"))
 
+    def require_distinct_names(self, names: Iterable[str]) -> None:
+        """Raise if a new column differs from another only in letter case, which SQL ignores."""
+        stored = set(self.arrow.names)
+        known = {name.lower(): name for name in stored}
+        for name in names:
+            if name not in stored and (other := known.setdefault(name.lower(), name)) != name:
+                cause = (
+                    f"The new column {name!r} for {self.table} differs from {other!r} only in "
+                    "letter case, so other programs would take one for the other."
+                )
+                raise InputError(Message(cause, "rename it"))
+
     def fitted(
         self, tables: Iterable[pa.Table], nbytes: int
     ) -> tuple[TableSchema, Iterable[pa.Table]]:
@@ -100,23 +117,28 @@ class TableSchema:
                 new = new.with_type(pa.null())  # With no categories, its type is arbitrary.
             if new.name in self.arrow.names:
                 stored = self.arrow.field(new.name)
-                if self._fits(table, stored):
+                if self._fits(column, stored):
                     continue
-                new = stored.with_type(self.wider(stored.type, new.type))
-                if not self._fits(table, new):  # The error is then about the type that it has.
-                    cast_column(table, stored, self.table)
+                # Decimals don't widen a float32, since it would then no longer print as they do.
+                is_fixed = pa.types.is_floating(stored.type) and pa.types.is_decimal(
+                    value_type(new.type)
+                )
+                new = stored if is_fixed else stored.with_type(self.wider(stored.type, new.type))
+                if not self._fits(column, new):  # The error is then about the type that it has.
+                    cast_column(column, stored, self.table)
             schema = schema.with_field(new, table.schema)
         return schema
 
-    def _fits(self, table: pa.Table, field: pa.Field) -> bool:
+    def _fits(self, column: pa.ChunkedArray, field: pa.Field) -> bool:
         try:
-            cast_column(table, field, self.table)
+            cast_column(column, field, self.table)
         except InputError:
             return False
         return True
 
     def merged(self, other: pa.Schema) -> TableSchema:
         """Return the schema in which to read the table once it has a file in this other one."""
+        self.require_distinct_names(other.names)
         schema = self
         for new in other:
             if new.name in self.arrow.names:
