@@ -4,19 +4,22 @@ An object column gets its Arrow type from its values, so each partition may give
 writer finds the types that hold them all with ``unified_schema``, and applies ``cast_table``.
 """
 
+import datetime as dt
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.columns.casts import cast_exactly
+from djoin.kernels.columns.casts import cast_exactly, items_of
 from djoin.kernels.columns.values import is_null, plain
 from djoin.storage.arrow_schema import dtype_named
 from djoin.storage.source import dtypes_of, values_of
@@ -29,11 +32,12 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
     except (pa.ArrowException, OverflowError) as error:
         raise InputError(f"Parquet can't hold a column: {error}. Give it one type.") from error
     pandas_metadata = table.schema.pandas_metadata
-    fields = []
-    sources = zip(table.schema, pandas_metadata["columns"], dtypes_of(frame), strict=False)
+    fields, dtypes = [], dtypes_of(frame)
+    # An unnamed index comes last, and isn't in the schema.
+    sources = zip(table.schema, pandas_metadata["columns"], dtypes, strict=False)
     for field, described, source in sources:
-        if described["numpy_type"] == "object":
-            _require_unchanged(values_of(frame, source), field.type, field.name)
+        if dtypes[source] == np.dtype(object):
+            _require_unchanged(values_of(frame, source).to_numpy(), field.type, field.name)
         if pa.types.is_nested(field.type) or dtype_named(described["numpy_type"]) is None:
             described["numpy_type"] = "object"  # pandas can't read its own name for these back.
         if pa.types.is_dictionary(field.type):
@@ -43,7 +47,32 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
             )
         fields.append(field)
     schema = pa.schema(fields, {"pandas": json.dumps(pandas_metadata)})
-    return pa.table(list(map(cast_exactly, table.columns, schema.types)), schema=schema)
+    return _readable(pa.table(list(map(cast_exactly, table.columns, schema.types)), schema=schema))
+
+
+def _readable(table: pa.Table) -> pa.Table:
+    """Return the table. Raise if it has a null fixed-size list that Arrow couldn't read back."""
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if field.type.num_fields and any(map(_has_null_fixed_list, column.chunks)):
+            file = pa.BufferOutputStream()
+            try:
+                pq.write_table(table.select([field.name]), file)
+                pq.ParquetFile(pa.BufferReader(file.getvalue())).read()
+            except pa.ArrowException as error:
+                raise InputError(
+                    f"Column {field.name!r} has a null in place of a fixed-size list, which can't "
+                    "be read back from Parquet. Fill it, or store lists of any length."
+                ) from error
+    return table
+
+
+def _has_null_fixed_list(array: pa.Array) -> bool:
+    if "fixed_size_list" not in str(array.type) or not pa.types.is_nested(array.type):
+        return False
+    if pa.types.is_fixed_size_list(array.type) and array.null_count:
+        return True
+    inner = array.flatten() if pa.types.is_struct(array.type) else [items_of(array)[1]]
+    return any(map(_has_null_fixed_list, inner))
 
 
 def _require_unchanged(objects: Iterable[Any], type_: pa.DataType, name: str) -> None:
@@ -60,6 +89,9 @@ def _require_unchanged(objects: Iterable[Any], type_: pa.DataType, name: str) ->
         inner = (item for x in objects if not is_null(x) for item in x)
         _require_unchanged(inner, type_.value_type, f"{name}.element")
     elif pa.types.is_temporal(type_) or pa.types.is_binary(type_):
+        objects = list(objects)
+        if set(map(type, objects)) <= {dt.date, bytes, type(None)}:
+            return
         # What happens to an object depends only on these traits, so one of each sort is tried.
         sorts = {
             (
@@ -158,10 +190,8 @@ def cast_table(table: pa.Table, schema: pa.Schema, destination: str) -> pa.Table
     """
     names, nulls = set(table.column_names), pa.nulls(len(table))
     columns = (table[field.name] if field.name in names else nulls for field in schema)
-    return pa.table(
-        [cast_column(*pair, destination) for pair in zip(columns, schema, strict=True)],
-        schema=schema,
-    )
+    cast = [cast_column(*pair, destination) for pair in zip(columns, schema, strict=True)]
+    return _readable(pa.table(cast, schema=schema))
 
 
 def cast_column(column: Column, field: pa.Field, destination: str) -> Column:

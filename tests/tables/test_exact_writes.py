@@ -24,6 +24,7 @@ from tests.typed_values import (
     similar_type,
 )
 
+UNREADABLE = "a null in place of a fixed-size list"
 MONEY = pa.decimal128(9, 2)
 STREET = pa.struct({"street": pa.string()})
 ICEBERG_LEAVES = [pa.bool_(), pa.int32(), pa.int64(), pa.float32(), pa.float64(), MONEY]
@@ -121,6 +122,26 @@ def test_values_that_fit(tmp_path, kind):
         change(["append", "upsert"][key - 1], table, keyed([given], own, key))
     wanted = comparable({"price": Decimal("19.99"), "day": dt.date(2026, 3, 1), "note": None})
     assert values_in(table) == {0: None, 1: wanted, 2: wanted}
+
+
+def test_a_null_that_arrow_couldnt_read_back(tmp_path):
+    pair = pa.field("pair", pa.list_(pa.int64(), 2), nullable=False)
+    values = [{"pair": [1, 2]}, None]
+    table = made_of(keyed(values[:1], pa.struct([pair])), tmp_path / "t", "dataset")
+    new = pa.table({"k": [1, 1], "v": values})
+    with pytest.raises(djoin.InputError, match=UNREADABLE):
+        djoin.write(new, table, append=True)
+    with pytest.raises(djoin.InputError, match=UNREADABLE):
+        djoin.write(keyed(values, pa.struct([pair])), tmp_path / "new")
+    assert values_in(table) == {0: values[0]}
+    assert values_in(made_of(keyed(values), tmp_path / "new", "dataset")) == dict(enumerate(values))
+
+
+def test_a_categorical_that_is_null_or_absent_in_some_files(tmp_path):
+    djoin.write(pd.DataFrame({"k": [0]}), tmp_path)
+    for key, value in enumerate([pd.Categorical(["a"]), None], 1):
+        djoin.write(pd.DataFrame({"k": [key], "v": value}), tmp_path, append=True)
+    assert rows(djoin.read(tmp_path).compute()) == Counter([(0, None), (1, "a"), (2, None)])
 
 
 def test_a_new_field_in_a_file_is_refused(tmp_path):
@@ -268,18 +289,24 @@ def is_written(folder, kind, seed):
     rng = np.random.default_rng(seed)
     type_ = random_type(rng, ICEBERG_LEAVES if kind == "iceberg" else LEAVES)
     old, new = random_array(rng, type_, 3), random_array(rng, similar_type(rng, type_), 3)
-    table = made_of(keyed(old), folder, kind, djoin.HashPartitioner(2))
-    if kind == "iceberg":  # Its lists have no fixed size.
-        type_ = table.schema().as_arrow().field("v").type
+    try:
+        table = made_of(keyed(old), folder, kind, djoin.HashPartitioner(2))
+    except djoin.InputError as error:
+        if UNREADABLE not in str(error):
+            raise
+        return False
+    # Parquet has no seconds, and Iceberg no lists of a fixed size.
+    type_ = pq.read_schema(files_of(table)[0]).field("v").type
     before, files = values_in(table), files_of(table)
     assert before == dict(enumerate(read_back(old, old.type)))
     how, start = [("append", 3), ("upsert", 2)][seed % 2]
     try:
         change(how, table, keyed(new, start=start))
-    except djoin.InputError:
+    except djoin.InputError as error:
         assert (files_of(table), values_in(table)) == (files, before)
-        with pytest.raises(UnfitError):
-            read_back(new, type_)
+        if UNREADABLE not in str(error):
+            with pytest.raises(UnfitError):
+                read_back(new, type_)
         return False
     if kind != "iceberg" and seed % 3 == 0:
         djoin.compact(table)

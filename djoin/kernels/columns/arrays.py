@@ -119,11 +119,16 @@ def _as_pandas(column: Column, dtype: Dtype) -> Column:
 
 def _as_categorical(column: Column, dtype: pd.CategoricalDtype) -> pd.Categorical:
     """Convert a column to ``dtype``'s categories, or to its own if those are unknown."""
+    is_text = False
     if is_arrow(column):
+        values = getattr(column.type, "value_type", column.type)
+        is_text = physical_type(values) in (pa.large_string(), pa.null())
         if pa.types.is_dictionary(column.type):
             column = column.cast(physical_type(column.type))
         column = column.to_pandas(integer_object_nulls=True).array
     column = pd.Categorical(column)
+    if is_text and column.categories.empty:  # As objects, pandas can't unite them with text.
+        column = column.set_categories(pd.Index([], dtype="str"))
     if has_unknown_categories(dtype):
         return column.remove_categories(column.categories.intersection([UNKNOWN_CATEGORIES]))
     if column.categories.equals(dtype.categories) and column.ordered == dtype.ordered:
