@@ -95,7 +95,7 @@ def check_chunk(chunk: ChunkMetadata, leaf: pq.ColumnSchema, file_size: int) -> 
         raise ValueError(f"a chunk of {leaf.path!r} lies outside the file")
     if size < 0 or (chunk.compression == "UNCOMPRESSED" and size > chunk.total_compressed_size):
         raise ValueError(f"a chunk of {leaf.path!r} has sizes that don't fit its codec")
-    is_wide = leaf.physical_type == "FIXED_LEN_BYTE_ARRAY" and leaf.length > _WIDEST_UNSEEN_VALUE
+    is_wide = leaf.length > _WIDEST_UNSEEN_VALUE and leaf.physical_type == "FIXED_LEN_BYTE_ARRAY"
     if is_wide and leaf.length > size and chunk.num_values not in (0, chunk.statistics.nulls):
         raise ValueError(f"a chunk of {leaf.path!r} is shorter than one of its values")
 

@@ -137,14 +137,14 @@ class Footer:
             raise _damaged(self._path, error) from error
         return chunk
 
-    def chunks_to_read(self, groups: Sequence[int], names: Sequence[str]) -> list[ChunkMetadata]:
-        """Return the chunks of some columns. Raise unless it is safe to read their pages."""
-        leaves = [leaf for name in names for leaf in self.leaves[name]]
-        chunks = [(self.chunk(i, leaf), leaf) for i in groups for leaf in leaves]
+    def ranges_to_read(self, groups: Sequence[int], names: Sequence[str]) -> list[range]:
+        """Return where some columns' chunks lie. Raise unless it is safe to read their pages."""
+        leaves, ranges = [leaf for name in names for leaf in self.leaves[name]], []
         with _reporting_damage(self._path):
-            for chunk, leaf in chunks:
-                consistency.check_levels(chunk, self.stored_leaves[leaf])
-        return [chunk for chunk, _ in chunks]
+            for i, leaf in product(groups, leaves):
+                consistency.check_levels(chunk := self.chunk(i, leaf), self.stored_leaves[leaf])
+                ranges.append(chunk.byte_range)
+        return ranges
 
     def check_every_chunk(self) -> None:
         """Raise if any chunk is encrypted or damaged, even in statistics that djoin ignores."""

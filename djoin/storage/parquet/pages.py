@@ -33,14 +33,14 @@ def read_columns(
     With ``use_decoder``, djoin reads the columns that it is faster on, and Arrow the rest. If
     ``picked`` has ascending numbers of rows, some in each group, only those are returned.
     """
-    chunks = footer.chunks_to_read(groups, names)
+    ranges = footer.ranges_to_read(groups, names)
     may_decode = use_decoder and options.keys() <= {"read_dictionary"}
     try:
         with file.open() as stream:
             columns = {}
             if may_decode and (common := decodable(footer, groups, names)):
                 if not isinstance(stream, pa.OSFile):
-                    stream = Prefetched(stream, [chunk.byte_range for chunk in chunks])
+                    stream = Prefetched(stream, ranges)
                 coded = options.get("read_dictionary") or ()
                 columns = _decode(file, stream, footer, groups, common, coded, picked)
             # Arrow fails to read these as dictionaries. Asked for large text, it doesn't try.

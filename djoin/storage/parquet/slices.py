@@ -18,7 +18,7 @@ def read_slice(
     file: File, footer: Footer, group: int, rows: range, names: Sequence[str], **options: Any
 ) -> dict[str, Column]:
     """Return the named columns of these rows. ``options`` are those of Arrow's reader."""
-    footer.chunks_to_read([group], names)
+    footer.ranges_to_read([group], names)  # This checks the chunks.
     columns = {}
     try:
         with file.open() as stream:

@@ -7,7 +7,7 @@ Bytes that break the encoding raise ``ValueError`` or ``IndexError``.
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT = range(1, 13)
 
@@ -25,6 +25,7 @@ def header_of(*types: int) -> bytes:
     return b"[%b]" % b"".join(rb"\x%x%x" % (step, x) for step in range(1, 16) for x in types)
 
 
+@lru_cache(maxsize=4096)  # The chunks of a file share most of their counts and codes.
 def number(stored: bytes) -> int:
     """Return the value of a stored integer."""
     value = 0
