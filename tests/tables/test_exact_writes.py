@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
+from djoin.storage.tables.evolution import TableSchema
 from tests.support import cut, in_turns, rows
 from tests.tables.support import files_of, iceberg_table, stored
 from tests.typed_values import (
@@ -99,8 +100,8 @@ MISFITS = {
 }
 
 
-@pytest.mark.parametrize("kind", ["dataset", "iceberg"])
 @pytest.mark.parametrize("name", MISFITS)
+@pytest.mark.parametrize("kind", ["dataset", "iceberg"])
 def test_a_value_that_would_change_is_named_and_nothing_is_committed(tmp_path, kind, name):
     type_, old, new, words = MISFITS[name]
     table = made_of(keyed([old], type_), tmp_path, kind)
@@ -161,6 +162,13 @@ def test_a_new_column_keeps_the_fields_of_each_partition(tmp_path):
     assert found == [None, {"a": 1, "b": None}, {"a": None, "b": 2}]
 
 
+def test_later_rows_dont_undo_the_types_that_earlier_ones_need():
+    schema = TableSchema("t", pa.schema({"v": pa.decimal128(2, 1)}))
+    given = [{"v": Decimal("123.5"), "new": "a"}, {"v": Decimal("0.25"), "new": None}]
+    _, tables = schema.fitted([pa.Table.from_pylist([row]) for row in given], 10**6)
+    assert pa.concat_tables(tables).to_pylist() == given
+
+
 @pytest.mark.parametrize(
     "objects",
     [
@@ -200,7 +208,7 @@ KEYS = {
 
 @pytest.mark.parametrize(
     ("name", "kind", "as_index"),
-    in_turns(2, KEYS, ["dataset", "sorted", "ranges", "iceberg", "other key"], [False, True]),
+    in_turns(4, KEYS, ["dataset", "sorted", "ranges", "iceberg", "other key"], [False, True]),
 )
 def test_keys_are_cast_before_they_are_placed_and_matched(tmp_path, name, kind, as_index):
     keys, given = KEYS[name]

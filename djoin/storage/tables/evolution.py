@@ -115,10 +115,11 @@ class TableSchema:
         for new, column in zip(table.schema, table.columns, strict=True):
             if pa.types.is_dictionary(new.type) and column.null_count == len(column):
                 new = new.with_type(pa.null())  # With no categories, its type is arbitrary.
-            if new.name in self.arrow.names:
-                stored = self.arrow.field(new.name)
+            if new.name in schema.arrow.names:  # With the type that earlier rows have given it.
+                stored = schema.arrow.field(new.name)
                 if self._fits(column, stored):
                     continue
+            if new.name in self.arrow.names:
                 # Decimals don't widen a float32, since it would then no longer print as they do.
                 is_fixed = pa.types.is_floating(stored.type) and pa.types.is_decimal(
                     value_type(new.type)
