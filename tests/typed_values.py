@@ -53,6 +53,7 @@ def pick(rng, options):
 def family_of(type_):
     if T.is_integer(type_) or T.is_decimal(type_):
         return FAMILIES[0]
+    type_ = getattr(type_, "storage_type", type_)
     type_ = pa.timestamp("ms", "UTC") if getattr(type_, "tz", None) else type_
     return next((family for family in FAMILIES if type_ in family[0]), None)
 

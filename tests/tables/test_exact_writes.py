@@ -264,12 +264,15 @@ def test_a_column_that_differs_only_in_letter_case(tmp_path, kind):
     assert stored(table) == Counter([(0, 1, None), (0, 1, "a"), (0, 1, "b")])
 
 
-def test_racing_appends_cant_add_a_column_in_two_letter_cases(tmp_path):
-    old, table = keyed([1]).to_pandas(), made_of(keyed([1]), tmp_path, "dataset")
+@pytest.mark.parametrize("kind", ["dataset", "iceberg"])
+def test_racing_appends_cant_add_a_column_in_two_letter_cases(tmp_path, kind):
+    old, table = keyed([1]).to_pandas(), made_of(keyed([1]), tmp_path, kind)
     late = djoin.write(old.assign(Note="b"), table, append=True, compute=False)
     djoin.write(old.assign(note="a"), table, append=True)
-    with pytest.raises(djoin.InputError, match="Another write"):
+    with pytest.raises(djoin.InputError, match="Another write|letter case"):
         late.compute()
+    files_of(table)  # It refreshes pyiceberg's object.
+    assert stored(table) == Counter([(0, 1, None), (0, 1, "a")])
 
 
 @pytest.mark.parametrize(

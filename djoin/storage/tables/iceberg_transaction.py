@@ -144,6 +144,8 @@ class IcebergTransaction(Transaction):
         transaction._apply((), unchanged)
         names = {field.name for field in metadata.schema().fields}
         if new := [_new_column(self.name, x) for x in columns if x.name not in names]:
+            stored = TableSchema(self.name, arrow_schema(metadata.schema()))
+            stored.require_distinct_names(x.name for x in new)
             with reporting("add columns to", self.name), transaction.update_schema() as schema:
                 schema.union_by_name(pa.schema(new))
         return transaction
