@@ -13,7 +13,7 @@ from djoin.frame.condition.binding import Condition
 from djoin.kernels.columns.values import plain
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.partitioners import Partitioner, check_count
-from djoin.plan.spec import LEFT, NEITHER, RIGHT, JoinSpec, PerSide, Side
+from djoin.plan.spec import LEFT, NEITHER, RIGHT, Equi, JoinSpec, NestedLoop, PerSide, Side
 
 Word = TypeVar("Word", bound=str)
 
@@ -140,7 +140,7 @@ def join_spec(
         npartitions=None if npartitions is None else check_count(npartitions, "npartitions"),
         name=name,
         has_condition=has_condition,
-        keyless=has_condition and not has_key,
+        match=NestedLoop() if how == "cross" or (has_condition and not has_key) else Equi(),
         ignore=check_ignore(ignore),
         max_unmatched=_check_max_unmatched(max_unmatched),
     )
@@ -168,7 +168,7 @@ def _require_consistent(spec: JoinSpec, by_broadcast: bool) -> None:
 
     ``by_broadcast`` says that the strategy comes from ``broadcast``, not from ``strategy``.
     """
-    if spec.is_nested_loop:
+    if isinstance(spec.match, NestedLoop):
         _require_no_use_of_key(spec)
     if spec.ignore and (spec.partitioner or spec.strategy in ("aligned", "merge")):
         raise _no_layout_holds(spec)
@@ -203,7 +203,7 @@ def _no_layout_holds(spec: JoinSpec) -> PlanError:
 
 def _require_no_use_of_key(spec: JoinSpec) -> None:
     """Raise if a join with no key is asked to do something that needs one."""
-    join = "A join by its condition alone" if spec.keyless else "A cross join"
+    join = "A join by its condition alone" if spec.has_condition else "A cross join"
     cause = f"{join} has no key to partition or sort by."
     if spec.strategy not in ("auto", "broadcast"):
         remedy = Phrase("use {} or {}", Option("strategy", "auto"), Option("strategy", "broadcast"))

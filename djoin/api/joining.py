@@ -23,7 +23,7 @@ from djoin.choices import BroadcastSide, How, HowAlias, Ignore, Strategy, Valida
 from djoin.compat.expr import expr_of, is_frame_collection
 from djoin.errors import InputError
 from djoin.frame import equi_join as frames
-from djoin.frame.optimizer.explain import explain as explain_frame
+from djoin.frame.bridge.explain import explain as explain_frame
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.explain import Plan
 from djoin.plan.partitioners import Partitioner

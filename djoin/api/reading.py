@@ -11,7 +11,7 @@ from djoin.api.hints import DeltaTable, IcebergTable
 from djoin.choices import Format
 from djoin.compat.expr import frame_of
 from djoin.errors import InputError
-from djoin.frame.expr.scan import Scan
+from djoin.frame.expr.scan import ScanExpr
 from djoin.storage.files import Path
 from djoin.storage.reader import open_source
 from djoin.storage.tables.formats import kind_of_object
@@ -115,7 +115,7 @@ def read(
         trim=trim,
     )
     source = open_source(path, format, _listed(columns), options, storage_options, version)
-    return frame_of(Scan(source))
+    return frame_of(ScanExpr(source))
 
 
 def _listed(labels: Any) -> list[Any] | None:

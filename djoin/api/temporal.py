@@ -24,8 +24,7 @@ from djoin.errors import InputError, PlanError
 from djoin.frame import temporal_join
 from djoin.frame.schema.keys import require_one_key_each
 from djoin.messages import Message, Option, Phrase
-from djoin.plan.spec import JoinKind, JoinSpec, PerSide
-from djoin.plan.temporal import AsOf, Between
+from djoin.plan.spec import AsOf, ByTime, Interval, JoinSpec, Overlap, PerSide
 
 Tolerance: TypeAlias = SupportsFloat | dt.timedelta | np.timedelta64 | pd.offsets.BaseOffset | str
 
@@ -93,8 +92,7 @@ def join_asof(
         _frames(left, right),
         [[_one_label(label)] for label in times],
         for_each_side("by", by, left_by, right_by),
-        _spec(JoinKind.AS_OF, "left", strategy, AsOfStrategy, name, max_unmatched=max_unmatched),
-        rule,
+        _spec(rule, "left", strategy, AsOfStrategy, name, max_unmatched=max_unmatched),
         check_suffixes(suffixes),
         by_index,
     )
@@ -161,8 +159,15 @@ def join_between(
         _frames(left, right),
         [[_one_label(on)] * 2, [_one_label(start), _one_label(end)]],
         for_each_side("by", by, left_by, right_by),
-        _spec(JoinKind.INTERVAL, how_word, strategy, BetweenStrategy, name, validate, **checks),
-        Between(one_of("closed", closed, Closed)),
+        _spec(
+            Interval(one_of("closed", closed, Closed)),
+            how_word,
+            strategy,
+            BetweenStrategy,
+            name,
+            validate,
+            **checks,
+        ),
         check_suffixes(suffixes),
         indicator=check_indicator(indicator, how_word),
         condition=check_condition(condition),
@@ -216,8 +221,14 @@ def join_overlap(
         _frames(left, right),
         [_interval("left_on", left_on), _interval("right_on", right_on)],
         for_each_side("by", by, left_by, right_by),
-        _spec(JoinKind.OVERLAP, how_word, strategy, BetweenStrategy, name, **checks),
-        Between("both" if one_of("closed", closed, Closed) == "both" else "left"),
+        _spec(
+            Overlap("both" if one_of("closed", closed, Closed) == "both" else "left"),
+            how_word,
+            strategy,
+            BetweenStrategy,
+            name,
+            **checks,
+        ),
         check_suffixes(suffixes),
         condition=check_condition(condition),
     )
@@ -260,7 +271,7 @@ def _one_label(label: Any) -> Any:
 
 
 def _spec(
-    kind: JoinKind,
+    match: ByTime,
     how: str,
     strategy: str,
     offered: object,
@@ -271,7 +282,6 @@ def _spec(
     """Check the arguments of a join by time. ``offered`` is the ``Literal`` of its strategies."""
     spec = join_spec(how, validate, False, strategy, None, None, None, name, **more)
     if spec.strategy not in get_args(offered):
-        word = "as-of" if kind is JoinKind.AS_OF else kind.name.lower()
-        cause = Phrase("An {} join has no {}.", word, Option("strategy", spec.strategy))
+        cause = Phrase("An {} join has no {}.", match.name, Option("strategy", spec.strategy))
         raise PlanError(Message(cause, Phrase("use {}", Option("strategy", "auto"))))
-    return replace(spec, kind=kind)
+    return replace(spec, match=match)

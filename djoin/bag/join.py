@@ -19,9 +19,9 @@ from djoin.kernels.columns.values import as_key
 from djoin.observe.metrics import JoinTag
 from djoin.plan.describe import describe
 from djoin.plan.layout import Layout, Lineage
-from djoin.plan.planner import Planner
+from djoin.plan.selection import choose_join, needs_key_pass
 from djoin.plan.spec import LEFT, SIDES, JoinSpec, Side
-from djoin.plan.statistics import KeyRange
+from djoin.plan.statistics import KeyRange, OutputStats
 from djoin.plan.strategies import (
     Aligned,
     AlignedMerge,
@@ -43,14 +43,13 @@ def join(inputs: Sequence[Any], on: Any, side_keys: Sequence[Any], spec: JoinSpe
     keys = _keys(on, side_keys, spec)
     sides = [KeyedBag(as_bag(inputs[s], f"The {s} side"), keys[s]) for s in SIDES]
     stats, resources = [keyed.stats() for keyed in sides], current_resources()
-    for side in Planner(spec, stats, resources).needs_key_pass():
+    for side in needs_key_pass(spec, stats, resources):
         stats[side] = replace(stats[side], key_ranges=_measure_key_ranges(sides[side], side))
-    planner = Planner(spec, stats, resources)
-    strategy = planner.choose()
+    choice = choose_join(spec, stats, resources, OutputStats(), None)
     keys_text = "" if spec.how == "cross" else " = ".join(dict.fromkeys(map(str, keys)))
     # The bag optimiser breaks the barrier of Dask's peer-to-peer shuffle.
-    transport = Transport(peer_to_peer=False, max_fan=resources.max_fan)
-    plan = describe(planner, strategy, transport, keys_text)
+    strategy, transport = choice.strategy, Transport(peer_to_peer=False, max_fan=resources.max_fan)
+    plan = describe(spec, replace(choice, transport=transport), keys_text)
 
     graph = Graph(uuid.uuid4().hex)
     joiner = BagJoiner(replace(JoinTag.new(spec.name, plan), variant=graph.token), spec, resources)

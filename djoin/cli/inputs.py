@@ -15,7 +15,7 @@ from djoin.cli import pipes
 from djoin.cli.options import READING
 from djoin.compat.expr import expr_of, frame_of, input_of, meta_of
 from djoin.errors import InputError, MissingColumnError
-from djoin.frame.expr.scan import Scan
+from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.settings import size_setting
 from djoin.storage.files import BINARY_FORMATS, format_named
@@ -42,7 +42,7 @@ class _Input:
     def open(self, columns: Sequence[str] | None = None, **changes: Any) -> Any:
         options = replace(self.options, **changes)
         with options.advising():
-            frame = frame_of(Scan(open_source(self.path, self.format, columns, options)))
+            frame = frame_of(ScanExpr(open_source(self.path, self.format, columns, options)))
         # To a command, an index that pandas stored is one more column.
         return frame.reset_index() if any(meta_of(frame).index.names) else frame
 
@@ -143,7 +143,7 @@ def _read(found: _Input, peeked: Any, labels: Sequence[str], keys: Sequence[str]
 def _folder_labels(frame: Any) -> Sequence[str]:
     """Return the columns that ``key=value`` folders give to a frame of typed files."""
     expr = expr_of(frame)
-    source = (expr if isinstance(expr, Scan) else input_of(expr)).source
+    source = (expr if isinstance(expr, ScanExpr) else input_of(expr)).source
     return source.folder_labels if isinstance(source, FilesInFolders) else ()
 
 

@@ -118,7 +118,7 @@ def compute_partitions(expr: Expr) -> Sequence[Any]:
 
 
 def carried_by(expr: Expr) -> Any:
-    """For a persisted ``Node``, return what its ``carried`` gave. Otherwise return None."""
+    """For a persisted ``DjoinExpr``, return what its ``carried`` gave. Otherwise return None."""
     if not isinstance(expr, FromGraph):
         return None
     stage, value = vars(expr._meta).get(_CARRIED, (None, None))
@@ -162,12 +162,12 @@ def graph_if_lowered(expr: Expr) -> Any:
         return {}
 
 
-class Node(Expr):  # type: ignore[misc]
+class DjoinExpr(Expr):  # type: ignore[misc]
     """The base of an expression that builds its own tasks.
 
-    A subclass names its operands, as in ``class Join(Node, operands=["left", "right"])``. They are
-    then its constructor's arguments and its attributes. It has no other state, but for any further
-    arguments that are expressions, which ``inputs_of`` gives.
+    A subclass names its operands, as in ``class Join(DjoinExpr, operands=["left", "right"])``. They
+    are then its constructor's arguments and its attributes. It has no other state, but for any
+    further arguments that are expressions, which ``inputs_of`` gives.
     """
 
     def __init_subclass__(cls, operands: Sequence[str] | None = None) -> None:
@@ -194,7 +194,7 @@ class Node(Expr):  # type: ignore[misc]
         """Return all of the node's tasks. ``token`` differs between nodes that aren't equal."""
         raise NotImplementedError
 
-    def with_columns(self, wanted: list[Any]) -> Node | None:
+    def with_columns(self, wanted: list[Any]) -> DjoinExpr | None:
         """Return a cheaper node that still has the columns that its readers want, if any."""
         return None
 
@@ -248,7 +248,7 @@ class Node(Expr):  # type: ignore[misc]
         return result()
 
 
-class SourceNode(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
+class SourceExpr(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
     """The base of an expression with no input, into which Dask pushes its selections.
 
     ``source`` has a ``meta``, and ``fragments`` that each make one partition.
@@ -266,8 +266,8 @@ class SourceNode(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
         """Return the fragment behind one of the node's partitions."""
         return self.source.fragments[self._partitions[index]]
 
-    def with_source(self, source: Any) -> SourceNode:
-        node: SourceNode = self.substitute_parameters({"source": source})
+    def with_source(self, source: Any) -> SourceExpr:
+        node: SourceExpr = self.substitute_parameters({"source": source})
         return node
 
     @property

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.expr import Expr, Node, graph_if_lowered
+from djoin.compat.expr import DjoinExpr, Expr, graph_if_lowered
 from djoin.compat.groupby import groupby_of
 from djoin.compat.persist import holds_djoin, mark_persisted
 from djoin.compat.rewrite_rules import checked_rules, wrap_rules
@@ -151,7 +151,7 @@ def in_place(expr: Expr, above_pipeline: bool) -> Expr:
     if type(expr) is not operations.Filter:
         return expr
     below = expr.frame
-    stays = above_pipeline and isinstance(below, operations.Blockwise | Node)
+    stays = above_pipeline and isinstance(below, operations.Blockwise | DjoinExpr)
     while not stays and isinstance(below, operations.Blockwise) and "frame" in below._parameters:
         stays, below = isinstance(below, operations.ResetIndex | operations.AsType), below.frame
     return FilterInPlace(*expr.operands) if stays or not _tests_each_row(expr) else expr

@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Any
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.expr import Expr, Node, SourceNode, breadth_first, frame_of
+from djoin.compat.expr import DjoinExpr, Expr, SourceExpr, breadth_first, frame_of
 
 with private_imports():
     from dask.dataframe.dask_expr._collection import FrameBase
@@ -33,7 +33,7 @@ def holds_djoin(expr: Expr) -> bool:
 def _is_ours(step: Expr) -> bool:
     if isinstance(step, Fused):
         return any(map(_is_ours, step.exprs))
-    return isinstance(step, Node | SourceNode | Persisted)
+    return isinstance(step, DjoinExpr | SourceExpr | Persisted)
 
 
 def mark_persisted(is_sorted: Callable[[Expr], bool]) -> None:

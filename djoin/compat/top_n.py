@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.expr import Expr, Node
+from djoin.compat.expr import DjoinExpr, Expr
 from djoin.compat.groupby import is_split
 from djoin.compat.persist import Persisted
 from djoin.compat.tasks import Task, TaskRef
@@ -82,7 +82,7 @@ def _stacked(parts: list[Any]) -> Any:
     return rows
 
 
-class TopN(Node, operands=["frame", "limit"]):
+class TopNExpr(DjoinExpr, operands=["frame", "limit"]):
     """One partition of a frame's first or last rows. Each task passes on only that many."""
 
     limit: Limit
@@ -99,11 +99,11 @@ class TopN(Node, operands=["frame", "limit"]):
     def output_divisions(self) -> tuple[Any, ...] | None:
         return None if self.limit.sort else (self.frame.divisions[0], self.frame.divisions[-1])
 
-    def with_columns(self, wanted: list[Any]) -> TopN | None:
+    def with_columns(self, wanted: list[Any]) -> TopNExpr | None:
         if self.limit.sort is not pd.DataFrame.sort_values or not self.limit.options:
             return None  # A user's function may read any column.
         labels = [x for x in self.columns if x in wanted or x in self.limit.options["by"]]
-        return None if labels == self.columns else TopN(self.frame[labels], self.limit)
+        return None if labels == self.columns else TopNExpr(self.frame[labels], self.limit)
 
     def build_tasks(self, token: str) -> dict[Any, Task]:
         tasks: dict[Any, Task] = {}
@@ -122,6 +122,8 @@ class TopN(Node, operands=["frame", "limit"]):
 
 def without_sorting(end: Expr) -> Expr | None:
     """Return the ``head`` or ``tail`` of a sort as a step that moves only those rows."""
+    if type(end) not in (operations.Head, operations.Tail):
+        return None
     step, limit = end.frame, _limit_of(end)
     # Ties keep their order, so that the columns of two such steps are of the same rows.
     stable = {"kind": "stable"}
@@ -129,12 +131,12 @@ def without_sorting(end: Expr) -> Expr | None:
         sort, options = step.operand("sort_function"), step.sort_function_kwargs
         if sort is None:
             sort, options = pd.DataFrame.sort_values, stable | options
-        return TopN(step.frame, replace(limit, sort=sort, options=options))
+        return TopNExpr(step.frame, replace(limit, sort=sort, options=options))
     if type(step) is sorts.SetIndex and not (isinstance(step._other, Expr) or step.append):
         limit = replace(
             limit, sort=pd.DataFrame.sort_values, options=stable | {"by": [step._other]}
         )
-        return sorts.SetIndexBlockwise(TopN(step.frame, limit), step._other, step.drop, None)
+        return sorts.SetIndexBlockwise(TopNExpr(step.frame, limit), step._other, step.drop, None)
     return None
 
 
@@ -142,7 +144,7 @@ def from_all_partitions(end: Expr) -> Expr | None:
     """Return a ``head`` or ``tail`` that reads every partition, if Dask's would come up short."""
     source = _source_of_order(end.frame)
     if (is_sorted(source) or is_split(source)) and not isinstance(end._meta, pd.Index):
-        return TopN(end.frame, _limit_of(end))
+        return TopNExpr(end.frame, _limit_of(end))
     return None
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from djoin.compat.expr import Expr, meta_of
 from djoin.errors import InputError, KeyTypeError
-from djoin.frame.equi_join import planned, ready_to_join
+from djoin.frame.equi_join import ready_to_join
 from djoin.frame.exec.differences import Differences, numbers_in_text_error
 from djoin.frame.expr.inputs import as_expr
 from djoin.frame.expr.key_types import (
@@ -24,20 +24,21 @@ from djoin.frame.expr.key_types import (
     with_key_case_matched,
 )
 from djoin.frame.expr.origins import text_origin
-from djoin.frame.schema.keys import KeyPairs, fields_named, label_of, labels_in
+from djoin.frame.expr.planning import lazy_join
+from djoin.frame.schema.keys import KeyPairs, fields_named, keys_text, label_of, labels_in
 from djoin.frame.schema.output import OutputColumn, OutputSchema
 from djoin.frame.schema.type_promotion import promote_types
 from djoin.kernels.columns.arrays import nullable
 from djoin.kernels.keys.domains import key_type, kind_of_type
 from djoin.messages import Message, Option, Phrase
-from djoin.plan.spec import BOTH, LEFT, RIGHT, SIDES, Field, JoinSpec
+from djoin.plan.spec import BOTH, LEFT, RIGHT, SIDES, Diff, Field, JoinSpec
 from djoin.storage.source import dtype_of, require_distinct
 from djoin.storage.text.times import Spelling, spellings_of
 
 # In the order of an indicator's codes: only on the left, only on the right, and on both.
 CHANGES = pd.CategoricalDtype(["removed", "added", "changed"])
 
-_SPEC = JoinSpec("outer", unique=BOTH, nulls_equal=True, is_diff=True)
+_SPEC = JoinSpec("outer", unique=BOTH, nulls_equal=True, match=Diff())
 _AGES = "old", "new"
 _OWNERS = "The old side", "The new side"
 
@@ -73,7 +74,8 @@ def diff(inputs: Sequence[Any], on: Any, columns: Any, tolerance: Any) -> Any:
     require_distinct([output.label for output in outputs], "The diff's result")
     schema = OutputSchema(outputs, (), tested=tested)
     as_text = [_text_name(frames, pair) if tolerance else None for pair in pairs]
-    return planned(_SPEC, frames, keys, domains, schema, Differences(tested, tolerance, as_text))
+    test = Differences(tested, tolerance, as_text)
+    return lazy_join(_SPEC, frames, keys, domains, schema, keys_text(keys), test)
 
 
 def _require_no_rename(frames: Sequence[Expr]) -> None:

@@ -7,19 +7,14 @@ from typing import Any
 
 from djoin.compat.expr import Expr, meta_of
 from djoin.frame.condition.binding import Condition
-from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.expr.inputs import as_expr, has_huge_partition, whole_scan, with_source
 from djoin.frame.expr.key_types import compare_keys, type_text_keys, with_key_case_matched
-from djoin.frame.expr.planning import planned_join
-from djoin.frame.expr.split_buckets import with_equal_buckets
-from djoin.frame.expr.statistics import analyze
+from djoin.frame.expr.planning import lazy_join
+from djoin.frame.repartition import with_equal_buckets
 from djoin.frame.schema.keys import KeyPairs, keys_text, require_partitionable, resolve_keys
 from djoin.frame.schema.merge_rules import output_schema
-from djoin.frame.schema.output import OutputSchema
-from djoin.kernels.keys.domains import Domain
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import NEITHER, SIDES, Field, JoinSpec, PerSide
-from djoin.runtime.resources import current_resources
+from djoin.plan.spec import NEITHER, SIDES, Field, JoinSpec, NestedLoop, PerSide
 
 
 @dataclass(frozen=True)
@@ -38,7 +33,7 @@ def join(
     """Join two frames. ``own_keys`` is ``left_on`` and ``right_on``."""
     frames: Sequence[Expr] = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
     keys: KeyPairs = ((), ())
-    if not spec.is_nested_loop:
+    if not isinstance(spec.match, NestedLoop):
         frames = [
             with_key_case_matched(frames[s], own_keys[s] if on is None else on) for s in SIDES
         ]
@@ -57,7 +52,7 @@ def join(
     if options.condition is not None:
         inner = schema_of(replace(spec, how="inner"), indicator=None)
         schema, test = options.condition.bound(frames, schema, inner)
-    result = planned(spec, frames, keys, domains, schema, test)
+    result = lazy_join(spec, frames, keys, domains, schema, keys_text(keys), test)
     if spec.npartitions is not None and spec.npartitions != result.npartitions:
         if spec.npartitions > result.npartitions:  # By divisions, Dask may cut too few.
             result = result.clear_divisions() if result.known_divisions else result
@@ -75,23 +70,6 @@ def ready_to_join(frames: Sequence[Expr], keys: KeyPairs, spec: JoinSpec) -> Seq
     return (
         with_equal_buckets(frames, keys, spec.partitioner) if is_in_place or not moves else frames
     )
-
-
-def planned(
-    spec: JoinSpec,
-    frames: Sequence[Expr],
-    keys: KeyPairs,
-    domains: Sequence[Domain],
-    schema: OutputSchema,
-    test: PairTest | None,
-) -> Any:
-    """Return the lazy frame of a join on equal keys, whose result has this schema."""
-    laid_out_by = ((), ()) if spec.ignore else keys
-    analyzed = [
-        analyze(frames[s], laid_out_by[s], list({*keys[s], *schema.fields(s)})) for s in SIDES
-    ]
-    on, resources = keys_text(keys), current_resources()
-    return planned_join(spec, analyzed, keys, domains, schema, resources, on, test=test)
 
 
 def _ready_for(

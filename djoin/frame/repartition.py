@@ -6,22 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from djoin.compat.expr import Expr, OptimizerBarrier, frame_of, meta_of
+from djoin.compat.expr import Expr, frame_of, meta_of
 from djoin.frame.exec.sorting import Sorter
 from djoin.frame.expr.inputs import as_expr, without_huge_partitions
-from djoin.frame.expr.key_pass import pass_over_keys
 from djoin.frame.expr.key_types import with_key_case_matched
 from djoin.frame.expr.lineage import layouts_of
-from djoin.frame.expr.repartition import RepartitionByKey, Repartitioning
+from djoin.frame.expr.repartition import RepartitionCall, RepartitionExpr, hash_partitioner_of
+from djoin.frame.expr.sink import pass_over_keys
 from djoin.frame.expr.sizes import estimate, estimate_bytes
 from djoin.frame.schema.batch import BatchSchema
-from djoin.frame.schema.keys import fields_named, require_partitionable
+from djoin.frame.schema.keys import KeyPairs, fields_named, require_partitionable
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.sort.ranges import quantile_boundaries, range_partition_ids
 from djoin.plan.layout import Layout
-from djoin.plan.partitioners import DescendingRanges, Partitioner, RangePartitioner, RangesBySource
-from djoin.plan.planner import choose_transport
+from djoin.plan.logical import Repartitioning
+from djoin.plan.partitioners import (
+    DescendingRanges,
+    HashPartitioner,
+    Partitioner,
+    RangePartitioner,
+    RangesBySource,
+)
+from djoin.plan.selection import choose_transport
 from djoin.plan.spec import Field, descending_flags
 from djoin.plan.statistics import InputStats
 from djoin.runtime.resources import current_resources
@@ -58,8 +65,32 @@ def _repartitioned(
     stats, resources = InputStats(frame.npartitions, estimate_bytes(frame)), current_resources()
     dtypes = dtypes_of(meta_of(frame)).values()
     transport = choose_transport([stats], partitioner.n, resources, dtypes)
-    target = Repartitioning(keys, partitioner, descending, transport, resources)
-    return frame_of(RepartitionByKey(OptimizerBarrier(frame), target))
+    return frame_of(
+        _moved(frame, keys, Repartitioning(partitioner, descending, transport, resources))
+    )
+
+
+def _moved(frame: Expr, keys: tuple[Field, ...], target: Repartitioning) -> Expr:
+    return RepartitionExpr(frame, RepartitionCall(keys, target, [estimate(frame)]))
+
+
+def with_equal_buckets(
+    frames: Sequence[Expr], keys: KeyPairs, wanted: Partitioner | None
+) -> list[Expr]:
+    """Return a join's sides, with the coarser split as finely as the other, or as ``wanted``.
+
+    That takes two hash layouts, where one's number of buckets is a multiple of the other's.
+    """
+    own = list(map(hash_partitioner_of, frames, keys))
+    finest = wanted or max(filter(None, own), key=lambda found: found.n, default=None)
+    if not isinstance(finest, HashPartitioner):
+        return list(frames)
+    return [
+        _moved(frame, key, Repartitioning(finest, None, None, current_resources()))
+        if found and found != finest and finest.n % found.n == 0
+        else frame
+        for frame, key, found in zip(frames, keys, own, strict=True)
+    ]
 
 
 def _sampled_ranges(
@@ -69,7 +100,7 @@ def _sampled_ranges(
     boundaries, sorter = [], Sorter(schema, descending)
     if count > 1:
         sampler = partial(sorter.sample, count, frame.npartitions)
-        sample = Batch.concat(pass_over_keys(frame, schema, sampler))
+        sample = Batch.concat(pass_over_keys(frame, schema.keys_only().fields, sampler))
         boundaries = quantile_boundaries(sample, sorter.names, descending, count)
         ids = range_partition_ids(sample.first_columns(schema.width), boundaries, descending)
         if _has_hot_range(frame, np.bincount(ids, sample.columns[-1].to_numpy(), 1), count):

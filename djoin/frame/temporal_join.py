@@ -20,8 +20,7 @@ from djoin.frame.expr.key_types import (
     type_text_keys,
     with_key_case_matched,
 )
-from djoin.frame.expr.planning import planned_join
-from djoin.frame.expr.statistics import analyze
+from djoin.frame.expr.planning import lazy_join
 from djoin.frame.expr.time_types import is_text_order_asked, type_text_times
 from djoin.frame.schema.keys import KeyPairs, fields_named, keys_text, resolve_keys
 from djoin.frame.schema.merge_rules import output_schema
@@ -34,8 +33,19 @@ from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.keys.domains import Domain, key_type
 from djoin.kernels.temporal.times import TimeScale
 from djoin.messages import Message, Option, Phrase
-from djoin.plan.spec import LEFT, NEITHER, SIDES, Field, JoinKind, JoinSpec, Level, PerSide, Side
-from djoin.plan.temporal import AsOf, Between
+from djoin.plan.spec import (
+    LEFT,
+    NEITHER,
+    SIDES,
+    AsOf,
+    Field,
+    Interval,
+    JoinSpec,
+    Level,
+    Overlap,
+    PerSide,
+    Side,
+)
 from djoin.runtime.resources import current_resources
 
 
@@ -44,7 +54,6 @@ def join(
     times: Sequence[Sequence[Any]],
     groups: Sequence[Any],
     spec: JoinSpec,
-    rule: AsOf | Between,
     suffixes: Sequence[str | None],
     by_index: PerSide[bool] = NEITHER,
     indicator: str | None = None,
@@ -56,10 +65,10 @@ def join(
     twice, against the start and the end. ``groups`` has each side's ``by``, or None.
     ``by_index`` says which sides' time is the index instead.
     """
-    frames = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
+    frames, rule = [as_expr(inputs[side], f"The {side} side") for side in SIDES], spec.match
     for labels in (times, groups):
         frames = [with_key_case_matched(frames[side], labels[side]) for side in SIDES]
-    if isinstance(rule, Between):
+    if isinstance(rule, Interval):
         frames = [_with_times_as_columns(frames[side], side, times[side]) for side in SIDES]
     left, right = (
         _index_field(frames[s], s) if by_index[s] else _time_fields(frames[s], s, times[s])
@@ -69,7 +78,7 @@ def join(
     if groups[LEFT] is not None:
         by = resolve_keys(list(map(meta_of, frames)), None, groups, NEITHER)
     keys = (*left, *by[0]), (*right, *by[1])
-    frames = type_text_keys(type_text_times(frames, (left, right), isinstance(rule, Between)), by)
+    frames = type_text_keys(type_text_times(frames, (left, right), isinstance(rule, Interval)), by)
     domains, dtypes = compare_keys(frames, keys)
     scale = TimeScale.of([key_type(dtype) for pair in dtypes[: len(left)] for dtype in pair])
     metas, resources = list(map(meta_of, frames)), current_resources()
@@ -81,7 +90,8 @@ def join(
         schema = output_schema(spec, metas, keys, dtypes, suffixes, None, by_index)
         on = keys_text((left, right))
     else:
-        is_overlap = spec.kind is JoinKind.OVERLAP
+        assert isinstance(rule, Interval)
+        is_overlap = isinstance(rule, Overlap)
         if is_overlap:  # Each start is compared with the other side's end.
             compare_keys(frames, (left, right[::-1]))
         if scale.form == "object":
@@ -96,10 +106,7 @@ def join(
         on = f"{left[0]} to {left[1]} over" if is_overlap else f"{left[0]} in"
         on += f" {right[0]} to {right[1]}"
     on += f" by {keys_text(by)}" if by[LEFT] else ""
-    analyzed = [analyze(frames[s], keys[s][:1], list({*keys[s], *schema.fields(s)})) for s in SIDES]
-    # Equal times in one partition are no use, since a match may lie in another.
-    analyzed = [replace(x, stats=replace(x.stats, partitioner=None)) for x in analyzed]
-    return planned_join(spec, analyzed, keys, domains, schema, resources, on, matcher, test)
+    return lazy_join(spec, frames, keys, domains, schema, on, test, matcher)
 
 
 def _time_fields(frame: Expr, side: Side, labels: Sequence[Any]) -> tuple[Field, ...]:

@@ -44,16 +44,25 @@ class JoinTag:
     # The token of the join's graph. It has one for each set of columns and filters asked of it.
     variant: str = ""
     partial: bool = False  # Only some of the graph's partitions are read, as by ``head``.
+    expected_rows: tuple[int | None, ...] = (None, None, None)  # Left, right, and in the result.
 
     def to_plain(self) -> tuple[Any, ...]:
         """Return the tag as plain data, which a task record can hold."""
-        plan = self.plan.strategy, self.plan._title, self.plan._lines, self.plan._rows
-        return self.id, self.created, self.name, plan, self.variant, self.partial
+        plan = self.plan.strategy, self.plan._title, self.plan._lines
+        return (
+            self.id,
+            self.created,
+            self.name,
+            plan,
+            self.variant,
+            self.partial,
+            self.expected_rows,
+        )
 
     @staticmethod
     def from_plain(plain: Sequence[Any]) -> "JoinTag":
-        id_, created, name, plan, variant, partial = plain
-        return JoinTag(id_, created, name, Plan(*plan), variant, partial)
+        id_, created, name, plan, *rest = plain
+        return JoinTag(id_, created, name, Plan(*plan), *rest)
 
     @staticmethod
     def new(name: str | None, plan: Plan) -> "JoinTag":

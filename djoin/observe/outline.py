@@ -10,7 +10,7 @@ from djoin.graph import task_name, token_of
 from djoin.observe.metrics import JoinTag
 
 
-class Step(NamedTuple):
+class OutlineStep(NamedTuple):
     """One line of an outline. Each comes before its inputs, which are one level deeper.
 
     Attributes
@@ -24,9 +24,9 @@ class Step(NamedTuple):
     """
 
     name: str
-    depth: int
     title: str
     estimate: int | None
+    depth: int = 0
     counter: str = ""
     join: JoinTag | None = None
 
@@ -45,16 +45,16 @@ def is_outline_key(key: Any) -> bool:
     return token is not None and key == outline_key(token)
 
 
-def lone_outline(tag: JoinTag) -> list[Step]:
+def lone_outline(tag: JoinTag) -> list[OutlineStep]:
     """Return the outline of a join whose graph has none, as a bag's hasn't."""
-    left, right, output = tag.plan._rows or (None, None, None)
+    left, right, _ = tag.expected_rows
     return [
-        join_step(tag, 0, output),
-        Step("left", 1, "the left side", left, counter=counter_name(tag, "left_rows")),
-        Step("right", 1, "the right side", right, counter=counter_name(tag, "right_rows")),
+        join_step(tag),
+        OutlineStep("left", "the left side", left, 1, counter=counter_name(tag, "left_rows")),
+        OutlineStep("right", "the right side", right, 1, counter=counter_name(tag, "right_rows")),
     ]
 
 
-def join_step(tag: JoinTag, depth: int, estimate: int | None) -> Step:
+def join_step(tag: JoinTag) -> OutlineStep:
     counter = counter_name(tag, "output_rows")
-    return Step(tag.id, depth, tag.plan._title, estimate, counter=counter, join=tag)
+    return OutlineStep(tag.id, tag.plan._heading, tag.expected_rows[-1], counter=counter, join=tag)

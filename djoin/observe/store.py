@@ -14,7 +14,7 @@ from typing import Any
 from djoin.graph import name_of, token_of
 from djoin.observe.marks import MarkedRows, Marks
 from djoin.observe.metrics import MAX_COUNTERS, JoinTag, Place, TaskRecord
-from djoin.observe.outline import Step, counter_name, is_outline_key, lone_outline
+from djoin.observe.outline import OutlineStep, counter_name, is_outline_key, lone_outline
 from djoin.observe.summary import (
     Failure,
     JoinSummary,
@@ -42,7 +42,7 @@ class _GraphRun:
 
     planned: int = 0
     done: int = 0
-    outline: Sequence[Step] = ()
+    outline: Sequence[OutlineStep] = ()
     rows: Counter[str] = field(default_factory=Counter)  # By the name of a step or of a counter.
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
@@ -216,7 +216,9 @@ class MetricsStore:
             self.abandoned,
         )
 
-    def _plans(self, executions: Sequence[_Execution]) -> list[tuple[_GraphRun, Sequence[Step]]]:
+    def _plans(
+        self, executions: Sequence[_Execution]
+    ) -> list[tuple[_GraphRun, Sequence[OutlineStep]]]:
         """Return the outlines of these joins, and of the last graph that has yet to finish."""
         under_way = [x for x in self._graphs.values() if x.outline and x.done < x.planned]
         graphs = dict.fromkeys([*(e.graph for e in executions), *under_way[-1:]])
@@ -241,8 +243,10 @@ def _join_summary(execution: _Execution, name: str) -> JoinSummary:
     return JoinSummary(name, execution.tag.plan, counters, list(execution.tasks), progress)
 
 
-def _plan_summary(graph: _GraphRun, steps: Sequence[Step], names: Mapping[str, str]) -> PlanSummary:
-    def summarised(step: Step) -> StepSummary:
+def _plan_summary(
+    graph: _GraphRun, steps: Sequence[OutlineStep], names: Mapping[str, str]
+) -> PlanSummary:
+    def summarised(step: OutlineStep) -> StepSummary:
         rows = graph.rows.get(step.name, graph.rows.get(step.counter))
         join = names[step.join.id] if step.join else None
         return StepSummary(step, join, rows, graph.seconds.get(step.name))

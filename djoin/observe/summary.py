@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from djoin.observe.outline import Step
+from djoin.observe.outline import OutlineStep
 from djoin.plan.explain import Plan
 
 
@@ -34,7 +34,7 @@ class JoinSummary:
 class StepSummary(NamedTuple):
     """A step of a plan with its true rows and its time, each None until a task reports it."""
 
-    step: Step
+    step: OutlineStep
     join: str | None  # The join's name, if the step is one.
     rows: int | None
     seconds: float | None

@@ -1,10 +1,11 @@
-"""The planner, which chooses a join's strategy from its arguments and its inputs' statistics.
+"""The planner. It is pure: it reads no data, builds no graph, and remembers nothing.
 
-It is pure: it reads no data, builds no graph, looks at no scheduler and remembers nothing.
-
-- What goes in: ``spec`` (the arguments), ``statistics`` and ``layout`` (the inputs), ``resources``
-  (the machines) and ``partitioners``.
-- The choice: ``planner``, with ``temporal`` for the joins by time, ``merge_partitions`` for
-  cutting sorted inputs, and ``float_keys`` for the layouts that hold between floats and decimals.
-- What comes out: one of ``strategies``, and the ``Plan`` of ``explain``, worded by ``describe``.
+- A pipeline: its ``logical`` plan with ``scalar`` expressions, the ``rules`` that optimise that,
+  and the ``estimates`` of its sizes.
+- One join's arguments are its ``spec``. ``selection`` chooses one of the ``strategies`` for it,
+  from the inputs' ``statistics`` and ``layout``, and the machines' ``resources``.
+- Parts of that choice: ``partitioners``, ``merge_partitions`` for cutting sorted inputs,
+  ``sampling`` for a shuffle's sample, ``storable`` for what a storage exchange can hold, and
+  ``float_keys`` for the layouts that hold between floats and decimals.
+- ``describe`` words a choice, as the ``Plan`` of ``explain``.
 """

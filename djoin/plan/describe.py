@@ -3,67 +3,72 @@
 They hold no key values, since plans are shown on the dashboard.
 """
 
+from collections.abc import Sequence
+
 from dask.utils import format_bytes
 
 from djoin.locations import printable
 from djoin.plan.explain import Plan
-from djoin.plan.planner import Planner
 from djoin.plan.sampling import SamplePlan
-from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinKind, JoinSpec, Side
+from djoin.plan.spec import (
+    LEFT,
+    RIGHT,
+    SIDES,
+    AsOf,
+    ByTime,
+    ByValues,
+    Diff,
+    JoinSpec,
+    NestedLoop,
+    Side,
+)
 from djoin.plan.statistics import InputStats
 from djoin.plan.strategies import (
     Aligned,
     AlignedMerge,
     Broadcast,
+    JoinChoice,
     JoinStrategy,
     Merge,
     Rejection,
     Shuffle,
-    Transport,
 )
 
 
-def describe(planner: Planner, chosen: JoinStrategy, transport: Transport, on: str) -> Plan:
-    """Return the plan as the user reads it. ``on`` names the keys."""
-    spec = planner.spec
-    forced = spec.strategy != "auto"
-    lines = [(str(side), _input(planner.stats[side])) for side in SIDES]
-    lines.append(("why", "it was asked for" if forced else _reason(planner, chosen)))
-    lines.append(("moves", _movement(planner, chosen, transport)))
-    lines += _matching(planner)
+def describe(spec: JoinSpec, choice: JoinChoice, on: str) -> Plan:
+    """Return a join's plan as the user reads it. ``on`` names the keys."""
+    chosen, forced = choice.strategy, spec.strategy != "auto"
+    lines = [(str(side), _input(choice.stats[side])) for side in SIDES]
+    lines.append(("why", "it was asked for" if forced else _reason(spec, choice)))
+    lines.append(("moves", _movement(spec, choice)))
+    lines += _matching(spec, choice.stats)
     if isinstance(chosen, Shuffle):
-        lines += _at_run_time(planner, chosen)
-    for name, candidate in planner.candidates().items():
+        lines += _at_run_time(spec, chosen, choice.stats)
+    for name, candidate in choice.candidates.items():
         if name != chosen.name:
             lines.append((f"not {name}", _why_not(candidate, chosen, forced)))
-    if isinstance(chosen, Shuffle) and any(chosen.moves) and not (spec.is_temporal or spec.ignore):
+    has_layouts = isinstance(spec.match, ByValues) and not spec.ignore
+    if isinstance(chosen, Shuffle) and any(chosen.moves) and has_layouts:
         lines.append(("to move nothing", _how_to_avoid(chosen)))
-    title = f"{_kind(spec)} join{f' on {on}' if on else ''}: {chosen.name}"
-    return Plan(chosen.name, title, tuple(lines))
+    return Plan(chosen.name, f"{_kind(spec)} join{f' on {on}' if on else ''}", tuple(lines))
 
 
 def _kind(spec: JoinSpec) -> str:
-    match spec.kind:
-        case JoinKind.EQUI:
-            return spec.how
-        case JoinKind.AS_OF:
-            return "as-of"
-        case JoinKind.INTERVAL:
-            return f"{spec.how} interval"
-        case JoinKind.OVERLAP:
-            return f"{spec.how} overlap"
+    if isinstance(spec.match, AsOf):
+        return spec.match.name
+    return f"{spec.how} {spec.match.name}" if isinstance(spec.match, ByTime) else spec.how
 
 
-def _matching(planner: Planner) -> list[tuple[str, str]]:
+def _matching(spec: JoinSpec, inputs: Sequence[InputStats]) -> list[tuple[str, str]]:
     """Return the lines on what the join tests and checks, besides its keys."""
-    spec, lines = planner.spec, []
-    if spec.keyless:
-        left, right = (stats.rows for stats in planner.stats)
+    lines = []
+    if spec.has_condition and isinstance(spec.match, NestedLoop):
+        left, right = (stats.rows for stats in inputs)
         pairs = f", about {left * right:,}" if left and right else ""
         lines.append(("cost", f"the condition is tested on every pair of rows{pairs}, in blocks"))
     elif spec.has_condition:
         lines.append(("condition", "tested on each pair of rows that match otherwise, in blocks"))
-    if spec.is_diff:
+    if isinstance(spec.match, Diff):
         lines.append(("diff", "only the pairs of rows that differ come out"))
     if spec.ignore:
         lines.append(("ignores", ", ".join(spec.ignore)))
@@ -91,14 +96,14 @@ def _input(stats: InputStats) -> str:
     return ", ".join(parts)
 
 
-def _reason(planner: Planner, chosen: JoinStrategy) -> str:
-    match chosen:
-        case Broadcast() if planner.spec.how == "cross":
+def _reason(spec: JoinSpec, choice: JoinChoice) -> str:
+    match choice.strategy:
+        case Broadcast() if spec.how == "cross":
             return "in a cross join every row meets every row of the other side"
-        case Broadcast() if planner.spec.keyless:
+        case Broadcast() if isinstance(spec.match, NestedLoop):
             return "with no key, only a nested loop can find the pairs"
         case Broadcast(side):
-            limit = format_bytes(planner.resources.broadcast_limit)
+            limit = format_bytes(choice.resources.broadcast_limit)
             return f"the {side} side fits in the {limit} that a worker can spare"
         case Aligned(partitioner):
             return f"both sides are placed by {partitioner._describe()}"
@@ -110,16 +115,17 @@ def _reason(planner: Planner, chosen: JoinStrategy) -> str:
             return "the inputs allow nothing cheaper"
 
 
-def _movement(planner: Planner, chosen: JoinStrategy, transport: Transport) -> str:
+def _movement(spec: JoinSpec, choice: JoinChoice) -> str:
     def side_text(side: Side) -> str:
-        return f"the {side} side ({_size(planner.stats[side].nbytes)})"
+        return f"the {side} side ({_size(choice.stats[side].nbytes)})"
 
-    match chosen:
+    transport = choice.transport
+    match choice.strategy:
         case Broadcast(side, pieces):
             cut = f"; each {side.other} partition is cut into {pieces:,}, for its wide output"
-            checked = planner.spec.unique[side.other] and not planner.spec.is_temporal
+            checked = spec.unique[side.other] and isinstance(spec.match, ByValues)
             keys = f", and the {side.other} side's keys, for validate=" if checked else ""
-            return f"{side_text(side)}, once to each worker{keys}{cut * (pieces > 1)}"
+            return f"{side_text(side)}, once to each worker{keys}{cut if pieces > 1 else ''}"
         case Shuffle(partitioner, moves) if any(moves):
             sides = " and ".join(side_text(side) for side in SIDES if moves[side])
             means = "peer to peer" if transport.peer_to_peer else "through tasks"
@@ -140,16 +146,17 @@ def _movement(planner: Planner, chosen: JoinStrategy, transport: Transport) -> s
             return "nothing"
 
 
-def _at_run_time(planner: Planner, shuffle: Shuffle) -> list[tuple[str, str]]:
-    spec = planner.spec
-    if spec.is_temporal:
+def _at_run_time(
+    spec: JoinSpec, shuffle: Shuffle, inputs: Sequence[InputStats]
+) -> list[tuple[str, str]]:
+    if isinstance(spec.match, ByTime):
         return [("hot keys", "a sample cuts a large group by time, as it runs")]
     if shuffle.spreads:
         hot = "found from a sample as it runs, and spread over tasks, as null keys are"
     else:
         hot = f"not spread, since {'partitioner= is given' if spec.partitioner else 'a side stays'}"
     lines = [("hot keys", hot)]
-    sample = SamplePlan(spec, shuffle, [stats.npartitions for stats in planner.stats])
+    sample = SamplePlan(spec, shuffle, [stats.npartitions for stats in inputs])
     if tiny := " or ".join(str(side) for side in SIDES if sample.may_broadcast(side)):
         lines.append(("if tiny", f"the {tiny} side is broadcast instead, once its size shows"))
     if cut := " or ".join(str(side) for side in SIDES if sample.filters_other(side.other)):

@@ -16,8 +16,9 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.plan.expressions import Bound, Call, ColumnRef, Expression, bounds_of, conjuncts
-from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinKind, JoinSpec, Side
+from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, conjuncts
+from djoin.plan.scalar.functions import Bound, bounds_of
+from djoin.plan.spec import LEFT, RIGHT, SIDES, AsOf, ByValues, JoinSpec, Side
 
 # The shares of rows that pass a test about which the statistics say nothing.
 _EQUAL, _UNKNOWN = 0.1, 0.25
@@ -128,15 +129,15 @@ def _share(estimate: Estimate, predicates: Sequence[Expression]) -> float:
 
 
 def _share_of_one(estimate: Estimate, predicate: Expression) -> float:
-    if not isinstance(predicate, Call):
+    if not isinstance(predicate, FunctionCall):
         return 0.5
     first, *rest = predicate.args
-    parts = [arg for arg in predicate.args if isinstance(arg, Expression)]
+    parts = predicate.children
     stats = estimate.columns.get(first.column) if isinstance(first, ColumnRef) else None
     equal = _EQUAL if stats is None else 1 / stats.distinct
     if stats and stats.distinct >= stats.table_rows:  # Nothing is known but the table's length.
         equal = max(equal, _EQUAL)
-    match predicate.operator:
+    match predicate.function:
         case "==":
             return equal
         case "!=" | "notna":
@@ -206,7 +207,7 @@ def joined(spec: JoinSpec, sides: Sequence[Estimate | None], keys: KeyColumns) -
     left, right = inputs
     bound = _most_pairs(spec, inputs, keys)
     bound += sum(inputs[side].max_rows for side in SIDES if spec.preserves(side))
-    domain = None if spec.is_temporal else key_domain(inputs, keys)
+    domain = key_domain(inputs, keys) if isinstance(spec.match, ByValues) else None
 
     def output_rows(*rows: float) -> float:
         pairs = rows[LEFT] if domain is None else rows[LEFT] * rows[RIGHT] / domain
@@ -228,13 +229,13 @@ def joined(spec: JoinSpec, sides: Sequence[Estimate | None], keys: KeyColumns) -
 
 def _most_pairs(spec: JoinSpec, inputs: Sequence[Estimate], keys: KeyColumns) -> float:
     """Return the most pairs that a join can make. A row meets one at most of a unique side's."""
-    if spec.kind is JoinKind.AS_OF:
+    if isinstance(spec.match, AsOf):
         return 0  # Every left row is counted anyway, and has one partner at most.
     most = inputs[LEFT].max_rows * inputs[RIGHT].max_rows
     for side in SIDES:
         known = inputs[side].unique
-        by_keys = known is not None and known <= set(keys[side]) and not spec.is_temporal
-        if by_keys or spec.unique[side]:
+        by_keys = known is not None and known <= set(keys[side])
+        if (by_keys and isinstance(spec.match, ByValues)) or spec.unique[side]:
             most = min(most, inputs[side.other].max_rows)
     return most
 

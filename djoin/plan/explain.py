@@ -21,10 +21,8 @@ class Plan:
     """
 
     strategy: str
-    _title: str
+    _title: str  # Such as "inner join on k".
     _lines: tuple[tuple[str, str], ...]
-    # The expected rows of the left side, the right side and the result, once they are planned.
-    _rows: tuple[int | None, ...] = field(default=(), compare=False)
     _created: int = field(default=0, compare=False)  # Orders the joins that one process has made.
     _tree: tuple[str, ...] = field(default=(), compare=False)
     _joins: tuple["Plan", ...] = field(default=(), compare=False)
@@ -33,6 +31,10 @@ class Plan:
     def joins(self) -> list["Plan"]:
         """The plan of each join that leads to the result, in the order of their creation."""
         return list(self._joins) or [self]
+
+    @property
+    def _heading(self) -> str:
+        return f"{self._title}: {self.strategy}"
 
     def __repr__(self) -> str:
         width = max(len(label) for label, _ in self._lines) + 2
@@ -43,7 +45,7 @@ class Plan:
             for label, text in self._lines
         ]
         tree = ["", "pipeline", *(f"  {line}" for line in self._tree)] if self._tree else []
-        return "\n".join([self._title, *lines, *tree])
+        return "\n".join([self._heading, *lines, *tree])
 
     def _repr_html_(self) -> str:
         # No colours, so that it follows the notebook's theme.
@@ -55,4 +57,4 @@ class Plan:
         )
         tree = escape("\n".join(self._tree))
         pipeline = f"<p><b>pipeline</b></p><pre>{tree}</pre>" if tree else ""
-        return f"<div><p><b>{escape(self._title)}</b></p><table>{rows}</table>{pipeline}</div>"
+        return f"<div><p><b>{escape(self._heading)}</b></p><table>{rows}</table>{pipeline}</div>"

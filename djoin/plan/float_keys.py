@@ -19,7 +19,7 @@ from djoin.kernels.keys.domains import float_meets_decimal
 from djoin.messages import Message, Phrase, Python
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import CustomPartitioner
-from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinKind, JoinSpec
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Interval, JoinSpec
 from djoin.plan.statistics import InputStats
 
 KeyTypes = Sequence[Sequence[pa.DataType | None]]  # The left keys' types, and the right keys'.
@@ -27,7 +27,7 @@ KeyTypes = Sequence[Sequence[pa.DataType | None]]  # The left keys' types, and t
 
 def widened_keys(spec: JoinSpec, types: KeyTypes) -> list[set[int]]:
     """Return the positions of each side's float32 keys that are compared with a decimal."""
-    times = 2 if spec.kind in (JoinKind.INTERVAL, JoinKind.OVERLAP) else 0  # All meet each other.
+    times = 2 if isinstance(spec.match, Interval) else 0  # All meet each other.
 
     def meets_decimal(at: int) -> bool:
         met = [x for own in types for x in (own[:times] if at < times else [own[at]])]

@@ -1,13 +1,13 @@
 """A join's arguments after they have been checked, and the terms in which they are stated."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from djoin.choices import How, Ignore, Strategy
+from djoin.choices import Closed, Direction, How, Ignore, Strategy
 from djoin.errors import InputError
 from djoin.plan.partitioners import Partitioner
 
@@ -63,13 +63,69 @@ class Level:
 Field: TypeAlias = Hashable
 
 
-class JoinKind(Enum):
-    """The rule by which two rows match."""
+@dataclass(frozen=True)
+class ByValues:
+    """The base of the matches that a hash table finds, and that no order of the rows affects."""
 
-    EQUI = auto()  # Their keys are equal.
-    AS_OF = auto()  # The right row is the nearest in time.
-    INTERVAL = auto()  # The right row's interval holds the left row's time.
-    OVERLAP = auto()  # Their intervals share a point.
+
+@dataclass(frozen=True)
+class Equi(ByValues):
+    """The match of two rows whose keys are equal."""
+
+
+@dataclass(frozen=True)
+class NestedLoop(ByValues):
+    """The match of every left row with every right row, in a join that has no key."""
+
+
+@dataclass(frozen=True)
+class Diff(ByValues):
+    """The match of two rows whose keys are equal, which come out only if their values differ."""
+
+
+@dataclass(frozen=True)
+class ByTime:
+    """The base of the matches by time. Their first keys are times, and the rest name a group."""
+
+    name: ClassVar[str]
+
+
+@dataclass(frozen=True)
+class AsOf(ByTime):
+    """The match of a left row with the nearest right row. ``exact`` admits one of the same time."""
+
+    name = "as-of"
+
+    direction: Direction
+    tolerance: Any
+    exact: bool
+
+    @property
+    def looks_back(self) -> bool:
+        return self.direction != "forward"
+
+    @property
+    def looks_ahead(self) -> bool:
+        return self.direction != "backward"
+
+
+@dataclass(frozen=True)
+class Interval(ByTime):
+    """The match of a left row with the right rows whose interval holds its time."""
+
+    name = "interval"
+
+    closed: Closed  # Which ends belong to an interval.
+
+
+@dataclass(frozen=True)
+class Overlap(Interval):
+    """The match of two rows whose intervals share a point."""
+
+    name = "overlap"
+
+
+Match: TypeAlias = ByValues | ByTime
 
 
 @dataclass(frozen=True)
@@ -77,9 +133,8 @@ class JoinSpec:
     """What the user asked of a join, apart from its inputs and keys.
 
     ``unique`` says which sides' keys ``validate`` requires to be unique. ``broadcast`` is the side
-    that the user told djoin to broadcast. A ``keyless`` join has only its condition. One that
-    ``is_diff`` leaves out the pairs whose values are equal. The other fields are the arguments of
-    those names.
+    that the user told djoin to broadcast. ``match`` is the rule by which two rows match. The other
+    fields are the arguments of those names.
     """
 
     how: How
@@ -90,27 +145,15 @@ class JoinSpec:
     broadcast: Side | None = None
     npartitions: int | None = None
     name: str | None = None
-    kind: JoinKind = JoinKind.EQUI
+    match: Match = field(default_factory=Equi)
     has_condition: bool = False
-    keyless: bool = False
     ignore: tuple[Ignore, ...] = ()
     max_unmatched: int | float | None = None
-    is_diff: bool = False
-
-    @property
-    def is_nested_loop(self) -> bool:
-        """Whether every left row meets every right row."""
-        return self.how == "cross" or self.keyless
 
     @property
     def is_gated(self) -> bool:
         """Whether the join must count its unmatched left rows, for ``max_unmatched``."""
         return self.max_unmatched is not None
-
-    @property
-    def is_temporal(self) -> bool:
-        """Whether this is one of the joins by time."""
-        return self.kind is not JoinKind.EQUI
 
     @property
     def is_pinned(self) -> bool:
@@ -143,18 +186,22 @@ class JoinSpec:
         """
         return self.preserves(side) or (side == LEFT and self.how == "semi")
 
-    def may_prune(self, side: Side) -> bool:
-        """Whether the side's rows that can't match may go unread, as nothing needs them."""
-        return not (self.preserves(side) or self.checks(side) or self.is_temporal)
-
     def checks(self, side: Side) -> bool:
         """Whether ``validate`` or ``max_unmatched`` goes by the side's unmatched rows too."""
         return self.unique[side] or (self.is_gated and side == LEFT)
 
-    @property
-    def checks_matches(self) -> bool:
-        """Whether a check goes by which rows match, so that neither side may lose any."""
-        return self.is_gated or (self.is_temporal and any(self.unique))
+    def may_prune(self, side: Side) -> bool:
+        """Whether the side's rows whose key the other side lacks may go unread."""
+        return isinstance(self.match, Equi) and not (self.preserves(side) or self.checks(side))
+
+    def may_filter(self, side: Side) -> bool:
+        """Whether a predicate on the side's columns may be pushed down through the join.
+
+        It may not where ``validate`` or ``max_unmatched`` needs every input row. In a join by time,
+        ``validate`` goes by the pairs, and so needs both sides whole.
+        """
+        validated = self.unique[side] if isinstance(self.match, ByValues) else any(self.unique)
+        return not (self.may_lack(side) or validated or self.is_gated)
 
 
 def descending_flags(ascending: Any, width: int) -> list[bool]:

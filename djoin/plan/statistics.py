@@ -7,7 +7,7 @@ from djoin.kernels.columns.values import NULL, Key
 from djoin.kernels.hash.table import HashTable
 from djoin.plan.estimates import Estimate
 from djoin.plan.partitioners import Partitioner, RangePartitioner
-from djoin.plan.spec import JoinKind
+from djoin.plan.spec import ByValues, Match
 
 # Copying this little to every worker is cheaper than any shuffle's tasks.
 TINY_BYTES = 2**20
@@ -90,15 +90,15 @@ class OutputStats:
         return OutputStats(round(rows * width), round(min(rows, doubled) * width))
 
 
-def build_side_bytes(kind: JoinKind, nbytes: int, rows: int) -> int:
+def build_side_bytes(match: Match, nbytes: int, rows: int) -> int:
     """Return the memory that a frame's build side takes, with its index."""
-    equi = kind is JoinKind.EQUI
-    return nbytes + rows * (HashTable.BYTES_PER_ROW if equi else _TEMPORAL_INDEX_BYTES_PER_ROW)
+    is_hashed = isinstance(match, ByValues)
+    return nbytes + rows * (HashTable.BYTES_PER_ROW if is_hashed else _TEMPORAL_INDEX_BYTES_PER_ROW)
 
 
-def peak_build_bytes(kind: JoinKind, nbytes: int, rows: int) -> int:
+def peak_build_bytes(match: Match, nbytes: int, rows: int) -> int:
     """Return the most that it takes at any time. Concatenating its parts holds them twice."""
-    return max(2 * nbytes, build_side_bytes(kind, nbytes, rows))
+    return max(2 * nbytes, build_side_bytes(match, nbytes, rows))
 
 
 def open_ended(prefix: Key, width: int) -> Key:

@@ -1,13 +1,15 @@
 """The join strategies as the planner decides them, each with what its graph is built from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from djoin.choices import Strategy
 from djoin.plan.merge_partitions import MergePartitions
 from djoin.plan.partitioners import Partitioner
+from djoin.plan.resources import Resources
 from djoin.plan.spec import NEITHER, JoinSpec, PerSide, Side
+from djoin.plan.statistics import InputStats
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,16 @@ def output_count(spec: JoinSpec, strategy: JoinStrategy, npartitions: Sequence[i
             return partitioner.n
 
 
+def probe_side(strategy: JoinStrategy) -> Side | None:
+    """For a broadcast, return the side whose partitions and order the result has."""
+    return strategy.side.other if isinstance(strategy, Broadcast) else None
+
+
+def spreads(strategy: JoinStrategy) -> bool:
+    """Whether this is a shuffle whose result has no layout and no order."""
+    return isinstance(strategy, Shuffle) and strategy.spreads
+
+
 def relies_on_partitions(strategy: JoinStrategy, side: Side) -> bool:
     """Whether a strategy relies on which partition each row of a side is in."""
     if isinstance(strategy, Shuffle):
@@ -124,3 +136,17 @@ class Rejection:
     """The planner's answer for a strategy that it can't or won't use. ``why`` is for display."""
 
     why: str
+
+
+@dataclass(frozen=True)
+class JoinChoice:
+    """The strategy that the planner chose for a join, and what it went by.
+
+    ``candidates`` has every strategy as ``auto`` saw it, best first.
+    """
+
+    strategy: JoinStrategy
+    transport: Transport
+    candidates: Mapping[Strategy, JoinStrategy | Rejection]
+    stats: Sequence[InputStats]
+    resources: Resources

@@ -1,4 +1,4 @@
-"""The graph of a broadcast join, for frames and bags.
+"""What the broadcast joins of frames and bags share.
 
 It needs one side, the build side, to fit in a worker. That side's partitions are weighed where
 they are read, so that one too large fails before it is gathered. It then goes to each worker once.
@@ -49,30 +49,11 @@ def add_probed(graph: Graph, probes: Sequence[GraphNode]) -> tuple[list[GraphNod
 
 
 @dataclass(frozen=True)
-class BroadcastJoin(ABC, Generic[Part]):
-    """The tasks of a broadcast of ``side``. A subclass supplies the steps that touch rows."""
+class Builder(ABC, Generic[Part]):
+    """The tasks that gather ``side`` as the build side. A subclass supplies the step that reads."""
 
     joiner: Joiner[Part]
     side: Side
-
-    def outputs(
-        self, graph: Graph, build_inputs: Sequence[GraphNode], probe_inputs: Sequence[GraphNode]
-    ) -> list[GraphNode]:
-        """Add the tasks to the graph, and return a node for each partition of the result."""
-        spec = self.joiner.spec
-        build = self.add_build(graph, build_inputs)
-        if not spec.emits_alone(self.side):
-            return [Task(None, self.probe, i, build, rows) for i, rows in enumerate(probe_inputs)]
-        nodes, sets = self.add_marking_probes(graph, build, probe_inputs)
-        last = Task(None, self.rest, len(nodes), build, graph.fold("all-matched", self.union, sets))
-        return [last] if spec.is_semi_or_anti else [*nodes, last]
-
-    def add_marking_probes(
-        self, graph: Graph, build: TaskRef, inputs: Sequence[GraphNode]
-    ) -> tuple[list[GraphNode], list[TaskRef]]:
-        """Add probes that note their matches, and return nodes for their outputs and their sets."""
-        probes = [Task(None, self.probe_and_mark, i, build, rows) for i, rows in enumerate(inputs)]
-        return add_probed(graph, probes)
 
     def add_build(self, graph: Graph, inputs: Sequence[GraphNode]) -> TaskRef:
         """Add the tasks that gather the build side, and return a reference to it."""
@@ -100,20 +81,3 @@ class BroadcastJoin(ABC, Generic[Part]):
     @abstractmethod
     def read(self, index: int, rows: Any) -> Part:
         """Return one partition of the build side, and count it."""
-
-    @abstractmethod
-    def probe(self, index: int, build: BuildSide[Any], rows: Any) -> Any:
-        """Join one partition of the probe side."""
-
-    @abstractmethod
-    def probe_and_mark(self, index: int, build: BuildSide[Any], rows: Any) -> Probed:
-        """Join one partition of the probe side, and note which build rows it matched."""
-
-    @staticmethod
-    @abstractmethod
-    def union(matched: Sequence[Any], /) -> Any:
-        """Unite matched sets."""
-
-    @abstractmethod
-    def rest(self, index: int, build: BuildSide[Any], matched: Any) -> Any:
-        """Return the last partition: the build rows that come out alone."""

@@ -11,7 +11,7 @@ from djoin.errors import LimitError
 from djoin.kernels.columns.values import Key, format_key
 from djoin.messages import Message, Option, Phrase, Python, Setting
 from djoin.plan.resources import Resources
-from djoin.plan.spec import LEFT, RIGHT, JoinSpec, Side
+from djoin.plan.spec import LEFT, RIGHT, ByTime, JoinSpec, NestedLoop, Side
 from djoin.plan.strategies import Shuffle
 from djoin.runtime.memory import budget
 
@@ -70,7 +70,7 @@ def require_output_fits(
     )
     more_partitions = (
         "cut the inputs into more partitions"
-        if spec.is_temporal or spec.is_nested_loop or spec.strategy in ("broadcast", "merge")
+        if isinstance(spec.match, ByTime | NestedLoop) or spec.strategy in ("broadcast", "merge")
         else "lay both sides out in more partitions"
         if spec.partitioner or spec.strategy == "aligned"
         else Phrase("use {} with a larger {}", Option("strategy", "shuffle"), Option("npartitions"))
@@ -99,7 +99,7 @@ def require_subpartition_fits(
     if nbytes <= resources.largest_partition:
         return
     size = f"about {format_bytes(nbytes)}, and a worker has {format_bytes(resources.worker_memory)}"
-    if spec.is_temporal:
+    if isinstance(spec.match, ByTime):
         cause = f"The rows that meet at one time of one group take {size}."
         raise LimitError(Message(cause, "drop repeats", _RAISE_THE_LIMIT))
     cause = f"The rows of one key take {size}."
@@ -130,6 +130,6 @@ def require_broadcast_fits(
         f"The {side} side is too large to broadcast: holding it takes at least "
         f"{format_bytes(total)}, above half of a worker's {format_bytes(resources.worker_memory)}."
     )
-    if spec.is_nested_loop:  # It has no other strategy.
+    if isinstance(spec.match, NestedLoop):  # It has no other strategy.
         raise LimitError(Message(cause, "make that side smaller", "give the workers more memory"))
     raise LimitError(Message(cause, Phrase("use {}", Option("strategy", "shuffle"))))

@@ -13,7 +13,7 @@ from djoin.kernels.columns.values import Key, format_key, holds_null
 from djoin.kernels.compiled import Array
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.planner import not_sorted
+from djoin.plan.selection import not_sorted
 from djoin.plan.spec import Side
 
 _SHOWN_KEYS = 5

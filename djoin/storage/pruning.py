@@ -3,13 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
-from djoin.plan.pruning import Ranges
+from djoin.plan.logical import Scan
+from djoin.plan.scalar.expressions import ColumnRef
+from djoin.plan.scalar.pruning import Ranges, may_pass
 from djoin.plan.spec import Field
 from djoin.storage.source import Fragment, empty_batch
 
@@ -96,3 +100,40 @@ def pruned(fragments: Sequence[Prunable], flags: Array) -> list[Prunable]:
         fragment if kept.all() else fragment.keeping(kept) if kept.any() else NoRows()
         for fragment, kept in zip(fragments, own, strict=True)
     ]
+
+
+@dataclass(frozen=True)
+class ScanFiles:
+    """The fragments that a scan reads, one for each partition, and those before any pruning."""
+
+    fragments: Sequence[Fragment]
+    whole: Sequence[Prunable]  # None of them, unless all can be pruned.
+
+    @staticmethod
+    def of(fragments: Sequence[Fragment]) -> "ScanFiles":
+        return ScanFiles(fragments, all_prunable(fragments))
+
+    @property
+    def empty(self) -> set[int]:
+        return {i for i, fragment in enumerate(self.fragments) if isinstance(fragment, NoRows)}
+
+    def files(self) -> list[frozenset[str]]:
+        """Return each fragment's files, including those that it now leaves unread."""
+        return [files_of([fragment]) for fragment in self.whole]
+
+    def skipped_files(self) -> int:
+        return len(files_of(self.whole) - files_of(all_prunable(self.fragments)))
+
+    def pruned(self, scan: Scan) -> tuple["ScanFiles", float]:
+        """Return the parts that may pass the scan's predicates, and their share of the rows."""
+        if not (parts := parts_of(self.whole)):
+            return self, 1
+
+        def ranges_of(ref: ColumnRef) -> Ranges:
+            return value_ranges(self.whole, scan.fields[ref.column], ref.column.dtype)
+
+        flags = np.all([may_pass(x.expression, ranges_of, len(parts)) for x in scan.predicates], 0)
+        if flags.all():
+            return self, 1
+        share = sum(x.size for x in compress(parts, flags)) / max(1, sum(x.size for x in parts))
+        return ScanFiles(pruned(self.whole, flags), self.whole), share

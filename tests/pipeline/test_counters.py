@@ -21,7 +21,7 @@ def filtered_late(shop):
 def test_counters_describe_the_joins_as_written(
     shop, on_workers, recorded_bytes, request, monkeypatch
 ):
-    monkeypatch.setattr("djoin.frame.pipeline.lowering.MOST_RECORDED_BYTES", recorded_bytes)
+    monkeypatch.setattr("djoin.frame.operators.joins.broadcast.MOST_RECORDED_BYTES", recorded_bytes)
     if on_workers:
         request.getfixturevalue("client")
     total, sold, kept = filtered_late(shop), len(shop.wide), sum(shop.wide.country == "C")

@@ -31,7 +31,6 @@ PREDICATES = {
     "below": lambda f: f.i < 0,
     "mirrored": lambda f: 0 >= f.i,  # noqa: SIM300
     "a fraction": lambda f: f.i > -2.5,
-    "a large float": lambda f: f.i == float(2**53),
     "unequal": lambda f: f.i != 0,
     "null": lambda f: f.i.isna(),
     "not null": lambda f: f.i.notnull(),
@@ -71,6 +70,11 @@ def test_pruning_keeps_the_rows_that_pandas_keeps(typed, name):
     pd.testing.assert_frame_equal(typed[keep(typed)].compute(), whole[keep(whole)])
     joined = djoin.join(typed, pd.DataFrame({"k": range(10)}))
     assert list(joined[keep(joined)].k.compute()) == list(whole[keep(whole)].k)
+
+
+def test_pruning_rounds_no_integer_to_a_float(typed):
+    assert list(typed[typed.i > float(2**53)].k.compute()) == [8, 9]
+    assert len(typed[typed.i == float(2**53)]) == 0
 
 
 def test_a_filter_leaves_files_and_row_groups_unread(shop, typed, monkeypatch):

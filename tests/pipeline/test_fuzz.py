@@ -180,7 +180,7 @@ def test_random_pipelines_on_threads(run, tables, monkeypatch):
         with monkeypatch.context() as patch:
             if seed % 2:  # The shortcuts that only large tables get.
                 decode_small_files(patch)
-                patch.setattr("djoin.frame.pipeline.rows.MANY_ROWS", 0)
+                patch.setattr("djoin.frame.exec.rows.MANY_ROWS", 0)
             check(seed, tables)
 
 

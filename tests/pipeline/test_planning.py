@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import djoin
-from djoin.compat.expr import Node
+from djoin.compat.expr import DjoinExpr
 from tests.support import keyed, rows
 
 NO_BROADCASTS = {"djoin.broadcast-fraction": 0}
@@ -162,7 +162,7 @@ def test_a_lazy_pipeline_can_be_pickled(shop):
 @pytest.mark.parametrize("between", ["filter", "any step"])
 def test_planning_work_is_linear_in_the_chain(between, monkeypatch):
     """Counted in expressions made, which grew exponentially."""
-    made, create = [], Node.__new__
+    made, create = [], DjoinExpr.__new__
 
     def work(length):
         result = pd.DataFrame({"k": range(9)})
@@ -174,5 +174,7 @@ def test_planning_work_is_linear_in_the_chain(between, monkeypatch):
         assert rows(result[["k"]].compute()) == rows(pd.DataFrame({"k": range(3, 9)}))
         return len(made)
 
-    monkeypatch.setattr(Node, "__new__", lambda *args, **kw: made.append(0) or create(*args, **kw))
+    monkeypatch.setattr(
+        DjoinExpr, "__new__", lambda *args, **kw: made.append(0) or create(*args, **kw)
+    )
     assert work(12) <= 2.5 * work(6)

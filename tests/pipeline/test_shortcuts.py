@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
-from djoin.frame.pipeline import filters
+from djoin.frame.operators import filter as filters
 from djoin.kernels.aggregate.groups import groups_by_values
 from djoin.storage.parquet import chunks
 from tests.storage.parquet_files import decode_small_files
@@ -38,7 +38,7 @@ TESTS = [operator.lt, operator.le, operator.eq, operator.ge, operator.gt]
 @pytest.fixture(autouse=True)
 def shortcuts(monkeypatch):
     decode_small_files(monkeypatch)
-    monkeypatch.setattr("djoin.frame.pipeline.rows.MANY_ROWS", 0)
+    monkeypatch.setattr("djoin.frame.exec.rows.MANY_ROWS", 0)
 
 
 @pytest.mark.parametrize("dtype", COLUMNS)
@@ -53,9 +53,11 @@ def test_a_compiled_range_keeps_what_pandas_keeps(dtype, monkeypatch):
     cases += [lambda x: (x > low) & (x <= high) & (x >= low), lambda x: (x < low) & (x > high)]
     compiled, within = [], filters.rows_within
     monkeypatch.setattr(filters, "rows_within", lambda *x: compiled.append(x) or within(*x))
+    # Python compares its own numbers exactly, where pandas would round an integer to a float.
+    exact = frame.x.dropna().astype(object if literals is NUMBERS else dtype)
     for number, case in enumerate(cases):
         found = joined[case(joined.x)].n.compute(scheduler="sync")
-        assert found.tolist() == frame[case(frame.x)].n.tolist(), number
+        assert found.tolist() == exact[case(exact)].index.tolist(), number
     assert len(compiled) > len(cases) / 3
 
 
@@ -80,7 +82,7 @@ def test_coded_text_is_filtered_and_probed_as_plain_text_is(tmp_path, monkeypatc
     else:
         expected = kept.merge(known.astype({"m": "Int64"}), how=how)
     assert rows(found) == rows(expected)
-    monkeypatch.setattr("djoin.frame.pipeline.rows.MANY_ROWS", 10**9)
+    monkeypatch.setattr("djoin.frame.exec.rows.MANY_ROWS", 10**9)
     assert counters == joined()[1]
 
 

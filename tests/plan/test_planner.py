@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import djoin
-from djoin.plan.planner import Planner, choose_transport
 from djoin.plan.resources import Resources
+from djoin.plan.selection import choose_join, choose_transport
 from djoin.plan.spec import LEFT, RIGHT, JoinSpec
-from djoin.plan.statistics import InputStats
+from djoin.plan.statistics import InputStats, OutputStats
 from djoin.plan.strategies import Aligned, AlignedMerge, Broadcast, Shuffle
 from tests.support import keyed
 
@@ -19,7 +19,8 @@ def cluster(workers=4, memory=8 * GB):
 
 
 def choose(left, right, resources=None, **options):
-    return Planner(JoinSpec("inner", **options), (left, right), resources or cluster()).choose()
+    spec = JoinSpec("inner", **options)
+    return choose_join(spec, (left, right), resources or cluster(), OutputStats(), None).strategy
 
 
 def test_bytes_decide_and_partition_counts_dont():

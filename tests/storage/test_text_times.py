@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import djoin
-from djoin.storage.text.times import Spelling, as_times, is_iso_time, is_misordered, spellings_of
+from djoin.storage.text.times import MISORDERED, Spelling, as_times, spellings_of
 
 EXAMPLES = {
     Spelling.LOCAL: ["2024-01-31", "2024-01-31 08:00", "9999-12-31T23:59:59.123456789012"],
@@ -34,17 +34,10 @@ def test_spellings(spelling):
     assert found == {None: Spelling.NULL} | dict.fromkeys(EXAMPLES[spelling], spelling)
 
 
-def test_masks():
-    values = pa.array(["2024-01-31", None, "1/10/2027", "1,000", "x"])
-    assert is_iso_time(values).tolist() == [True, False, False, False, False]
-    assert is_misordered(values).tolist() == [False, False, True, True, False]
-    assert not len(is_iso_time(values[:0]))
-
-
 def test_random_codes_are_not_taken_for_dates():
     rng = random.Random(0)
     codes = [str(uuid.UUID(int=rng.getrandbits(128))) for _ in range(50_000)]
-    assert not is_misordered(pa.array(codes)).any()
+    assert not set(spellings_of(pa.array(codes))) & set(MISORDERED)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The broadcast join of bags. ``runtime.broadcast`` describes it, and builds its graph."""
+"""The broadcast join of bags. ``runtime.broadcast`` describes it, and gathers the build side."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from djoin.compat.tasks import GraphNode, Task
 from djoin.graph import Graph
 from djoin.observe.metrics import stage
 from djoin.plan.strategies import Broadcast, Shuffle, Transport
-from djoin.runtime.broadcast import BroadcastJoin, Probed
+from djoin.runtime.broadcast import Builder, Probed, add_probed
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.uniqueness import with_unique_keys
 
@@ -49,8 +49,21 @@ class _MatchedKeys(set[Any]):
 
 
 @dataclass(frozen=True)
-class _Broadcast(BroadcastJoin[SpillBuffer]):
+class _Broadcast(Builder[SpillBuffer]):
     joiner: BagJoiner
+
+    def outputs(
+        self, graph: Graph, build_inputs: Sequence[GraphNode], probe_inputs: Sequence[GraphNode]
+    ) -> list[GraphNode]:
+        """Add the tasks to the graph, and return a node for each partition of the result."""
+        spec, build = self.joiner.spec, self.add_build(graph, build_inputs)
+        probe = self.probe_and_mark if spec.emits_alone(self.side) else self.probe
+        nodes = [Task(None, probe, i, build, rows) for i, rows in enumerate(probe_inputs)]
+        if not spec.emits_alone(self.side):
+            return nodes
+        nodes, sets = add_probed(graph, nodes)
+        last = Task(None, self.rest, len(nodes), build, graph.fold("all-matched", self.union, sets))
+        return [last] if spec.is_semi_or_anti else [*nodes, last]
 
     def read(self, index: int, rows: Iterable[Chunk]) -> SpillBuffer:
         joiner = self.joiner

@@ -15,19 +15,20 @@ import pyarrow as pa
 from djoin.compat.expr import Expr
 from djoin.compat.row_operations import example_values
 from djoin.errors import InputError
+from djoin.frame.condition.evaluation import evaluate
 from djoin.frame.condition.parser import OWNER, Parser
-from djoin.frame.condition.terms import Term
 from djoin.frame.condition.values import Stored, Truth, is_text
 from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.expr.inputs import in_memory
 from djoin.frame.expr.origins import text_origin
-from djoin.frame.expr.scan import Scan
+from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.schema.batch import PandasConverter
 from djoin.frame.schema.output import OutputColumn, OutputSchema
 from djoin.kernels.columns.arrays import Dtype, nullable
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import RowSelection, gather
 from djoin.kernels.compiled import Array
+from djoin.plan.scalar.expressions import Expression
 from djoin.plan.spec import Field, Side
 from djoin.storage.source import empty_batch, require_columns, values_of
 from djoin.storage.text.source import TextSource
@@ -49,15 +50,15 @@ class Condition:
             named = {
                 str(x.label): x for x in (*inner.levels, *inner.columns) if x.label is not None
             }
-            parser = Parser(self.given, named, self.variables)
-            term, names = parser.parse(), sorted(parser.used)
+            expression = Parser(self.given, named, self.variables).parse()
+            names = sorted(expression.columns)
             fields = [_source(named[name]) for name in names]
             examples = {
                 name: _example(frames[side], field, named[name].dtype)
                 for name, (side, field) in zip(names, fields, strict=True)
             }
-            term.evaluate(examples)  # So that most faults come at the call.
-            test = _Text(fields, {x: replace(examples[x], column=None) for x in names}, term)
+            evaluate(expression, examples)  # So that most faults come at the call.
+            test = _Text(fields, {x: replace(examples[x], column=None) for x in names}, expression)
         else:
             meta = inner.meta()
             _try(self.given, meta)
@@ -78,7 +79,7 @@ def _example(frame: Expr, field: Field, dtype: Dtype) -> Stored:
     # A filter may be there to drop the very rows that would fail.
     if is_text(column) and (data := in_memory(frame)) is not None:
         known = values_of(data[:100], field).dropna().tolist()[:1]
-    elif is_text(column) and isinstance(frame, Scan) and isinstance(frame.source, TextSource):
+    elif is_text(column) and isinstance(frame, ScanExpr) and isinstance(frame.source, TextSource):
         known = list(frame.source.examples(field)[:1])
     column = pa.array(known, column.type) if known else column
     return Stored(column, nullable(dtype), name, origin)
@@ -87,11 +88,11 @@ def _example(frame: Expr, field: Field, dtype: Dtype) -> Stored:
 @dataclass(frozen=True)
 class _Text(PairTest):
     described: Mapping[str, Stored]  # Each column under its name in the text, with no values.
-    term: Term
+    expression: Expression
 
     def passes(self, pairs: Batch) -> Array:
         named = zip(self.described.items(), pairs.columns, strict=True)
-        found: Truth = self.term.evaluate({x: replace(y, column=c) for (x, y), c in named})
+        found: Truth = evaluate(self.expression, {x: replace(y, column=c) for (x, y), c in named})
         return np.broadcast_to(found.true, len(pairs))
 
 

@@ -1,4 +1,4 @@
-"""The functions and methods that a text condition may call, each under its name."""
+"""The exact implementations of the scalar functions that a text condition may call by name."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -28,17 +28,7 @@ from djoin.frame.condition.values import (
 from djoin.kernels.compiled import Array
 from djoin.kernels.exact import numbers
 from djoin.kernels.exact.numbers import Numbers
-
-_APPROXIMATE = (
-    "sqrt exp expm1 log log10 log1p sin cos tan sinh cosh tanh "
-    "arcsin arccos arctan arcsinh arccosh arctanh arctan2"
-)
-_TEXT_TESTS = ("contains", "startswith", "endswith", "match", "fullmatch")
-_TEXT_METHODS = (*_TEXT_TESTS, "lower", "upper", "strip", "lstrip", "rstrip", "len", "slice")
-_TIME_PARTS = (
-    "year quarter month day days dayofweek weekday dayofyear hour minute second date time "
-    "normalize total_seconds"
-)
+from djoin.plan.scalar.functions import APPROXIMATE, TEXT_METHODS, TEXT_TESTS, TIME_PARTS
 
 
 def _on_numbers(func: Callable[..., Numbers], *values: Value) -> Quantity:
@@ -94,11 +84,13 @@ def _time_part(name: str, value: Value) -> Value:
 def _text_method(name: str, value: Value, *args: Any, **options: Any) -> Value:
     """Call one of pandas' ``.str`` methods. A test of a null is null, unless ``na=`` says."""
     if value is UNKNOWN:
-        return NO_TRUTH if name in _TEXT_TESTS else UNKNOWN
+        return NO_TRUTH if name in TEXT_TESTS else UNKNOWN
     if not isinstance(value, Stored):
-        raise TypeError(f"only a column of text has .str.{name}")
-    found = getattr(value.series.str, name)(*map(_as_argument, args), **options)
-    if name not in _TEXT_TESTS:
+        raise TypeError(f"only a column of text has .{name}")
+    found = getattr(value.series.str, name.removeprefix("str."))(
+        *map(_as_argument, args), **options
+    )
+    if name not in TEXT_TESTS:
         return value.with_values(found)
     flags: Array = found.to_numpy(bool, na_value=False)
     return Truth.of(flags, None if "na" in options else nulls_in(value))
@@ -112,24 +104,24 @@ def _as_argument(literal: Any) -> Any:
     return str(literal) if isinstance(literal, Quoted) else literal
 
 
-FUNCTIONS: Mapping[str, Callable[..., Value]] = MappingProxyType(
+PLAIN_FUNCTIONS: Mapping[str, Callable[..., Value]] = MappingProxyType(
     {
         "abs": partial(signed, abs),
         "floor": partial(_on_numbers, numbers.floor),
         "ceil": partial(_on_numbers, _ceil),
-        **{x: partial(_on_numbers, partial(_approximate, x)) for x in _APPROXIMATE.split()},
+        **{x: partial(_on_numbers, partial(_approximate, x)) for x in APPROXIMATE},
     }
 )
 METHODS: Mapping[str, Callable[..., Value]] = MappingProxyType(
     {
-        **dict.fromkeys(("isna", "isnull"), _is_null),
-        **dict.fromkeys(("notna", "notnull"), _is_not_null),
-        "abs": FUNCTIONS["abs"],
+        "isna": _is_null,
+        "notna": _is_not_null,
+        "abs": PLAIN_FUNCTIONS["abs"],
         "round": _round,
         "fillna": filled,
         "isin": partial(compare, operator.contains),
         "between": _between,
-        **{f"str.{name}": partial(_text_method, name) for name in _TEXT_METHODS},
-        **{f"dt.{name}": partial(_time_part, name) for name in _TIME_PARTS.split()},
+        **{name: partial(_text_method, name) for name in TEXT_METHODS},
+        **{name: partial(_time_part, name.removeprefix("dt.")) for name in TIME_PARTS},
     }
 )

@@ -91,7 +91,7 @@ class KeyCounter:
         shards.setdefault(home, counted.slice(0, 0))
         return {at: (side, shard, nulls * (at == home)) for at, shard in shards.items()}
 
-    def compare(self, received: ReceivedShards) -> Findings:
+    def compare(self, index: int, received: ReceivedShards) -> Findings:
         """Match both sides' keys of one partition, and say what they show."""
         found, shards = Findings(), [shard for _, shard in received]
         keys, rows = [], []

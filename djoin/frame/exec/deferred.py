@@ -3,18 +3,19 @@
 Only that partition waits for the others, so they still stream, and ``head`` stays quick.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 import numpy as np
 
 from djoin.errors import ValidationError
+from djoin.frame.exec.matched import MatchedBitmap
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import format_key
 from djoin.kernels.compiled import Array
 from djoin.messages import Message, Option, Phrase, Python, Shell
-from djoin.plan.spec import JoinSpec, Side
+from djoin.plan.spec import ByTime, JoinSpec, Side
 
 _SHOWN_KEYS, _SEARCHED_ROWS = 5, 50
 
@@ -24,8 +25,9 @@ class Deferred:
     """The part of one task, or the sum of several.
 
     ``rows`` have met only some of their possible partners. The ``witnesses`` are rows that matched
-    a copy of one in another task. Both are batches that each follow their side. The other fields
-    count left rows for ``max_unmatched``, and ``sample`` has some unmatched keys as text.
+    a copy of one in another task. Both are batches that each follow their side. ``matched`` has the
+    build rows that each broadcast join met, by its id. The other fields count left rows for
+    ``max_unmatched``, and ``sample`` has some unmatched keys as text.
     """
 
     rows: Sequence[tuple[Side, Batch]] = ()
@@ -33,6 +35,7 @@ class Deferred:
     left_rows: int = 0
     unmatched: int = 0
     sample: Sequence[str] = ()
+    matched: Mapping[str, MatchedBitmap] = field(default_factory=dict)
 
     @staticmethod
     def counting(keys: Batch, matched: Array) -> "Deferred":
@@ -50,10 +53,15 @@ class Deferred:
             left_rows=sum(part.left_rows for part in parts),
             unmatched=sum(part.unmatched for part in parts),
             sample=list(dict.fromkeys(key for part in parts for key in part.sample))[:_SHOWN_KEYS],
+            matched={
+                join: MatchedBitmap.union([x.matched[join] for x in parts if join in x.matched])
+                for join in {join for part in parts for join in part.matched}
+            },
         )
 
     def __sizeof__(self) -> int:
-        return sum(batch.nbytes for _, batch in (*self.rows, *self.witnesses))
+        batches = sum(batch.nbytes for _, batch in (*self.rows, *self.witnesses))
+        return batches + sum(bitmap.bits.nbytes for bitmap in self.matched.values())
 
     def require_enough_matched(self, spec: JoinSpec) -> None:
         """Raise if more left rows are unmatched than the join allows."""
@@ -71,7 +79,11 @@ class Deferred:
             Option("max_unmatched", most),
             f" Their keys include {', '.join(self.sample)}." if self.sample else "",
         )
-        ways = () if spec.is_temporal else (Python("djoin.diagnose"), Shell("djoin diagnose"))
+        ways = (
+            ()
+            if isinstance(spec.match, ByTime)
+            else (Python("djoin.diagnose"), Shell("djoin diagnose"))
+        )
         remedies = (Phrase("find out why with {}", way) for way in ways)
         raise ValidationError(
             Message(cause, *remedies, Phrase("raise {}", Option("max_unmatched")))

@@ -1,4 +1,4 @@
-"""An input of a join, as the tasks that give its partitions as batches."""
+"""An input of an operator, as the tasks that give its partitions as batches."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -13,19 +13,19 @@ from djoin.shuffle.exchange.spill import SpillFile
 
 
 @dataclass(frozen=True)
-class JoinInput:
+class BatchInput:
     """The partitions of one input, and the fields to read from them."""
 
     schema: BatchSchema
     npartitions: int
     reader: Callable[[BatchSchema, int], Task]
-    from_files: bool
-    in_fixed_order: bool  # A rerun is sure to give each partition's rows in the same order.
+    is_repeatable: bool  # A rerun is sure to give each partition's rows in the same order.
+    is_stored: bool = False  # A partition can be read twice, since no step has worked on it.
 
     def __len__(self) -> int:
         return self.npartitions
 
-    def keys_only(self) -> "JoinInput":
+    def keys_only(self) -> "BatchInput":
         return replace(self, schema=self.schema.keys_only())
 
     def batch(self, index: int) -> Task:
@@ -37,7 +37,7 @@ class JoinInput:
 
     def holding(
         self, graph: Graph, stage: str, numbers: Iterable[int], transport: Transport
-    ) -> "JoinInput":
+    ) -> "BatchInput":
         """Return the input with these partitions made once, and held until they are last read."""
         held = {
             i: graph.add(graph.task(stage, i, _hold, self.batch(i), transport)) for i in numbers

@@ -23,7 +23,7 @@ from djoin.kernels.keys.encoding import KeyEncoder, NormalizedKeys, count_null_k
 from djoin.kernels.matches import ListedMatches, Matches
 from djoin.observe.metrics import StageMetrics
 from djoin.plan.resources import Resources
-from djoin.plan.spec import LEFT, RIGHT, SIDES, Side, by_side
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Diff, Side, by_side
 from djoin.plan.statistics import build_side_bytes, peak_build_bytes
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.joiner import Joiner
@@ -65,11 +65,11 @@ class FrameJoiner(Joiner[Batch]):
         return [self.schemas[side].concat([b for s, b in listed if s == side]) for side in SIDES]
 
     def weight(self, part: Batch) -> int:
-        return peak_build_bytes(self.spec.kind, part.nbytes, len(part))
+        return peak_build_bytes(self.spec.match, part.nbytes, len(part))
 
     def build(self, side: Side, parts: Sequence[Batch]) -> BuildSide[Batch]:
         batch = self.schemas[side].concat(parts).contiguous()
-        build = BuildSide(batch, build_side_bytes(self.spec.kind, batch.nbytes, len(batch)))
+        build = BuildSide(batch, build_side_bytes(self.spec.match, batch.nbytes, len(batch)))
         if self.spec.unique[side]:
             require_unique(self.spec, side, self.keys_of(batch), self.index(build).table)
         return build
@@ -266,7 +266,9 @@ class FrameJoiner(Joiner[Batch]):
         matches: Matches,
         witnesses: Batch | None = None,
     ) -> Picks:
-        if self.spec.is_diff:  # Its keys are unique, so each probe row has one partner at most.
+        if isinstance(
+            self.spec.match, Diff
+        ):  # Its keys are unique, so each probe row has one partner at most.
             differs = self.tester(batches, build).mask(matches.start)
             rows = np.flatnonzero(differs | ~matches.probe_matched())
             return by_side(build, RowSelection(matches.start[rows]), RowSelection(rows))

@@ -11,7 +11,7 @@ from djoin.kernels.keys.encoding import NormalizedKeys
 from djoin.kernels.sort.order import first_unsorted_row
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import JoinSpec, Side
+from djoin.plan.spec import Diff, JoinSpec, Side
 from djoin.runtime.validation import (
     first_misplaced,
     misplaced,
@@ -26,7 +26,7 @@ _AGES = "old", "new"
 def require_unique(spec: JoinSpec, side: Side, keys: Batch, table: HashTable) -> None:
     """Raise if a key repeats. ``table`` is on those keys."""
     repeated = (keys.key(row, len(keys.columns)) for row in table.repeated_rows())
-    if not spec.is_diff:
+    if not isinstance(spec.match, Diff):
         require_no_repeats(side, repeated)
     elif shown := shown_keys(repeated):
         cause = f"A diff needs one row for each key, but these repeat in the {_AGES[side]} rows: "

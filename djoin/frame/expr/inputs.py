@@ -11,19 +11,16 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.compat import operations
-from djoin.compat.expr import Expr, expr_of, input_of, meta_of, partition_key, substituted
+from djoin.compat.expr import Expr, expr_of, input_of, meta_of, substituted
 from djoin.compat.meta import input_with_true_meta
 from djoin.compat.optimizer import inputs_first
 from djoin.compat.parquet_reads import files_through_arrow, given_paths
 from djoin.compat.predicates import columns_used
-from djoin.compat.tasks import Task, TaskRef
 from djoin.errors import DamagedFileError, InputError
-from djoin.frame.exec.input import JoinInput
-from djoin.frame.expr.batches import BatchNode
-from djoin.frame.expr.scan import InMemory, Scan, Slices
-from djoin.frame.schema.batch import BatchSchema, PandasConverter, levels_of
+from djoin.frame.expr.calls import CallExpr
+from djoin.frame.expr.scan import InMemory, ScanExpr, Slices
+from djoin.frame.schema.batch import PandasConverter, levels_of
 from djoin.kernels.columns.arrays import nullable
-from djoin.kernels.columns.batch import Batch
 from djoin.messages import Message
 from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
@@ -45,7 +42,7 @@ _drained: "weakref.WeakSet[pa.RecordBatchReader]" = weakref.WeakSet()
 def as_expr(data: Any, owner: str) -> Expr:
     """Return a frame, table or path as an expression. ``owner`` names the input in messages."""
     if isinstance(data, str | os.PathLike) or _is_path_list(data) or kind_of_object(data):
-        return Scan(open_source(data))
+        return ScanExpr(open_source(data))
     if hasattr(type(data), "__arrow_c_stream__") and not isinstance(data, _READ_DIRECTLY):
         data = _from_stream(data, owner)
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -108,24 +105,6 @@ def _from_arrow(table: pa.Table) -> pd.DataFrame:
     return frame
 
 
-def join_input(frame: Expr, schema: BatchSchema) -> JoinInput:
-    """Return the expression's partitions as batches. Files are read without passing pandas."""
-    source = input_of(frame) if operations.is_selection(frame) else frame
-
-    def reader(wanted: BatchSchema, index: int) -> Task:
-        if isinstance(source, Scan):
-            return Task(None, source.fragment(index).read, wanted.fields, wanted.dtypes)
-        partition = TaskRef(partition_key(frame, index))
-        if isinstance(frame, BatchNode) and frame.gives_batches:
-            fields = [*frame.columns, *levels_of(meta_of(frame))]
-            return Task(None, Batch.select, partition, list(map(fields.index, wanted.fields)))
-        return Task(None, wanted.batch, partition)
-
-    from_files = isinstance(source, Scan)
-    in_fixed_order = from_files or in_memory(source) is not None
-    return JoinInput(schema, frame.npartitions, reader, from_files, in_fixed_order)
-
-
 def narrowed(frame: Expr, fields: Sequence[Field]) -> Expr:
     """Return the frame with only those of its columns that are among the fields."""
     # Dask fails to select no columns of a ``concat``.
@@ -161,15 +140,15 @@ def under_selections(expr: Expr) -> tuple[Expr, set[Field]]:
         expr = input_of(expr)
 
 
-def whole_scan(frame: Expr) -> Scan | None:
+def whole_scan(frame: Expr) -> ScanExpr | None:
     """Return the scan under the frame, if that may be cut into other fragments."""
     scan, _ = under_selections(frame)
-    return scan if isinstance(scan, Scan) and scan.has_all_partitions else None
+    return scan if isinstance(scan, ScanExpr) and scan.has_all_partitions else None
 
 
 def require_key_in_every_file(frame: Expr, key: Field) -> None:
     """Raise if a join's key comes unchanged from several files, of which one lacks it."""
-    while not isinstance(frame, Scan):
+    while not isinstance(frame, ScanExpr):
         before = {new: old for old, new in (operations.untouched_columns(frame) or {}).items()}
         if key not in before:
             return
@@ -177,7 +156,7 @@ def require_key_in_every_file(frame: Expr, key: Field) -> None:
     frame.source.require_key(key)
 
 
-def with_source(frame: Expr, scan: Scan, source: Source) -> Expr:
+def with_source(frame: Expr, scan: ScanExpr, source: Source) -> Expr:
     """Return the frame with a scan under it reading from another source."""
     return substituted(frame, scan, scan.with_source(source))
 
@@ -222,7 +201,7 @@ def parquet_behind(expr: Expr) -> ParquetSource | None:
 def _require_sound_footers(root: Expr) -> None:
     """Raise if Dask is to read a Parquet file whose footer would make it lose rows, or abort."""
     # What lies below one of djoin's own steps was checked when that step was made.
-    for step in inputs_first(root, lambda x: [] if isinstance(x, BatchNode) else x.dependencies()):
+    for step in inputs_first(root, lambda x: [] if isinstance(x, CallExpr) else x.dependencies()):
         if found := operations.parquet_files(step):
             check_footers(*found)
         elif found := files_through_arrow(step):
@@ -251,4 +230,4 @@ def _with_own_reader(expr: Expr) -> Expr:
     # It also says nanoseconds for INT96 times, which wrap around in far-off years.
     far = [x for x in theirs.select_dtypes("datetime64[ns]") if ours[x].dtype == "datetime64[us]"]
     meta = theirs.astype({label: ours[label].dtype for label in with_nulls + far})
-    return substituted(expr, read, Scan(source.with_dtypes(meta)))
+    return substituted(expr, read, ScanExpr(source.with_dtypes(meta)))

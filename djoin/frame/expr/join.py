@@ -1,4 +1,4 @@
-"""The join as a Dask expression. It has no tasks: ``frame.optimizer`` replaces it."""
+"""The join as a Dask expression."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Expr, Operand, meta_of
+from djoin.compat.expr import Operand, meta_of
 from djoin.frame.exec.pair_test import PairTest
-from djoin.frame.expr.lineage import NodeWithLineage, layouts_of
+from djoin.frame.expr.calls import CallExpr
+from djoin.frame.expr.lineage import layouts_of
 from djoin.frame.schema.keys import KeyPairs, key_types
 from djoin.frame.schema.output import OutputSchema
 from djoin.frame.schema.output_partitioning import output_divisions, output_layouts
@@ -22,23 +23,21 @@ from djoin.observe.metrics import JoinTag
 from djoin.plan.estimates import ColumnStats, Estimate, joined, made_stats
 from djoin.plan.float_keys import true_layouts
 from djoin.plan.layout import Lineage
-from djoin.plan.resources import Resources
 from djoin.plan.spec import SIDES, JoinSpec, Level
-from djoin.plan.strategies import JoinStrategy, Transport, output_count
+from djoin.plan.strategies import JoinChoice, output_count
 
 
 @dataclass(eq=False, repr=False)
-class JoinPlan(Operand):
-    """All that was decided at the call. ``strategy`` settles the partitions that it promises."""
+class JoinCall(Operand):
+    """A join's arguments as they were bound to its inputs, and the partitions that it promises."""
 
     tag: JoinTag
     spec: JoinSpec
+    on: str  # The keys, as ``explain`` names them.
     keys: KeyPairs
     domains: Sequence[Domain]
     schema: OutputSchema
-    strategy: JoinStrategy
-    transport: Transport
-    resources: Resources
+    promise: JoinChoice
     input_estimates: Sequence[Estimate | None]
     estimate: Estimate | None
     matcher: Matcher | None  # For a join by time.
@@ -65,37 +64,39 @@ def estimate_join(
     return replace(found, columns={Level(0): ColumnStats(8, found.max_rows)} | columns, unique=None)
 
 
-class Join(NodeWithLineage, operands=["left", "right", "plan"]):
+class JoinExpr(CallExpr, operands=["left", "right", "call"]):
     """A join of two inputs, as it was written."""
 
-    plan: JoinPlan
-
-    @property
-    def frames(self) -> list[Expr]:
-        return [self.left, self.right]
+    call: JoinCall
 
     @cached_property
     def _lineage(self) -> Lineage:
-        plan = self.plan
+        call = self.call
         layouts = output_layouts(
-            plan.spec, plan.strategy, plan.keys, plan.schema, lambda s: layouts_of(self.frames[s])
+            call.spec,
+            call.promise.strategy,
+            call.keys,
+            call.schema,
+            lambda s: layouts_of(self.frames[s]),
         )
-        types = key_types([meta_of(frame) for frame in self.frames], plan.keys)
-        return Lineage(true_layouts(plan.spec, layouts, types), plan.tag.plan)
+        types = key_types([meta_of(frame) for frame in self.frames], call.keys)
+        return Lineage(true_layouts(call.spec, layouts, types), call.tag.plan)
 
     def lineage(self) -> Lineage:
         return self._lineage
 
     def output_meta(self) -> pd.DataFrame:
-        return self.plan.schema.meta()
+        return self.call.schema.meta()
 
     def output_name(self, token: str) -> str:
-        return task_name(f"{self.plan.strategy.name}-join", token)
+        return task_name(f"{self.call.promise.strategy.name}-join", token)
 
     def output_count(self) -> int:
-        plan = self.plan
-        return output_count(plan.spec, plan.strategy, [x.npartitions for x in self.frames])
+        call = self.call
+        return output_count(call.spec, call.promise.strategy, [x.npartitions for x in self.frames])
 
     def output_divisions(self) -> tuple[Any, ...] | None:
-        plan = self.plan
-        return output_divisions(plan.spec, plan.strategy, plan.keys, plan.schema, self.frames)
+        call = self.call
+        return output_divisions(
+            call.spec, call.promise.strategy, call.keys, call.schema, self.frames
+        )

@@ -22,7 +22,7 @@ from djoin.frame.expr.inputs import (
     with_source,
 )
 from djoin.frame.expr.origins import Untyped
-from djoin.frame.expr.scan import Scan
+from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.schema.batch import name_of
 from djoin.frame.schema.keys import KeyPairs, labels_in
 from djoin.kernels.columns.arrays import Dtype, nullable
@@ -73,7 +73,7 @@ def names_of(frames: Sequence[Expr], pair: Sequence[Field]) -> tuple[str, str]:
 def with_key_case_matched(frame: Expr, names: Any) -> Expr:
     """Rename a text file's columns to the given names, where they differ in letter case alone."""
     scan, _ = under_selections(frame)
-    if not (isinstance(scan, Scan) and isinstance(scan.source, TextSource)):
+    if not (isinstance(scan, ScanExpr) and isinstance(scan.source, TextSource)):
         return frame
     wanted = [label for label in labels_in(meta_of(frame), names) if isinstance(label, str)]
     labels = {match_case(x, frame.columns): x for x in wanted if x not in scan.source.meta.columns}
@@ -209,16 +209,16 @@ def read_as_spelled(frame: Expr, field: Field) -> Expr:
     return with_source(frame, found[0], found[1].retyped(field, TEXT, _IMPOSED))
 
 
-def untyped(frame: Expr, field: Field) -> tuple[Scan, Untyped] | None:
+def untyped(frame: Expr, field: Field) -> tuple[ScanExpr, Untyped] | None:
     """Return the scan behind a field, if the field's type is still open to change."""
     found = _scan_behind(frame, field)
     return found if found and found[1].is_inferred(field) else None
 
 
-def _scan_behind(frame: Expr, field: Field) -> tuple[Scan, Untyped] | None:
+def _scan_behind(frame: Expr, field: Field) -> tuple[ScanExpr, Untyped] | None:
     """Return the scan that a column comes from, if no step above it depends on its type."""
     scan, filtered = under_selections(frame)
-    if not (isinstance(scan, Scan) and isinstance(scan.source, Untyped)):
+    if not (isinstance(scan, ScanExpr) and isinstance(scan.source, Untyped)):
         return None
     return (scan, scan.source) if field in frame.columns and field not in filtered else None
 

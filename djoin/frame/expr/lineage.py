@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 
-from djoin.compat.expr import Expr, breadth_first, carried_by, input_of, meta_of
+from djoin.compat.expr import DjoinExpr, Expr, breadth_first, carried_by, input_of, meta_of
 from djoin.compat.operations import untouched_columns
-from djoin.frame.expr.batches import BatchNode
-from djoin.frame.expr.scan import Scan
+from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.schema.batch import levels_of
 from djoin.plan.explain import Plan
 from djoin.plan.layout import Layout, Lineage
 
 
-class NodeWithLineage(BatchNode):
+class ExprWithLineage(DjoinExpr):
     """The base of djoin's expressions that know their own lineage, and keep it when persisted."""
 
     def lineage(self) -> Lineage:
-        raise NotImplementedError
+        return Lineage()
 
     def carried(self) -> Lineage:
         return self.lineage()
@@ -25,7 +24,7 @@ def layouts_of(expr: Expr) -> Sequence[Layout]:
     """Return the layouts that the expression's rows are sure to have."""
     if lineage := _own_lineage(expr):
         return lineage.layouts
-    if isinstance(expr, Scan):
+    if isinstance(expr, ScanExpr):
         stored = expr.source.layout if expr.has_all_partitions else None
         fields = [*expr.columns, *levels_of(meta_of(expr))]
         return [stored.renamed(dict(zip(fields, fields, strict=True)))] if stored else []
@@ -44,6 +43,6 @@ def nearest_plan(expr: Expr) -> Plan | None:
 
 def _own_lineage(expr: Expr) -> Lineage | None:
     found: Lineage | None = (
-        expr.lineage() if isinstance(expr, NodeWithLineage) else carried_by(expr)
+        expr.lineage() if isinstance(expr, ExprWithLineage) else carried_by(expr)
     )
     return found

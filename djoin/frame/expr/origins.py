@@ -4,8 +4,8 @@ from typing import Literal, TypeAlias
 
 from djoin.compat import operations
 from djoin.compat.expr import Expr, input_of
-from djoin.frame.expr.join import Join
-from djoin.frame.expr.scan import Scan
+from djoin.frame.expr.join import JoinExpr
+from djoin.frame.expr.scan import ScanExpr
 from djoin.plan.spec import Field
 from djoin.storage.folder_keys import FilesInFolders
 from djoin.storage.text.source import TextSource
@@ -18,7 +18,7 @@ TextOrigin: TypeAlias = Literal["inferred", "declared", "other"]
 
 def origin_of(frame: Expr, field: Field) -> tuple[Untyped, Field] | None:
     """Return the files that a column's values come from unchanged, and its label there."""
-    while not isinstance(frame, Scan):
+    while not isinstance(frame, ScanExpr):
         if (found := _one_step_down(frame, field)) is None:
             return None
         frame, field = found
@@ -34,8 +34,8 @@ def text_origin(frame: Expr, field: Field) -> tuple[Field, TextOrigin]:
 
 
 def _one_step_down(frame: Expr, field: Field) -> tuple[Expr, Field] | None:
-    if isinstance(frame, Join):
-        outputs = (x for x in frame.plan.schema.columns if x.label == field)
+    if isinstance(frame, JoinExpr):
+        outputs = (x for x in frame.call.schema.columns if x.label == field)
         return next(((frame.frames[s], x) for out in outputs for s, x in out.sources.items()), None)
     if operations.adds_nothing(frame):
         return input_of(frame), field

@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Operand, SourceNode, meta_of
+from djoin.compat.expr import Operand, SourceExpr, meta_of
 from djoin.compat.tasks import DataNode, Task, producer_task
 from djoin.frame.schema.batch import PandasConverter, levels_of
 from djoin.plan.spec import Field
 from djoin.storage.source import Fragment, Source
 
 
-class Scan(SourceNode):
+class ScanExpr(SourceExpr):
     """A read of files. A join above it skips its tasks, and reads to Arrow inside its own."""
 
     source: Source
@@ -45,7 +45,7 @@ class Slices(Operand):
         self.fragments = [slice(*pair) for pair in pairwise(edges)]
 
 
-class InMemory(SourceNode):
+class InMemory(SourceExpr):
     """A pandas frame. Unlike ``from_pandas``, it keeps objects, order and index as they are."""
 
     source: Slices

@@ -12,14 +12,14 @@ from djoin.compat.client import futures_bytes
 from djoin.compat.expr import Expr, breadth_first, input_of, is_same, meta_of
 from djoin.compat.groupby import GroupBy, groupby_of
 from djoin.frame.expr.inputs import frame_bytes, in_memory, parquet_behind
-from djoin.frame.expr.join import Join
-from djoin.frame.expr.repartition import RepartitionByKey
+from djoin.frame.expr.join import JoinExpr
+from djoin.frame.expr.repartition import RepartitionExpr
 from djoin.frame.expr.row_expressions import Translator
-from djoin.frame.expr.scan import Scan
+from djoin.frame.expr.scan import ScanExpr
 from djoin.kernels.columns.arrays import Dtype, arrow_type
 from djoin.kernels.columns.values import plain
 from djoin.plan.estimates import ColumnStats, Estimate, ValueStats, filtered, grouped
-from djoin.plan.expressions import ColumnRef
+from djoin.plan.scalar.expressions import ColumnRef
 from djoin.plan.spec import Field, Level
 from djoin.storage.source import Source, dtype_of, dtypes_of, values_of
 
@@ -30,9 +30,9 @@ def estimate(expr: Expr) -> Estimate | None:
     """Return the estimate by labels and index levels, or None if nothing bounds the rows."""
     if not isinstance(meta_of(expr), pd.DataFrame | pd.Series):
         return None
-    if isinstance(expr, Join):
-        return expr.plan.estimate
-    if isinstance(expr, Scan):
+    if isinstance(expr, JoinExpr):
+        return expr.call.estimate
+    if isinstance(expr, ScanExpr):
         return _of_source(expr.source, _dtypes(expr))
     if isinstance(frame := in_memory(expr), pd.DataFrame):
         return _of_pandas(frame, _dtypes(expr))
@@ -44,7 +44,7 @@ def estimate(expr: Expr) -> Estimate | None:
         return _of_concat(list(map(estimate, parts)), _dtypes(expr))
     if (found := groupby_of(expr)) is not None:
         return _of_groups(found, _dtypes(expr))
-    keeps_rows = isinstance(expr, RepartitionByKey) or operations.adds_nothing(expr)
+    keeps_rows = isinstance(expr, RepartitionExpr) or operations.adds_nothing(expr)
     below = estimate(input_of(expr)) if keeps_rows or operations.is_row_by_row(expr) else None
     return below and _after_step(expr, below, keeps_rows)
 
@@ -59,7 +59,7 @@ def estimate_bytes(expr: Expr, fields: Sequence[Field] | None = None) -> int | N
 
 def is_filtered(expr: Expr) -> bool:
     """Whether some step may have dropped rows that the estimate counts."""
-    return any(isinstance(x, Join) or operations.may_drop_rows(x) for x in breadth_first(expr))
+    return any(isinstance(x, JoinExpr) or operations.may_drop_rows(x) for x in breadth_first(expr))
 
 
 def _dtypes(expr: Expr) -> dict[Field, Dtype]:

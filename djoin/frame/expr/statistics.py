@@ -9,10 +9,9 @@ import pandas as pd
 
 from djoin.compat.expr import Expr, meta_of
 from djoin.frame.expr.inputs import largest_share, whole_scan, with_source
-from djoin.frame.expr.key_pass import pass_over_keys
 from djoin.frame.expr.lineage import layouts_of
+from djoin.frame.expr.sink import pass_over_keys
 from djoin.frame.expr.sizes import estimate, is_filtered
-from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.strategies.merge import in_order
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL, plain
@@ -79,13 +78,11 @@ def _ranges_of_divisions(
 
 
 def with_measured_ranges(
-    found: AnalyzedInput, side: Side, keys: Sequence[Field], domains: Sequence[Domain]
+    frame: Expr, stats: InputStats, side: Side, keys: Sequence[Field], domains: Sequence[Domain]
 ) -> InputStats:
     """Read the keys once, now, to find each partition's key range and check its order."""
-    frame, stats = found.frame, found.stats
-    schema = BatchSchema.of(f"the {side} side", meta_of(frame), keys, ())
     share = stats.nbytes and stats.nbytes // stats.npartitions
-    key_ranges = pass_over_keys(frame, schema, partial(_measure, domains, side, share))
+    key_ranges = pass_over_keys(frame, keys, partial(_measure, domains, side, share))
     return replace(stats, key_ranges=[r for r in key_ranges if r is not None])
 
 

@@ -20,8 +20,9 @@ from djoin.plan.spec import (
     NEITHER,
     RIGHT,
     SIDES,
+    AsOf,
+    ByTime,
     Field,
-    JoinKind,
     JoinSpec,
     Level,
     PerSide,
@@ -87,7 +88,7 @@ class _Rules:
     @cached_property
     def levels(self) -> list[OutputColumn]:
         """The levels of the result's index."""
-        if any(self.by_index) and self.spec.kind is JoinKind.AS_OF:
+        if any(self.by_index) and isinstance(self.spec.match, AsOf):
             return self._index_of(LEFT)
         if all(self.by_index) and not self._left_only:
             return self._both_indexes()
@@ -98,7 +99,7 @@ class _Rules:
         every = range(len(self.key_dtypes))
         indexed = [i for i in every if all(isinstance(keys[i], Level) for keys in self.keys)]
         if len(indexed) < len(every):
-            restores = not (self._left_only or self.spec.is_temporal)
+            restores = not (self._left_only or isinstance(self.spec.match, ByTime))
             indexed = [i for i in indexed if restores and self._has_one_name(i)]
         return [self._shared(i, self._key_name(i), LEFT) for i in indexed]
 
@@ -123,7 +124,7 @@ class _Rules:
     def columns(self, suffixes: Sequence[str | None]) -> list[OutputColumn]:
         """Return the left side's columns and then the right's, with each shared key once."""
         order = list(range(len(self.key_dtypes)))
-        if self.spec.kind is JoinKind.AS_OF:  # pandas counts the time after the ``by`` keys.
+        if isinstance(self.spec.match, AsOf):  # pandas counts the time after the ``by`` keys.
             order = order[1:] + order[:1]
         merged = {self.keys[RIGHT][key] for key in order if self._has_one_name(key)}
         right = [] if self._left_only else [x for x in self.metas[RIGHT] if x not in merged]
@@ -162,14 +163,16 @@ class _Rules:
         in_index = any(level.key == key for level in self.levels)
         if in_index and isinstance(self.keys[side][key], Level):
             return None
-        if flags.left and self.spec.is_temporal:  # The times differ, so two names keep both.
+        if flags.left and isinstance(
+            self.spec.match, ByTime
+        ):  # The times differ, so two names keep both.
             return side if self._name(LEFT, key) == self._name(RIGHT, key) else None
         shared = any(flags) or self._has_one_name(key) or (self._left_only and is_level)
         return side if shared else None
 
     def _flags(self, key: int) -> PerSide[bool]:
         """Return which sides give this key by ``left_index`` or ``right_index``."""
-        return NEITHER if self.spec.is_temporal and key else self.by_index
+        return NEITHER if isinstance(self.spec.match, ByTime) and key else self.by_index
 
     def _name(self, side: Side, key: int) -> Any:
         meta, field = self.metas[side], self.keys[side][key]

@@ -10,7 +10,7 @@ from djoin.frame.schema.output import OutputColumn, OutputSchema
 from djoin.kernels.columns.values import Key, plain
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import Partitioner, RangePartitioner
-from djoin.plan.spec import LEFT, SIDES, Field, JoinSpec, Level, Side
+from djoin.plan.spec import LEFT, SIDES, ByValues, Field, JoinSpec, Level, Side
 from djoin.plan.strategies import Aligned, AlignedMerge, Broadcast, JoinStrategy, Merge, Shuffle
 
 
@@ -22,7 +22,7 @@ def output_layouts(
     input_layouts: Callable[[Side], Sequence[Layout]],
 ) -> list[Layout]:
     """Return the result's layouts. A join by time claims none."""
-    if spec.is_temporal:
+    if not isinstance(spec.match, ByValues):
         return []
     match strategy:
         case Broadcast(side, pieces=1) if not spec.emits_alone(side):  # The probe rows stay put.
@@ -73,7 +73,7 @@ def output_divisions(
         """Whether the side has divisions, and its rows have their own index in the result."""
         index = meta_of(frames[side]).index
         is_key = level.key is not None and keys[side][level.key] == Level(0)
-        if spec.is_temporal or spec.ignore:  # The two sides' keys aren't equal.
+        if not isinstance(spec.match, ByValues) or spec.ignore:  # The two sides' keys aren't equal.
             kept = level.sources == {side: Level(0)}
         else:
             kept = level.sources.get(side) == Level(0) or is_key

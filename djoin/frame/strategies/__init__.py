@@ -1,5 +1,5 @@
-"""The tasks of each strategy for frames.
+"""What the tasks of a shuffle, a merge and an aligned join of frames do.
 
-Each strategy's ``outputs`` adds its tasks to a graph, and returns a node for each partition of the
-result. The tasks only bring rows together, and leave the matching to a ``FrameJoiner``.
+They only bring rows together, and leave the matching to a ``FrameJoiner``. ``hash_routing`` is the
+shuffle's router for equal keys, and ``validation`` a check that needs all of both inputs.
 """

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from djoin.compat.tasks import GraphNode, Task
-from djoin.frame.exec.input import JoinInput
+from djoin.frame.exec.input import BatchInput
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.exec.validation import require_placed
 from djoin.frame.strategies.merge import Slice, merge_join
@@ -19,8 +19,8 @@ from djoin.plan.spec import SIDES
 from djoin.plan.strategies import Aligned, AlignedMerge
 
 
-def outputs(
-    joiner: FrameJoiner, inputs: Sequence[JoinInput], strategy: Aligned | AlignedMerge
+def join_tasks(
+    joiner: FrameJoiner, inputs: Sequence[BatchInput], strategy: Aligned | AlignedMerge
 ) -> list[GraphNode]:
     return [
         Task(None, _join, joiner, strategy, i, *(inputs[side].batch(i) for side in SIDES))

@@ -9,7 +9,7 @@ import pyarrow as pa
 from djoin.compat.tasks import GraphNode
 from djoin.frame.exec.deferred import Deferred
 from djoin.frame.exec.hash_index import HashIndex
-from djoin.frame.exec.input import JoinInput
+from djoin.frame.exec.input import BatchInput
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.strategies.shuffle import PlainRows
 from djoin.graph import Graph
@@ -38,7 +38,7 @@ class BatchRouter(HashRouter[Batch]):
     def of(joiner: FrameJoiner, strategy: Shuffle) -> "BatchRouter":
         return BatchRouter(joiner.tag, joiner.spec, joiner.resources, strategy, joiner)
 
-    def plan(self, graph: Graph, inputs: Sequence[JoinInput]) -> GraphNode:
+    def plan(self, graph: Graph, inputs: Sequence[BatchInput]) -> GraphNode:
         # The join task checks what object keys are, so no filter may hide any from it.
         typed = all(key_type(t) is not None for x in inputs for t in x.schema.keys_only().dtypes)
         sample = SamplePlan(self.spec, self.strategy, list(map(len, inputs)), may_filter=typed)

@@ -18,7 +18,7 @@ import numpy as np
 
 from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LayoutError
-from djoin.frame.exec.input import JoinInput
+from djoin.frame.exec.input import BatchInput
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.exec.validation import require_sorted
 from djoin.graph import Graph
@@ -45,14 +45,31 @@ class Slice(NamedTuple):
     batch: Batch
 
 
-def outputs(
-    graph: Graph, joiner: FrameJoiner, inputs: Sequence[JoinInput], strategy: Merge
+def exchange(
+    graph: Graph, joiner: FrameJoiner, inputs: Mapping[Side, BatchInput], strategy: Merge
 ) -> list[GraphNode]:
-    partitions = strategy.partitions
-    left, right = (slicing_tasks(graph, joiner, inputs[side], side, strategy) for side in SIDES)
-    order, nodes = partitions.in_key_order(), []
-    received = sparse.exchange(graph, left[0] + right[0], left[1] + right[1], len(order))
-    for i, number in enumerate(order):
+    """Add the tasks that slice some sides' key ranges, and return each partition's slices."""
+    partitions, last = strategy.partitions, len(strategy.partitions) - 1
+    tasks, destinations = [], []
+    for side, rows in inputs.items():
+        for key_range in partitions.key_ranges[side]:
+            overlapping = partitions.overlapping(key_range)
+            boundaries = partitions.boundaries_within(overlapping)
+            hot = {i: x for i, x in enumerate(partitions.hot, last + 1) if x.needs(side, key_range)}
+            slicer = _Slicer(
+                joiner, strategy.strict, side, key_range, overlapping, boundaries, last, hot
+            )
+            number = key_range.number
+            tasks.append(graph.task(f"cut-{side}", number, slicer.slices, rows.batch(number)))
+            destinations.append(slicer.destinations)
+    own = graph if len(inputs) == len(SIDES) else graph.within(str(*inputs))
+    return sparse.exchange(own, tasks, destinations, len(partitions) + len(partitions.hot))
+
+
+def join_tasks(joiner: FrameJoiner, strategy: Merge, received: list[GraphNode]) -> list[GraphNode]:
+    """Return a node for each partition of the result, in key order."""
+    partitions, nodes = strategy.partitions, []
+    for i, number in enumerate(partitions.in_key_order()):
         if number < len(partitions):
             skipped = 0 if number else partitions.skipped_files
             nodes.append(Task(None, _join, joiner, strategy.strict, i, skipped, received[number]))
@@ -60,25 +77,6 @@ def outputs(
             side = partitions.hot[number - len(partitions)].side
             nodes.append(Task(None, _join_hot, joiner, side, i, received[number]))
     return nodes
-
-
-def slicing_tasks(
-    graph: Graph, joiner: FrameJoiner, rows: JoinInput, side: Side, strategy: Merge
-) -> tuple[list[Task], list[list[int]]]:
-    """Return a task to slice each of a side's key ranges, and the partitions that each feeds."""
-    partitions, last = strategy.partitions, len(strategy.partitions) - 1
-    tasks, destinations = [], []
-    for key_range in partitions.key_ranges[side]:
-        overlapping = partitions.overlapping(key_range)
-        boundaries = partitions.boundaries_within(overlapping)
-        hot = {i: x for i, x in enumerate(partitions.hot, last + 1) if x.needs(side, key_range)}
-        slicer = _Slicer(
-            joiner, strategy.strict, side, key_range, overlapping, boundaries, last, hot
-        )
-        number = key_range.number
-        tasks.append(graph.task(f"cut-{side}", number, slicer.slices, rows.batch(number)))
-        destinations.append(slicer.destinations)
-    return tasks, destinations
 
 
 def in_order(

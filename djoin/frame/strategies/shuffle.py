@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from djoin.compat.tasks import GraphNode, Task, TaskRef
-from djoin.frame.exec.input import JoinInput
+from djoin.frame.exec.input import BatchInput
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.exec.validation import require_placed
 from djoin.graph import Graph
@@ -66,7 +66,7 @@ class Router(Protocol):
     @property
     def strategy(self) -> Shuffle: ...
 
-    def plan(self, graph: Graph, inputs: Sequence[JoinInput]) -> GraphNode:
+    def plan(self, graph: Graph, inputs: Sequence[BatchInput]) -> GraphNode:
         """Add the tasks that sample the inputs, and return the node of the plan that they make."""
 
     def broadcasts(self, plan: Any) -> bool:
@@ -92,14 +92,14 @@ class Router(Protocol):
         """Give a join task's output for the rows that it received in any role but plain."""
 
 
-def outputs(
+def exchange(
     graph: Graph,
     router: Router,
-    inputs: Sequence[JoinInput],
+    inputs: Sequence[BatchInput],
     transport: Transport,
     stays: Collection[Side] = (),
 ) -> list[GraphNode]:
-    """Add the tasks of a shuffle, and return a node for each partition of the result.
+    """Add the tasks that sample, split and move the rows, and return each partition's shards.
 
     Most rows of a side that ``stays`` are already in the right partition. Those skip the exchange.
     """
@@ -118,10 +118,9 @@ def outputs(
             sources.append(split)
     nodes = []
     for i, received in enumerate(all_to_all(graph, sources, count, transport)):
-        in_place = [None if moves[side] else inputs[side].batch(i) for side in SIDES]
-        if stayed[i]:
-            received = Task(None, _with_own_shards, received, i, *stayed[i])
-        nodes.append(Task(None, _join, router, i, received, *in_place))
+        nodes.append(
+            Task(None, _with_own_shards, received, i, *stayed[i]) if stayed[i] else received
+        )
     return nodes
 
 
@@ -146,19 +145,19 @@ class Splitter:
     transport: Transport
     stays: bool = False  # A task's rows for the partition of its own number don't move.
 
-    def tasks(self, graph: Graph, side: Side, rows: JoinInput, plan: GraphNode) -> list[Task]:
+    def tasks(self, graph: Graph, side: Side, rows: BatchInput, plan: GraphNode) -> list[Task]:
         return [
-            graph.task(f"split-{side}", i, self._split, side, i, rows.in_fixed_order, plan, batch)
+            graph.task(f"split-{side}", i, self._split, side, i, rows.is_repeatable, plan, batch)
             for i, batch in enumerate(rows.batches())
         ]
 
     def _split(
-        self, side: Side, index: int, in_fixed_order: bool, plan: Any, batch: Batch
+        self, side: Side, index: int, is_repeatable: bool, plan: Any, batch: Batch
     ) -> dict[int, Shard]:
         with stage(self.router.joiner.tag, f"split-{side}", index) as metrics:
             shards: dict[int, Shard] = defaultdict(dict)
             sent = []
-            routed = self.router.route(side, index, plan, [batch], in_fixed_order, metrics)
+            routed = self.router.route(side, index, plan, [batch], is_repeatable, metrics)
             for role, partition, rows in routed:
                 shards[partition][side, role] = rows
                 if role != Role.WITNESS and not (self.stays and partition == index):
@@ -172,7 +171,8 @@ class Splitter:
             return dict(shards)
 
 
-def _join(router: Router, index: int, received: ReceivedShards, *in_place: Batch | None) -> Any:
+def join(router: Router, index: int, received: ReceivedShards, *in_place: Batch | None) -> Any:
+    """Join one partition. ``in_place`` has each side's rows, or None if they came as shards."""
     joiner = router.joiner
     with stage(joiner.tag, "join", index) as metrics:
         placed = [(side, batch) for side in SIDES if (batch := in_place[side]) is not None]

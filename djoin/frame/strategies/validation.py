@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from djoin.compat.tasks import TaskRef
-from djoin.frame.exec.input import JoinInput
+from djoin.frame.exec.input import BatchInput
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.keys.domains import Domain, kind_mismatch_error
@@ -13,16 +13,14 @@ from djoin.plan.spec import SIDES
 
 
 def comparable_objects(
-    graph: Graph, domains: Sequence[Domain], inputs: Sequence[JoinInput]
-) -> TaskRef | None:
+    graph: Graph, domains: Sequence[Domain], inputs: Sequence[BatchInput]
+) -> TaskRef:
     """Add a task that fails if two keys of unknown types have no kind of value in common.
 
-    Return None if all types are known. No join task could make this check: numbers and text
-    rarely meet in one task, and a column of mixed values may lack one kind in one task.
+    No join task could make this check: numbers and text rarely meet in one task, and a column of
+    mixed values may lack one kind in one task.
     """
     unknown = [i for i, domain in enumerate(domains) if domain.kind is None]
-    if not unknown:
-        return None
     seen = []
     for side in SIDES:
         parts = [

@@ -15,8 +15,7 @@ from djoin.kernels.exact.numbers import Floats, beyond
 from djoin.kernels.matches import Matches
 from djoin.kernels.temporal.timeline import Timeline, search
 from djoin.kernels.temporal.times import TimeColumn, TimeEncoder, gaps, need_ranks
-from djoin.plan.spec import LEFT, RIGHT, Side
-from djoin.plan.temporal import AsOf
+from djoin.plan.spec import LEFT, RIGHT, AsOf, Side
 
 
 @dataclass(frozen=True)

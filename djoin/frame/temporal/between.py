@@ -18,8 +18,7 @@ from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.encoding import KeyEncoder
 from djoin.kernels.temporal.intervals import IntervalIndex
 from djoin.kernels.temporal.times import HIGHEST, LOWEST, TimeColumn, TimeEncoder, need_ranks
-from djoin.plan.spec import LEFT, RIGHT, Side
-from djoin.plan.temporal import Between
+from djoin.plan.spec import LEFT, RIGHT, Interval, Side
 from djoin.runtime.limits import explosion
 
 
@@ -36,7 +35,7 @@ class Bounds(NamedTuple):
 class IntervalMatcher(Matcher):
     """The matcher of an interval join. It counts the pairs before it finds them."""
 
-    rule: Between
+    rule: Interval
 
     time_columns = 2  # On the left, the same one twice.
 

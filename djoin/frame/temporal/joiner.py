@@ -19,7 +19,7 @@ from djoin.kernels.matches import Matches
 from djoin.kernels.temporal.times import need_ranks
 from djoin.messages import Message, Option, Phrase
 from djoin.observe.metrics import StageMetrics
-from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinKind, Side
+from djoin.plan.spec import LEFT, RIGHT, SIDES, Overlap, Side
 from djoin.plan.statistics import build_side_bytes
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.validation import shown_keys
@@ -38,7 +38,7 @@ class TemporalJoiner(FrameJoiner):
 
     def build(self, side: Side, parts: Sequence[Batch]) -> BuildSide[Batch]:
         batch = self.schemas[side].concat(parts).contiguous()
-        return BuildSide(batch, build_side_bytes(self.spec.kind, batch.nbytes, len(batch)))
+        return BuildSide(batch, build_side_bytes(self.spec.match, batch.nbytes, len(batch)))
 
     def count_rows(self, side: Side, batch: Batch, metrics: StageMetrics) -> None:
         if metrics.tracked:
@@ -52,7 +52,7 @@ class TemporalJoiner(FrameJoiner):
 
         The right rows aren't counted, since other tasks may have copies of them.
         """
-        if self.spec.kind is JoinKind.OVERLAP:
+        if isinstance(self.spec.match, Overlap):
             return self._join_copies(batches, metrics)
         build = self.build(RIGHT, [batches[RIGHT]])
         matches = self.probe(LEFT, batches[LEFT], build, metrics)

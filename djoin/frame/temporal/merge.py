@@ -5,38 +5,24 @@ may lie any distance away. So each group's last right row so far is carried on f
 to the next, and its first row to come is carried back. The output is in time order.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from djoin.compat.tasks import GraphNode, List, Task, TaskRef
-from djoin.frame.exec.input import JoinInput
-from djoin.frame.strategies.merge import slicing_tasks
 from djoin.frame.temporal.asof import AsOfMatcher
 from djoin.frame.temporal.joiner import TemporalJoiner
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.observe.metrics import stage
-from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
-from djoin.plan.strategies import Merge
-from djoin.shuffle.exchange import sparse
+from djoin.plan.spec import LEFT, RIGHT, Side
 from djoin.shuffle.exchange.shards import ReceivedShards
 
 
-def outputs(
-    graph: Graph, joiner: TemporalJoiner, inputs: Sequence[JoinInput], strategy: Merge
+def join_tasks(
+    graph: Graph, joiner: TemporalJoiner, left: list[GraphNode], right: list[GraphNode]
 ) -> list[GraphNode]:
-    matcher, count = joiner.matcher, len(strategy.partitions)
+    """Return a node for each partition of the result, given each side's slices for it."""
+    matcher, count = joiner.matcher, len(left)
     assert isinstance(matcher, AsOfMatcher)
-    by_time = replace(joiner, domains=joiner.domains[:1])  # The groups aren't in order.
-    left, right = (
-        sparse.exchange(
-            graph.within(str(side)),
-            *slicing_tasks(graph, by_time, inputs[side], side, strategy),
-            count,
-        )
-        for side in SIDES
-    )
     own = [graph.add(graph.task("window", i, _right, joiner, i, r)) for i, r in enumerate(right)]
     earlier: list[list[TaskRef]] = [[]] * count
     later = earlier.copy()

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from djoin.compat.tasks import GraphNode
-from djoin.frame.exec.input import JoinInput
+from djoin.frame.exec.input import BatchInput
 from djoin.frame.strategies.shuffle import PlainRows
 from djoin.frame.temporal.boundaries import Boundaries, Sample
 from djoin.frame.temporal.copies import marked_copies
@@ -37,7 +37,7 @@ class TemporalRouter:
     joiner: TemporalJoiner
     strategy: Shuffle
 
-    def plan(self, graph: Graph, inputs: Sequence[JoinInput]) -> GraphNode:
+    def plan(self, graph: Graph, inputs: Sequence[BatchInput]) -> GraphNode:
         count, samples = self.strategy.partitioner.n, []
         for side in SIDES:
             size = _sample_size(count, len(inputs[side]))

@@ -11,7 +11,7 @@ import pyarrow as pa
 from djoin.compat.client import require_blocking_allowed
 from djoin.compat.expr import expr_of, frame_of, meta_of
 from djoin.errors import InputError
-from djoin.frame.expr.scan import Scan
+from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.repartition import partition
 from djoin.frame.writing.rewriting import Piece, Rewriter, StoredRows, change_of
 from djoin.frame.writing.staging import labels_for, staging_tasks
@@ -69,7 +69,7 @@ def _to_other_buckets(
         )
     snapshot, stored = transaction.snapshot(), transaction.bucketing
     bucketing = replace(stored, count=partitioner.n, partitioner=partitioner)
-    rows = Scan(source_of(snapshot).cut(current_resources()))
+    rows = ScanExpr(source_of(snapshot).cut(current_resources()))
     on = labels_for(stored.keys, meta_of(rows))
     frame = expr_of(partition(frame_of(rows), on, partitioner, stored.sorted))
     tasks = staging_tasks(frame, transaction.stager(schema.arrow, bucketing, is_lazy=False))

@@ -4,22 +4,24 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-import dask
 import pandas as pd
 import pyarrow as pa
 
 from djoin.compat.expr import Expr, expr_of, frame_of, identity_of, inputs_of, meta_of
-from djoin.compat.optimizer import inputs_first, simplified, with_new_inputs
-from djoin.frame.expr.batches import as_batches
-from djoin.frame.expr.join import Join
+from djoin.compat.optimizer import inputs_first, with_new_inputs
+from djoin.frame.expr.join import JoinExpr
 from djoin.frame.expr.key_types import read_as, with_key_case_matched
-from djoin.frame.expr.repartition import RepartitionByKey
-from djoin.frame.expr.row_expressions import value_kind
-from djoin.frame.expr.scan import Scan
+from djoin.frame.expr.scan import ScanExpr
+from djoin.frame.expr.sink import SinkCall, SinkExpr
+from djoin.frame.operators.base import Operator
+from djoin.frame.operators.functions import CollectExec, MapExec
+from djoin.frame.operators.read import DaskReadExec
+from djoin.frame.operators.repartition import PartsFunction, RepartitionExec
 from djoin.frame.schema.batch import PandasConverter
 from djoin.graph import after
 from djoin.kernels.columns.batch import Batch
 from djoin.plan.resources import Resources
+from djoin.plan.scalar.functions import value_kind
 from djoin.runtime.memory import budget
 from djoin.runtime.resources import current_resources
 from djoin.storage.arrow_schema import meta_from_schema
@@ -59,19 +61,29 @@ def as_table(meta: pd.DataFrame, rows: pd.DataFrame | Batch) -> pa.Table:
 
 
 def staging_tasks(frame: Expr, stager: Stager, is_lazy: bool = False) -> Sequence[Any]:
-    """Return a ``Delayed`` that stages each partition, straight from Arrow if the columns allow.
+    """Return a ``Delayed`` that stages each partition.
 
     The tasks of a lazy write are left as they were written, so that other writes can share them.
     """
     meta = meta_of(frame)
     stage = partial(_stage, stager, meta, current_resources())
-    frame = _shareable(frame) if is_lazy else frame
-    if _is_flat(meta):
-        frame = frame if is_lazy else as_batches(simplified(frame))
-        if isinstance(frame, RepartitionByKey):  # A bucket may be larger than a worker.
-            return list(frame_of(frame.into(stage)).to_delayed(optimize_graph=not is_lazy))
-    parts = frame_of(frame).to_delayed(optimize_graph=not is_lazy)
-    return [dask.delayed(stage)(i, [part]) for i, part in enumerate(parts)]
+    call = SinkCall([list(dtypes_of(meta))], partial(_operator, stage, _is_flat(meta)))
+    sink = SinkExpr(call, _shareable(frame) if is_lazy else frame)
+    return list(frame_of(sink).to_delayed(optimize_graph=not is_lazy))
+
+
+def _operator(stage: PartsFunction, is_flat: bool, batches: CollectExec) -> Operator:
+    rows, columns = batches.row_input(), batches.plain_columns()
+    # A bucket may be larger than a worker. Only flat columns are sure of one type in every part.
+    if isinstance(rows, RepartitionExec) and is_flat and columns:
+        return rows.in_parts(columns, "write", stage)
+    # Dask's own partitions are stored as they are, whatever its meta says.
+    parts = rows if isinstance(rows, DaskReadExec) else batches
+    return MapExec((parts,), "write", partial(_as_one_part, stage))
+
+
+def _as_one_part(stage: PartsFunction, number: int, rows: Any) -> Any:
+    return stage(number, [rows])
 
 
 def _stage(
@@ -94,7 +106,7 @@ def _shareable(frame: Expr) -> Expr:
     """
 
     def is_end(expr: Expr) -> bool:
-        return isinstance(expr, Join | Scan)
+        return isinstance(expr, JoinExpr | ScanExpr)
 
     new: dict[str, Expr] = {}
     for expr in inputs_first(frame, lambda x: [] if is_end(x) else inputs_of(x)):

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.compat.client import require_blocking_allowed
-from djoin.compat.expr import Expr, OptimizerBarrier, frame_of, meta_of
+from djoin.compat.expr import Expr, frame_of, meta_of
 from djoin.errors import InputError
 from djoin.frame.expr.inputs import as_expr, without_huge_partitions
 from djoin.frame.expr.key_types import (
@@ -19,6 +19,7 @@ from djoin.frame.expr.key_types import (
     with_key_case_matched,
 )
 from djoin.frame.expr.origins import origin_of
+from djoin.frame.expr.sink import SinkCall, SinkExpr
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.frame.schema.batch import BatchSchema, levels_of, name_of
 from djoin.frame.schema.keys import fields_named, label_of
@@ -26,13 +27,13 @@ from djoin.frame.writing.changes import Resolver
 from djoin.frame.writing.rewriting import Rewriter, StoredRows, change_of
 from djoin.frame.writing.staging import labels_for, typed_for
 from djoin.frame.writing.stored_keys import KeyCast
-from djoin.frame.writing.upsert_graph import Placement, TaskResult, Upsert, Upserter, UpsertPlan
+from djoin.frame.writing.upsert_graph import Placement, TaskResult, Upserter, UpsertPlan
 from djoin.frame.writing.versions import VersionOrder
 from djoin.kernels.columns.arrays import Dtype, physical_type
 from djoin.kernels.keys.domains import domain_of, key_type
 from djoin.messages import Message, Option, Phrase, Python, Shell
 from djoin.plan.partitioners import HashPartitioner
-from djoin.plan.planner import choose_transport, partition_count
+from djoin.plan.selection import choose_transport, partition_count
 from djoin.plan.spec import Field
 from djoin.plan.statistics import InputStats
 from djoin.runtime.resources import current_resources
@@ -75,7 +76,8 @@ def upsert(
         counts = sum((result.counts for result in results), Counter[str]())
         return change, {name: int(counts[name]) for name in ("inserted", "updated", "deleted")}
 
-    return transaction.run(frame_of(Upsert(OptimizerBarrier(frame), plan)).to_delayed(), finish)
+    sink = SinkExpr(SinkCall([plan.fields], plan.operator), frame)
+    return transaction.run(frame_of(sink).to_delayed(), finish)
 
 
 def _plan(
@@ -91,7 +93,6 @@ def _plan(
     version, flag = (_one_field(meta, *pair) for pair in (("latest", latest), ("delete", delete)))
     _require_flag(frame, flag, keys, version, schema)
     cast = _key_cast(schema, bucketing, meta, keys, version)
-    given = BatchSchema.of("the changes", meta, keys, [*meta.columns, *levels_of(meta)])
     meta = cast.meta(meta)
     names = [str(label_of(meta, field)) for field in (*keys, *[version][: latest is not None])]
     require_columns(names[: len(keys)], list(stored.fields), transaction.name)
@@ -105,7 +106,7 @@ def _plan(
         )
         for ours, dtype in zip((*keys, version), dtypes, strict=False)
     ]
-    changes = BatchSchema.of(given.owner, meta, keys, given.fields)
+    changes = BatchSchema.of("the changes", meta, keys, [*meta.columns, *levels_of(meta)])
     rows = meta if flag is None else meta.drop(columns=[flag])
     columns = table_of(rows).schema
     lacking = _lacking(schema, columns.names)
@@ -143,7 +144,7 @@ def _plan(
     )
     transport = choose_transport(stats, by_key.partitioner.n, resources, changes.dtypes)
     upserter = Upserter(cast, resolver, rewriter, by_key, buckets, fields, dtypes)
-    return UpsertPlan(given, upserter, groups, transport)
+    return UpsertPlan(changes.fields, upserter, groups, transport)
 
 
 def _key_cast(

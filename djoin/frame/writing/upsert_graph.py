@@ -1,4 +1,4 @@
-"""The tasks of an upsert.
+"""The physical plan of an upsert, and its tasks.
 
 If the table has buckets and the upsert's key includes theirs, the changes go to their buckets. One
 task for each then resolves them and rewrites the files that lose rows. A bucket with no changes
@@ -18,19 +18,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from djoin.compat.expr import Node, Operand, input_of
-from djoin.compat.tasks import GraphNode, Task
 from djoin.errors import LayoutError
 from djoin.frame.exec.validation import misplaced_row
-from djoin.frame.expr.inputs import join_input
-from djoin.frame.schema.batch import BatchSchema
+from djoin.frame.operators.base import Operator
+from djoin.frame.operators.exchange import Scattered, Split
+from djoin.frame.operators.functions import MapExec, UnionExec, ValuesExec
 from djoin.frame.writing.changes import Outcome, Resolver
 from djoin.frame.writing.rewriting import Dropped, Piece, Rewriter, Rewritten
 from djoin.frame.writing.stored_keys import KeyCast
-from djoin.graph import Graph, after, task_name
 from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import format_key
@@ -38,7 +35,6 @@ from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field
 from djoin.plan.strategies import Transport
 from djoin.runtime.memory import budget
-from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.exchange.spill import buffered
 
@@ -78,7 +74,7 @@ class Upserter:
     fields: Sequence[Field | None]
     dtypes: Sequence[Dtype]
 
-    def split_changes(self, changes: Batch) -> dict[int, Batch]:
+    def split_changes(self, source: int, changes: Batch) -> dict[int, Batch]:
         changes = self.cast.batch(changes, self.resolver.schema.fields)
         self.resolver.require_keys(changes)
         return self.by_key.split(changes)
@@ -91,11 +87,11 @@ class Upserter:
         places = np.full(len(batch), piece.number), np.arange(len(batch))
         return Batch([*batch.columns, *absent, *map(pa.array, places)], len(batch))
 
-    def split_stored(self, piece: Piece) -> dict[int, Batch]:
+    def split_stored(self, source: int, piece: Piece) -> dict[int, Batch]:
         return self.by_key.split(self.stored_keys(piece))
 
     def in_bucket(
-        self, bucket: int, pieces: Sequence[Piece], changes: ReceivedShards
+        self, pieces: Sequence[Piece], bucket: int, changes: ReceivedShards
     ) -> TaskResult:
         """Resolve a bucket's changes and apply them."""
         counts, dropped = Counter[str](), Dropped()
@@ -121,22 +117,25 @@ class Upserter:
             )
         return batch
 
-    def resolve(self, sources: int, received: ReceivedShards) -> Outcome | None:
-        """Resolve the changes, which come from the first so many sources, against the rest."""
-        changes, stored = _cut(received, sources)
+    def resolve(self, pieces: int, index: int, received: ReceivedShards) -> Outcome | None:
+        """Resolve the changes against the stored keys, which the first ``pieces`` sources give."""
+        stored, changes = _cut(received, pieces)
         found = list(self.resolver.outcomes(changes, (shard for _, shard in stored)))
         if not found:
             return None
         added, dropped, counts = zip(*found, strict=True)
         return Outcome(Batch.concat(added), Batch.concat(dropped), sum(counts, Counter()))
 
-    def split_added(self, own: int, outcome: Outcome | None) -> dict[int, Batch]:
+    def split_added(self, first: int, source: int, outcome: Outcome | None) -> dict[int, Batch]:
+        """Send new rows to their buckets or, with none, to their own task from ``first`` on."""
         if outcome is None or not len(outcome.added):
             return {}
-        return self.buckets.split(outcome.added) if self.buckets else {own: outcome.added}
+        return (
+            self.buckets.split(outcome.added) if self.buckets else {first + source: outcome.added}
+        )
 
     def apply(
-        self, number: int, pieces: Sequence[Piece], sources: int, received: ReceivedShards
+        self, sources: int, pieces: Sequence[Piece], number: int, received: ReceivedShards
     ) -> TaskResult:
         """Apply outcomes, whose added rows come from the first so many sources."""
         (added, places), dropped = _cut(received, sources), Dropped()
@@ -163,14 +162,11 @@ def _cut(received: ReceivedShards, sources: int) -> tuple[ReceivedShards, Receiv
     return ReceivedShards(first), ReceivedShards(received.shards[len(first) :])
 
 
-@dataclass(eq=False, repr=False)
-class UpsertPlan(Operand):
-    """An upsert's steps, and the pieces that each rewriting task has.
+@dataclass(frozen=True)
+class UpsertPlan:
+    """An upsert's steps, the fields of the changes, and the pieces that each rewriting task has."""
 
-    ``given`` is the schema of the changes before their keys are cast.
-    """
-
-    given: BatchSchema
+    fields: Sequence[Field]
     upserter: Upserter
     groups: Sequence[Sequence[Piece]]
     transport: Transport
@@ -179,77 +175,38 @@ class UpsertPlan(Operand):
     def is_by_bucket(self) -> bool:
         return self.upserter.by_key is self.upserter.buckets
 
-
-class Upsert(Node, operands=["frame", "plan"]):
-    """An upsert of a frame, behind an optimizer barrier. Each partition is a ``TaskResult``."""
-
-    plan: UpsertPlan
-
-    def output_meta(self) -> pd.DataFrame:
-        return pd.DataFrame()
-
-    def output_name(self, token: str) -> str:
-        return task_name("upsert", token)
-
-    def output_count(self) -> int:
-        plan = self.plan
-        return len(plan.groups) + (0 if plan.is_by_bucket else plan.upserter.by_key.partitioner.n)
-
-    def build_tasks(self, token: str) -> dict[Any, Task]:
-        graph, plan, upserter = Graph(token), self.plan, self.plan.upserter
-        batches = join_input(input_of(input_of(self)), plan.given).batches()
-        sources = [graph.task("split", i, upserter.split_changes, x) for i, x in enumerate(batches)]
-        outputs: list[GraphNode] = []
-        if plan.is_by_bucket:
-            for i, shards in enumerate(
-                all_to_all(graph, sources, len(plan.groups), plan.transport)
-            ):
-                outputs.append(Task(None, partial(upserter.in_bucket, i, plan.groups[i]), shards))
-        else:
-            outputs = self._by_key(graph, sources)
-        for i, output in enumerate(outputs):
-            graph.add(Task((self.output_name(token), i), after, output))
-        return graph.tasks
-
-    def _by_key(self, graph: Graph, changes: Sequence[Task]) -> list[GraphNode]:
-        plan, upserter = self.plan, self.plan.upserter
-        pieces = sorted((x for group in plan.groups for x in group), key=lambda x: x.number)
-        keys = [
-            graph.task("split-stored", x.number, partial(upserter.split_stored, x)) for x in pieces
-        ]
-        count = upserter.by_key.partitioner.n
-        outcomes = [
-            graph.add(graph.task("resolve", i, upserter.resolve, len(changes), received))
-            for i, received in enumerate(
-                all_to_all(graph, [*changes, *keys], count, plan.transport)
-            )
-        ]
-        groups = np.zeros(len(pieces), np.int64)
-        for number, group in enumerate(plan.groups):
-            groups[[piece.number for piece in group]] = number
-        added = [
-            graph.task("split-added", i, upserter.split_added, len(plan.groups) - count + i, x)
-            for i, x in enumerate(outcomes)
-        ]
-        split = partial(_split_dropped, groups, len(plan.groups))
-        dropped = [graph.task("split-dropped", i, split, x) for i, x in enumerate(outcomes)]
-        received = all_to_all(
-            graph.within("back"), added + dropped, len(plan.groups), plan.transport
+    def operator(self, changes: Operator) -> Operator:
+        """Return the physical plan, each of whose values is a ``TaskResult``."""
+        upserter, groups, transport = self.upserter, self.groups, self.transport
+        splits: list[tuple[str, Split]] = [("split", upserter.split_changes)]
+        if self.is_by_bucket:
+            by_bucket = Scattered(splits, len(groups), transport)
+            return MapExec((changes,), "upsert", upserter.in_bucket, by_bucket, groups)
+        pieces = sorted((piece for group in groups for piece in group), key=lambda x: x.number)
+        count, resolve = upserter.by_key.partitioner.n, partial(upserter.resolve, len(pieces))
+        by_key = Scattered([("split-stored", upserter.split_stored), *splits], count, transport)
+        outcomes = MapExec(
+            (ValuesExec((), pieces), changes), "resolve", resolve, by_key, is_shared=True
         )
-        return [
-            *(
-                Task(None, partial(upserter.apply, i, plan.groups[i], count), x)
-                for i, x in enumerate(received)
-            ),
-            *(Task(None, _counted, outcome) for outcome in outcomes),
+        group_of = np.zeros(len(pieces), np.int64)
+        for number, group in enumerate(groups):
+            group_of[[piece.number for piece in group]] = number
+        splits = [
+            ("split-added", partial(upserter.split_added, len(groups) - count)),
+            ("split-dropped", partial(_split_dropped, group_of, len(groups))),
         ]
+        back, apply = Scattered(splits, len(groups), transport), partial(upserter.apply, count)
+        applied = MapExec((outcomes, outcomes), "upsert", apply, back, groups)
+        return UnionExec((applied, MapExec((outcomes,), "counts", _counted)))
 
 
-def _split_dropped(groups: Any, count: int, outcome: Outcome | None) -> dict[int, Batch]:
+def _split_dropped(
+    groups: Any, count: int, source: int, outcome: Outcome | None
+) -> dict[int, Batch]:
     if outcome is None:
         return {}
     return outcome.dropped.split(groups[outcome.dropped.columns[0].to_numpy()], count)
 
 
-def _counted(outcome: Outcome | None) -> TaskResult:
+def _counted(index: int, outcome: Outcome | None) -> TaskResult:
     return TaskResult(Rewritten(), outcome.counts if outcome else Counter())

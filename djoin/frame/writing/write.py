@@ -10,15 +10,15 @@ from djoin.errors import ConflictError, InputError
 from djoin.frame.exec.validation import misplaced_row
 from djoin.frame.expr.inputs import as_expr
 from djoin.frame.expr.key_types import type_stored_keys, with_key_case_matched
+from djoin.frame.expr.repartition import hash_partitioner_of
 from djoin.frame.expr.sizes import estimate_bytes
-from djoin.frame.expr.split_buckets import hash_partitioner_of
 from djoin.frame.repartition import partition
 from djoin.frame.schema.keys import fields_named, label_of
 from djoin.frame.writing.staging import labels_for, staging_tasks, typed_for
 from djoin.frame.writing.stored_keys import CastingPartitioner, KeyCast
 from djoin.messages import Message, Option, Phrase, Python, Shell
 from djoin.plan.partitioners import CustomPartitioner, HashPartitioner, Partitioner
-from djoin.plan.planner import partition_count
+from djoin.plan.selection import partition_count
 from djoin.plan.statistics import InputStats
 from djoin.runtime.resources import current_resources
 from djoin.storage.arrow_tables import table_of

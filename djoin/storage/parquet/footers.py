@@ -15,7 +15,7 @@ from djoin.kernels.columns.arrays import physical_type
 from djoin.kernels.columns.values import NULL
 from djoin.kernels.keys.domains import kind_of_type
 from djoin.messages import Message
-from djoin.plan.pruning import ValueRange
+from djoin.plan.scalar.pruning import ValueRange
 from djoin.storage.arrow_schema import is_unnamed_index
 from djoin.storage.files import PARQUET_MAGIC, File
 from djoin.storage.parquet import consistency, writers

@@ -16,7 +16,7 @@ from djoin.kernels.columns.gather import decode_dictionary
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.compiled import Array
 from djoin.messages import Message
-from djoin.plan.pruning import Ranges, ValueRange
+from djoin.plan.scalar.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field
 from djoin.storage.files import File
 from djoin.storage.parquet import int96

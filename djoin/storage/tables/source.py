@@ -13,8 +13,8 @@ from djoin.kernels.sort.ranges import sort_batch
 from djoin.plan.estimates import ValueStats
 from djoin.plan.layout import Layout
 from djoin.plan.partitioners import CustomPartitioner, Partitioner
-from djoin.plan.pruning import Ranges
 from djoin.plan.resources import Resources
+from djoin.plan.scalar.pruning import Ranges
 from djoin.plan.spec import Field
 from djoin.storage.arrow_schema import meta_from_schema
 from djoin.storage.parquet.row_groups import RowGroups

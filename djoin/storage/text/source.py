@@ -16,8 +16,8 @@ from djoin.kernels.columns.arrays import Column, Dtype, is_arrow, plain_values
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL
 from djoin.kernels.compiled import Array
-from djoin.plan.pruning import Ranges, ValueRange
 from djoin.plan.resources import Resources
+from djoin.plan.scalar.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field, Level
 from djoin.storage.files import File, in_parallel
 from djoin.storage.hive import folder_columns

@@ -86,16 +86,6 @@ def spellings_of(values: Column) -> Array:
     return found
 
 
-def is_iso_time(values: Column) -> Array:
-    """Return a mask of the values that are spelled as ISO 8601 dates, timestamps or times."""
-    return np.isin(spellings_of(values), ISO_TIMES)
-
-
-def is_misordered(values: Column) -> Array:
-    """Return a mask of the dates and numbers that djoin doesn't read, and code points misorder."""
-    return np.isin(spellings_of(values), MISORDERED)
-
-
 def as_times(values: Column, name: Any) -> Column:
     """Read ISO 8601 text as timestamps or times of day, or raise an error about column ``name``.
 

@@ -1,0 +1,152 @@
+"""The Dask expressions that stand for a pipeline: one while Dask optimises, and one that runs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from djoin.compat.expr import DjoinExpr, Expr, Operand, input_of, inputs_of, meta_of
+from djoin.compat.tasks import DataNode, Task
+from djoin.errors import LayoutError
+from djoin.frame.bridge.translation import WrittenPipeline
+from djoin.frame.expr.lineage import ExprWithLineage
+from djoin.frame.operators.base import Operator, transformed, walk
+from djoin.frame.operators.builder import TaskBuilder
+from djoin.frame.operators.describe import outline_of
+from djoin.frame.operators.exchange import insert_exchanges
+from djoin.frame.operators.joins.base import JoinExec
+from djoin.frame.operators.read import DaskReadExec
+from djoin.graph import Graph, after, gc_paused, task_name
+from djoin.messages import Message, Option, Phrase, Python
+from djoin.observe.mode import Mode
+from djoin.observe.outline import outline_key
+from djoin.plan import logical
+from djoin.plan.layout import Lineage
+from djoin.plan.spec import SIDES
+from djoin.plan.strategies import relies_on_partitions, spreads
+
+
+@dataclass(eq=False, repr=False)
+class FoundPipeline(Operand):
+    """A pipeline as it was written, and what its consumers may see of it."""
+
+    token: str
+    last: Expr  # The expression that it stands for.
+    written: WrittenPipeline
+    is_exposed: bool  # It must have the partitions that its call promised.
+    picked: bool  # Only some of those are read.
+    mode: Mode
+    below: Collection[str]  # The tokens of the pipelines that its inputs are made from.
+
+
+class PendingExpr(DjoinExpr, operands=["found", "labels"]):
+    """A placeholder for a pipeline, from which Dask's optimiser selects the columns to give.
+
+    ``labels`` is None for all. Its inputs are hidden from Dask until it is planned.
+    """
+
+    found: FoundPipeline
+
+    def output_meta(self) -> Any:
+        meta = meta_of(self.found.last)
+        return meta.copy() if self.labels is None else meta[self.labels]
+
+    def output_name(self, token: str) -> str:
+        return task_name("pipeline", token)
+
+    def output_count(self) -> int:
+        return self.found.written.plan.npartitions
+
+    def output_divisions(self) -> tuple[Any, ...] | None:
+        return self.found.written.divisions
+
+    def with_columns(self, wanted: list[Any]) -> PendingExpr | None:
+        found = self.found
+        # How a shuffle places rows may depend on their size, and so on their columns.
+        shuffles = any(spreads(x.promise.strategy) for x in logical.joins_of(found.written.plan))
+        labels = [label for label in self.columns if label in wanted]
+        if found.written.has_sink or (found.picked and shuffles) or labels == self.columns:
+            return None
+        return PendingExpr(found, labels)
+
+
+@dataclass(eq=False, repr=False)
+class PlannedPipeline(Operand):
+    """A physical plan, and what Dask is told of its result."""
+
+    token: str
+    root: Operator
+    meta: Any
+    divisions: tuple[Any, ...] | None
+    lineage: Lineage
+    counts: bool  # It is tracked, and has the tasks that only count.
+    picked: bool  # Only some of its partitions are read.
+
+
+class PlannedExpr(ExprWithLineage, operands=["pipeline"]):
+    """A pipeline that is ready to run. Its inputs follow, each behind an optimizer barrier."""
+
+    pipeline: PlannedPipeline
+
+    @property
+    def _frames(self) -> list[Expr]:
+        return list(map(input_of, inputs_of(self)))
+
+    @cached_property
+    def _root(self) -> Operator:
+        """The plan with each input's partitions as they are now. Lowering a sort changes them."""
+        counts, planned = [frame.npartitions for frame in self._frames], self.pipeline.root
+
+        def current(read: Operator) -> Operator:
+            if isinstance(read, DaskReadExec) and counts[read.position] != len(read.partitions):
+                return replace(read, partitions=range(counts[read.position]))
+            return read
+
+        if (root := transformed(planned, current)) is not planned:
+            _require_same_partitions(planned, root)
+        return root
+
+    def lineage(self) -> Lineage:
+        return self.pipeline.lineage
+
+    def output_meta(self) -> Any:
+        return self.pipeline.meta
+
+    def output_name(self, token: str) -> str:
+        stages = (operator.stage() for operator in walk(self.pipeline.root))
+        return task_name(next(filter(None, stages), "filter"), token)
+
+    def output_count(self) -> int:
+        return self._root.properties.partitions
+
+    def output_divisions(self) -> tuple[Any, ...] | None:
+        return self.pipeline.divisions
+
+    @gc_paused()
+    def build_tasks(self, token: str) -> dict[Any, Task]:
+        graph, pipeline, root = Graph(token), self.pipeline, insert_exchanges(self._root)
+        tasks = TaskBuilder(graph, root, self._frames, pipeline.counts, pipeline.picked)
+        if pipeline.counts and any(isinstance(x, JoinExec) for x in tasks.operators):
+            tasks.add_counting(graph.add(DataNode(outline_key(token), list(outline_of(root)))))
+        for i, output in enumerate(tasks.outputs()):
+            graph.add(Task((self.output_name(token), i), after, output))
+        return graph.tasks
+
+
+def _require_same_partitions(planned: Operator, now: Operator) -> None:
+    """Raise if a join counts on a side's partitions, and they are no longer those it saw."""
+    for before, join in zip(walk(planned), walk(now), strict=True):
+        if not isinstance(join, JoinExec):
+            continue
+        for side in SIDES:
+            old, new = (x.inputs[side].properties.partitions for x in (before, join))
+            if old != new and relies_on_partitions(join.choice.strategy, side):
+                raise LayoutError(
+                    Message(
+                        f"Dask changed the {side} side's partitions after the join was planned.",
+                        Phrase("call {} on that side first", Python(".persist()")),
+                        Phrase("use {}", Option("strategy", "shuffle")),
+                    )
+                )

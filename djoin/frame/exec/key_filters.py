@@ -1,0 +1,143 @@
+"""The filters that travel: a summary of a small table's keys, and the step that applies some."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from djoin.frame.exec.program import Context, FusedStep
+from djoin.frame.exec.rows import Rows
+from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.gather import RowSelection
+from djoin.kernels.columns.select import rows_with_flag
+from djoin.kernels.columns.values import NULL, plain
+from djoin.kernels.compiled import Array
+from djoin.kernels.hash.key_set import KeySet, matchable_tags
+from djoin.kernels.keys.encoding import KeyEncoder, count_null_keys
+from djoin.kernels.keys.normalized_keys import decoded
+from djoin.observe.metrics import JoinTag, count_for
+from djoin.plan.logical import ColumnId, KeyTransfer
+from djoin.plan.spec import Side
+from djoin.runtime.build_side import BuildSide
+
+_SAMPLED_ROWS = 2048
+_MOST_KEPT = 0.9  # Of a sample. A filter that keeps more isn't worth its time.
+
+
+@dataclass(frozen=True)
+class KeyPart:
+    """One partition's keys that can match, and their lowest and highest value if there are any."""
+
+    tags: Array
+    extremes: Sequence[Any]
+
+    @staticmethod
+    def of(transfer: KeyTransfer, most: int, keys: Batch) -> "KeyPart | None":
+        """Summarise a batch of the one key column. Return None if it has over ``most`` rows."""
+        if len(keys) > most:
+            return None
+        tags = matchable_tags(KeyEncoder([transfer.domain]).encode(keys))
+        try:
+            found = pc.min_max(decoded(keys.columns[0])).values()
+            extremes = [plain(value.as_py()) for value in found] if len(tags) else []
+        except (NotImplementedError, OverflowError, ValueError):  # Such as a far-off date.
+            extremes = [NULL]
+        return KeyPart(tags, extremes)
+
+    def __sizeof__(self) -> int:
+        return self.tags.nbytes
+
+
+@dataclass(frozen=True)
+class KeySummary:
+    """The keys of a table's column. ``bounds`` has the lowest and the highest, if known."""
+
+    keys: KeySet
+    bounds: tuple[Any, Any] | None
+    is_empty: bool
+
+    @staticmethod
+    def of(parts: Sequence[KeyPart | None]) -> "KeySummary | None":
+        """Return the summary of all of a table's partitions, or None if one was too large."""
+        known = [part for part in parts if part is not None]
+        if len(known) < len(parts):
+            return None
+        tags = np.concatenate([part.tags for part in known])
+        values = [value for part in known for value in part.extremes]
+        bounded = values and not any(value is NULL for value in values)
+        return KeySummary(
+            KeySet(tags), (min(values), max(values)) if bounded else None, not len(tags)
+        )
+
+    def __sizeof__(self) -> int:
+        return self.keys.__sizeof__()
+
+
+@dataclass(frozen=True)
+class KeyFilter:
+    """One transfer, and how to get its summary from a task's input.
+
+    That input is the summary itself, or else a build side that has the keys at ``position``.
+    """
+
+    transfer: KeyTransfer
+    position: int | None = None
+
+    def summary(self, found: KeySummary | BuildSide[Batch] | None) -> KeySummary | None:
+        if not isinstance(found, BuildSide):
+            return found
+        return found.index(self._summary_of, variant=(self.position, self.transfer.domain))
+
+    def _summary_of(self, batch: Batch) -> KeySummary | None:
+        keys = Batch([batch.columns[self.position or 0]], len(batch))
+        return KeySummary.of([KeyPart.of(self.transfer, len(keys), keys)])
+
+    def select(self, rows: Rows, summary: KeySummary) -> Array:
+        encoder = KeyEncoder([self.transfer.domain])
+        if coded := rows.dictionary(self.transfer.column):
+            entries, codes = coded
+            flags = np.zeros(len(entries), bool)
+            flags[summary.keys.select(encoder.encode(Batch([entries], len(entries))))] = True
+            return rows_with_flag(codes, flags)
+        return summary.keys.select(encoder.encode(rows.batch([self.transfer.column])))
+
+
+@dataclass(frozen=True)
+class CountedBy:
+    """The join whose own filter it is, and which counts what that drops as read and unmatched."""
+
+    tag: JoinTag
+    side: Side
+    keys: Sequence[ColumnId]
+
+
+@dataclass(frozen=True)
+class KeyFilterStep(FusedStep):
+    """The step that applies key filters, the strongest first. It has one input for each."""
+
+    filters: Sequence[KeyFilter]
+    counted_by: CountedBy | None = None
+
+    def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
+        before = rows
+        sample = rows.take(RowSelection(np.arange(0, len(rows), len(rows) // _SAMPLED_ROWS + 1)))
+        useful = []
+        for key_filter, found in zip(self.filters, inputs, strict=True):
+            if (summary := key_filter.summary(found)) is not None:
+                kept = len(key_filter.select(sample, summary))
+                if kept < _MOST_KEPT * len(sample):
+                    useful.append((kept, key_filter, summary))
+        for _, key_filter, summary in sorted(useful, key=lambda entry: entry[0]):
+            rows = rows.take(RowSelection(key_filter.select(rows, summary)))
+        if self.counted_by and rows is not before:
+            self._count(self.counted_by, before, rows)
+        return [rows]
+
+    @staticmethod
+    def _count(by: CountedBy, before: Rows, after: Rows) -> None:
+        nulls = count_null_keys(before.batch(by.keys)) - count_null_keys(after.batch(by.keys))
+        names = "filtered_rows", f"{by.side}_rows", f"{by.side}_unmatched"
+        counters = dict.fromkeys(names, len(before) - len(after))
+        count_for(by.tag, counters | {f"{by.side}_null_keys": nulls})

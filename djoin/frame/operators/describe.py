@@ -1,0 +1,50 @@
+"""A physical plan in words: as the tree that ``explain`` prints, and as a run's pages show it."""
+
+from collections.abc import Iterator
+
+from djoin.frame.operators.base import Operator, walk
+from djoin.frame.operators.joins.base import JoinExec
+from djoin.frame.operators.read import ReadExec
+from djoin.observe.outline import OutlineStep, counter_name
+from djoin.plan.explain import Plan
+from djoin.plan.spec import SIDES
+
+
+def plans_of(root: Operator) -> list[Plan]:
+    return [operator.tag.plan for operator in walk(root) if isinstance(operator, JoinExec)]
+
+
+def tree_lines(root: Operator) -> list[str]:
+    """Return the lines of the tree, or none if one join's own plan already says it all."""
+    joins = sum(isinstance(operator, JoinExec) for operator in walk(root))
+    if joins < 2 and not any(operator.describe().notable for operator in walk(root)):
+        return []
+    return [line for block in _blocks(root) for line in block]
+
+
+def _blocks(operator: Operator) -> list[list[str]]:
+    """Return the lines of an operator and all below it or, if it has none, those of each input."""
+    text, notes, *_ = operator.describe()
+    below = [block for x in operator.inputs for block in _blocks(x)]
+    if not text:
+        return below
+    lines = [text, *(f"  {note}" for note in notes)]
+    for block in below:
+        first, rest = ("└ ", "  ") if block is below[-1] else ("├ ", "│ ")
+        lines += [first + block[0], *(rest + line for line in block[1:])]
+    return [lines]
+
+
+def outline_of(operator: Operator, depth: int = 0, counter: str = "") -> Iterator[OutlineStep]:
+    """Give the steps of an operator and all below it. ``counter`` is a join's count of its rows."""
+    steps = operator.describe().steps
+    if isinstance(operator, ReadExec) and len(steps) == 1:  # Its tasks don't report a whole table.
+        steps = [steps[0]._replace(counter=counter)]
+    yield from (step._replace(depth=at) for at, step in enumerate(steps, depth))
+    if isinstance(operator, JoinExec):
+        for side in SIDES:
+            rows = counter_name(operator.tag, f"{side}_rows")
+            yield from outline_of(operator.sides[side], depth + 1, rows)
+    else:
+        for below in operator.inputs:
+            yield from outline_of(below, depth + len(steps), "" if steps else counter)

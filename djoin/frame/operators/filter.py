@@ -1,0 +1,161 @@
+"""The operator that keeps the rows which pass some predicates.
+
+pandas evaluates a predicate, except in two cases. All comparisons of one column of numbers or times
+with literals become one range, which a kernel tests. A predicate on dictionary-coded text is
+evaluated once for each entry.
+"""
+
+import datetime as dt
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from djoin.frame.exec.measured import measured_step
+from djoin.frame.exec.program import Context, FusedStep
+from djoin.frame.exec.rows import Rows
+from djoin.frame.operators.base import Description, listed
+from djoin.frame.operators.builder import TaskBuilder
+from djoin.frame.operators.project import FusedExec
+from djoin.frame.operators.stream import Stream
+from djoin.frame.schema.batch import as_series
+from djoin.kernels.columns.arrays import Dtype, conform, contiguous
+from djoin.kernels.columns.gather import RowSelection
+from djoin.kernels.columns.select import rows_with_flag, rows_within
+from djoin.kernels.compiled import Array, fixed_values
+from djoin.observe.outline import OutlineStep
+from djoin.plan.logical import ColumnId, Predicate
+from djoin.plan.scalar.expressions import Expression, FunctionCall, columns_of, evaluate
+from djoin.plan.scalar.functions import Bound, bounds_of
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FilterExec(FusedExec):
+    """The rows that pass every predicate."""
+
+    predicates: Sequence[Predicate]
+
+    def stream(self, tasks: TaskBuilder) -> Stream:
+        keep = FilterStep([predicate.expression for predicate in self.predicates])
+        return self.row_input().stream(tasks).then(measured_step(tasks.meter(self.step), keep))
+
+    def describe(self) -> Description:
+        text = f"filter {' and '.join(map(str, self.predicates))}: {self.rows_text()}"
+        step = filter_step_outline(self.step, self.predicates, self.rows)
+        return Description(text, steps=[step], notable=True)
+
+
+def filter_step_outline(
+    step: str, predicates: Sequence[Predicate], rows: int | None
+) -> OutlineStep:
+    tested = columns_of(predicate.expression for predicate in predicates)
+    return OutlineStep(step, f"filter on {listed(sorted(tested))}", rows)
+
+
+class _Range(NamedTuple):
+    """The values from ``low`` to ``high`` of a column, as numbers of the type ``stored``."""
+
+    column: ColumnId
+    dtype: Dtype
+    stored: np.dtype[Any]
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class FilterStep(FusedStep):
+    """The step that keeps the rows which pass every predicate."""
+
+    predicates: Sequence[Expression]
+
+    def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
+        ranges, others = self._split if rows.are_many else ((), self.predicates)
+        for found in ranges:
+            rows = _keeping(rows, _within(rows, found))
+        for predicate in others:
+            rows = _keeping(rows, _passing(rows, predicate))
+        return [rows]
+
+    @cached_property
+    def _split(self) -> tuple[Iterable[_Range], Sequence[Expression]]:
+        """The range of each column that has one, and the other predicates."""
+        ranges: dict[ColumnId, _Range] = {}
+        others = []
+        for predicate in self.predicates:
+            found = _ranges_of(predicate)
+            others += [] if found else [predicate]
+            for new in found:
+                old = ranges.get(new.column, new)
+                low, high = max(old.low, new.low), min(old.high, new.high)
+                ranges[new.column] = new._replace(low=low, high=high)
+        return list(ranges.values()), others
+
+
+def _keeping(rows: Rows, numbers: Array) -> Rows:
+    return rows if len(numbers) == len(rows) else rows.take(RowSelection(numbers))
+
+
+def _within(rows: Rows, wanted: _Range) -> Array:
+    if wanted.low > wanted.high:
+        return np.arange(0)
+    column = contiguous(conform(rows.column(wanted.column), wanted.dtype))
+    found = rows_within(fixed_values(column, wanted.stored), wanted.low, wanted.high)
+    return found[column.is_valid().to_numpy(False)[found]] if column.null_count else found
+
+
+def _passing(rows: Rows, predicate: Expression) -> Array:
+    """Return the numbers of the rows for which a predicate is true, and not false or null."""
+    if len(predicate.columns) == 1 and (coded := rows.dictionary(*predicate.columns)):
+        entries, codes = coded
+        found = evaluate(predicate, lambda x: as_series(entries, x.dtype), len(entries))
+        return rows_with_flag(codes, found.to_numpy(bool, na_value=False))
+    passes = contiguous(rows.values(predicate))
+    return np.flatnonzero(
+        (passes.fill_null(False) if passes.null_count else passes).to_numpy(False)
+    )
+
+
+def _ranges_of(predicate: Expression) -> list[_Range]:
+    """Return ranges that together mean just what the predicate does, or else none."""
+    bounds = bounds_of(predicate)
+    if isinstance(predicate, FunctionCall) and predicate.args[3:] not in ((), ("both",)):
+        return []  # A ``between`` that leaves out an end.
+    ranges = [found for bound in bounds if (found := _range_of(bound))]
+    return ranges if len(ranges) == len(bounds) else []
+
+
+def _range_of(bound: Bound) -> _Range | None:
+    dtype = getattr(bound.ref.dtype, "numpy_dtype", bound.ref.dtype)
+    if isinstance(bound.ref.dtype, pd.ArrowDtype) or not isinstance(dtype, np.dtype):
+        return None
+    if (value := _as_stored(bound.value, dtype)) is None:
+        return None
+    if dtype.kind == "f":
+        stored, least, most = dtype, -math.inf, math.inf
+        below, above = math.nextafter(value, least), math.nextafter(value, most)
+    else:
+        stored = np.dtype(f"i{dtype.itemsize}")
+        least, most = np.iinfo(stored).min + (dtype.kind == "M"), np.iinfo(stored).max  # Not NaT.
+        below, above = value - 1, value + 1
+    low = {">": above, ">=": value, "==": value}.get(bound.operator, least)
+    high = {"<": below, "<=": value, "==": value}.get(bound.operator, most)
+    return _Range(bound.ref.column, bound.ref.dtype, stored, max(low, least), min(high, most))
+
+
+def _as_stored(value: Any, dtype: np.dtype[Any]) -> float | None:
+    """Return a literal as a column of this dtype stores it, or None unless that is exact."""
+    if dtype.kind == "i" and type(value) is int:
+        return value
+    if dtype == np.float64 and type(value) in (int, float) and abs(value) <= 2**53:
+        return float(value)
+    if dtype.kind == "M" and isinstance(value, dt.datetime | str):
+        try:
+            time = pd.Timestamp(value).as_unit(np.datetime_data(dtype)[0], round_ok=False)
+        except (ValueError, AttributeError):  # Too fine, too far off, or NaT.
+            return None
+        return None if time is pd.NaT or time.tz else int(time.asm8.view(np.int64))
+    return None

@@ -1,0 +1,74 @@
+"""The operators that add a column to their input's rows, inside that input's tasks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from djoin.frame.exec.program import Context, FusedStep
+from djoin.frame.exec.rows import Origin, Rows
+from djoin.frame.operators.base import Description, Properties, Requirement, RowOperator
+from djoin.frame.operators.builder import TaskBuilder
+from djoin.frame.operators.stream import Stream
+from djoin.plan.logical import ColumnId
+from djoin.plan.scalar.expressions import Expression
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FusedExec(RowOperator):
+    """The base of an operator that is one more step in the tasks of its one input."""
+
+    @property
+    def properties(self) -> Properties:
+        return self.inputs[0].properties
+
+    def requirements(self) -> Sequence[Requirement]:
+        return ()
+
+    def streamed_input(self) -> int | None:
+        return 0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ProjectExec(FusedExec):
+    """The rows with one more column, which is computed when something reads it."""
+
+    column: ColumnId
+    expression: Expression
+
+    def stream(self, tasks: TaskBuilder) -> Stream:
+        return self.row_input().stream(tasks).then(_ProjectStep(self.column, self.expression))
+
+    def describe(self) -> Description:
+        return Description(f"assign {self.column}")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowNumbersExec(FusedExec):
+    """The rows with their position in their partition."""
+
+    column: ColumnId
+
+    def stream(self, tasks: TaskBuilder) -> Stream:
+        return self.row_input().stream(tasks).then(_NumberingStep(self.column))
+
+
+@dataclass(frozen=True)
+class _ProjectStep(FusedStep):
+    column: ColumnId
+    expression: Expression
+
+    def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
+        return [rows.with_column(self.column, self.expression)]
+
+
+@dataclass(frozen=True)
+class _NumberingStep(FusedStep):
+    column: ColumnId
+
+    def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
+        numbers = pa.array(context.numbered[self.column] + np.arange(len(rows)))
+        context.numbered[self.column] += len(rows)
+        return [rows.beside(Origin({self.column: numbers}, len(rows)))]

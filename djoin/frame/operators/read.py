@@ -1,0 +1,277 @@
+"""The operators that read a table, with the predicates and key filters that were pushed to it."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from djoin.compat.expr import partition_key
+from djoin.compat.tasks import GraphNode, List, Task, TaskRef
+from djoin.frame.exec.file_reading import FileReader, ReadRestStep
+from djoin.frame.exec.input import BatchInput
+from djoin.frame.exec.key_filters import (
+    CountedBy,
+    KeyFilter,
+    KeyFilterStep,
+    KeyPart,
+    KeySummary,
+)
+from djoin.frame.exec.measured import measured, measured_step
+from djoin.frame.exec.rows import Rows
+from djoin.frame.operators.base import (
+    Description,
+    Operator,
+    Properties,
+    Requirement,
+    RowOperator,
+    listed,
+)
+from djoin.frame.operators.builder import TaskBuilder
+from djoin.frame.operators.exchange import ExchangeExec
+from djoin.frame.operators.filter import FilterStep, filter_step_outline
+from djoin.frame.operators.joins.base import JoinExec
+from djoin.frame.operators.joins.broadcast import BroadcastJoinExec, Replicated
+from djoin.frame.operators.project import FusedExec
+from djoin.frame.operators.stream import Stream
+from djoin.frame.schema.batch import BatchSchema
+from djoin.observe.outline import OutlineStep
+from djoin.plan.describe import counted
+from djoin.plan.logical import ColumnId, KeyTransfer, Predicate
+from djoin.plan.rules.predicate_transfer import most_keys
+from djoin.plan.scalar.expressions import columns_of
+from djoin.plan.spec import SIDES, Field, Side
+from djoin.plan.strategies import Merge
+from djoin.storage.source import Fragment
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReadExec(RowOperator):
+    """The base of a read. The fields are as in the logical plan's ``Table``.
+
+    ``transfers`` gives each one's source table. ``stored_rows`` are expected before any filter, and
+    ``passed_rows`` after the predicates.
+    """
+
+    inputs: tuple[Operator, ...] = ()
+    label: str
+    fields: Mapping[ColumnId, Field]
+    partitions: Sequence[int]
+    predicates: Sequence[Predicate]
+    transfers: Mapping[KeyTransfer, str]
+    stored_rows: int | None
+    passed_rows: int | None
+    is_repeatable: bool = True
+    skipped_files: int = 0
+
+    @property
+    def properties(self) -> Properties:
+        return Properties(len(self.partitions), is_repeatable=self.is_repeatable)
+
+    def requirements(self) -> Sequence[Requirement]:
+        return ()
+
+    def columns_read(self, wanted: Iterable[ColumnId]) -> list[ColumnId]:
+        """Return the columns to read in order to give these: also those that its filters test."""
+        tested = columns_of(predicate.expression for predicate in self.predicates)
+        return sorted({*wanted, *tested, *(transfer.column for transfer in self.transfers)})
+
+    @abstractmethod
+    def stored(self, tasks: TaskBuilder, schema: BatchSchema) -> BatchInput:
+        """Return the table's partitions before any filter."""
+
+    @abstractmethod
+    def _unfiltered(
+        self,
+        tasks: TaskBuilder,
+        columns: Sequence[ColumnId],
+        late: Collection[ColumnId],
+        counts: bool,
+    ) -> Stream:
+        """Return the stream before any filter. It may leave the ``late`` columns unread."""
+
+    def batches(self, tasks: TaskBuilder, schema: BatchSchema) -> BatchInput:
+        is_whole = not (self.predicates or self.transfers)
+        return self.stored(tasks, schema) if is_whole else super().batches(tasks, schema)
+
+    def stream(self, tasks: TaskBuilder) -> Stream:
+        return self._filtered(tasks, self.columns, counts=True)
+
+    def _filtered(self, tasks: TaskBuilder, wanted: Collection[ColumnId], counts: bool) -> Stream:
+        """Return the rows that pass the filters. ``counts`` is false for a second read."""
+        columns = self.columns_read(wanted)
+        by, own = self._own_join(tasks) if counts and tasks.counts else (None, [])
+        late = set(columns).difference(self.columns_read(by.keys if by else ()))
+        late = late if self.predicates or self.transfers else set()
+        stream = self._unfiltered(tasks, columns, late, counts)
+        if self.predicates:
+            keep = FilterStep([predicate.expression for predicate in self.predicates])
+            stream = stream.then(measured_step(tasks.meter(f"filter-{self.step}", counts), keep))
+        for group, counted_by in (([x for x in self.transfers if x not in own], None), (own, by)):
+            if group:
+                steps, inputs = zip(*(_key_filter(tasks, x) for x in group), strict=True)
+                meter = tasks.meter(f"keys-{self.step}", counts and (group is own or not own))
+                stream = stream.then(
+                    measured_step(meter, KeyFilterStep(steps, counted_by)), *inputs
+                )
+        if late:
+            meter = tasks.meter(self.step, counts_rows=False)
+            stream = stream.then(measured_step(meter, ReadRestStep(wanted)))
+        return stream
+
+    def _join_above(self, tasks: TaskBuilder) -> tuple[JoinExec, Side] | None:
+        """Return the join that takes these rows before anything moves them, and as which side."""
+        side: Operator = self
+        while isinstance(parent := tasks.parents.get(side), FusedExec):
+            side = parent
+        parent = tasks.parents.get(parent) if isinstance(parent, ExchangeExec) else parent
+        return (parent, SIDES[parent.sides[1] is side]) if isinstance(parent, JoinExec) else None
+
+    def _own_join(self, tasks: TaskBuilder) -> tuple[CountedBy | None, list[KeyTransfer]]:
+        """Return the join right above, and the filters that drop only rows which it can't match."""
+        if (found := self._join_above(tasks)) is None or found[0].sides[found[1]] is not self:
+            return None, []
+        join, side = found
+        pairs, other = (
+            list(zip(join.keys[side], join.keys[side.other], strict=True)),
+            join.sides[side.other],
+        )
+        own = [
+            x
+            for x in self.transfers
+            if (x.column, x.source) in pairs and isinstance(other, ReadExec)
+        ]
+        return CountedBy(join.joiner(tasks).tag, side, join.keys[side]), own
+
+    def describe(self) -> Description:
+        skips = f", skips {counted(self.skipped_files, 'file')}" if self.skipped_files else ""
+        steps = [OutlineStep(self.step, f"read {self.label}{skips}", self.stored_rows)]
+        if self.predicates:
+            steps.append(
+                filter_step_outline(f"filter-{self.step}", self.predicates, self.passed_rows)
+            )
+        if self.transfers:
+            columns, tables = [x.column for x in self.transfers], self.transfers.values()
+            title = f"filter {listed(columns)} by keys of {listed(tables)}"
+            steps.append(OutlineStep(f"keys-{self.step}", title, self.rows))
+        notes = [f"filter {predicate}" for predicate in self.predicates]
+        notes += [f"filter {x.column} by {x.source} of {own}" for x, own in self.transfers.items()]
+        size = f"{counted(len(self.partitions), 'partition')}{skips}, {self.rows_text()}"
+        return Description(f"read {self.label}: {size}", notes, steps[::-1], notable=bool(notes))
+
+
+def _key_filter(tasks: TaskBuilder, transfer: KeyTransfer) -> tuple[KeyFilter, GraphNode]:
+    """Return a transfer's filter and its input: a build side if one has the keys anyway."""
+    source = transfer.source
+    table = next(x for x in tasks.operators if isinstance(x, ReadExec) and source in x.fields)
+    parent = tasks.parents[table]
+    if isinstance(parent, ExchangeExec) and isinstance(build := parent.distribution, Replicated):
+        fields = build.join.template.schemas[build.join.strategy.side].fields
+        return KeyFilter(transfer, fields.index(source)), tasks.values(parent)[0]
+
+    def add_summary() -> GraphNode:
+        graph, joins = tasks.new_part(), (x for x in tasks.operators if isinstance(x, JoinExec))
+        most = 2 * min(most_keys(join.template.resources) for join in joins)
+        summarise = partial(KeyPart.of, transfer, most // len(table.partitions))
+        batches = table._filtered(tasks, [source], counts=False).batches([source])
+        parts = [graph.add(graph.task("keys", i, summarise, x)) for i, x in enumerate(batches)]
+        return graph.add(graph.task("key-filter", 0, KeySummary.of, List(*parts)))
+
+    return KeyFilter(transfer), tasks.once((source, transfer.domain), add_summary)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DaskReadExec(ReadExec):
+    """A read of a frame that Dask computes, by its ``position`` among the pipeline's inputs."""
+
+    position: int
+    owner: str
+
+    def values(self, tasks: TaskBuilder) -> list[GraphNode]:
+        """Return the pandas partitions as Dask gives them, before any filter."""
+        return [TaskRef(partition_key(tasks.frames[self.position], i)) for i in self.partitions]
+
+    def stored(self, tasks: TaskBuilder, schema: BatchSchema) -> BatchInput:
+        partitions = self.values(tasks)
+
+        def reader(wanted: BatchSchema, index: int) -> Task:
+            return Task(None, wanted.batch, partitions[index])
+
+        own = replace(schema, owner=self.owner, fields=_fields(self, schema.fields))
+        return BatchInput(own, len(partitions), reader, self.is_repeatable, is_stored=True)
+
+    def _unfiltered(
+        self,
+        tasks: TaskBuilder,
+        columns: Sequence[ColumnId],
+        late: Collection[ColumnId],
+        counts: bool,
+    ) -> Stream:
+        schema = BatchSchema(self.owner, columns, [column.dtype for column in columns], 0)
+        meter, batches = tasks.meter(self.step, counts), self.stored(tasks, schema).batches()
+        return Stream([measured(meter, Rows.of, columns, batch) for batch in batches])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileReadExec(ReadExec):
+    """A read of files, straight to Arrow, with a fragment for each of the source's partitions.
+
+    If a filter may leave files unread, ``files`` has those of each fragment before any pruning.
+    """
+
+    fragments: Sequence[Fragment]
+    files: Sequence[Collection[str]]
+
+    def stored(self, tasks: TaskBuilder, schema: BatchSchema) -> BatchInput:
+        meter = tasks.meter(self.step, counts_rows=False)  # A sample reads it too.
+
+        def reader(wanted: BatchSchema, index: int) -> Task:
+            read = self.fragments[self.partitions[index]].read
+            return measured(meter, read, wanted.fields, wanted.dtypes)
+
+        own = replace(schema, fields=_fields(self, schema.fields))
+        return BatchInput(own, len(self.partitions), reader, is_repeatable=True, is_stored=True)
+
+    def _unfiltered(
+        self,
+        tasks: TaskBuilder,
+        columns: Sequence[ColumnId],
+        late: Collection[ColumnId],
+        counts: bool,
+    ) -> Stream:
+        if counts and tasks.counts and self.files:
+            self._count_skipped_files(tasks)
+        (reader, inputs), meter = self._reader(tasks, columns, late), tasks.meter(self.step, counts)
+        return Stream(
+            [measured(meter, reader.rows, self.fragments[i], *inputs) for i in self.partitions]
+        )
+
+    def _reader(
+        self, tasks: TaskBuilder, columns: Sequence[ColumnId], late: Collection[ColumnId] = ()
+    ) -> tuple[FileReader, list[GraphNode]]:
+        found = [_key_filter(tasks, transfer) for transfer in self.transfers]
+        filters = [(self.fields[x.transfer.column], x) for x, _ in found]
+        fields = {column: self.fields[column] for column in columns}
+        return FileReader(fields, filters, late), [ref for _, ref in found]
+
+    def _count_skipped_files(self, tasks: TaskBuilder) -> None:
+        if (found := self._join_above(tasks)) is None:
+            return
+        (join, side), (reader, inputs) = found, self._reader(tasks, [])
+        numbers: Sequence[int] = range(len(self.fragments))
+        if isinstance(strategy := join.choice.strategy, Merge):  # It counts those that it skips.
+            numbers = [key_range.number for key_range in strategy.partitions.key_ranges[side]]
+        files = frozenset().union(*(self.files[i] for i in numbers))
+        fragments, graph = [self.fragments[i] for i in numbers], join.graph(tasks)
+        count = partial(reader.count_skipped, join.joiner(tasks).tag, files, fragments)
+        task = graph.task(f"count-skipped-{side}", 0, count, *inputs)
+        # The last output can do it, unless that would keep a build side in memory for longer.
+        joins = [x for x in tasks.operators if isinstance(x, JoinExec)]
+        is_one_stream = all(isinstance(x, BroadcastJoinExec) and x.is_fused for x in joins)
+        tasks.add_counting(task if is_one_stream or not inputs else graph.add(task))
+
+
+def _fields(read: ReadExec, columns: Sequence[Any]) -> list[Field]:
+    return [read.fields[column] for column in columns]

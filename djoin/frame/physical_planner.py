@@ -1,0 +1,235 @@
+"""The step from an optimised logical plan to a physical one, where each join has its strategy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from djoin.frame.exec.joiner import FrameJoiner
+from djoin.frame.exec.output import OutputBuilder
+from djoin.frame.expr.join import JoinCall
+from djoin.frame.operators.aggregate import Aggregator
+from djoin.frame.operators.base import Operator, RowOperator
+from djoin.frame.operators.coalesce import CoalesceExec
+from djoin.frame.operators.filter import FilterExec
+from djoin.frame.operators.functions import CollectExec
+from djoin.frame.operators.joins.base import JoinExec
+from djoin.frame.operators.joins.broadcast import BroadcastJoinExec
+from djoin.frame.operators.joins.partitioned import AlignedJoinExec, MergeJoinExec, ShuffleJoinExec
+from djoin.frame.operators.project import ProjectExec, RowNumbersExec
+from djoin.frame.operators.read import DaskReadExec, FileReadExec, ReadExec
+from djoin.frame.operators.reduce import FinalReduceExec, PartialReduceExec, Reducer
+from djoin.frame.operators.repartition import RepartitionExec
+from djoin.frame.schema.batch import BatchSchema
+from djoin.frame.schema.output import OutputColumn
+from djoin.frame.temporal.joiner import TemporalJoiner
+from djoin.plan import logical
+from djoin.plan.logical import ColumnId, LogicalNode, walk
+from djoin.plan.partitioners import HashPartitioner
+from djoin.plan.rules.predicate_transfer import expected_rows
+from djoin.plan.scalar.expressions import ColumnRef, columns_of
+from djoin.plan.selection import choose_join
+from djoin.plan.spec import SIDES, Field, Side
+from djoin.plan.statistics import InputStats, OutputStats, sized
+from djoin.plan.strategies import Aligned, AlignedMerge, Broadcast, JoinChoice, Merge, Shuffle
+from djoin.storage.pruning import ScanFiles
+
+
+def lower(plan: LogicalNode) -> Operator:
+    """Return the physical plan of a sink, which ``insert_exchanges`` then completes."""
+    assert isinstance(plan, logical.Sink)
+    planner = _PhysicalPlanner(plan)
+    inputs = (_aligned(planner.operator(node)) for node in plan.inputs)
+    root: Operator = plan.consumer(*map(CollectExec, zip(inputs), plan.outputs))
+    return root
+
+
+class _PhysicalPlanner:
+    def __init__(self, plan: LogicalNode) -> None:
+        self._wanted, self._sized_by = logical.wanted_columns(plan), logical.sizing_columns(plan)
+        self._steps = {node: f"step-{i}" for i, node in enumerate(walk(plan))}
+        self._labels = {x: table.label for table in logical.tables_of(plan) for x in table.fields}
+
+    def operator(self, node: LogicalNode) -> RowOperator:
+        inputs = tuple(map(self.operator, node.inputs))
+        common: dict[str, Any] = {
+            "columns": sorted(self._wanted[node]),
+            "rows": _whole(expected_rows(node)),
+            "step": self._steps[node],
+        }
+
+        def reduced(reducer: Reducer) -> RowOperator:
+            partials = PartialReduceExec(inputs, reducer, common["step"])
+            return FinalReduceExec((partials,), reducer=reducer, **common)
+
+        match node:
+            case logical.Table():
+                return self._read(node, common)
+            case logical.Filter():
+                return FilterExec(inputs, predicates=node.predicates, **common)
+            case logical.Project():
+                return ProjectExec(inputs, column=node.column, expression=node.expression, **common)
+            case logical.RowNumbers():
+                return RowNumbersExec(inputs, column=node.column, **common)
+            case logical.Coalesce():
+                return CoalesceExec(inputs, count=node.count, **common)
+            case logical.Repartition():
+                schema = _schema("the frame", node.keys, self._wanted[node])
+                batches = CollectExec(inputs, list(map(ColumnRef, schema.fields, schema.dtypes)))
+                return RepartitionExec((batches,), schema=schema, target=node.target, **common)
+            case logical.Aggregate():
+                keys, measures = list(node.keys.values()), list(node.measures.values())
+                return reduced(
+                    Aggregator([*node.keys, *node.measures], keys, measures, node.dropna)
+                )
+            case logical.Join():
+                return self._join(node, inputs, common)
+            case _:
+                raise logical.unknown_node(node)
+
+    def _read(self, table: logical.Table, common: Mapping[str, Any]) -> ReadExec:
+        tested = columns_of(predicate.expression for predicate in table.predicates)
+        read = self._wanted[table].union(tested, (transfer.column for transfer in table.transfers))
+        shared: dict[str, Any] = {
+            "label": table.label,
+            "fields": {column: table.fields[column] for column in sorted(read)},
+            "partitions": table.partitions,
+            "predicates": table.predicates,
+            "transfers": {x: self._labels[x.source] for x in table.transfers},
+            "stored_rows": _whole(table.stored.rows if table.stored else None),
+            "passed_rows": _whole(table.estimate.rows if table.estimate else None),
+            **common,
+        }
+        match table:
+            case logical.Opaque(position=position, owner=owner, is_repeatable=repeatable):
+                return DaskReadExec(
+                    position=position, owner=owner, is_repeatable=repeatable, **shared
+                )
+            case logical.Scan(source=ScanFiles() as source):
+                files = source.files() if table.predicates or table.transfers else ()
+                skipped = source.skipped_files()
+                return FileReadExec(
+                    fragments=source.fragments, files=files, skipped_files=skipped, **shared
+                )
+            case _:
+                raise logical.unknown_node(table)
+
+    def _join(
+        self, join: logical.Join, inputs: tuple[RowOperator, ...], common: Mapping[str, Any]
+    ) -> JoinExec:
+        stats = list(map(self._stats, join.inputs, inputs))
+        choice = join.promise if join.keeps_promise else self._choice(join, inputs, stats)
+        pairs = (dict.fromkeys(map(str, pair)) for pair in zip(*join.keys, strict=True))
+        shared: dict[str, Any] = {
+            "template": self._joiner(join),
+            "choice": choice,
+            "on": ", ".join(map(" = ".join, pairs)) if join.moved else join.call.on,
+            "keys": join.keys,
+            "made": join.made,
+            "moved": join.moved,
+            **common,
+        }
+        match choice.strategy:
+            case Broadcast(side):
+                return BroadcastJoinExec(inputs, build_bytes=stats[side].max_bytes or 0, **shared)
+            case Shuffle():
+                return ShuffleJoinExec(inputs, **shared)
+            case Aligned() | AlignedMerge():
+                return AlignedJoinExec(inputs, **shared)
+            case Merge():
+                return MergeJoinExec(inputs, **shared)
+
+    def _stats(self, node: LogicalNode, operator: Operator) -> InputStats:
+        columns, count = node.columns & self._sized_by, operator.properties.partitions
+        return sized(count, node.estimate, columns, logical.is_filtered(node))
+
+    def _choice(
+        self, join: logical.Join, inputs: Sequence[Operator], stats: Sequence[InputStats]
+    ) -> JoinChoice:
+        """Choose a join's strategy again, now that its columns and filters are known."""
+        resources, promised = join.promise.resources, join.promise.candidates
+        # The build sides of fused probes are all in memory at once.
+        room = resources.max_build_bytes - max(x.properties.build_bytes for x in inputs)
+        fraction = min(resources.broadcast_fraction, max(0, room) / resources.worker_memory)
+        sizes = [node.estimate for node in join.inputs]
+        output = OutputStats.of(join.estimate, sizes, join.columns & self._sized_by)
+        dtypes = [x.dtype for node in join.inputs for x in node.columns & self._sized_by]
+        resources = replace(resources, broadcast_fraction=fraction)
+        choice = choose_join(join.spec, stats, resources, output, dtypes)
+        if join.moved:
+            return choice
+        # Only the call saw how the inputs lie, and so why no layout serves.
+        candidates = {
+            name: promised[name] if name in ("merge", "aligned") else found
+            for name, found in choice.candidates.items()
+        }
+        return replace(choice, candidates=candidates)
+
+    def _joiner(self, join: logical.Join) -> FrameJoiner:
+        """Return the joiner that gives the join's wanted columns, in order of their numbers."""
+        call: JoinCall = join.call
+        tested = {column for _, column in join.tested}
+        schemas = [
+            _schema(f"the {s} side", join.keys[s], self._wanted[join.inputs[s]], tested)
+            for s in SIDES
+        ]
+
+        def output(column: ColumnId) -> OutputColumn:
+            passed = {side: column for side in SIDES if column in join.inputs[side].columns}
+            sources: dict[Side, Field] = dict(join.made.get(column, passed))
+            return OutputColumn(
+                column.name, column.dtype, sources, all_null=column in join.all_null
+            )
+
+        spec, resources = join.spec, join.promise.resources
+        builder = OutputBuilder(
+            spec, resources, schemas, [*map(output, sorted(self._wanted[join]))]
+        )
+        test = call.test and replace(call.test, columns=join.tested)
+        shared = call.tag, spec, resources, join.domains, builder, test
+        return TemporalJoiner(*shared, call.matcher) if call.matcher else FrameJoiner(*shared)
+
+
+def _schema(
+    owner: str, keys: Sequence[ColumnId], wanted: logical.Columns, next_: Any = frozenset()
+) -> BatchSchema:
+    """Return the schema of the keys, then the columns in ``next_``, and then the others."""
+    others = wanted.difference(keys)
+    fields = [*keys, *sorted(others & next_), *sorted(others - next_)]
+    return BatchSchema(owner, fields, [column.dtype for column in fields], len(keys))
+
+
+def _whole(rows: float | None) -> int | None:
+    return None if rows is None else round(rows)
+
+
+def _aligned(operator: Operator, count: int | None = None) -> Operator:
+    """Return the plan with its shuffles lined up, so that rows move once for each key.
+
+    After a shuffle, all rows but those of hot keys lie in the partition of their key's hash. If the
+    next shuffle is on the same key and has as many partitions, those rows *stay*: they skip its
+    exchange. It still routes every row, so it can spread hot keys of its own. ``count`` is the
+    number of partitions that are wanted of the operator.
+    """
+    if not (isinstance(operator, ShuffleJoinExec) and operator.is_by_hash):
+        streamed = operator.streamed_input() if isinstance(operator, RowOperator) else None
+        if isinstance(operator, CoalesceExec):
+            streamed, count = 0, operator.count
+        inputs = (
+            _aligned(x, count if i == streamed else None) for i, x in enumerate(operator.inputs)
+        )
+        return replace(operator, inputs=tuple(inputs))
+    count = operator.spec.npartitions or count or operator.strategy.partitioner.n
+    placed = list(map(_is_hashed_by, operator.inputs, operator.keys))
+    sides = tuple(_aligned(operator.inputs[s], count if placed[s] else None) for s in SIDES)
+    strategy = replace(operator.strategy, partitioner=HashPartitioner(count))
+    return replace(
+        operator,
+        inputs=sides,
+        choice=replace(operator.choice, strategy=strategy),
+        stays=[s for s in SIDES if placed[s] and sides[s].properties.partitions == count],
+    )
+
+
+def _is_hashed_by(operator: Operator, keys: Sequence[ColumnId]) -> bool:
+    found = operator.properties.hashed_by
+    return len(found) == len(keys) and all(key in own for key, own in zip(keys, found, strict=True))

@@ -1,0 +1,532 @@
+"""The logical plan: a tree that says which rows a pipeline gives, and not how.
+
+There are four families of nodes: a ``Table`` has no input, a ``UnaryNode`` one and a ``Join`` two,
+and a ``Sink`` ends the tree. A rule knows a node only by its family and by what that makes it
+declare. Nothing is declared by default, so a new kind of node can't be rewritten wrongly unasked.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+from djoin.kernels.columns.arrays import Dtype
+from djoin.kernels.keys.domains import Domain
+from djoin.plan.estimates import (
+    ColumnStats,
+    Estimate,
+    filtered,
+    joined,
+    made_stats,
+    output_sides,
+)
+from djoin.plan.partitioners import Partitioner, RangesBySource
+from djoin.plan.resources import Resources
+from djoin.plan.scalar.expressions import Expression, columns_of
+from djoin.plan.spec import LEFT, RIGHT, ByValues, Field, JoinSpec, Side
+from djoin.plan.strategies import (
+    Broadcast,
+    JoinChoice,
+    Shuffle,
+    Transport,
+    output_count,
+)
+
+
+@dataclass(frozen=True, order=True)
+class ColumnId:
+    """A column of a plan. It keeps its identity through joins, whatever they rename it to."""
+
+    number: int
+    name: Any = field(compare=False)
+    dtype: Dtype = field(compare=False)  # Where the column starts. An outer join may add nulls.
+
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+
+Columns = frozenset[ColumnId]
+
+
+@dataclass(frozen=True)
+class Predicate:
+    """One conjunct of a filter. An ``implied`` one only follows from one that was written."""
+
+    expression: Expression
+    implied: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.expression}{' (from the join)' if self.implied else ''}"
+
+
+@dataclass(frozen=True)
+class KeyTransfer:
+    """A filter that keeps the rows whose ``column`` has a value that a smaller table has.
+
+    That table is the one with the column ``source``, after its own filters.
+    """
+
+    column: ColumnId
+    source: ColumnId
+    domain: Domain
+
+
+@dataclass(frozen=True, eq=False)
+class LogicalNode(ABC):
+    """The base of the nodes."""
+
+    inputs: tuple[LogicalNode, ...]
+
+    @property
+    @abstractmethod
+    def columns(self) -> Columns:
+        """The columns that it can give."""
+
+    @property
+    @abstractmethod
+    def npartitions(self) -> int:
+        """The number of its partitions, if it runs as its call promised."""
+
+    @property
+    @abstractmethod
+    def estimate(self) -> Estimate | None:
+        """Its size, or None if nothing bounds that."""
+
+    @abstractmethod
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        """Return the columns that it reads besides the ``wanted`` ones, in order to give those."""
+
+    def with_inputs(self, inputs: Iterable[LogicalNode]) -> LogicalNode:
+        new = tuple(inputs)
+        return self if new == self.inputs else replace(self, inputs=new)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Table(LogicalNode):
+    """The base of the leaves, which apply the filters that have been pushed down to them.
+
+    Attributes
+    ----------
+    fields
+        Each column's field in the source.
+    partitions
+        The numbers of the source's partitions to read.
+    stored
+        The size before any filter, or None if it is unknown.
+    filtered
+        Whether the source itself drops rows, in steps that Dask runs.
+    reductions
+        For each filtered table whose keys reach this one, the share of rows that it lets through.
+        A table is known here by its first column.
+    """
+
+    inputs: tuple[LogicalNode, ...] = ()
+    label: str
+    fields: Mapping[ColumnId, Field]
+    partitions: Sequence[int]
+    stored: Estimate | None
+    filtered: bool = False
+    predicates: tuple[Predicate, ...] = ()
+    transfers: tuple[KeyTransfer, ...] = ()
+    reductions: Mapping[ColumnId, float] = field(default_factory=dict)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return frozenset(self.fields)
+
+    @cached_property
+    def npartitions(self) -> int:
+        return len(self.partitions)
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        found = self.stored and filtered(self.stored, _written(self.predicates))
+        return found and replace(found, rows=min(found.rows, found.max_rows))
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        return ()
+
+
+class ScanSource(Protocol):
+    """The files of a scan. ``empty`` has the partitions that pruning has left nothing of."""
+
+    @property
+    def empty(self) -> Collection[int]: ...
+
+    def pruned(self, scan: Scan) -> tuple[ScanSource, float]:
+        """Return the parts that may pass the scan's predicates, and their share of the rows."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scan(Table):
+    """Files that tasks read straight to Arrow."""
+
+    source: ScanSource
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Opaque(Table):
+    """A frame that Dask computes, by its position among the pipeline's inputs."""
+
+    position: int
+    owner: str  # Such as "the left side", for messages.
+    is_repeatable: bool  # A rerun is sure to give each partition's rows in the same order.
+
+
+@dataclass(frozen=True, eq=False)
+class UnaryNode(LogicalNode):
+    """The base of the nodes with one input. Most have that input's columns, partitions and size."""
+
+    @property
+    def input(self) -> LogicalNode:
+        return self.inputs[0]
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self.input.columns
+
+    @cached_property
+    def npartitions(self) -> int:
+        return self.input.npartitions
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return self.input.estimate
+
+    @abstractmethod
+    def commutes_with_filter(self, columns: Columns) -> bool:
+        """Whether a filter on these of its columns gives the same rows below it as above."""
+
+    @abstractmethod
+    def exposes_partitions(self, is_exposed: bool) -> bool:
+        """Whether the result can show which of the input's partitions a row is in, or where in it.
+
+        ``is_exposed`` says whether it shows that of this node's own rows.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(UnaryNode):
+    """The rows that pass all of the predicates."""
+
+    predicates: tuple[Predicate, ...]
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return self.input.estimate and filtered(self.input.estimate, _written(self.predicates))
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        return columns_of(predicate.expression for predicate in self.predicates)
+
+    def commutes_with_filter(self, columns: Columns) -> bool:
+        return True
+
+    def exposes_partitions(self, is_exposed: bool) -> bool:
+        return is_exposed
+
+
+@dataclass(frozen=True, eq=False)
+class Project(UnaryNode):
+    """The rows with one more column, which an expression gives."""
+
+    column: ColumnId
+    expression: Expression
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self.input.columns | {self.column}
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return self.input.estimate and self.input.estimate.with_column(self.column, self.expression)
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        return self.expression.columns if self.column in wanted else ()
+
+    def commutes_with_filter(self, columns: Columns) -> bool:
+        return self.column not in columns
+
+    def exposes_partitions(self, is_exposed: bool) -> bool:
+        return is_exposed
+
+
+@dataclass(frozen=True, eq=False)
+class RowNumbers(UnaryNode):
+    """The rows with their position in their partition, which is the index of a join's result."""
+
+    column: ColumnId
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self.input.columns | {self.column}
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        found = self.input.estimate
+        return found and replace(
+            found, columns={**found.columns, self.column: ColumnStats(8, found.max_rows)}
+        )
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        return ()
+
+    def commutes_with_filter(self, columns: Columns) -> bool:
+        return False
+
+    def exposes_partitions(self, is_exposed: bool) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Coalesce(UnaryNode):
+    """The rows in ``count`` partitions. Neighbours are concatenated, or empty ones are added."""
+
+    count: int
+
+    @cached_property
+    def npartitions(self) -> int:
+        return self.count
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        return ()
+
+    def commutes_with_filter(self, columns: Columns) -> bool:
+        return True
+
+    def exposes_partitions(self, is_exposed: bool) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Repartitioning:
+    """The layout to give some rows, and how they get there."""
+
+    partitioner: Partitioner | RangesBySource
+    descending: Sequence[bool] | None  # For each key. None leaves each partition unsorted.
+    transport: Transport | None  # None if each hash bucket is only split into finer ones.
+    resources: Resources
+
+
+@dataclass(frozen=True, eq=False)
+class Repartition(UnaryNode):
+    """The rows laid out by ``keys``, and perhaps sorted. Those of one key keep their order."""
+
+    keys: tuple[ColumnId, ...]
+    target: Repartitioning
+
+    @cached_property
+    def npartitions(self) -> int:
+        return self.target.partitioner.n
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        return self.keys
+
+    def commutes_with_filter(self, columns: Columns) -> bool:
+        return True
+
+    def exposes_partitions(self, is_exposed: bool) -> bool:
+        return True
+
+
+AggregateFunction = Literal["sum", "count", "size", "mean", "min", "max"]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One total of an aggregate. ``size`` has no input."""
+
+    function: AggregateFunction
+    input: Expression | None
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate(UnaryNode):
+    """One row for each group, in one partition. With ``dropna``, a null key makes no group."""
+
+    keys: Mapping[ColumnId, Expression]
+    measures: Mapping[ColumnId, Measure]
+    dropna: bool
+
+    @cached_property
+    def columns(self) -> Columns:
+        return frozenset([*self.keys, *self.measures])
+
+    @cached_property
+    def npartitions(self) -> int:
+        return 1
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return None
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        totalled = (x.input for x in self.measures.values() if x.input is not None)
+        return columns_of([*self.keys.values(), *totalled])
+
+    def commutes_with_filter(self, columns: Columns) -> bool:
+        return False
+
+    def exposes_partitions(self, is_exposed: bool) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Join(LogicalNode):
+    """A join of two nodes. ``spec.match`` is the rule by which their rows match.
+
+    Attributes
+    ----------
+    promise
+        The strategy that the call chose, from which Dask knows the result's partitions.
+    call
+        What its tasks need of that call. The planner doesn't look at it.
+    made
+        The columns that the join makes rather than passes on, each with the columns that it comes
+        from: an outer join's shared key, the indicator, and any whose type it changes.
+    tested
+        The columns that its condition reads, or that a diff compares, each after its side.
+    is_exposed
+        Whether the result can show which partition a row of this join is in, or where in it.
+    is_reordered, moved
+        Whether the planner chose its place, and whether that gave it other inputs than it had.
+    """
+
+    keys: tuple[tuple[ColumnId, ...], tuple[ColumnId, ...]]
+    domains: Sequence[Domain]
+    spec: JoinSpec
+    promise: JoinChoice
+    call: Any = None
+    made: Mapping[ColumnId, Mapping[Side, ColumnId]] = field(default_factory=dict)
+    all_null: Collection[ColumnId] = ()  # Those of the made columns that have no value.
+    tested: Sequence[tuple[Side, ColumnId]] = ()
+    is_exposed: bool = True
+    is_reordered: bool = False
+    moved: bool = False
+
+    @cached_property
+    def columns(self) -> Columns:
+        passed = (self.inputs[side].columns for side in output_sides(self.spec))
+        return frozenset(self.made).union(*passed)
+
+    @cached_property
+    def npartitions(self) -> int:
+        return output_count(self.spec, self.promise.strategy, [x.npartitions for x in self.inputs])
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        found = joined(self.spec, [node.estimate for node in self.inputs], self.keys)
+        if found is None:
+            return None
+        made: dict[Any, ColumnStats] = {
+            column: made_stats([found.columns[source] for source in sources.values()])
+            for column, sources in self.made.items()
+        }
+        return replace(found, columns={**found.columns, **made}) if made else found
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        sources = [c for made in wanted & self.made.keys() for c in self.made[made].values()]
+        return [*self.keys[LEFT], *self.keys[RIGHT], *(c for _, c in self.tested), *sources]
+
+    @property
+    def may_change_strategy(self) -> bool:
+        """Whether the user left the strategy open, and the call found no layout to make use of."""
+        strategy = self.promise.strategy
+        is_open = isinstance(self.spec.match, ByValues) and not self.spec.is_pinned
+        return is_open and (
+            isinstance(strategy, Broadcast) or (isinstance(strategy, Shuffle) and strategy.spreads)
+        )
+
+    @property
+    def keeps_promise(self) -> bool:
+        """Whether it must run by the strategy that its call chose."""
+        return self.is_exposed or not (self.is_reordered or self.may_change_strategy)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sink(LogicalNode):
+    """The root of a plan, which hands some expressions of each input to a ``consumer``.
+
+    That makes a frame's partitions, or writes them, and the planner doesn't look at it. If the sink
+    ``exposes_partitions``, they are those that the calls promised. They are then planned for the
+    size of the columns ``sized_by``, so that they don't depend on which are read.
+    """
+
+    outputs: Sequence[Sequence[Expression]]
+    exposes_partitions: bool
+    sized_by: Columns = frozenset()
+    consumer: Any = None
+
+    @cached_property
+    def columns(self) -> Columns:
+        return frozenset()
+
+    @cached_property
+    def npartitions(self) -> int:
+        return self.inputs[0].npartitions
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return None
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        return columns_of(x for own in self.outputs for x in own)
+
+
+def unknown_node(node: object) -> NotImplementedError:
+    """Return the error for a node that a rule doesn't know, and so must not pass through."""
+    return NotImplementedError(f"This part of the planner doesn't know a {type(node).__name__}.")
+
+
+def walk(node: LogicalNode) -> Iterator[LogicalNode]:
+    """Give every node of the tree, each before its inputs, and left before right."""
+    stack = [node]
+    while stack:
+        yield (node := stack.pop())
+        stack.extend(reversed(node.inputs))
+
+
+def tables_of(node: LogicalNode) -> list[Table]:
+    return [found for found in walk(node) if isinstance(found, Table)]
+
+
+def joins_of(node: LogicalNode) -> list[Join]:
+    return [found for found in walk(node) if isinstance(found, Join)]
+
+
+def with_tables(node: LogicalNode, change: Callable[[Table], Table]) -> LogicalNode:
+    """Return the tree with a function applied to each of its tables."""
+    if isinstance(node, Table):
+        return change(node)
+    return node.with_inputs(with_tables(below, change) for below in node.inputs)
+
+
+def is_filtered(node: LogicalNode) -> bool:
+    """Whether any step at or below the node may drop rows that its estimate counts."""
+    if isinstance(node, Table):
+        return node.filtered or bool(node.predicates or node.transfers)
+    return isinstance(node, Join | Filter) or any(map(is_filtered, node.inputs))
+
+
+def wanted_columns(tree: LogicalNode, wanted: Columns = frozenset()) -> dict[LogicalNode, Columns]:
+    """Return the columns that each node must give, which is projection push-down."""
+    found = {tree: wanted}
+    for node in walk(tree):
+        needed = found[node].union(node.reads(found[node]))
+        found |= {below: needed & below.columns for below in node.inputs}
+    return found
+
+
+def sizing_columns(plan: LogicalNode) -> Columns:
+    """Return the columns that count towards the sizes in a whole plan."""
+    wanted = wanted_columns(plan, plan.sized_by if isinstance(plan, Sink) else plan.columns)
+    return frozenset().union(*wanted.values())
+
+
+def _written(predicates: Sequence[Predicate]) -> list[Expression]:
+    return [p.expression for p in predicates if not p.implied]

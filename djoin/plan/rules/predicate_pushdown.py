@@ -1,0 +1,115 @@
+"""Predicate push-down: each conjunct of a filter moves to the lowest node that has its columns.
+
+It stops above a side that an outer join may fill with nulls, and above one that a check needs
+whole. Where joins may see other rows, a predicate on a key is also copied to the other side, and
+one that drops an outer join's unmatched rows makes that an inner join.
+
+::
+
+    Filter k > 5, b == 1, a < b          Filter a < b
+      Join left, on k               ->     Join inner, on k
+        Scan k, a                            Scan k, a: k > 5
+        Scan k, b                            Scan k, b: b == 1, k > 5
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from djoin.kernels.columns.arrays import arrow_type, nullable
+from djoin.plan.logical import (
+    ColumnId,
+    Filter,
+    Join,
+    LogicalNode,
+    Predicate,
+    Sink,
+    Table,
+    UnaryNode,
+    joins_of,
+    unknown_node,
+)
+from djoin.plan.scalar.expressions import rejects_nulls, renamed
+from djoin.plan.spec import SIDES, ByValues, Side
+from djoin.plan.strategies import probe_side, spreads
+
+
+def push_down_predicates(
+    node: LogicalNode, reorder: bool, above: Sequence[Predicate] = ()
+) -> LogicalNode:
+    """Return the tree with its predicates, and those from ``above``, as low as they can go."""
+    below: list[list[Predicate]]
+    match node:
+        case Table():
+            return replace(node, predicates=(*node.predicates, *above)) if above else node
+        case Filter():
+            return push_down_predicates(node.input, reorder, [*node.predicates, *above])
+        case Join():
+            node = _inner_if_filtered(node, above) if reorder else node
+            below = [[p for p in above if _decides(node, side, p)] for side in SIDES]
+            if reorder:
+                below = [[*below[s], *_implied(node, s, below[s.other])] for s in SIDES]
+        case UnaryNode():
+            below = [[p for p in above if node.commutes_with_filter(p.expression.columns)]]
+        case Sink():
+            below = [[] for _ in node.inputs]
+        case _:
+            raise unknown_node(node)
+    kept = [p for p in above if not any(p in pushed for pushed in below)]
+    node = node.with_inputs(
+        push_down_predicates(x, reorder, pushed)
+        for x, pushed in zip(node.inputs, below, strict=True)
+    )
+    return Filter((node,), tuple(kept)) if kept else node
+
+
+def _decides(join: Join, side: Side, predicate: Predicate) -> bool:
+    return join.spec.may_filter(side) and predicate.expression.columns <= join.inputs[side].columns
+
+
+def _inner_if_filtered(join: Join, predicates: Sequence[Predicate]) -> Join:
+    """Make an inner join of a left or right join if a predicate drops all its unmatched rows."""
+    spec, strategy = join.spec, join.promise.strategy
+    is_plain = isinstance(spec.match, ByValues) and not (spec.is_pinned or join.made)
+    if spec.how not in ("left", "right") or not is_plain:
+        return join
+    lacking = next(side for side in SIDES if spec.may_lack(side))
+    if not (
+        spreads(strategy) or probe_side(strategy) == lacking.other
+    ):  # The partitions would change.
+        return join
+    for expression in (predicate.expression for predicate in predicates):
+        if expression.columns <= join.inputs[lacking].columns and rejects_nulls(expression):
+            return replace(join, spec=replace(spec, how="inner"))
+    return join
+
+
+def _is_null_extended(node: LogicalNode, column: ColumnId) -> bool:
+    """Whether an outer join at or below the node may put nulls in the column."""
+    return any(
+        join.spec.may_lack(side) and column in join.inputs[side].columns
+        for join in joins_of(node)
+        for side in SIDES
+    )
+
+
+def _implied(join: Join, side: Side, others: Sequence[Predicate]) -> list[Predicate]:
+    """Return the other side's predicates on a key, as predicates on this side's key."""
+    if not join.spec.may_prune(side) or join.spec.nulls_equal or join.spec.is_pinned:
+        return []
+    found = []
+    for ours, theirs in zip(join.keys[side], join.keys[side.other], strict=True):
+        # Floats that are equal as keys may still differ, as 0.0 and -0.0 do.
+        alike = ours.dtype == theirs.dtype and not pd.api.types.is_float_dtype(ours.dtype)
+        # The predicate takes the values in their first dtype, which may have no room for a null.
+        may_misfit = nullable(ours.dtype) != ours.dtype and _is_null_extended(
+            join.inputs[side], ours
+        )
+        if alike and not may_misfit and arrow_type(ours.dtype) is not None:
+            found += [
+                Predicate(renamed(p.expression, {theirs: ours}), implied=True)
+                for p in others
+                if p.expression.columns == {theirs}
+            ]
+    return found

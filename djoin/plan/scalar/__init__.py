@@ -1,0 +1,6 @@
+"""Scalar expressions, which give one value for each row.
+
+- ``expressions`` has their nodes. Dask's Series and a condition's text both become these.
+- ``functions`` is the table of the functions that they may call, and what a planner may assume.
+- ``pruning`` judges a predicate by the range of a file's values.
+"""

@@ -1,0 +1,164 @@
+"""The nodes of a scalar expression, such as ``price * qty`` or ``day >= "2026-12-01"``.
+
+One from Dask code is evaluated by the very pandas function that Dask would call, on views of the
+columns that it names. So its values and dtypes are pandas' own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from djoin.kernels.columns.arrays import Dtype
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnRef:
+    """The values of a column, in the dtype that they have where the expression was written."""
+
+    column: Any  # A label or, inside a pipeline, a ``ColumnId``.
+    dtype: Dtype
+
+    @property
+    def columns(self) -> frozenset[Any]:
+        return frozenset([self.column])
+
+    def __str__(self) -> str:
+        return str(self.column)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """One value for every row."""
+
+    value: Any
+    dtype: Dtype
+
+    @property
+    def columns(self) -> frozenset[Any]:
+        return frozenset()
+
+    def __str__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionCall:
+    """A function of expressions and literals.
+
+    ``function`` is its name in the table of ``functions``, such as ``<`` or ``str.contains``.
+    ``label`` is how the user knows it: the name that it was assigned to, or a condition's text.
+    """
+
+    function: str
+    implementation: Callable[..., Any]
+    args: tuple[Any, ...]
+    dtype: Dtype
+    label: str | None = None
+
+    @property
+    def children(self) -> list[Expression]:
+        """The arguments that aren't literals."""
+        return [arg for arg in self.args if isinstance(arg, Expression)]
+
+    @cached_property
+    def columns(self) -> frozenset[Any]:
+        return columns_of(self.children)
+
+    def __str__(self) -> str:
+        if self.label is not None:
+            return self.label
+        first, *rest = map(_argument_text, self.args)
+        if self.function[0].isalpha():
+            return f"{first}.{self.function}({', '.join(rest)})"
+        return f"{first} {self.function} {rest[0]}" if rest else f"{self.function}{first}"
+
+
+Expression = ColumnRef | Constant | FunctionCall
+
+
+def columns_of(expressions: Iterable[Expression]) -> frozenset[Any]:
+    """Return the columns that any of the expressions reads."""
+    return frozenset().union(*(expression.columns for expression in expressions))
+
+
+def substituted(expression: Expression, value_of: Callable[[ColumnRef], Expression]) -> Expression:
+    """Return the expression with another in place of each of its columns."""
+    result: Expression = _fold(
+        expression, value_of, lambda call, args: replace(call, args=args), lambda same: same
+    )
+    return result
+
+
+def renamed(expression: Expression, columns: Mapping[Any, Any]) -> Expression:
+    """Return the expression on other columns, by a map from its own."""
+    return substituted(expression, lambda ref: ColumnRef(columns[ref.column], ref.dtype))
+
+
+def evaluate(
+    expression: Expression, series_of: Callable[[ColumnRef], pd.Series], length: int
+) -> pd.Series:
+    """Return the expression's values, given those of its columns, for ``length`` rows."""
+    return _fold(
+        expression,
+        series_of,
+        lambda call, args: call.implementation(*args),
+        lambda constant: pd.Series(constant.value, pd.RangeIndex(length), constant.dtype),
+    )
+
+
+def _fold(
+    expression: Expression,
+    of_column: Callable[[ColumnRef], Any],
+    of_call: Callable[[FunctionCall, tuple[Any, ...]], Any],
+    of_constant: Callable[[Constant], Any],
+) -> Any:
+    """Compute a value for an expression from its leaves up. A shared part is computed once."""
+    done: dict[Expression, Any] = {}
+
+    def visit(node: Any) -> Any:
+        if not isinstance(node, Expression):
+            return node
+        if node not in done:
+            if isinstance(node, FunctionCall):
+                done[node] = of_call(node, tuple(map(visit, node.args)))
+            else:
+                done[node] = of_column(node) if isinstance(node, ColumnRef) else of_constant(node)
+        return done[node]
+
+    try:
+        return visit(expression)
+    finally:
+        done.clear()  # ``visit`` refers to itself, so this would wait for the cycle collector.
+
+
+def conjuncts(predicate: Expression) -> list[Expression]:
+    """Return the parts that a predicate joins with ``&``."""
+    if isinstance(predicate, FunctionCall) and predicate.function == "&":
+        parts = predicate.args
+        if all(isinstance(p, Expression) and pd.api.types.is_bool_dtype(p.dtype) for p in parts):
+            return [found for part in parts for found in conjuncts(part)]
+    return [predicate]
+
+
+def rejects_nulls(predicate: Expression) -> bool:
+    """Whether the predicate drops a row in which all of its columns are missing."""
+    try:
+        found = evaluate(predicate, lambda ref: pd.Series(dtype=ref.dtype).reindex([0]), 1)
+    except (TypeError, ValueError):
+        return False
+    return not found.to_numpy(bool, na_value=False)[0]
+
+
+def _argument_text(arg: Any) -> str:
+    if isinstance(arg, FunctionCall) and arg.label is None and not arg.function[0].isalpha():
+        return f"({arg})"
+    if isinstance(arg, Expression):
+        return str(arg)
+    if pd.api.types.is_list_like(arg):
+        return f"{len(arg):,} value{'' if len(arg) == 1 else 's'}"
+    return repr(str(arg)) if isinstance(arg, pd.Timestamp) else repr(arg)
