@@ -19,6 +19,7 @@ from djoin.frame.operators.project import ProjectExec, RowNumbersExec
 from djoin.frame.operators.read import DaskReadExec, FileReadExec, ReadExec
 from djoin.frame.operators.reduce import FinalReduceExec, PartialReduceExec, Reducer
 from djoin.frame.operators.repartition import RepartitionExec
+from djoin.frame.operators.top_n import TopRows
 from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.schema.output import OutputColumn
 from djoin.frame.temporal.joiner import TemporalJoiner
@@ -81,6 +82,8 @@ class _PhysicalPlanner:
                 return reduced(
                     Aggregator([*node.keys, *node.measures], keys, measures, node.dropna)
                 )
+            case logical.TopN():
+                return reduced(TopRows(common["columns"], node.keys, node.limit))
             case logical.Join():
                 return self._join(node, inputs, common)
             case _:

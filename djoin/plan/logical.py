@@ -376,6 +376,44 @@ class Aggregate(UnaryNode):
         return False
 
 
+@dataclass(frozen=True)
+class SortLimit:
+    """The first or last ``count`` rows of a stable sort, with pandas' options of these names."""
+
+    count: int
+    from_end: bool
+    ascending: bool | list[bool]
+    na_position: str
+
+
+@dataclass(frozen=True, eq=False)
+class TopN(UnaryNode):
+    """One end of the rows in the order of some keys, in one partition."""
+
+    keys: Sequence[Expression]
+    limit: SortLimit
+
+    @cached_property
+    def npartitions(self) -> int:
+        return 1
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        if (found := self.input.estimate) is None:
+            return None
+        most = min(self.limit.count, found.max_rows)
+        return replace(found, rows=min(most, found.rows), unfiltered_rows=most, max_rows=most)
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        return columns_of(self.keys)
+
+    def commutes_with_filter(self, columns: Columns) -> bool:
+        return False
+
+    def exposes_partitions(self, is_exposed: bool) -> bool:
+        return True  # Rows that tie keep their order.
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Join(LogicalNode):
     """A join of two nodes. ``spec.match`` is the rule by which their rows match.

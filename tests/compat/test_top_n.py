@@ -72,6 +72,24 @@ def test_the_head_of_a_filtered_join(no_full_sort):
     assert_same(work(joined(6)), work(JOINED))
 
 
+def test_it_is_a_step_of_the_pipeline():
+    def work(frame, top, join):
+        best = top(frame.assign(u=frame.v * frame.w).sort_values(["u", "v"], ascending=False))
+        return join(best[best.k > 0], RIGHT.rename(columns={"w": "again"}))
+
+    lazy = work(joined(), lambda x: x.head(9, compute=False), djoin.join)
+    tree = str(djoin.explain(lazy)).partition("pipeline")[2]
+    assert tree.index("filter k > 0") < tree.index("first 9 by u, v, fused")
+    found, expected = lazy.compute(), work(JOINED, lambda x: x.head(9), pd.merge)
+    assert_same(found.sort_values("v"), expected.sort_values("v"))
+
+
+def test_it_keeps_the_index_and_the_order_of_ties(no_full_sort):
+    expected = joined().compute().sort_values("w", kind="stable")
+    assert_same(joined().sort_values("w").head(30), expected.head(30), index=True)
+    assert_same(joined().sort_values("w").tail(30), expected.tail(30), index=True)
+
+
 @pytest.mark.parametrize("key", KEYS)
 @pytest.mark.parametrize("na_position", ["first", "last"])
 @pytest.mark.parametrize("ascending", [True, False, [True, False], [False, True]])

@@ -10,16 +10,26 @@ import pandas as pd
 from djoin.compat import operations
 from djoin.compat.expr import Expr, OptimizerBarrier, identity_of, input_of, meta_of
 from djoin.compat.groupby import GroupBy, groupby_of
+from djoin.compat.top_n import Limit, TopNExpr, without_sorting
 from djoin.frame.expr.row_expressions import Translator
 from djoin.frame.expr.sizes import estimate
 from djoin.kernels.columns.arrays import arrow_type
-from djoin.plan.logical import AggregateFunction, Filter, LogicalNode, Measure, Predicate
+from djoin.plan.logical import (
+    AggregateFunction,
+    Filter,
+    LogicalNode,
+    Measure,
+    Predicate,
+    SortLimit,
+    TopN,
+)
 from djoin.plan.scalar.expressions import ColumnRef, Constant, Expression, FunctionCall, conjuncts
 from djoin.plan.scalar.functions import value_kind
 
 # Takes the input's logical plan, and a function that states an expression in that plan's columns.
 NodeMaker = Callable[[LogicalNode, Callable[[Expression], Expression]], LogicalNode]
 
+_SORT_OPTIONS = {"by", "ascending", "na_position", "kind"}
 _NUMERIC = ("number", "bool")
 
 
@@ -54,6 +64,8 @@ def input_of_step(expr: Expr) -> Expr | None:
     """Return the frame that an expression works on, if it is of a kind that may be a step."""
     if found := groupby_of(expr):
         return found.frame
+    if isinstance(top := without_sorting(expr), TopNExpr):
+        return input_of(top)
     is_step = (
         not isinstance(expr, OptimizerBarrier) and operations.untouched_columns(expr) is not None
     )
@@ -78,6 +90,8 @@ def step_of(expr: Expr, scope: Sequence[Expr]) -> RecognizedStep | None:
 
     if not _has_plain_labels(scope[0]):
         return None
+    if isinstance(top := without_sorting(expr), TopNExpr):
+        return _top_n(expr, top.limit, partial(column_of, scope[0]))
     translator = Translator(column_of, may_hold_nulls)
     if found := groupby_of(expr):
         aggregate = _aggregate(found, meta_of(expr), translator, lambda x: column_of(scope[0], x))
@@ -118,6 +132,25 @@ def _filter(
     predicate: Expression, rows: LogicalNode, bound: Callable[[Expression], Expression]
 ) -> LogicalNode:
     return Filter((rows,), tuple(map(Predicate, conjuncts(bound(predicate)))))
+
+
+def _top_n(
+    end: Expr, limit: Limit, column: Callable[[Any], ColumnRef | None]
+) -> RecognizedStep | None:
+    """Translate the ``head`` or ``tail`` of a sort by flat columns, in pandas' own order."""
+    options = dict(limit.options or {})
+    is_plain = limit.sort is pd.DataFrame.sort_values and not options.pop("ignore_index", False)
+    found = list(map(column, options["by"])) if is_plain else []
+    keys = [key for key in found if key and value_kind(key.dtype) not in ("other", "category")]
+    if not keys or keys != found or limit.count < 0 or options.keys() - _SORT_OPTIONS:
+        return None
+    order = SortLimit(limit.count, limit.from_end, options["ascending"], options["na_position"])
+    return RecognizedStep(
+        kept={label: label for label in end.columns},
+        node=lambda rows, bound: TopN((rows,), list(map(bound, keys)), order),
+        moves_rows=True,
+        parts=frozenset([identity_of(input_of(end))]),
+    )
 
 
 def _aggregate(
