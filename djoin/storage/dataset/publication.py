@@ -23,7 +23,7 @@ from djoin.storage.dataset.tidying import delete, delete_expired, tidy_up
 from djoin.storage.files import in_parallel
 from djoin.storage.staging import StagingArea
 
-# A pause is twice the time of this writer's own listing, plus one of these, in seconds.
+# A pause is three times as long as this writer's own listing took, within these bounds in seconds.
 _PAUSE_TO_ADD, _PAUSE_TO_REPLACE, _LONGEST_PAUSE = 0.01, 0.1, 10
 _MARKER_TEXT = (
     b"djoin is changing this dataset, so read it again in a moment. If this file stays, the writer "
@@ -99,7 +99,7 @@ class Publication:
                 StagingArea(self._fs, os.path.dirname(self._folder)).sync()
             return
         least = _PAUSE_TO_REPLACE if removes else _PAUSE_TO_ADD
-        self._pause = min(least + 2 * current.listing_seconds, _LONGEST_PAUSE)
+        self._pause = min(max(least, 3 * current.listing_seconds), _LONGEST_PAUSE)
         time.sleep(self._pause)
 
     def _rename(self, staged: Sequence[StagedFile]) -> None:
