@@ -22,6 +22,20 @@ def real_pause():
     pass
 
 
+# The fixtures that start processes, and the parameters with which a test asks for some.
+STARTING_FIXTURES = {"shared_client", "small_worker", "cluster", "connected", "browser"}
+STARTING_PARAMETERS = {"processes", "cluster", "distributed", "workers"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        asks = any(isinstance(x, str) and x in STARTING_PARAMETERS for x in values)
+        if asks or STARTING_FIXTURES.intersection(getattr(item, "fixturenames", ())):
+            item.add_marker("processes")
+
+
 @pytest.fixture(scope="session")
 def shared_client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
@@ -33,8 +47,9 @@ def shared_client():
 
 
 @pytest.fixture
-def client(shared_client):
+def client(shared_client, request):
     """Two real worker processes, as the default scheduler for one test."""
+    assert request.node.get_closest_marker("processes"), "Mark this test, to keep make test quick."
     with dask.config.set(scheduler=shared_client), shared_client.as_current():
         yield shared_client
 

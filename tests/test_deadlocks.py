@@ -11,6 +11,8 @@ import pytest
 
 import djoin
 
+pytestmark = pytest.mark.processes
+
 LEFT = pd.DataFrame({"k": np.arange(24) % 4, "u": np.random.default_rng(5).permutation(24)})
 RIGHT = pd.DataFrame({"k": range(4), "v": range(4)})
 WAITING_CALLS = {

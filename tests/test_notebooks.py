@@ -8,6 +8,8 @@ from tests.processes import ROOT
 
 WAITS = """
 import time, dask, djoin
+
+pytestmark = pytest.mark.processes
 with djoin.track():
     dask.compute([dask.delayed(time.sleep)(1.6)])
 """

@@ -138,6 +138,7 @@ def test_partitions_that_come_before_their_turn_wait_on_disk(tmp_path, dtype):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.processes
 def test_on_the_multiprocessing_scheduler(count):
     with dask.config.set(scheduler="processes"):
         stream_text(keyed(range(6), count), pipe := io.BytesIO(), None, spreadsheet=False)

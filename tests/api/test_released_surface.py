@@ -282,6 +282,7 @@ def test_the_prometheus_gauge(client):
     assert (sample.labels["name"], sample.value) == ("surface", 7)
 
 
+@pytest.mark.processes
 def test_the_djoin_command_exists():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert callable(EntryPoint("djoin", project["scripts"]["djoin"], "console_scripts").load())

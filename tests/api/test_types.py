@@ -102,6 +102,7 @@ follow_imports = skip
 """
 
 
+@pytest.mark.processes
 def test_mypy_on_a_users_code(tmp_path):
     (tmp_path / "job.py").write_text(USERS_CODE)
     (tmp_path / "mypy.ini").write_text(USERS_CONFIG)

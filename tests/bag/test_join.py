@@ -75,6 +75,7 @@ def test_with_spills_and_a_staged_exchange(tmp_path):
         check_all([case for case in CASES if case[1] == "numbers"])
 
 
+@pytest.mark.processes
 def test_on_multiprocessing():
     check_all(CASES[::2], scheduler="processes")
 

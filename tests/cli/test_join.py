@@ -97,6 +97,7 @@ def test_write_then_join_with_no_shuffle(run):
     assert run("--on id", "a b")[1].count("\n") == 1 + 4
 
 
+@pytest.mark.processes
 def test_large_inputs_get_a_local_cluster(run):
     args = "join", "orders.csv", "users.parquet", "--on", "id", "-o", "out"
     done = djoin_command(*args, env={"DASK_DJOIN__LOCAL_CLUSTER_ABOVE": "1"})
@@ -104,6 +105,7 @@ def test_large_inputs_get_a_local_cluster(run):
     assert "Dashboard: http://127.0.0.1:" in done.stderr
 
 
+@pytest.mark.processes
 def test_a_terminal_gets_a_progress_bar(run):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "djoin", "join", "orders.csv", "users.parquet", "-o", "out"]
@@ -111,6 +113,7 @@ def test_a_terminal_gets_a_progress_bar(run):
     assert b"Tasks" in os.read(ours, 10_000)
 
 
+@pytest.mark.processes
 def test_help_loads_no_data_library():
     code = "import sys, atexit; atexit.register(lambda: print('pandas' in sys.modules))\n"
     code += "from djoin.cli import main; main()"

@@ -38,6 +38,7 @@ def test_a_named_pipe(run):
     assert run("--how semi --select price", "orders.csv pipe")[1] == "price\n1e-7\n"
 
 
+@pytest.mark.processes
 def test_a_closed_pipe_ends_quietly(tmp_path):
     pd.DataFrame({"k": range(300_000)}).to_parquet(path := tmp_path / "a.parquet")
     command = [sys.executable, "-m", "djoin", "join", path, path]

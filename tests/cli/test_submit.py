@@ -19,6 +19,8 @@ sys.exit(int(sys.argv[3]))
 """
 HELPERS = """
 import djoin
+
+pytestmark = pytest.mark.processes
 def double(n):
     djoin.increment("job", "given", n)
     return 2 * n

@@ -16,6 +16,8 @@ HELD_WRITER = """
 import itertools, os, pathlib, time
 import pyarrow.parquet as pq
 
+pytestmark = pytest.mark.processes
+
 write_table, calls = pq.ParquetWriter.write_table, itertools.count()
 
 def held(*args, **options):

@@ -107,6 +107,7 @@ def test_control_characters_are_escaped(run):
     assert run("--on id", "a\x1b[2J.csv orders.csv")[2].endswith("folder: a\\x1b[2J.csv\n")
 
 
+@pytest.mark.processes
 def test_the_advised_environment_variable_changes_the_setting(run, tmp_path):
     (tmp_path / "ones.csv").write_text("k\n" + "1\n" * 100)
     (variable,) = re.findall(r"DASK_\w+", JOIN.word(Setting("output-limit")))

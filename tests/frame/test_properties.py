@@ -136,6 +136,7 @@ def test_through_storage_on_worker_processes(client, store, key_type):
     until(lambda: not store.names(), 20)
 
 
+@pytest.mark.processes
 def test_on_the_multiprocessing_scheduler():
     with dask.config.set(scheduler="processes"):
         check("broadcast-left", "composite")

@@ -48,6 +48,7 @@ def saved(tmp_path):
     return sorted(path for path in (tmp_path / "cache").rglob("*") if path.is_file())
 
 
+@pytest.mark.processes
 def test_a_change_to_another_module_compiles_again(tmp_path):
     kernels = tmp_path / "djoin" / "kernels"
     shutil.copytree(ROOT / "djoin/kernels", kernels, ignore=shutil.ignore_patterns("__pycache__"))

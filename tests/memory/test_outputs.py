@@ -137,6 +137,7 @@ def test_a_hot_key_in_partitions_that_a_sample_would_skip(small_worker, tmp_path
 
 
 @pytest.mark.exhaustive
+@pytest.mark.processes
 def test_a_join_that_is_planned_before_there_are_workers(one_hot_run, tmp_path):
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
     with (

@@ -16,6 +16,7 @@ exhaustive = pytest.mark.exhaustive
     "successor",
     ["preloaded", pytest.param("plain", marks=exhaustive), pytest.param(None, marks=exhaustive)],
 )
+@pytest.mark.processes
 def test_the_scheduler_restarts(tmp_path, successor):
     with real_cluster(tmp_path, 0) as cluster, Client(cluster.info["address"]) as client:
 

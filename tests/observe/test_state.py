@@ -96,6 +96,7 @@ def test_a_failure_that_the_block_catches_still_fails_the_run(anywhere):
     assert (run.status, run.error) == ("failed", "ZeroDivisionError in the task boom")
 
 
+@pytest.mark.processes
 def test_a_failure_on_other_processes_has_its_type():
     with pytest.raises(djoin.DJoinError) as raised, djoin.track() as run:
         repeated_keys("1:1", "shuffle").compute(scheduler="processes", num_workers=1)
@@ -163,6 +164,7 @@ def test_each_end_on_the_page_in_the_report_and_in_prometheus(client, dashboard,
             assert "inner join on k" in text
 
 
+@pytest.mark.processes
 def test_a_client_that_leaves(client, dashboard):
     with (
         Client(client.scheduler.address) as other,

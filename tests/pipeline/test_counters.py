@@ -16,13 +16,11 @@ def filtered_late(shop):
     return wide[wide.country == "C"].groupby("brand").qty.sum()
 
 
-@pytest.mark.parametrize("on_workers", [False, True])
+@pytest.mark.parametrize("where", ["threads", "cluster"])
 @pytest.mark.parametrize("recorded_bytes", [0, 2**20])
-def test_counters_describe_the_joins_as_written(
-    shop, on_workers, recorded_bytes, request, monkeypatch
-):
+def test_counters_describe_the_joins_as_written(shop, where, recorded_bytes, request, monkeypatch):
     monkeypatch.setattr("djoin.frame.operators.joins.broadcast.MOST_RECORDED_BYTES", recorded_bytes)
-    if on_workers:
+    if where == "cluster":
         request.getfixturevalue("client")
     total, sold, kept = filtered_late(shop), len(shop.wide), sum(shop.wide.country == "C")
     with djoin.track() as run:

@@ -171,9 +171,9 @@ def test_len_after_two_filters(strategy, opaque):
     assert len(j) == len(j.compute()) == 2
 
 
-@pytest.mark.parametrize("on_workers", [False, True])
-def test_persist_of_a_join_to_a_filter_of_itself(on_workers, request):
-    if on_workers:
+@pytest.mark.parametrize("where", ["threads", "cluster"])
+def test_persist_of_a_join_to_a_filter_of_itself(where, request):
+    if where == "cluster":
         request.getfixturevalue("client")
     frame = dd.from_pandas(pd.DataFrame({"k": [1, 1, 2, 3], "v": [0, 9, 0, 9]}), npartitions=2)
     frame = frame.assign(w=frame.v + 1)

@@ -111,6 +111,7 @@ def test_one_frame_computed_again_and_at_once(shared_client, store, scheduler):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.processes
 def test_on_the_multiprocessing_scheduler(store):
     with store.in_use():
         assert rows(joined().compute(scheduler="processes")) == KEYS
@@ -196,6 +197,7 @@ frame.map_partitions(lambda part: os.kill(os.getpid(), 9), meta=frame._meta).com
 
 
 @pytest.mark.exhaustive
+@pytest.mark.processes
 def test_a_killed_jobs_folder_goes_and_a_slow_jobs_stays(store, tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-c", KILLED_JOB.format(url=store.url)], check=False)
     (killed,) = os.listdir(store.url)
@@ -231,6 +233,7 @@ frame.map_partitions(wait_for_gate, meta=frame._meta).compute()
 
 
 @pytest.mark.exhaustive
+@pytest.mark.processes
 def test_the_scheduler_removes_a_killed_clients_files(client, store, tmp_path):
     job = WAITING_JOB.format(
         address=client.scheduler.address, url=store.url, gate=str(tmp_path / "gate")
@@ -384,6 +387,7 @@ def test_no_partition_that_was_split_is_read_again(client, store, tmp_path, coun
 
 @pytest.mark.exhaustive
 @on_each_store
+@pytest.mark.processes
 def test_nor_if_every_worker_is_killed(store, tmp_path):
     env = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "9"}
     with (

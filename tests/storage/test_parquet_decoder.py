@@ -322,6 +322,7 @@ def test_a_remote_file_takes_no_more_requests_than_with_arrow(path, site, small,
         pytest.param("--cases 100000", "3", marks=pytest.mark.exhaustive),
     ],
 )
+@pytest.mark.processes
 def test_random_damage_stays_within_bounds(arguments, optimisation):
     command = [sys.executable, "-m", "tests.storage.parquet_fuzzer", *arguments.split()]
     env = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": optimisation}

@@ -326,6 +326,7 @@ def test_sound_footers_are_read_as_pyarrow_reads_them(tmp_path, write, nulls):
 
 
 @pytest.mark.parametrize("cases", [500, pytest.param(20_000, marks=pytest.mark.exhaustive)])
+@pytest.mark.processes
 def test_random_damage_ends_no_process_and_loses_no_row(cases):
     command = [sys.executable, "-m", "tests.storage.footer_fuzzer", "--cases", str(cases)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=1200)

@@ -171,6 +171,7 @@ def race(target, options, number, rounds, barrier):
     ],
     indirect=["store"],
 )
+@pytest.mark.processes
 def test_races_between_processes(tmp_path, store, layout, rounds):
     options = {"storage_options": store.options or None}
     if layout == "hash":
