@@ -106,6 +106,7 @@ def require_one_commit(seen, mode):
     ],
     indirect=["store"],
 )
+@pytest.mark.processes
 def test_a_kill_at_every_step(store, mode, monkeypatch):
     monkeypatch.setattr(commit, "_PATIENCE_SECONDS", 0.01)
     seen, options, kind = (
@@ -137,6 +138,7 @@ def test_a_kill_at_every_step(store, mode, monkeypatch):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("mode", ["append", "upsert", "overwrite", "batch"])
+@pytest.mark.processes
 def test_a_kill_at_every_step_of_an_iceberg_commit(tmp_path, mode):
     seen = []
     for step in range(99):

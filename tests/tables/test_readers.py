@@ -217,6 +217,7 @@ def keep_changing(folder, stop):
 
 
 @pytest.mark.parametrize("reads", [10, pytest.param(1000, marks=pytest.mark.exhaustive)])
+@pytest.mark.processes
 def test_reads_during_upserts_and_compactions(tmp_path, real_pause, reads):
     fill(tmp_path)
     stop, versions, answers = PROCESSES.Event(), set(), 0
