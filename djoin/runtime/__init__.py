@@ -5,4 +5,5 @@
 - ``validation`` and ``uniqueness``: the errors for rows that break a claim, and ``validate``'s
   check over a whole input.
 - ``limits``: the memory guards. ``resources``: the machines that they are worked out from.
+- ``memory``: what the worker that runs a task can hold. ``resplit``: the spill of what it can't.
 """

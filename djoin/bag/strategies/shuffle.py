@@ -2,7 +2,8 @@
 
 It needs nothing of its inputs. Each side that isn't already in place is split and exchanged. A
 task builds a table of the smaller side's records, and the other side streams past. If they are too
-many, it splits both sides again, spills the parts, and joins one at a time. No order is kept.
+many, it does a grace hash join: it splits both sides again, spills the parts, and joins one at a
+time. No order is kept.
 """
 
 import math
@@ -27,7 +28,7 @@ from djoin.kernels.compiled import Array
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 from djoin.plan.strategies import Shuffle, Transport
-from djoin.runtime.memory import budget
+from djoin.runtime.resplit import part_count
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.routing import Role
@@ -86,11 +87,9 @@ def _in_parts(
 ) -> Iterator[Sequence[Iterable[Chunk]]]:
     """Give pairs of streams that hold every record of their keys, and are small enough to join."""
     weight = MEMORY_PER_PICKLED_BYTE * build_bytes
-    resources = budget(joiner.resources)
-    if not resources.spill_above < weight < math.inf:
+    if weight == math.inf or (count := part_count(weight, joiner.resources)) is None:
         yield sides
         return
-    count = math.ceil(2 * weight / resources.target_bytes)
     left, right = (split(chunks, partial(_local_ids, count), count, limit=0) for chunks in sides)
     metrics.counters["spilled_bytes"] = sum(s.nbytes for s in (*left.values(), *right.values()))
     for number in sorted({0, *left, *right}):

@@ -4,8 +4,6 @@ A key may have more rows than a task can hold. So rows are cut into ranges of th
 their *source*, the input partition that they came from. That keeps the sort stable.
 """
 
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,9 +17,8 @@ from djoin.kernels.compiled import Array
 from djoin.kernels.sort.ranges import quantile_boundaries, range_partition_ids, sort_batch
 from djoin.plan.resources import Resources
 from djoin.runtime.memory import budget
-from djoin.shuffle.exchange.serialization import SpilledShard
+from djoin.runtime.resplit import part_count, spilled_parts
 from djoin.shuffle.exchange.shards import ReceivedShards
-from djoin.shuffle.exchange.spill import SpillFile
 
 # Enough that a range is within about a tenth of its fair share.
 _SAMPLES_PER_RANGE = 200
@@ -44,32 +41,29 @@ class Sorter:
 
     def in_parts(self, received: ReceivedShards, planned: Resources) -> Iterator[Batch]:
         """Give the shards' rows in order, in batches that each fit a task."""
-        resources = budget(planned)
-        if received.nbytes <= resources.spill_above:
+        if (count := part_count(received.nbytes, planned)) is None:
             yield self.sorted([shard for _, shard in received])
         elif self.descending is None:
-            yield from map(self.sorted, _grouped(received, resources.target_bytes))
+            yield from map(self.sorted, _grouped(received, budget(planned).target_bytes))
         else:
-            yield from self._by_ranges(
-                received, math.ceil(2 * received.nbytes / resources.target_bytes)
-            )
+            yield from self._by_ranges(received, count)
 
     def _by_ranges(self, received: ReceivedShards, count: int) -> Iterator[Batch]:
         sources = len(received.shards)
         sample = Batch.concat(
             [self.sample(count, sources, source, shard) for source, shard in received]
         )
-        boundaries, file = self.boundaries_by_source(sample, count), SpillFile()
-        parts: dict[int, list[SpilledShard]] = defaultdict(list)
-        try:
+        boundaries = self.boundaries_by_source(sample, count)
+
+        def pieces() -> Iterator[tuple[int, int, Batch]]:
             for source, shard in received:
                 ids = self.ids_by_source(boundaries, source, shard)
-                for number, part in shard.split(ids, len(boundaries) + 1).items():
-                    parts[number].append(file.spill(part))
+                for number, piece in shard.split(ids, len(boundaries) + 1).items():
+                    yield source, number, piece
+
+        with spilled_parts(pieces()) as parts:
             for number in sorted(parts):
-                yield self.sorted([spilled.load() for spilled in parts[number]])
-        finally:
-            file.remove()
+                yield self.sorted([piece for _, piece in parts[number]])
 
     def sample(self, count: int, sources: int, source: int, batch: Batch) -> Batch:
         """Sample one of ``sources`` batches for ``count`` ranges.

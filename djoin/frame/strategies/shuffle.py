@@ -2,11 +2,10 @@
 
 It needs nothing of its inputs. A *router* says where each row goes: by the hash of its key, or for
 a join by time by its group and time. Each side that isn't already in place is split and exchanged.
-A task then holds one partition of each side. If that is too much, it splits the rows again, spills
-the parts, and joins one at a time. The output is in no order.
+A task then holds one partition of each side. If that is too much, it does a grace hash join: it
+splits the rows again, spills the parts, and joins one at a time. The output is in no order.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,11 +21,10 @@ from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.spec import SIDES, Side
 from djoin.plan.strategies import Shuffle, Transport
 from djoin.runtime.limits import require_subpartition_fits
-from djoin.runtime.memory import budget
+from djoin.runtime.resplit import part_count, spilled_parts
 from djoin.shuffle.exchange import all_to_all
-from djoin.shuffle.exchange.serialization import SpilledShard
 from djoin.shuffle.exchange.shards import ReceivedShards, ShardMap, label, receive
-from djoin.shuffle.exchange.spill import SpillFile, waiting
+from djoin.shuffle.exchange.spill import waiting
 from djoin.shuffle.hot_keys import Routed
 from djoin.shuffle.routing import Role
 
@@ -191,19 +189,12 @@ def join(router: Router, index: int, received: ReceivedShards, *in_place: Batch 
 
 def _in_parts(router: Router, rows: PlainRows, metrics: StageMetrics) -> Iterator[list[Batch]]:
     """Give pairs of batches that can be joined by themselves, and that are small enough to."""
-    joiner, resources = router.joiner, budget(router.joiner.resources)
-    if rows.nbytes <= resources.spill_above:
+    joiner = router.joiner
+    if (count := part_count(rows.nbytes, joiner.resources)) is None:
         yield joiner.concat_sides(rows)
         return
-    count, file = math.ceil(2 * rows.nbytes / resources.target_bytes), SpillFile()
-    parts: dict[int, list[tuple[Side, SpilledShard]]] = defaultdict(list)
-    try:
-        for side, number, batch in router.split_again(rows, count):
-            parts[number].append((side, file.spill(batch)))
-        metrics.counters["spilled_bytes"] = file.nbytes
-        for part in list(parts.values()) or [[]]:
-            nbytes = sum(spilled.nbytes for _, spilled in part)
-            require_subpartition_fits(joiner.spec, router.strategy, nbytes, resources)
-            yield joiner.concat_sides((side, spilled.load()) for side, spilled in part)
-    finally:
-        file.remove()
+    with spilled_parts(router.split_again(rows, count)) as parts:
+        metrics.counters["spilled_bytes"] = sum(part.nbytes for part in parts.values())
+        for part in list(parts.values()) or [ReceivedShards([])]:
+            require_subpartition_fits(joiner.spec, router.strategy, part.nbytes, joiner.resources)
+            yield joiner.concat_sides(part)

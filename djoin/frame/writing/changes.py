@@ -5,8 +5,7 @@ A *version* is a row's value in the ``latest`` column. The task holds the change
 them. If they are too many, it splits both by key, on disk, and takes one part at a time.
 """
 
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -33,10 +32,8 @@ from djoin.kernels.sort.ranges import sort_batch
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.resources import Resources
 from djoin.runtime.limits import require_partition_fits
-from djoin.runtime.memory import budget
-from djoin.shuffle.exchange.serialization import SpilledShard
+from djoin.runtime.resplit import part_count, spilled_parts
 from djoin.shuffle.exchange.shards import ReceivedShards
-from djoin.shuffle.exchange.spill import SpillFile
 
 _SHOWN_KEYS = 5
 
@@ -86,31 +83,24 @@ class Resolver:
 
     def outcomes(self, changes: ReceivedShards, stored: Iterable[Batch]) -> Iterator[Outcome]:
         """Give the outcome of each part of the changes. With none, no stored row is read."""
-        resources = budget(self.resources)
-        if changes.nbytes <= resources.spill_above:
-            if len(batch := self.schema.concat([shard for _, shard in changes])):
+        shards = (shard for _, shard in changes)
+        if (count := part_count(changes.nbytes, self.resources)) is None:
+            if len(batch := self.schema.concat(list(shards))):
                 yield self._outcome(batch, stored)
             return
-        count, file = math.ceil(2 * changes.nbytes / resources.target_bytes), SpillFile()
-        try:
-            ours = self._spilled((shard for _, shard in changes), count, file)
-            theirs = self._spilled(stored, count, file)
+        with (
+            spilled_parts(self._split(shards, count)) as ours,
+            spilled_parts(self._split(stored, count)) as theirs,
+        ):
             for number, part in ours.items():
-                require_partition_fits(sum(shard.nbytes for shard in part), resources)
-                batch = Batch.concat([shard.load() for shard in part])
-                yield self._outcome(batch, (shard.load() for shard in theirs[number]))
-        finally:
-            file.remove()
+                require_partition_fits(part.nbytes, self.resources)
+                batch = Batch.concat([piece for _, piece in part])
+                yield self._outcome(batch, (piece for _, piece in theirs[number]))
 
-    def _spilled(
-        self, batches: Iterable[Batch], count: int, file: SpillFile
-    ) -> dict[int, list[SpilledShard]]:
-        parts = defaultdict(list)
-        for batch in batches:
+    def _split(self, batches: Iterable[Batch], count: int) -> Iterator[tuple[int, int, Batch]]:
+        for source, batch in enumerate(batches):
             ids = subpartition_ids(key_hashes(batch.columns[: self.schema.width])[0], count)
-            for number, part in batch.split(ids, count).items():
-                parts[number].append(file.spill(part))
-        return parts
+            yield from ((source, *piece) for piece in batch.split(ids, count).items())
 
     def _outcome(self, changes: Batch, stored: Iterable[Batch]) -> Outcome:
         changes = changes.contiguous()
@@ -218,7 +208,7 @@ class Resolver:
 
     def _keys(self, batch: Batch, rows: Array) -> str:
         keys = (format_key(batch.key(int(row), self.schema.width)) for row in rows[:_SHOWN_KEYS])
-        return ", ".join([*keys, *["..."][: len(rows) > _SHOWN_KEYS]])
+        return ", ".join(keys) + (", ..." if len(rows) > _SHOWN_KEYS else "")
 
 
 def _are_same(ours: pa.Array, theirs: pa.Array) -> bool:

@@ -8,7 +8,7 @@ from dask.sizeof import sizeof
 
 from djoin.shuffle.exchange.serialization import SpilledShard
 
-_LabelledShards: TypeAlias = list[tuple[int, Any]]  # Pairs of a source's number and its shard.
+_LabelledShards: TypeAlias = list[tuple[Any, Any]]  # Pairs of a source's number and its shard.
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ReceivedShards:
 
     shards: _LabelledShards
 
-    def __iter__(self) -> Iterator[tuple[int, Any]]:
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return (
             (source, shard.load() if isinstance(shard, SpilledShard) else shard)
             for source, shard in self.shards
