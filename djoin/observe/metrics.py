@@ -20,11 +20,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, SupportsInt, TypeAlias
 
-import numpy as np
-
 from djoin.compat.worker import attempt_start, metadata_if_annotated, send_event
 from djoin.errors import InputError, LimitError
-from djoin.kernels.compiled import Array
 from djoin.messages import Message
 from djoin.observe.marks import Marks
 from djoin.plan.explain import Plan
@@ -121,13 +118,12 @@ class StageMetrics:
         self.count_passed(rows, nbytes)
         self.counters.update(shuffled_rows=rows, shuffled_bytes=nbytes)
 
-    def count_filtered(self, side: Side, kept: Array, nulls: Array | None) -> None:
-        """Count the rows that the run-time filter dropped, given masks of kept and null-key rows.
+    def count_filtered(self, side: Side, rows: int, null_keys: int) -> None:
+        """Count the rows that a key filter dropped, of which ``null_keys`` have a null key.
 
         No join task will see those rows, so here they also count as read and as unmatched.
         """
-        rows = len(kept) - int(np.count_nonzero(kept))
-        self.count_rows(side, rows, 0 if nulls is None else int(np.count_nonzero(nulls & ~kept)))
+        self.count_rows(side, rows, null_keys)
         self.count_matched(side, rows, 0)
         self.counters["filtered_rows"] += rows
 

@@ -25,12 +25,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
-import numpy as np
-
 from djoin.compat.tasks import DataNode, GraphNode, List, TaskRef
 from djoin.graph import Graph
+from djoin.kernels.columns.select import rows_within
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import partition_ids
+from djoin.kernels.hash.key_set import KeySet, filter_pays
 from djoin.observe.metrics import JoinTag, StageMetrics, stage
 from djoin.plan.resources import Resources
 from djoin.plan.spec import SIDES, JoinSpec, Side
@@ -38,12 +38,12 @@ from djoin.plan.strategies import Shuffle
 from djoin.shuffle.routing import Role, ShufflePlan
 from djoin.shuffle.sampling import KeySketch, SkewSampler
 
-Rows = TypeVar("Rows")  # Rows in memory with their keys: a frame's batch, or a chunk of a bag.
-Routed: TypeAlias = Iterator[tuple[Role, int, Rows]]  # Rows, after their role and partition id
+RowsT = TypeVar("RowsT")  # Rows in memory with their keys: a frame's batch, or a chunk of a bag.
+Routed: TypeAlias = Iterator[tuple[Role, int, RowsT]]  # Rows, after their role and partition id
 
 
 @dataclass(frozen=True)
-class HashRouter(ABC, Generic[Rows]):
+class HashRouter(ABC, Generic[RowsT]):
     """The protocol's steps for one join. A subclass supplies the operations on rows."""
 
     tag: JoinTag
@@ -75,7 +75,7 @@ class HashRouter(ABC, Generic[Rows]):
             metrics.counters["broadcast_bytes"] = build.rows.nbytes
             return replace(plan, build=build)
 
-    def matchable_keys(self, rows: Rows) -> tuple[Array, Array | None]:
+    def matchable_keys(self, rows: RowsT) -> tuple[Array, Array | None]:
         """Return the hashes and normalized keys of the rows that can match, to sketch."""
         (hashes, nulls), normalized = self.hashes(rows), self.normalized_keys(rows)
         if nulls is None or self.spec.nulls_equal:
@@ -87,10 +87,10 @@ class HashRouter(ABC, Generic[Rows]):
         side: Side,
         source: int,
         plan: ShufflePlan,
-        partition: Iterable[Rows],
+        partition: Iterable[RowsT],
         by_position: bool,
         metrics: StageMetrics,
-    ) -> Routed[Rows]:
+    ) -> Routed[RowsT]:
         """Split input partition ``source`` by the plan. ``by_position`` is as in ``assign``."""
         if plan.tiny is not None:
             yield from self._route_beside_tiny(side, source, plan, partition, metrics)
@@ -99,12 +99,13 @@ class HashRouter(ABC, Generic[Rows]):
         for rows in partition:
             if spreads or key_filter:
                 hashes, nulls = self.hashes(rows)
-            kept = key_filter and key_filter.passes(hashes, self.normalized_keys(rows), nulls)
-            if isinstance(kept, np.ndarray):
-                metrics.count_filtered(side, kept, nulls)
-                numbers = np.flatnonzero(kept)
-                rows, hashes = self.take(rows, numbers), hashes[numbers]
-                nulls = None if nulls is None else nulls[numbers]
+            kept = None if key_filter is None else self._passing(key_filter, rows, hashes, nulls)
+            # All rows are tested, and not a sample, since a rerun may get them in another order.
+            if kept is not None and filter_pays(len(kept), len(hashes)):
+                null_keys = 0 if nulls is None else int(nulls.sum() - nulls[kept].sum())
+                metrics.count_filtered(side, len(hashes) - len(kept), null_keys)
+                rows, hashes = self.take(rows, kept), hashes[kept]
+                nulls = None if nulls is None else nulls[kept]
             if not spreads:
                 yield from self._in_role(Role.PLAIN, rows, self.partition_ids(rows), plan.count)
                 continue
@@ -117,14 +118,26 @@ class HashRouter(ABC, Generic[Rows]):
                 witnesses = self.witnesses(rows, assigned.witnessed)
                 yield from self._to_every_salt(plan, Role.WITNESS, witnesses)
 
+    def _passing(
+        self, key_filter: KeySet | tuple[int, int], rows: RowsT, hashes: Array, nulls: Array | None
+    ) -> Array:
+        """Return the numbers of the rows that may match, by a key set or a range of keys."""
+        if isinstance(key_filter, KeySet):
+            return key_filter.select(hashes, None if self.spec.nulls_equal else nulls)
+        words = self.normalized_keys(rows)
+        assert words is not None  # The range is of the other side's.
+        inside = rows_within(words, *key_filter)
+        # A null's word is arbitrary, and a rerun must drop the same rows.
+        return inside if nulls is None else inside[~nulls[inside]]
+
     def _route_beside_tiny(
         self,
         side: Side,
         source: int,
         plan: ShufflePlan,
-        partition: Iterable[Rows],
+        partition: Iterable[RowsT],
         metrics: StageMetrics,
-    ) -> Routed[Rows]:
+    ) -> Routed[RowsT]:
         count = plan.lone_partitions(self.resources)
         made = (
             ((Role.LONE, rows) for rows in partition)
@@ -138,11 +151,11 @@ class HashRouter(ABC, Generic[Rows]):
                 ids = partition_ids(self.hashes(rows)[0], count)
                 yield from self._in_role(role, rows, ids, count)
 
-    def _to_every_salt(self, plan: ShufflePlan, role: Role, rows: Rows) -> Routed[Rows]:
+    def _to_every_salt(self, plan: ShufflePlan, role: Role, rows: RowsT) -> Routed[RowsT]:
         numbers, ids = plan.to_every_salt(self.hashes(rows)[0])
         return self._in_role(role, self.take(rows, numbers), ids, plan.count)
 
-    def _in_role(self, role: Role, rows: Rows, ids: Array, count: int) -> Routed[Rows]:
+    def _in_role(self, role: Role, rows: RowsT, ids: Array, count: int) -> Routed[RowsT]:
         return ((role, partition, part) for partition, part in self.split(rows, ids, count))
 
     def join_by_role(
@@ -160,27 +173,27 @@ class HashRouter(ABC, Generic[Rows]):
                 yield from self.emit_lone(side, lone, theirs[Role.WITNESS], metrics)
 
     @abstractmethod
-    def hashes(self, rows: Rows) -> tuple[Array, Array | None]:
+    def hashes(self, rows: RowsT) -> tuple[Array, Array | None]:
         """Return each row's key hash, and a mask of the null keys if there are any."""
 
-    def normalized_keys(self, rows: Rows) -> Array | None:
+    def normalized_keys(self, rows: RowsT) -> Array | None:
         """Return integers that are ordered as the keys are, if such come cheap."""
         return None
 
     @abstractmethod
-    def partition_ids(self, rows: Rows) -> Array:
+    def partition_ids(self, rows: RowsT) -> Array:
         """Return each row's partition by the strategy's partitioner."""
 
     @abstractmethod
-    def take(self, rows: Rows, numbers: Array) -> Rows:
+    def take(self, rows: RowsT, numbers: Array) -> RowsT:
         """Return the rows of these numbers."""
 
     @abstractmethod
-    def split(self, rows: Rows, ids: Array, count: int) -> Iterable[tuple[int, Rows]]:
+    def split(self, rows: RowsT, ids: Array, count: int) -> Iterable[tuple[int, RowsT]]:
         """Give each id below ``count`` that has any rows, with those rows in their order."""
 
     @abstractmethod
-    def witnesses(self, rows: Rows, numbers: Array) -> Rows:
+    def witnesses(self, rows: RowsT, numbers: Array) -> RowsT:
         """Return the distinct keys of the rows of these numbers, each with its count of rows."""
 
     @abstractmethod
@@ -189,8 +202,8 @@ class HashRouter(ABC, Generic[Rows]):
 
     @abstractmethod
     def probe_tiny(
-        self, side: Side, build: Any, partition: Iterable[Rows], metrics: StageMetrics
-    ) -> Iterator[tuple[Role, Rows]]:
+        self, side: Side, build: Any, partition: Iterable[RowsT], metrics: StageMetrics
+    ) -> Iterator[tuple[Role, RowsT]]:
         """Join a partition to a tiny build side. Give the joined rows, and then the witnesses."""
 
     @abstractmethod

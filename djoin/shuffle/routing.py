@@ -14,13 +14,10 @@ from typing import Any
 import numpy as np
 
 from djoin.kernels.compiled import Array
-from djoin.kernels.hash.bloom import might_contain, within
 from djoin.kernels.hash.buckets import partition_ids
+from djoin.kernels.hash.key_set import KeySet
 from djoin.plan.resources import Resources
 from djoin.plan.spec import JoinSpec, Side
-
-# A filter pays once it drops a quarter of the rows.
-MOST_KEPT = 0.75
 
 
 class Role(IntEnum):
@@ -32,25 +29,6 @@ class Role(IntEnum):
     COPY = 3  # A copy of a hot row of the lighter side, for the probe rows.
     WITNESS = 4  # Not a row, but a key that its side has, and how many rows have it.
     JOINED = 5  # A row of the result, made in the split task because the other side was tiny.
-
-
-@dataclass(frozen=True)
-class KeyFilter:
-    """A summary of one side's keys, to drop the other side's rows that can't match."""
-
-    bloom: Array | None  # A Bloom filter of the keys' hashes.
-    bounds: tuple[int, int] | None  # The lowest and highest normalized key.
-
-    def passes(self, hashes: Array, normalized: Array | None, nulls: Array | None) -> Array | None:
-        """Return a mask of the rows that may match, or None if dropping the rest wouldn't pay."""
-        kept = None if self.bloom is None else might_contain(self.bloom, hashes)
-        if self.bounds is not None and normalized is not None:
-            inside = within(normalized, *self.bounds)
-            if nulls is not None:  # Their values are arbitrary, and a rerun must drop the same.
-                inside &= ~nulls
-            kept = inside if kept is None else np.logical_and(kept, inside, out=kept)
-        pays = kept is not None and np.count_nonzero(kept) <= MOST_KEPT * len(kept)
-        return kept if pays else None
 
 
 @dataclass(frozen=True)
@@ -91,13 +69,13 @@ class ShufflePlan:
 
     count: int  # Of output partitions.
     hot: HotKeys = field(default_factory=HotKeys)
-    filters: Sequence[KeyFilter | None] = (None, None)  # For each side's rows.
+    # For each side's rows: the other side's key hashes, or its lowest and highest normalized key.
+    filters: Sequence[KeySet | tuple[int, int] | None] = (None, None)
     tiny: Side | None = None  # A side that turned out small enough to broadcast.
     build: Any = None  # That side's rows.
 
     def __sizeof__(self) -> int:
-        blooms = (f.bloom.nbytes for f in self.filters if f and f.bloom is not None)
-        return sum(blooms) + int(self.build.__sizeof__())
+        return sum(part.__sizeof__() for part in (*self.filters, self.build))
 
     @property
     def slot_count(self) -> int:

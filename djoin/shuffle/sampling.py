@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from djoin.kernels.compiled import Array
-from djoin.kernels.hash.bloom import build_bloom_filter, might_contain
+from djoin.kernels.hash.key_set import KeySet, filter_pays
 from djoin.plan.resources import Resources
 from djoin.plan.sampling import SamplePlan
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 from djoin.plan.statistics import TINY_BYTES
-from djoin.shuffle.routing import MOST_KEPT, HotKeys, KeyFilter, ShufflePlan
+from djoin.shuffle.routing import HotKeys, ShufflePlan
 
 FEWEST_HOT_ROWS = 100
 FEWEST_FILTERED_ROWS = 4096
@@ -38,7 +38,7 @@ class KeySketch:
     nbytes: int
     heavy: dict[int, int]  # How many rows each frequent hash has.
     sample: Array  # Some of the hashes, to try a filter on.
-    hashes: list[Array] | None  # All of the hashes, to make a Bloom filter from.
+    hashes: list[Array] | None  # All of the hashes, to make a key set from.
     bounds: tuple[int, int] | None  # The lowest and highest normalized key.
     parts: list[Any] | None  # The rows themselves, in case the side is tiny.
 
@@ -155,8 +155,10 @@ def _chained(lists: Sequence[list[Any] | None], fits: bool) -> list[Any] | None:
     return [item for items in lists for item in items or ()] if whole else None
 
 
-def _filter(theirs: KeySketch, sample: Array) -> KeyFilter:
-    """Return a filter by ``theirs``, with a Bloom filter if that drops enough of the sample."""
-    bloom = None if theirs.hashes is None else build_bloom_filter(theirs.hashes)
-    pays = bloom is not None and might_contain(bloom, sample).mean() <= MOST_KEPT
-    return KeyFilter(bloom if pays else None, theirs.bounds)
+def _filter(theirs: KeySketch, sample: Array) -> KeySet | tuple[int, int] | None:
+    """Return the set of their keys if it drops enough of the sample, and otherwise their range."""
+    if theirs.hashes is not None:
+        keys = KeySet(theirs.hashes)
+        if filter_pays(len(keys.select(sample)), len(sample)):
+            return keys
+    return theirs.bounds

@@ -1,4 +1,4 @@
-"""The filters that travel: a summary of a small table's keys, and the step that applies some."""
+"""Predicate transfer in a task: a summary of one table's keys, and the step that filters by it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,8 @@ from djoin.kernels.columns.gather import RowSelection
 from djoin.kernels.columns.select import rows_with_flag
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.compiled import Array
-from djoin.kernels.hash.key_set import KeySet, matchable_tags
+from djoin.kernels.hash.key_set import KeySet, filter_pays
+from djoin.kernels.hash.table import key_tags
 from djoin.kernels.keys.encoding import KeyEncoder, count_null_keys
 from djoin.kernels.keys.normalized_keys import decoded
 from djoin.observe.metrics import JoinTag, count_for
@@ -23,7 +24,6 @@ from djoin.plan.spec import Side
 from djoin.runtime.build_side import BuildSide
 
 _SAMPLED_ROWS = 2048
-_MOST_KEPT = 0.9  # Of a sample. A filter that keeps more isn't worth its time.
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class KeyPart:
         """Summarise a batch of the one key column. Return None if it has over ``most`` rows."""
         if len(keys) > most:
             return None
-        tags = matchable_tags(KeyEncoder([transfer.domain]).encode(keys))
+        tags, unmatchable = _tags(transfer, keys)
+        tags = tags if unmatchable is None else tags[~unmatchable]
         try:
             found = pc.min_max(decoded(keys.columns[0])).values()
             extremes = [plain(value.as_py()) for value in found] if len(tags) else []
@@ -51,7 +52,7 @@ class KeyPart:
 
 
 @dataclass(frozen=True)
-class KeySummary:
+class TransferredKeys:
     """The keys of a table's column. ``bounds`` has the lowest and the highest, if known."""
 
     keys: KeySet
@@ -59,17 +60,15 @@ class KeySummary:
     is_empty: bool
 
     @staticmethod
-    def of(parts: Sequence[KeyPart | None]) -> "KeySummary | None":
+    def of(parts: Sequence[KeyPart | None]) -> "TransferredKeys | None":
         """Return the summary of all of a table's partitions, or None if one was too large."""
         known = [part for part in parts if part is not None]
         if len(known) < len(parts):
             return None
-        tags = np.concatenate([part.tags for part in known])
+        keys, is_empty = KeySet([x.tags for x in known]), not any(len(x.tags) for x in known)
         values = [value for part in known for value in part.extremes]
         bounded = values and not any(value is NULL for value in values)
-        return KeySummary(
-            KeySet(tags), (min(values), max(values)) if bounded else None, not len(tags)
-        )
+        return TransferredKeys(keys, (min(values), max(values)) if bounded else None, is_empty)
 
     def __sizeof__(self) -> int:
         return self.keys.__sizeof__()
@@ -77,7 +76,7 @@ class KeySummary:
 
 @dataclass(frozen=True)
 class KeyFilter:
-    """One transfer, and how to get its summary from a task's input.
+    """The filter of one column by another table's keys, whose summary is one of a task's inputs.
 
     That input is the summary itself, or else a build side that has the keys at ``position``.
     """
@@ -85,28 +84,33 @@ class KeyFilter:
     transfer: KeyTransfer
     position: int | None = None
 
-    def summary(self, found: KeySummary | BuildSide[Batch] | None) -> KeySummary | None:
+    def summary(self, found: TransferredKeys | BuildSide[Batch] | None) -> TransferredKeys | None:
         if not isinstance(found, BuildSide):
             return found
         return found.index(self._summary_of, variant=(self.position, self.transfer.domain))
 
-    def _summary_of(self, batch: Batch) -> KeySummary | None:
+    def _summary_of(self, batch: Batch) -> TransferredKeys | None:
         keys = Batch([batch.columns[self.position or 0]], len(batch))
-        return KeySummary.of([KeyPart.of(self.transfer, len(keys), keys)])
+        return TransferredKeys.of([KeyPart.of(self.transfer, len(keys), keys)])
 
-    def select(self, rows: Rows, summary: KeySummary) -> Array:
-        encoder = KeyEncoder([self.transfer.domain])
+    def select(self, rows: Rows, summary: TransferredKeys) -> Array:
         if coded := rows.dictionary(self.transfer.column):
             entries, codes = coded
             flags = np.zeros(len(entries), bool)
-            flags[summary.keys.select(encoder.encode(Batch([entries], len(entries))))] = True
+            flags[summary.keys.select(*_tags(self.transfer, Batch([entries], len(entries))))] = True
             return rows_with_flag(codes, flags)
-        return summary.keys.select(encoder.encode(rows.batch([self.transfer.column])))
+        return summary.keys.select(*_tags(self.transfer, rows.batch([self.transfer.column])))
+
+
+def _tags(transfer: KeyTransfer, keys: Batch) -> tuple[Array, Array | None]:
+    """Return each key's tag, and a mask of the keys that can't match if there are any."""
+    normalized = KeyEncoder([transfer.domain]).encode(keys)
+    return key_tags(normalized), normalized.unmatchable
 
 
 @dataclass(frozen=True)
 class CountedBy:
-    """The join whose own filter it is, and which counts what that drops as read and unmatched."""
+    """The join that counts the rows which a key filter drops, as read and as unmatched."""
 
     tag: JoinTag
     side: Side
@@ -127,7 +131,7 @@ class KeyFilterStep(FusedStep):
         for key_filter, found in zip(self.filters, inputs, strict=True):
             if (summary := key_filter.summary(found)) is not None:
                 kept = len(key_filter.select(sample, summary))
-                if kept < _MOST_KEPT * len(sample):
+                if filter_pays(kept, len(sample)):
                     useful.append((kept, key_filter, summary))
         for _, key_filter, summary in sorted(useful, key=lambda entry: entry[0]):
             rows = rows.take(RowSelection(key_filter.select(rows, summary)))

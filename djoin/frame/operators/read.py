@@ -17,7 +17,7 @@ from djoin.frame.exec.key_filters import (
     KeyFilter,
     KeyFilterStep,
     KeyPart,
-    KeySummary,
+    TransferredKeys,
 )
 from djoin.frame.exec.measured import measured, measured_step
 from djoin.frame.exec.rows import Rows
@@ -177,7 +177,7 @@ def _key_filter(tasks: TaskBuilder, transfer: KeyTransfer) -> tuple[KeyFilter, G
         summarise = partial(KeyPart.of, transfer, most // len(table.partitions))
         batches = table._filtered(tasks, [source], counts=False).batches([source])
         parts = [graph.add(graph.task("keys", i, summarise, x)) for i, x in enumerate(batches)]
-        return graph.add(graph.task("key-filter", 0, KeySummary.of, List(*parts)))
+        return graph.add(graph.task("key-filter", 0, TransferredKeys.of, List(*parts)))
 
     return KeyFilter(transfer), tasks.once((source, transfer.domain), add_summary)
 
