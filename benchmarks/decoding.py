@@ -11,9 +11,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from djoin.storage.files import file_at
+from djoin.storage.parquet.decoding.pages import read_columns
 from djoin.storage.parquet.footers import footer_of
-from djoin.storage.parquet.pages import read_columns
+from djoin.storage.paths.files import file_at
 
 
 def example(rows: int) -> pa.Table:

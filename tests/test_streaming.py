@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
-from djoin.storage.single_file import SingleFile, stream_text
+from djoin.storage.export.single_file import SingleFile, stream_text
 from tests.cli.conftest import run as run
 from tests.support import in_turns, keyed
 

@@ -7,6 +7,7 @@ Their docstrings are the reference that users read.
 - ``layout``: ``partition`` and ``sort``
 - ``grouping``: ``group`` and ``cogroup``
 - ``reading``, ``writing``, ``diagnosing``: ``read``, ``write`` and ``diagnose``
+- ``comparing``: ``diff``
 - ``observing``: ``track`` and ``increment``
 - ``arguments``: the checks that several functions share
 - ``hints``: the type hints that several functions share

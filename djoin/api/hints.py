@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from dask.bag import Bag
 
-from djoin.storage.files import Path
+from djoin.storage.paths.files import Path
 
 
 class Tabular(Protocol):
@@ -32,20 +32,20 @@ class DeltaTable(Protocol):
     def table_uri(self) -> str: ...
 
 
-class IcebergTable(Protocol):
+class PyIcebergTable(Protocol):
     """A table of pyiceberg's, which is an extra and so can't be imported here."""
 
     @property
     def metadata_location(self) -> str: ...
 
 
-FrameLike: TypeAlias = Tabular | ArrowStream | DeltaTable | IcebergTable | Path | Sequence[Path]
+FrameLike: TypeAlias = Tabular | ArrowStream | DeltaTable | PyIcebergTable | Path | Sequence[Path]
 """Whatever stands for a frame: a table, or a path or list of paths to read one from."""
 
 FrameKey: TypeAlias = Hashable | Sequence[Hashable]
 """The label of a column or index level, or a list of those."""
 
-Condition: TypeAlias = str | Callable[[Any], Any]
+ConditionLike: TypeAlias = str | Callable[[Any], Any]
 """Text in the syntax of ``DataFrame.query``, or a function from a pandas frame to booleans."""
 
 BagKey: TypeAlias = Callable[[Any], Any] | Hashable | Sequence[Hashable]

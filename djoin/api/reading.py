@@ -7,19 +7,19 @@ from typing import Any, Literal
 import dask.dataframe as dd
 import pandas as pd
 
-from djoin.api.hints import DeltaTable, IcebergTable
+from djoin.api.hints import DeltaTable, PyIcebergTable
 from djoin.choices import Format
 from djoin.compat.expr import frame_of
 from djoin.errors import InputError
 from djoin.frame.expr.scan import ScanExpr
-from djoin.storage.files import Path
+from djoin.storage.paths.files import Path
 from djoin.storage.reader import open_source
 from djoin.storage.tables.formats import kind_of_object
 from djoin.storage.text.options import TextOptions
 
 
 def read(
-    path: Path | Sequence[Path] | DeltaTable | IcebergTable,
+    path: Path | Sequence[Path] | DeltaTable | PyIcebergTable,
     *,
     format: Format | None = None,
     columns: Sequence[Hashable] | None = None,

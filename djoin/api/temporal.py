@@ -18,7 +18,7 @@ from djoin.api.arguments import (
     join_spec,
     one_of,
 )
-from djoin.api.hints import Condition, FrameKey, FrameLike
+from djoin.api.hints import ConditionLike, FrameKey, FrameLike
 from djoin.choices import AsOfStrategy, BetweenHow, BetweenStrategy, Closed, Direction, Validate
 from djoin.errors import InputError, PlanError
 from djoin.frame import temporal_join
@@ -110,7 +110,7 @@ def join_between(
     right_by: FrameKey | None = None,
     closed: Closed = "left",
     how: BetweenHow = "inner",
-    condition: Condition | None = None,
+    condition: ConditionLike | None = None,
     validate: Validate | None = None,
     indicator: bool | str = False,
     max_unmatched: float | None = None,
@@ -185,7 +185,7 @@ def join_overlap(
     right_by: FrameKey | None = None,
     closed: Closed = "left",
     how: BetweenHow = "inner",
-    condition: Condition | None = None,
+    condition: ConditionLike | None = None,
     max_unmatched: float | None = None,
     suffixes: Sequence[str | None] = ("_x", "_y"),
     strategy: BetweenStrategy = "auto",

@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any
 
 from djoin.api.arguments import check_partitioner
-from djoin.api.hints import FrameKey, FrameLike, IcebergTable
+from djoin.api.hints import FrameKey, FrameLike, PyIcebergTable
 from djoin.errors import InputError, MissingFileError
 from djoin.frame.writing.compact import compact as compact_table
 from djoin.frame.writing.upsert import upsert as upsert_frame
 from djoin.frame.writing.write import write as write_frame
 from djoin.messages import Message, Option, Phrase, Python, Shell
 from djoin.plan.partitioners import Partitioner
-from djoin.storage.files import Path
 from djoin.storage.opening import transaction_on
+from djoin.storage.paths.files import Path
 from djoin.storage.tables.evolution import TableSchema
 from djoin.storage.tables.formats import kind_of_object
 from djoin.storage.tables.transaction import Transaction
@@ -23,7 +23,7 @@ from djoin.storage.tables.transaction import Transaction
 
 def write(
     frame: FrameLike,
-    path: Path | IcebergTable,
+    path: Path | PyIcebergTable,
     *,
     on: FrameKey | None = None,
     partitioner: Partitioner | None = None,
@@ -93,7 +93,7 @@ def _dropping_buckets(name: str) -> UserWarning:
 
 
 def upsert(
-    target: Path | IcebergTable,
+    target: Path | PyIcebergTable,
     changes: FrameLike,
     on: FrameKey | None = None,
     *,

@@ -12,7 +12,7 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any
 
-from djoin.bag.exec.group import Grouping, with_one_null
+from djoin.bag.exec.group import GroupOrder, with_one_null
 from djoin.bag.exec.keys import Chunk, KeyOf
 from djoin.bag.exec.partitioning import (
     BufferedChunks,
@@ -96,7 +96,7 @@ def group(
         for i, data in enumerate(inputs)
     ]
     secondary_key = None if sort_by is None else KeyOf.parse(sort_by, "sort_by")
-    grouping = Grouping(_order(descending=[False], compare=compare), secondary_key, single)
+    grouping = GroupOrder(_order(descending=[False], compare=compare), secondary_key, single)
     existing = [keyed.stats().partitioner for keyed in keyed_bags]
     partitioner = partitioner or next(
         filter(None, existing), HashPartitioner(max(map(len, keyed_bags)))
@@ -168,5 +168,5 @@ def _records(order: Order | None, budget: int, part: BufferedChunks) -> Iterator
     return map(itemgetter(1), chain.from_iterable(tied))
 
 
-def _groups(grouping: Grouping, budget: int, *parts: BufferedChunks) -> Iterator[Any]:
+def _groups(grouping: GroupOrder, budget: int, *parts: BufferedChunks) -> Iterator[Any]:
     return grouping.groups(_run_length(budget, parts), *parts)

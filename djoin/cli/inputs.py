@@ -18,8 +18,8 @@ from djoin.errors import InputError, MissingColumnError
 from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.expr.sizes import estimate_bytes
 from djoin.settings import size_setting
-from djoin.storage.files import BINARY_FORMATS, format_named
 from djoin.storage.folder_keys import FilesInFolders
+from djoin.storage.paths.files import BINARY_FORMATS, format_named
 from djoin.storage.reader import format_of, open_source
 from djoin.storage.source import require_columns
 from djoin.storage.text.options import TextOptions, match_case

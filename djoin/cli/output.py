@@ -11,8 +11,8 @@ import djoin
 from djoin.errors import InputError
 from djoin.locations import printable
 from djoin.storage.dataset.writer import DatasetTransaction
-from djoin.storage.files import without_compression
-from djoin.storage.single_file import SingleFile, stream_text
+from djoin.storage.export.single_file import SingleFile, stream_text
+from djoin.storage.paths.files import without_compression
 
 _TEXT_FORMATS = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 # Whoever gives one of these means a file, and wouldn't want a folder of that name.

@@ -16,8 +16,8 @@ from rich.progress import MofNCompleteColumn, Progress
 
 import djoin
 from djoin.cli.wording import is_quiet, remark
-from djoin.observe.dashboard import PAGE
-from djoin.observe.progress import polling
+from djoin.observe.display.dashboard import PAGE
+from djoin.observe.display.progress import polling
 from djoin.observe.remote import require_same_version
 
 # A wrong address should fail quickly, unless the user has set a timeout of their own.

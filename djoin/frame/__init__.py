@@ -1,7 +1,7 @@
 """Joins, sorts and writes of Dask DataFrames.
 
-The modules here turn a public function's checked arguments into a lazy frame. They use the
-folders, each of which imports only those below it:
+``equi_join``, ``temporal_join``, ``diff`` and ``repartition`` turn a public function's checked
+arguments into a lazy frame. They use the folders, each of which imports only those below it:
 
 - ``writing``: the graphs that write to a table, and change one.
 - ``diagnose``: the graph that says why rows don't match.

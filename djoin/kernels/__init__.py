@@ -36,12 +36,15 @@ What is where:
 - ``columns/``: columns and batches of rows, their conversion from and to pandas, and copying rows.
 - ``keys/``: which keys can be compared, and their encodings.
 - ``hash/``: the hash table, the hash that assigns rows to partitions, and Bloom filters.
+- ``aggregate/``: grouping rows, and reducing each group to a value.
 - ``sort/``: sorting, the merge join, and range partitioning.
 - ``temporal/``: the searches of as-of and interval joins.
 - ``exact/``: arithmetic and comparisons that neither wrap nor round.
 - ``parquet/``: decoding the pages of a Parquet column.
 - ``matches``: the result of matching, whichever algorithm did it.
 - ``compiled``: the decorators, intrinsics and buffers that the Numba loops share.
+- ``cache``: keeps the compiled loops on disk.
+- ``digits``: checks that floats parsed from text have kept its digits.
 - ``delimited``: two scans of raw bytes for the CSV reader.
 - ``json_lines``: a scan of raw bytes for the JSON Lines reader.
 

@@ -28,7 +28,7 @@ _EXACT_DIGITS = 15  # A float64 holds every integer of this many digits.
 MOST_DEPTH = 128
 
 
-class Scan(NamedTuple):
+class ScannedLines(NamedTuple):
     """What the scan of some lines found."""
 
     rows: int
@@ -52,7 +52,7 @@ class Scanner:
             slot = _slot(self._hashes, self._actions, code)
             self._hashes[slot], self._actions[slot] = code, action
 
-    def scan(self, lines: bytes | memoryview) -> Scan | None:
+    def scan(self, lines: bytes | memoryview) -> ScannedLines | None:
         """Return what the lines hold, or None unless each is blank or is one pair of braces.
 
         It is None too for a line that is nested deeper than ``MOST_DEPTH``.
@@ -66,10 +66,10 @@ class Scanner:
             return None
         numbers = [bytes(lines[a:b]) for a, b in long[:long_count].reshape(-1, 2).tolist()]
         if not quote_count:
-            return Scan(rows, data, numbers, *found)
+            return ScannedLines(rows, data, numbers, *found)
         quoted = empty(len(data) + quote_count, np.uint8)
         _insert_quotes(data, quotes[:quote_count], quoted)
-        return Scan(rows, quoted, numbers, *found)
+        return ScannedLines(rows, quoted, numbers, *found)
 
 
 @loop
@@ -162,7 +162,7 @@ def _scan(
 ) -> tuple[int, int, int, bool, bool]:
     """Fill ``quotes`` and ``long`` with the starts and ends of values.
 
-    Return the number of rows or -1, the numbers of entries filled, and ``Scan``'s two flags.
+    Return the number of rows or -1, the counts of entries filled, and ``ScannedLines``' flags.
     """
     at = depth = rows = quote_count = long_count = name_start = name_end = 0
     action = SKIP

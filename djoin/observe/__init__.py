@@ -9,8 +9,7 @@ the run's ``MetricsStore``, exactly once. Outside a run, tasks record nothing.
   scheduler's process, and ``remote`` is the client's end of it.
 - ``store`` adds the records up into a ``summary``, and ``run`` gives that to the user as a ``Run``,
   with its ``state``. An ``outline`` is a pipeline's plan, which gets each step's rows and time.
-- ``views`` cuts a run down to what a page shows, and ``render`` makes HTML or text with
-  ``templates/``. ``timeline`` is the report's chart, ``dashboard`` serves the live page, and
-  ``progress`` drives progress bars.
+- ``mode`` tells the planner what kind of run is being tracked.
+- ``display/`` makes the pages, the text and the progress bars.
 - ``diagnosis`` is the result of ``djoin.diagnose``, which is displayed in the same ways.
 """

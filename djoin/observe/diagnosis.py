@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from textwrap import fill
 from typing import Any, NamedTuple
 
-from djoin.observe import render
+from djoin.observe.display import render
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from djoin.compat.scheduler import TaskPlugin, add_message_handler, find_plugin
-from djoin.observe import dashboard
+from djoin.observe.display import dashboard
+from djoin.observe.display.views import RunView, view_of
 from djoin.observe.metrics import TRACKING_KEY, Place
 from djoin.observe.state import CLIENT_LEFT, RunState, Status
 from djoin.observe.store import MetricsStore
-from djoin.observe.views import RunView, view_of
 
 KEPT_RUNS = 10  # How many ended runs the dashboard shows.
 # The messages that a client sends at the start and at the end of a ``track`` block.

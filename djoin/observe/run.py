@@ -10,15 +10,16 @@ from pathlib import Path
 import pandas as pd
 
 from djoin.compat.client import current_client, is_connected, is_reconnecting
-from djoin.observe import local, render
+from djoin.observe import local
+from djoin.observe.display import render
+from djoin.observe.display.progress import shown_in_notebook
+from djoin.observe.display.views import view_of
 from djoin.observe.metrics import too_many_counters
 from djoin.observe.mode import tracked_mode
-from djoin.observe.progress import shown_in_notebook
 from djoin.observe.remote import RemoteRun
 from djoin.observe.state import CLIENT_LEFT, RunState, Status, outcome_of, script_name
 from djoin.observe.store import MetricsStore
 from djoin.observe.summary import Summary, TaskRow
-from djoin.observe.views import view_of
 
 
 class Run:
@@ -83,7 +84,7 @@ class Run:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that works offline: plans, counters, rows and a timeline."""
-        from djoin.observe.timeline import timeline_of  # Slow: it imports Bokeh.
+        from djoin.observe.display.timeline import timeline_of  # Slow: it imports Bokeh.
 
         summary = self._summary()
         run, timeline = view_of(summary, self._state), timeline_of(summary.joins)

@@ -21,7 +21,7 @@ from djoin.compat.tasks import GraphNode, List, Task, TaskRef
 from djoin.graph import Graph, after
 from djoin.plan.spec import Side
 from djoin.runtime.build_side import BuildSide
-from djoin.runtime.joiner import Joiner, Part
+from djoin.runtime.joiner import Joiner, PartT
 from djoin.runtime.limits import require_broadcast_fits
 from djoin.runtime.memory import make_room
 
@@ -49,10 +49,10 @@ def add_probed(graph: Graph, probes: Sequence[GraphNode]) -> tuple[list[GraphNod
 
 
 @dataclass(frozen=True)
-class Builder(ABC, Generic[Part]):
+class Builder(ABC, Generic[PartT]):
     """The tasks that gather ``side`` as the build side. A subclass supplies the step that reads."""
 
-    joiner: Joiner[Part]
+    joiner: Joiner[PartT]
     side: Side
 
     def add_build(self, graph: Graph, inputs: Sequence[GraphNode]) -> TaskRef:
@@ -68,7 +68,7 @@ class Builder(ABC, Generic[Part]):
         ]
         return [List(*parts), graph.fold("weight", self.require_fits, weights)]
 
-    def build(self, parts: Sequence[Part], *_weighed: object) -> BuildSide[Any]:
+    def build(self, parts: Sequence[PartT], *_weighed: object) -> BuildSide[Any]:
         """Gather the parts into the build side."""
         weight = self.require_fits([self.joiner.weight(part) for part in parts])
         make_room(weight // 2)  # The parts themselves are already in memory.
@@ -79,5 +79,5 @@ class Builder(ABC, Generic[Part]):
         return require_broadcast_fits(self.joiner.spec, self.side, self.joiner.resources, weights)
 
     @abstractmethod
-    def read(self, index: int, rows: Any) -> Part:
+    def read(self, index: int, rows: Any) -> PartT:
         """Return one partition of the build side, and count it."""

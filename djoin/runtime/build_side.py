@@ -8,11 +8,11 @@ from typing import Any, Generic, TypeVar
 
 from djoin.compat.worker import hosts_worker
 
-Rows = TypeVar("Rows")
-Index = TypeVar("Index")
+RowsT = TypeVar("RowsT")
+IndexT = TypeVar("IndexT")
 
 
-class BuildSide(Generic[Rows]):
+class BuildSide(Generic[RowsT]):
     """One side's rows, with an index on them that is built on first use.
 
     Only the rows are pickled. Each process that receives them builds the index once, and its
@@ -24,18 +24,18 @@ class BuildSide(Generic[Rows]):
     True
     """
 
-    def __init__(self, rows: Rows, nbytes: int, token: str | None = None) -> None:
+    def __init__(self, rows: RowsT, nbytes: int, token: str | None = None) -> None:
         self.rows, self.nbytes = rows, nbytes
         self._token = token or uuid.uuid4().hex
         self._lock = threading.Lock()
         self._indexes: dict[Hashable, Any] = {}
 
-    def index(self, build: Callable[[Rows], Index], variant: Hashable = None) -> Index:
+    def index(self, build: Callable[[RowsT], IndexT], variant: Hashable = None) -> IndexT:
         """Return the index, calling ``build`` the first time. Each ``variant`` has its own."""
         with self._lock:
             if variant not in self._indexes:
                 self._indexes[variant] = build(self.rows)
-            index: Index = self._indexes[variant]
+            index: IndexT = self._indexes[variant]
             return index
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -48,7 +48,7 @@ class BuildSide(Generic[Rows]):
 _latest: dict[str, BuildSide[Any]] = {}
 
 
-def _unpickled(rows: Rows, nbytes: int, token: str) -> BuildSide[Rows]:
+def _unpickled(rows: RowsT, nbytes: int, token: str) -> BuildSide[RowsT]:
     if multiprocessing.parent_process() is None or hosts_worker():
         return BuildSide(rows, nbytes, token)
     # The multiprocessing scheduler sends each task its inputs afresh. So that they aren't indexed

@@ -11,11 +11,11 @@ from djoin.plan.spec import JoinSpec, Side
 from djoin.runtime.build_side import BuildSide
 
 # Some rows of one side, in a form that a task can return: a frame's batch, or a bag's buffer.
-Part = TypeVar("Part")
+PartT = TypeVar("PartT")
 
 
 @dataclass(frozen=True)
-class Joiner(ABC, Generic[Part]):
+class Joiner(ABC, Generic[PartT]):
     """What one join's tasks need to know, and the steps that the shared strategies ask of them.
 
     Every task of the join gets the same joiner. A strategy only brings rows together, and the
@@ -27,13 +27,13 @@ class Joiner(ABC, Generic[Part]):
     resources: Resources
 
     @abstractmethod
-    def weight(self, part: Part) -> int:
+    def weight(self, part: PartT) -> int:
         """Return the most memory that these rows will take as part of a build side."""
 
     @abstractmethod
-    def build(self, side: Side, parts: Sequence[Part]) -> BuildSide[Any]:
+    def build(self, side: Side, parts: Sequence[PartT]) -> BuildSide[Any]:
         """Make a build side of these rows. If ``validate`` says so, check that they are unique."""
 
     @abstractmethod
-    def check_unique(self, side: Side, parts: Sequence[Part]) -> None:
+    def check_unique(self, side: Side, parts: Sequence[PartT]) -> None:
         """Raise if a key repeats among these rows and ``validate`` forbids that."""

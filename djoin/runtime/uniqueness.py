@@ -12,7 +12,7 @@ from djoin.observe.metrics import stage
 from djoin.plan.partitioners import HashPartitioner
 from djoin.plan.spec import BOTH, Side
 from djoin.plan.strategies import Shuffle, Transport
-from djoin.runtime.joiner import Joiner, Part
+from djoin.runtime.joiner import Joiner, PartT
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.routing import Role, ShufflePlan
@@ -21,7 +21,7 @@ from djoin.shuffle.routing import Role, ShufflePlan
 def with_unique_keys(
     graph: Graph,
     outputs: Sequence[GraphNode],
-    joiner: Joiner[Part],
+    joiner: Joiner[PartT],
     side: Side,
     npartitions: int,
     split_keys: Callable[[Shuffle, GraphNode], Sequence[Task]],
@@ -41,6 +41,6 @@ def with_unique_keys(
     return [*outputs[:-1], Task(None, after, outputs[-1], graph.fold("validated", len, checks))]
 
 
-def _check(joiner: Joiner[Part], side: Side, index: int, received: ReceivedShards) -> None:
+def _check(joiner: Joiner[PartT], side: Side, index: int, received: ReceivedShards) -> None:
     with stage(joiner.tag, "validate", index):
         joiner.check_unique(side, [shard[side, Role.PLAIN] for _, shard in received])

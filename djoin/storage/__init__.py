@@ -5,14 +5,11 @@ Opening a path gives a ``Source``: the schema, what the planner wants to know, a
 
 - ``reader`` opens a path as the right kind of source, and ``source`` defines what all kinds give.
   ``opening`` finds the table that a path or an object stands for, to read it or to change it.
-- ``walk`` goes through a path's folders, and ``listing`` chooses the data files there.
-  ``other_formats`` has the advice for a spreadsheet or a JSON array.
-- ``files`` defines a listed file, which ``remote`` and ``archives`` help to open, and ``hive``
-  reads the ``key=value`` folders above it. ``folder_keys`` gives those columns other types.
+- ``paths/`` finds and opens a path's files. ``folder_keys`` gives types to the columns that
+  ``key=value`` folders hold.
 - ``parquet/``, ``text/`` and ``record_batches`` hold the file formats. ``pruning`` skips parts.
 - ``tables/`` reads and changes tables, and ``dataset/`` holds the kind that ``djoin.write`` makes.
-- ``single_file`` writes one CSV or Parquet file, and ``staging`` lets either writer be atomic.
-  ``converted`` brings the partitions to ``single_file`` in order.
+- ``export/`` writes one file, and ``staging`` lets that and a dataset's write be atomic.
 - ``arrow_schema`` gives pandas dtypes for reading, and ``arrow_tables`` Arrow types for writing.
   ``logical_dtypes`` defines the dtypes of UUID and JSON columns.
 """

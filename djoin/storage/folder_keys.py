@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Dtype, is_arrow
 from djoin.plan.spec import Field
-from djoin.storage.hive import pairs_in
+from djoin.storage.paths.hive import pairs_in
+from djoin.storage.paths.walk import HIVE_NULL
 from djoin.storage.source import Source
 from djoin.storage.text.misfit import KeyRule, misfit_error
 from djoin.storage.text.options import TextOptions
 from djoin.storage.text.types import MisfitError, first_values
-from djoin.storage.walk import HIVE_NULL
 
 
 class FilesInFolders(Source):

@@ -13,10 +13,10 @@ from djoin.messages import Message, Option, Phrase, Python
 from djoin.storage.dataset.manifest import stored_manifest
 from djoin.storage.dataset.reader import Contents, from_one_version
 from djoin.storage.dataset.writer import DatasetTransaction
+from djoin.storage.paths.walk import Walker, is_folder
 from djoin.storage.tables.formats import DELTA, ICEBERG, kind_of_object, needing_extra, table_in
 from djoin.storage.tables.snapshot import Snapshot
 from djoin.storage.tables.transaction import Transaction
-from djoin.storage.walk import Walker, is_folder
 
 _METADATA_FILE = re.compile(r"[^*]*\.metadata\.json(\.gz)?")
 _METADATA_ENDINGS = (".metadata.json", ".gz.metadata.json", ".metadata.json.gz")

@@ -10,16 +10,16 @@ from djoin.locations import Path, printable
 from djoin.messages import Message, Option, Phrase
 from djoin.runtime.resources import current_resources
 from djoin.storage.dataset.globs import find_committed_files
-from djoin.storage.files import BINARY_FORMATS
 from djoin.storage.folder_keys import FilesInFolders
-from djoin.storage.listing import find_files
 from djoin.storage.opening import table_at
 from djoin.storage.parquet.source import ParquetSource
+from djoin.storage.paths.files import BINARY_FORMATS
+from djoin.storage.paths.listing import find_files
 from djoin.storage.record_batches import BatchFiles
 from djoin.storage.source import Source, require_distinct
 from djoin.storage.tables.source import BucketedSource, source_of
-from djoin.storage.text.delimited import open_delimited
-from djoin.storage.text.json_lines import open_json_lines
+from djoin.storage.text.csv.delimited import open_delimited
+from djoin.storage.text.jsonl.json_lines import open_json_lines
 from djoin.storage.text.options import TextOptions
 
 

@@ -21,10 +21,10 @@ from djoin.messages import Message
 from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
 from djoin.storage.arrow_schema import meta_from_schema, name_described
-from djoin.storage.files import BINARY_FORMATS, File, in_parallel
 from djoin.storage.folder_keys import FilesInFolders
-from djoin.storage.hive import folder_columns
 from djoin.storage.parquet.schema import common_types
+from djoin.storage.paths.files import BINARY_FORMATS, File, in_parallel
+from djoin.storage.paths.hive import folder_columns
 from djoin.storage.source import (
     LEAVE_COLUMN_OUT,
     Source,

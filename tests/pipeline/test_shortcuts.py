@@ -14,7 +14,7 @@ import pytest
 import djoin
 from djoin.frame.operators import filter as filters
 from djoin.kernels.aggregate.groups import groups_by_values
-from djoin.storage.parquet import chunks
+from djoin.storage.parquet.decoding import chunks
 from tests.storage.parquet_files import decode_small_files
 from tests.support import rows
 

@@ -28,10 +28,10 @@ from pyarrow.fs import LocalFileSystem
 import djoin
 from djoin.kernels.columns.values import NULL, plain
 from djoin.runtime.resources import current_resources
-from djoin.storage.files import file_at
 from djoin.storage.parquet.footers import footer_of
 from djoin.storage.parquet.other_readers import check_chunks
 from djoin.storage.parquet.source import ParquetSource
+from djoin.storage.paths.files import file_at
 from tests.storage import parquet_files as files
 from tests.storage.parquet_fuzzer import mutated
 

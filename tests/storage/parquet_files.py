@@ -9,9 +9,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from djoin.storage.files import file_at
-from djoin.storage.parquet import chunks, decoder, pages
+from djoin.storage.parquet.decoding import chunks, decoder, pages
 from djoin.storage.parquet.footers import footer_of
+from djoin.storage.paths.files import file_at
 
 NULLS = {
     "none": lambda rng, rows: np.zeros(rows, bool),

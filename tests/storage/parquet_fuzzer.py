@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from djoin.storage.parquet import chunks, decoder
+from djoin.storage.parquet.decoding import chunks, decoder
 from tests.storage import parquet_files as files
 
 _MOST_MEMORY = 2**25

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pytest
 
 import djoin
-from djoin.storage.text import json_lines, json_values, source
+from djoin.storage.text import source
+from djoin.storage.text.jsonl import json_lines, json_values
 
 LONG = "123456789012345.678"
 

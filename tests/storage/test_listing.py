@@ -13,8 +13,8 @@ import pytest
 
 import djoin
 from djoin.locations import locate
-from djoin.storage.files import files_at
 from djoin.storage.parquet.footers import footer_of
+from djoin.storage.paths.files import files_at
 from tests.support import rows
 
 

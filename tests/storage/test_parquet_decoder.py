@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
-from djoin.storage.parquet import pages
+from djoin.storage.parquet.decoding import pages
 from djoin.storage.parquet.source import ParquetSource
 from tests.processes import ROOT
 from tests.storage import parquet_files as files

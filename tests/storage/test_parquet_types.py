@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
-from djoin.storage.parquet import int96
+from djoin.storage.parquet.decoding import int96
 from tests.storage.test_parquet import write
 from tests.storage.test_parquet_statistics import edit_footer
 from tests.support import STRATEGIES, from_parts, in_turns, join_by, keyed, rows

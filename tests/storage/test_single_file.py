@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import djoin
-from djoin.storage.single_file import SingleFile
+from djoin.storage.export.single_file import SingleFile
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 import djoin
-from djoin.storage.text import blocks, delimited, file
+from djoin.storage.text import blocks, file
+from djoin.storage.text.csv import delimited
 
 MIB = 2**20
 LIMIT = 4000

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 import djoin
-from djoin.storage.single_file import SingleFile
+from djoin.storage.export.single_file import SingleFile
 
 PIECES = [*'""\'\\,,;|\t\n  #', "\r\n", "a", "bc", "é", "語", "1", "0", "N", "NA", '""', "\\N"]
 CODES = ["007", "7", "1.1", "1.10", "12E3", "12000", "+5", "1,000", "1.000", "12,5", "-0", "1e999"]

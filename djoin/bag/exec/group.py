@@ -71,7 +71,7 @@ def with_one_null(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 
 @dataclass(frozen=True)
-class Grouping:
+class GroupOrder:
     """How ``group`` or ``cogroup`` orders its groups and their records."""
 
     order: Order  # Of the groups' keys.

@@ -62,7 +62,7 @@ def outputs(
     sources = []
     for side, key_range, overlapping in key_ranges:
         boundaries = partitions.boundaries_within(overlapping)
-        slicer = _Slicer(side, key_range, overlapping, boundaries, limit)
+        slicer = _RecordSlicer(side, key_range, overlapping, boundaries, limit)
         subgraph, keyed, i = graph.within(str(side)), sides[side], key_range.number
         stream = (
             keyed.chunks(i)
@@ -84,7 +84,7 @@ def outputs(
 
 
 @dataclass(frozen=True)
-class _Slicer:
+class _RecordSlicer:
     """Slices one sorted input partition into a shard for each merge partition that it overlaps."""
 
     side: Side

@@ -30,11 +30,11 @@ from djoin.frame.condition.values import (
     typed,
 )
 from djoin.kernels.exact import numbers
-from djoin.kernels.exact.rationals import Operator
+from djoin.kernels.exact.rationals import BinaryFunction
 from djoin.storage.text.times import ISO_TIMES, Spelling
 
 
-def calculate(func: Operator, left: Value, right: Value) -> Value:
+def calculate(func: BinaryFunction, left: Value, right: Value) -> Value:
     """Return a sum, a product or the like. Text beside a time is a duration, or a time."""
     for ours, theirs in ((left, right), (right, left)):
         if isinstance(ours, Stored) and ours.is_period and type(theirs) is int:

@@ -40,7 +40,7 @@ from djoin.frame.condition.values import (
 from djoin.kernels.columns.values import kind_of, plain
 from djoin.kernels.exact import numbers
 from djoin.kernels.exact.numbers import NumberSet, as_rationals, nulls_of
-from djoin.kernels.exact.rationals import Operator
+from djoin.kernels.exact.rationals import BinaryFunction
 from djoin.kernels.exact.series import compare_series, is_in_series
 
 _NO_LIST = "must test a column against a list of values"
@@ -54,13 +54,13 @@ def lacks(values: Any, value: Any) -> bool:
 _EQUALITIES = (operator.eq, operator.ne, operator.contains, lacks)
 
 
-def compare_all(tests: Sequence[Operator], *operands: Value) -> Truth:
+def compare_all(tests: Sequence[BinaryFunction], *operands: Value) -> Truth:
     """Return whether each operand passes a test against the next, as in ``a <= b < c``."""
     pairs = zip(tests, pairwise(operands), strict=True)
     return reduce(operator.and_, (compare(test, *pair) for test, pair in pairs))
 
 
-def compare(test: Operator, left: Value, right: Value) -> Truth:
+def compare(test: BinaryFunction, left: Value, right: Value) -> Truth:
     """Return a comparison's truth. Objects of different kinds are merely unequal."""
     try:
         return _compare_by_kind(test, left, right)
@@ -85,7 +85,7 @@ def _holds_objects(value: Value) -> bool:
     return isinstance(value, Stored) and value.dtype == object
 
 
-def _compare_by_kind(test: Operator, left: Value, right: Value) -> Truth:
+def _compare_by_kind(test: BinaryFunction, left: Value, right: Value) -> Truth:
     if isinstance(right, Listed) and test in _EQUALITIES:
         found = right.contains(left)
         return ~found if test in (operator.ne, lacks) else found
@@ -121,7 +121,7 @@ def _go_by_categories(first: Value, second: Value) -> bool:
     return is_ordered(first) and (is_literal or is_ordered(second) or holds_text(typed(second)))
 
 
-def _compare_in_pandas(test: Operator, left: Value, right: Value) -> Truth:
+def _compare_in_pandas(test: BinaryFunction, left: Value, right: Value) -> Truth:
     found = test(*(x.series if isinstance(x, Stored) else unquoted(x) for x in (left, right)))
     flags = pd.Series(found).to_numpy(bool, na_value=False)
     return Truth.of(flags, nulls_in(left) | nulls_in(right))

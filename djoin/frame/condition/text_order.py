@@ -17,7 +17,7 @@ from djoin.frame.condition.times import on_one_scale, time_in
 from djoin.frame.condition.values import Quantity, Quoted, Stored, Truth, text_as_times, typed
 from djoin.kernels.compiled import Array, text_buffers
 from djoin.kernels.exact.numbers import compare
-from djoin.kernels.exact.rationals import Operator, either
+from djoin.kernels.exact.rationals import BinaryFunction, either
 from djoin.kernels.keys.normalized_keys import null_mask
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.storage.text.times import ISO_TIMES, Spelling, not_a_time, spellings_of
@@ -37,7 +37,7 @@ _DATES = (*ISO_TIMES, Spelling.OTHER_DATE)
 _NUMBERS = (Spelling.NUMBER, Spelling.MARKED_NUMBER)
 
 
-def compare_text(test: Operator, left: Text, right: Text) -> Truth:
+def compare_text(test: BinaryFunction, left: Text, right: Text) -> Truth:
     """Compare two columns of text, or a column and a literal."""
     sides, arrays = (left, right), [_array(left), _array(right)]
     found = _AS_TEXT[test](*(x[0] if len(x) == 1 else x for x in arrays))
@@ -110,7 +110,12 @@ def _layouts(text: pa.Array) -> Array:
 
 
 def _unordered(
-    sides: tuple[Text, Text], ours: Array, theirs: Array, flags: Array, test: Operator, strict: bool
+    sides: tuple[Text, Text],
+    ours: Array,
+    theirs: Array,
+    flags: Array,
+    test: BinaryFunction,
+    strict: bool,
 ) -> Array:
     """Return a mask of the pairs that code points may misorder, and that aren't two ISO times.
 
@@ -161,7 +166,7 @@ def _no_order(sides: tuple[Text, Text], spellings: tuple[int, int], row: int) ->
     return InputError(Message(found.cause, *found.remedies, as_text))
 
 
-def _compare_times(test: Operator, left: Text, right: Text) -> Array:
+def _compare_times(test: BinaryFunction, left: Text, right: Text) -> Array:
     times = [text_as_times(side) if isinstance(side, Stored) else None for side in (left, right)]
     beside = next((x for x in times if x is not None), None)
     first, second = on_one_scale(

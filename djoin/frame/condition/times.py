@@ -11,7 +11,7 @@ import pandas as pd
 from djoin.frame.condition.values import DAY, POINTS_IN_TIME, TIMES, UNKNOWN, Quantity, Quoted
 from djoin.kernels.compiled import Array
 from djoin.kernels.exact.numbers import as_rationals
-from djoin.kernels.exact.rationals import Operator, Rationals
+from djoin.kernels.exact.rationals import BinaryFunction, Rationals
 
 _ONE_DAY = Rationals.of_values([DAY])
 _CLOCK_PARTS = ("hour", "minute", "second")
@@ -42,7 +42,7 @@ def on_one_scale(left: Quantity, right: Quantity) -> tuple[Quantity, Quantity]:
     return left, right
 
 
-def result_kind(func: Operator, left: str, right: str) -> str:
+def result_kind(func: BinaryFunction, left: str, right: str) -> str:
     """Return the kind that arithmetic on two kinds gives, or raise TypeError."""
     is_sum, is_division = func in (operator.add, operator.sub), func is not operator.mul
     if left == right == "number":

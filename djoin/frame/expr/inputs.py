@@ -26,9 +26,9 @@ from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
 from djoin.runtime.resources import current_resources
 from djoin.storage.arrow_schema import meta_from_schema
-from djoin.storage.files import files_at
 from djoin.storage.parquet.other_readers import check_chunks, check_footers
 from djoin.storage.parquet.source import ParquetSource
+from djoin.storage.paths.files import files_at
 from djoin.storage.reader import open_source
 from djoin.storage.source import Source, dtype_of, require_distinct
 from djoin.storage.tables.formats import kind_of_object, require_no_table_behind

@@ -9,7 +9,7 @@ import numpy as np
 from djoin.errors import InputError
 from djoin.frame.exec.joiner import exploding_row_bytes
 from djoin.frame.temporal.boundaries import Boundaries
-from djoin.frame.temporal.candidates import Candidates
+from djoin.frame.temporal.candidates import CandidatePairs
 from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import format_key
@@ -107,11 +107,11 @@ class IntervalMatcher(Matcher):
         index: tuple[TimeEncoder, IntervalIndex],
         batches: Sequence[Batch],
         times: Sequence[TimeColumn],
-    ) -> Candidates:
+    ) -> CandidatePairs:
         (line, intervals), rows = index, times[0].rows
         points = line.words(times[0])
         stops, counts = intervals.count(self.groups(batches[LEFT], rows), points, points)
-        return Candidates(intervals, rows, points, stops, counts, list(map(len, batches)))
+        return CandidatePairs(intervals, rows, points, stops, counts, list(map(len, batches)))
 
     def guard(self, batches: Sequence[Batch], counts: Array) -> None:
         """Raise, naming the heaviest group, if these pairs per left row are too many to make."""

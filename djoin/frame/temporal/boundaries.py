@@ -13,7 +13,7 @@ from djoin.kernels.compiled import Array
 
 
 @dataclass(frozen=True)
-class Sample:
+class TimeSample:
     """The group hashes and times of sampled rows, and how many rows each stands for."""
 
     hashes: Array
@@ -21,11 +21,11 @@ class Sample:
     weights: Array
 
     @staticmethod
-    def concat(parts: Sequence["Sample"]) -> "Sample":
+    def concat(parts: Sequence["TimeSample"]) -> "TimeSample":
         columns = zip(*((p.hashes, p.times, p.weights) for p in parts), strict=True)
-        return Sample(*map(np.concatenate, columns))
+        return TimeSample(*map(np.concatenate, columns))
 
-    def quantiles(self, count: int) -> "Sample":
+    def quantiles(self, count: int) -> "TimeSample":
         """Return ``count`` of the rows in order, each starting an equal share of the weight."""
         if not len(self.hashes):
             return self
@@ -34,7 +34,7 @@ class Sample:
         order = order[np.argsort(self.hashes[order], kind="stable")]
         passed = np.cumsum(self.weights[order])
         rows = order[np.searchsorted(passed, passed[-1] * np.arange(count) / count, "right")]
-        return Sample(self.hashes[rows], self.times[rows], np.full(count, passed[-1] / count))
+        return TimeSample(self.hashes[rows], self.times[rows], np.full(count, passed[-1] / count))
 
 
 @dataclass(frozen=True)

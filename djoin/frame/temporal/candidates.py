@@ -13,7 +13,7 @@ from djoin.plan.spec import LEFT, RIGHT
 
 
 @dataclass(frozen=True)
-class Candidates:
+class CandidatePairs:
     """The result of ``IntervalIndex.count`` for some searches.
 
     ``rows`` has each search's left row, ascending, or is None for one search each. ``lengths`` has

@@ -9,7 +9,7 @@ from djoin.errors import ValidationError
 from djoin.frame.exec.deferred import Deferred
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.temporal.between import IntervalMatcher
-from djoin.frame.temporal.candidates import Candidates
+from djoin.frame.temporal.candidates import CandidatePairs
 from djoin.frame.temporal.copies import ENDS_LATER, STARTS_EARLIER, without_marks
 from djoin.frame.temporal.matcher import Matcher
 from djoin.kernels.columns.batch import Batch
@@ -83,7 +83,7 @@ class TemporalJoiner(FrameJoiner):
             times = matcher.left_times(left)
             by_rank = need_ranks(*times)
             index = build.index(lambda right: matcher.index(right, by_rank), variant=by_rank)
-            found: Matches | Candidates = matcher.match(index, batches, times)
+            found: Matches | CandidatePairs = matcher.match(index, batches, times)
         if isinstance(found, Matches):
             return found
         pairs = any(self.spec.unique) or (pairs and not self.spec.is_semi_or_anti)

@@ -41,7 +41,7 @@ class Matcher(ABC):
 
     @abstractmethod
     def match(self, index: Any, batches: Sequence[Batch], times: Sequence[TimeColumn], /) -> Any:
-        """Return the ``Matches`` or ``Candidates`` of the left batch, which has these times."""
+        """Return the ``Matches`` or ``CandidatePairs`` of the left batch, which has these times."""
 
     @abstractmethod
     def destinations(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from djoin.frame.temporal.between import IntervalMatcher
-from djoin.frame.temporal.candidates import Candidates
+from djoin.frame.temporal.candidates import CandidatePairs
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.temporal.intervals import IntervalIndex
 from djoin.kernels.temporal.times import TimeColumn, TimeEncoder
@@ -41,10 +41,12 @@ class OverlapMatcher(IntervalMatcher):
         index: tuple[TimeEncoder, IntervalIndex],
         batches: Sequence[Batch],
         times: Sequence[TimeColumn],
-    ) -> Candidates:
+    ) -> CandidatePairs:
         (line, intervals), left = index, batches[LEFT]
         bounds = self.checked(LEFT, left, *times)
         rows, starts, ends = self.spans(bounds, line)
         stops, counts = intervals.count(self.groups(left, rows), starts, ends)
         repeats = intervals.has_repeats or bool(bounds.wraps.any())
-        return Candidates(intervals, rows, starts, stops, counts, list(map(len, batches)), repeats)
+        return CandidatePairs(
+            intervals, rows, starts, stops, counts, list(map(len, batches)), repeats
+        )

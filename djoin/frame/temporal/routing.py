@@ -13,7 +13,7 @@ import numpy as np
 from djoin.compat.tasks import GraphNode
 from djoin.frame.exec.input import BatchInput
 from djoin.frame.strategies.shuffle import PlainRows
-from djoin.frame.temporal.boundaries import Boundaries, Sample
+from djoin.frame.temporal.boundaries import Boundaries, TimeSample
 from djoin.frame.temporal.copies import marked_copies
 from djoin.frame.temporal.joiner import TemporalJoiner
 from djoin.frame.temporal.overlap import OverlapMatcher
@@ -45,7 +45,7 @@ class TemporalRouter:
             for i, keys in enumerate(inputs[side].keys_only().batches()):
                 task = graph.task(f"sample-{side}", i, self._sample_task, side, i, size, keys)
                 samples.append(graph.add(task))
-        sample = graph.fold("sketch", Sample.concat, samples)
+        sample = graph.fold("sketch", TimeSample.concat, samples)
         return graph.add(graph.task("route", 0, self._boundaries, count, sample))
 
     def broadcasts(self, plan: Boundaries) -> bool:
@@ -69,7 +69,7 @@ class TemporalRouter:
     def split_again(self, rows: PlainRows, count: int) -> Iterator[tuple[Side, int, Batch]]:
         size = _sample_size(count, rows.shard_count)
         samples = [self._sample(size, self.joiner.keys_of(batch)) for _, batch in rows]
-        boundaries = self._boundaries(count, Sample.concat(samples))
+        boundaries = self._boundaries(count, TimeSample.concat(samples))
         for source, (side, batch) in enumerate(rows):
             yield from (
                 (side, *part) for part in self._split(side, source, boundaries, batch, True)
@@ -80,12 +80,12 @@ class TemporalRouter:
     ) -> Iterator[Batch]:
         return iter(())
 
-    def _sample_task(self, side: Side, index: int, size: int, keys: Batch) -> Sample:
+    def _sample_task(self, side: Side, index: int, size: int, keys: Batch) -> TimeSample:
         with stage(self.joiner.tag, f"sample-{side}", index) as metrics:
             metrics.rows_in = len(keys)
             return self._sample(size, keys)
 
-    def _sample(self, size: int, keys: Batch) -> Sample:
+    def _sample(self, size: int, keys: Batch) -> TimeSample:
         """Sample rows by their hash, so that a rerun in another order gives the same boundaries."""
         matcher = self.joiner.matcher
         with matcher.comparing():
@@ -96,10 +96,10 @@ class TemporalRouter:
             rows = keys.take(chosen)
             times = matcher.scale.times(rows.columns[0])
             weights = weights if times.rows is None else weights[times.rows]
-            sample = Sample(matcher.group_hashes(rows, times.rows)[0], times.values, weights)
+            sample = TimeSample(matcher.group_hashes(rows, times.rows)[0], times.values, weights)
             return sample.quantiles(size)
 
-    def _boundaries(self, count: int, sample: Sample) -> Boundaries:
+    def _boundaries(self, count: int, sample: TimeSample) -> Boundaries:
         with self.joiner.matcher.comparing():
             firsts = sample.quantiles(count)
         return Boundaries(count, firsts.hashes[1:], firsts.times[1:])

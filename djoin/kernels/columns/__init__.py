@@ -6,6 +6,7 @@
 - ``gather``: picks rows by number, to build a join's output.
 - ``printed``: the rule for a float beside a decimal.
 - ``scatter``: splits a column among partitions, for a shuffle.
+- ``select``: finds the rows that pass a filter.
 - ``uuids``: UUID columns as bytes and as text.
 - ``values``: single key values as Python objects.
 """

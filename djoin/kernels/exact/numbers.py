@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from djoin.kernels.columns.printed import widened_as_printed
 from djoin.kernels.compiled import Array
-from djoin.kernels.exact.rationals import EXACT_IN_FLOAT, Operator, Rationals, either, take
+from djoin.kernels.exact.rationals import EXACT_IN_FLOAT, BinaryFunction, Rationals, either, take
 
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 
@@ -79,7 +79,7 @@ def as_rationals(numbers: Numbers) -> Rationals:
     return Rationals.of_floats(numbers.printed()) if isinstance(numbers, Floats) else numbers
 
 
-def compare(test: Operator, left: Numbers, right: Numbers) -> Array:
+def compare(test: BinaryFunction, left: Numbers, right: Numbers) -> Array:
     """Return a comparison's result for each row, which is arbitrary for a null."""
     if isinstance(left, Floats):
         if isinstance(right, Floats):
@@ -98,7 +98,7 @@ def compare(test: Operator, left: Numbers, right: Numbers) -> Array:
     return found
 
 
-def calculate(func: Operator, left: Numbers, right: Numbers) -> Numbers:
+def calculate(func: BinaryFunction, left: Numbers, right: Numbers) -> Numbers:
     """Apply an arithmetic operator. Dividing by zero gives null."""
     pair = _alike(left, right)
     is_root = func is operator.pow and not (isinstance(right, Rationals) and right.is_whole)

@@ -25,7 +25,7 @@ _TOO_LARGE = 10**MAX_DIGITS
 _FLOAT_DIGITS = 15  # No two numbers of this many digits have the same nearest float64.
 
 Integers = Any  # An array of int64 or of Python's integers, or one integer for every row.
-Operator = Callable[[Any, Any], Any]
+BinaryFunction = Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Rationals:
         values = np.asarray(numerators if self.is_whole else numerators / denominators, np.float64)
         return values if self.nulls is None else np.where(self.nulls, np.nan, values)
 
-    def compared(self, test: Operator, other: Rationals) -> Array:
+    def compared(self, test: BinaryFunction, other: Rationals) -> Array:
         """Return a comparison's result for each row, which is arbitrary for a null."""
         ours, theirs = _over_one_denominator(self, other)
         found = np.asarray(test(ours, theirs), bool)
@@ -189,7 +189,7 @@ class Rationals:
         is_whole, is_decimal = self.is_whole and other.is_whole, self.is_decimal or other.is_decimal
         return Rationals(numerators, 1 if is_whole else denominators, nulls, is_decimal)
 
-    def _summed(self, func: Operator, other: Rationals) -> Rationals:
+    def _summed(self, func: BinaryFunction, other: Rationals) -> Rationals:
         numerators = _calculated(func, *_over_one_denominator(self, other), operator.add)
         return self._with(other, numerators, _common_denominator(self, other))
 
@@ -290,7 +290,9 @@ def _narrowed(values: Array) -> Array:
     return values.astype(np.int64) if _largest(values) < 2**63 else values
 
 
-def _calculated(func: Operator, first: Integers, second: Integers, bound: Operator) -> Integers:
+def _calculated(
+    func: BinaryFunction, first: Integers, second: Integers, bound: BinaryFunction
+) -> Integers:
     """Apply an operator to integers. ``bound`` gives its largest result from its operands'."""
     if isinstance(first, int) and isinstance(second, int):
         return func(first, second)

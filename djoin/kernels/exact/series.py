@@ -15,7 +15,7 @@ from djoin.kernels.columns.arrays import Dtype, arrow_type, from_pandas, nullabl
 from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.columns.values import is_null, plain
 from djoin.kernels.exact.numbers import Floats, Numbers, NumberSet, compare, nulls_of, numbers_of
-from djoin.kernels.exact.rationals import EXACT_IN_FLOAT, Operator, Rationals
+from djoin.kernels.exact.rationals import EXACT_IN_FLOAT, BinaryFunction, Rationals
 from djoin.kernels.keys.domains import kind_of_type
 from djoin.kernels.keys.normalized_keys import decoded
 
@@ -49,7 +49,7 @@ def pandas_rounds(first: Any, others: Sequence[Any]) -> bool:
     return None not in theirs and any({ours, other} in _ROUNDED for other in theirs)
 
 
-def compare_series(test: Operator, dtype: Dtype, left: Any, right: Any) -> pd.Series:
+def compare_series(test: BinaryFunction, dtype: Dtype, left: Any, right: Any) -> pd.Series:
     """Compare two Series of numbers or objects, or one and a number. The result has ``dtype``."""
     series = [x for x in (left, right) if isinstance(x, pd.Series)]
     if any(x.dtype == object for x in series):

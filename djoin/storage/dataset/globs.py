@@ -10,8 +10,8 @@ from djoin.errors import InputError, MissingFileError
 from djoin.locations import Path, printable
 from djoin.storage.dataset.names import PARQUET_FILE, kept_name
 from djoin.storage.dataset.reader import Contents
-from djoin.storage.files import File
-from djoin.storage.listing import find_files
+from djoin.storage.paths.files import File
+from djoin.storage.paths.listing import find_files
 
 
 def find_committed_files(

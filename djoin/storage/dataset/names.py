@@ -2,7 +2,7 @@
 
 import re
 
-from djoin.storage.walk import COMMIT_MARKER_PREFIX
+from djoin.storage.paths.walk import COMMIT_MARKER_PREFIX
 
 MANIFEST_NAME = "_djoin.json"
 KEPT_FOLDER = "_djoin.replaced"

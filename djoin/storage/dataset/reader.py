@@ -27,10 +27,10 @@ from djoin.storage.dataset.names import (
     kept_name,
     marker_names,
 )
-from djoin.storage.files import FILE_ENDINGS, File, file_at, in_parallel
 from djoin.storage.parquet.footers import footer_of
+from djoin.storage.paths.files import FILE_ENDINGS, File, file_at, in_parallel
+from djoin.storage.paths.walk import Walker, is_hidden
 from djoin.storage.tables.snapshot import DataFile, FileId, Snapshot
-from djoin.storage.walk import Walker, is_hidden
 
 T = TypeVar("T")
 

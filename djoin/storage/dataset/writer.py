@@ -43,11 +43,11 @@ from djoin.storage.dataset.publication import Publication
 from djoin.storage.dataset.reader import Contents, from_one_version
 from djoin.storage.dataset.staging import BucketStager, StagedFile
 from djoin.storage.parquet.footers import footer_of
+from djoin.storage.paths.walk import Walker, is_folder, is_hidden
 from djoin.storage.tables.evolution import TableSchema
 from djoin.storage.tables.formats import require_no_table
 from djoin.storage.tables.snapshot import Bucketing, Snapshot
 from djoin.storage.tables.transaction import BatchRecord, Change, Transaction, Version
-from djoin.storage.walk import Walker, is_folder, is_hidden
 
 _OVERWRITE, _APPEND = Option("overwrite", True), Option("append", True)
 _REMEMBERED_WRITES = 1000

@@ -17,12 +17,12 @@ from djoin.kernels.keys.domains import kind_of_type
 from djoin.messages import Message
 from djoin.plan.scalar.pruning import ValueRange
 from djoin.storage.arrow_schema import is_unnamed_index
-from djoin.storage.files import PARQUET_MAGIC, File
 from djoin.storage.parquet import consistency, writers
 from djoin.storage.parquet.bounds import bound_of
 from djoin.storage.parquet.column_mapping import declared_fields
 from djoin.storage.parquet.legacy_calendar import first_sure_day
 from djoin.storage.parquet.metadata import NULLS, TYPE, ChunkMetadata, file_metadata
+from djoin.storage.paths.files import PARQUET_MAGIC, File
 from djoin.storage.source import LEAVE_COLUMN_OUT
 
 _ROWS_TO_JUDGE_CODES = 10_000  # With fewer, the dictionary itself takes much of the space.

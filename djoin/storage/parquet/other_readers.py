@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from djoin.errors import DamagedFileError, InputError
-from djoin.storage.files import file_at, in_parallel
 from djoin.storage.parquet.footers import footer_of, read_footer
+from djoin.storage.paths.files import file_at, in_parallel
 
 
 def check_footers(fs: Any, locations: Sequence[str]) -> None:

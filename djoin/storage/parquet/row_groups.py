@@ -18,15 +18,15 @@ from djoin.kernels.compiled import Array
 from djoin.messages import Message
 from djoin.plan.scalar.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field
-from djoin.storage.files import File
-from djoin.storage.parquet import int96
-from djoin.storage.parquet.chunks import among_kept
 from djoin.storage.parquet.column_mapping import with_declared_names
-from djoin.storage.parquet.decoder import decodable
+from djoin.storage.parquet.decoding import int96
+from djoin.storage.parquet.decoding.chunks import among_kept
+from djoin.storage.parquet.decoding.decoder import decodable
+from djoin.storage.parquet.decoding.pages import read_columns
+from djoin.storage.parquet.decoding.slices import read_slice
 from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.legacy_calendar import require_sure
-from djoin.storage.parquet.pages import read_columns
-from djoin.storage.parquet.slices import read_slice
+from djoin.storage.paths.files import File
 from djoin.storage.pruning import Part, Prunable
 from djoin.storage.source import LEAVE_COLUMN_OUT, empty_batch
 

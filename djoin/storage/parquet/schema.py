@@ -10,9 +10,9 @@ from djoin.errors import InputError
 from djoin.kernels.columns.arrays import physical_type
 from djoin.messages import Message
 from djoin.storage.arrow_schema import is_unnamed_index, name_described
-from djoin.storage.files import File
+from djoin.storage.parquet.decoding.int96 import in_microseconds
 from djoin.storage.parquet.footers import Footer
-from djoin.storage.parquet.int96 import in_microseconds
+from djoin.storage.paths.files import File
 from djoin.storage.source import LEAVE_COLUMN_OUT, columns_of_parts, require_distinct
 
 

@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from djoin.kernels.compiled import Array
-from djoin.storage.files import File, in_parallel
 from djoin.storage.parquet.footers import Footer
 from djoin.storage.parquet.metadata import ChunkMetadata
+from djoin.storage.paths.files import File, in_parallel
 
 _MOST_CHUNKS, _FEWEST_GROUPS = 4096, 16  # How much of the footers is looked at.
 _MEASURED_CHUNKS = 256  # Over all columns, unless there are more kinds of chunk than that.

@@ -18,14 +18,14 @@ from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
 from djoin.plan.statistics import KeyRange, open_ended
 from djoin.storage.arrow_schema import meta_from_schema
-from djoin.storage.files import File, in_parallel
 from djoin.storage.folder_keys import FilesInFolders
-from djoin.storage.hive import folder_columns
-from djoin.storage.parquet import decoder
+from djoin.storage.parquet.decoding import decoder
 from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.row_groups import RowGroups
 from djoin.storage.parquet.schema import shared_schema
 from djoin.storage.parquet.sizes import decoded_sizes
+from djoin.storage.paths.files import File, in_parallel
+from djoin.storage.paths.hive import folder_columns
 from djoin.storage.source import (
     MOST_PIECES_UNCUT,
     Source,

@@ -11,7 +11,9 @@ from functools import cache, lru_cache
 
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT = range(1, 13)
 
-Fields = dict[tuple[int, int], bytes]  # A struct's stored values, by each field's id and type.
+StructFields = dict[
+    tuple[int, int], bytes
+]  # A struct's stored values, by each field's id and type.
 
 # Regular expressions for a stored integer, and for bytes whose length is stored in one byte.
 INTEGER = rb"[\x80-\xff]{0,9}+[\x00-\x7f]"
@@ -58,7 +60,7 @@ class ThriftCursor:
             id_ = id_ + (header >> 4) if header > 15 else number(self.take(I16))
             yield id_, header & 15
 
-    def struct(self) -> Fields:
+    def struct(self) -> StructFields:
         return {field: self.take(field[1]) for field in self.fields()}
 
     def list_of(self, *types: int) -> int:

@@ -17,8 +17,8 @@ from deltalake import DeltaTable
 from djoin.errors import InputError
 from djoin.kernels.compiled import Array
 from djoin.locations import is_local, is_s3, locate, printable, reporting
-from djoin.storage.files import file_at, in_parallel
 from djoin.storage.parquet.column_mapping import FIELD_ID, STORED_NAMES, with_metadata
+from djoin.storage.paths.files import file_at, in_parallel
 from djoin.storage.tables.snapshot import DataFile, FileId, Snapshot, unsupported
 
 # The reader features that djoin honours, or that deltalake does as it reads the log. A table that

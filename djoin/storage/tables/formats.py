@@ -14,7 +14,7 @@ from typing import Any
 from djoin.errors import InputError
 from djoin.locations import is_local, name_of
 from djoin.messages import Message, Phrase, Python
-from djoin.storage.walk import Walker, child
+from djoin.storage.paths.walk import Walker, child
 
 ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?|version-hint\.text")
 DELTA, ICEBERG, HUDI = "a Delta", "an Iceberg", "a Hudi"

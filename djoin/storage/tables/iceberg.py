@@ -28,9 +28,9 @@ from djoin.errors import InputError
 from djoin.kernels.compiled import Array
 from djoin.locations import locate, printable, reporting
 from djoin.plan.partitioners import HashPartitioner
-from djoin.storage.files import file_at, in_parallel
 from djoin.storage.parquet.column_mapping import FIELD_ID, STORED_NAMES, with_metadata
 from djoin.storage.parquet.footers import read_footer
+from djoin.storage.paths.files import file_at, in_parallel
 from djoin.storage.tables.iceberg_manifests import manifests_of
 from djoin.storage.tables.snapshot import Bucketing, DataFile, FileId, Snapshot, unsupported
 

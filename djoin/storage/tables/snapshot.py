@@ -10,7 +10,7 @@ from djoin.errors import InputError
 from djoin.kernels.compiled import Array
 from djoin.messages import Message
 from djoin.plan.partitioners import Partitioner
-from djoin.storage.files import File
+from djoin.storage.paths.files import File
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ READ_AS_ONE_BLOCK = Phrase(
 _Between = Callable[[int, int], bytes]
 
 
-class Rows(NamedTuple):
+class TextRows(NamedTuple):
     """Some whole rows of a text file, as UTF-8."""
 
     data: bytes
@@ -49,11 +49,11 @@ class BlockReader:
         """
         raise NotImplementedError
 
-    def whole_rows(self, lines: Rows) -> int:
+    def whole_rows(self, lines: TextRows) -> int:
         """Return how many bytes are whole rows, of some lines that begin at a row's start."""
         return len(lines.data)
 
-    def read(self, byte_range: range | None) -> Rows:
+    def read(self, byte_range: range | None) -> TextRows:
         """Return the rows that start within the byte range, or all rows if it is None."""
         if byte_range is None or not self.text.splittable:
             return self._streamed(byte_range or range(sys.maxsize))
@@ -71,14 +71,14 @@ class BlockReader:
                 raise self._hidden_start(start)
             data = between(start, stop)
         self._require_short_rows(lambda a, b: data[a - start : b - start], start, stop)
-        return Rows(data, start, stop == end)
+        return TextRows(data, start, stop == end)
 
     def end_of_row(self, offset: int) -> int:
         """Return an offset past the row that starts at this one, at which another starts."""
         with closing(self.text.chunks()) as chunks:
             return self._past_rows(_Ahead(chunks, offset).between, offset)
 
-    def _streamed(self, byte_range: range) -> Rows:
+    def _streamed(self, byte_range: range) -> TextRows:
         """Return the block of a file that is read from its start, and whose end is unknown."""
         footer = self.text.footer
         with closing(self.text.chunks()) as chunks:
@@ -95,10 +95,10 @@ class BlockReader:
                 ahead *= 2
             data = between(start, stop)
         if not start_of_last(after, footer):
-            return Rows(data[: start_of_last(data + after, footer)], start, True)
+            return TextRows(data[: start_of_last(data + after, footer)], start, True)
         if stop < start:
             raise self._hidden_start(start)
-        return Rows(data, start, False)
+        return TextRows(data, start, False)
 
     def _row_start(self, between: _Between, edge: int) -> int:
         """Return the offset at which the blocks on both sides of a nominal edge meet."""
@@ -132,7 +132,7 @@ class BlockReader:
         size = _WINDOW
         while len(data := between(start, start + size)) == size:
             data = data[: line_start(data, size)]
-            if data and (length := self.whole_rows(Rows(data, start, False))):
+            if data and (length := self.whole_rows(TextRows(data, start, False))):
                 return start + length
             if size > LONGEST_ROW:
                 raise self.text.too_long(start, is_quoted=bool(data))

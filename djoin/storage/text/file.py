@@ -8,9 +8,9 @@ from typing import Any
 
 from djoin.errors import InputError
 from djoin.messages import Message, Option, Phrase
-from djoin.storage.archives import unpacked, unpacked_size
-from djoin.storage.files import File
-from djoin.storage.other_formats import JSON_ARRAY_REMEDIES, is_spreadsheet, spreadsheet_error
+from djoin.storage.paths.archives import unpacked, unpacked_size
+from djoin.storage.paths.files import File
+from djoin.storage.paths.other_formats import JSON_ARRAY_REMEDIES, is_spreadsheet, spreadsheet_error
 
 LONGEST_ROW = 2**27  # In bytes of UTF-8, without the line break that ends it.
 _CHUNK = 2**20

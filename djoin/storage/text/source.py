@@ -19,13 +19,13 @@ from djoin.kernels.compiled import Array
 from djoin.plan.resources import Resources
 from djoin.plan.scalar.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field, Level
-from djoin.storage.files import File, in_parallel
-from djoin.storage.hive import folder_columns
+from djoin.storage.paths.files import File, in_parallel
+from djoin.storage.paths.hive import folder_columns
 from djoin.storage.pruning import Part, Prunable
 from djoin.storage.source import MOST_PIECES_UNCUT, Source, piece_bytes, require_columns
 from djoin.storage.text import numbers
 from djoin.storage.text import types as text_types
-from djoin.storage.text.blocks import Rows
+from djoin.storage.text.blocks import TextRows
 from djoin.storage.text.file import TextFile
 from djoin.storage.text.misfit import KeyRule, misfit_error
 from djoin.storage.text.options import TextOptions, is_time, match_case
@@ -51,7 +51,7 @@ class TextBlock(Prunable):
     constants: Mapping[Any, str | None] = field(default_factory=dict, kw_only=True)
     rules: Mapping[Any, KeyRule] = field(default_factory=dict, kw_only=True)
 
-    def read_text(self) -> Rows:
+    def read_text(self) -> TextRows:
         """Read the block's text."""
         raise NotImplementedError
 
@@ -156,7 +156,7 @@ class TextBlock(Prunable):
 
 
 @dataclass(frozen=True)
-class Sample:
+class TextSample:
     """One file's first block, parsed, from which the columns' types and sizes are estimated."""
 
     block: TextBlock
@@ -172,8 +172,10 @@ class Sample:
 
 
 def first_blocks(
-    files: Sequence[File], options: TextOptions, sample: Callable[[TextFile, bytes, bool], Sample]
-) -> list[Sample]:
+    files: Sequence[File],
+    options: TextOptions,
+    sample: Callable[[TextFile, bytes, bool], TextSample],
+) -> list[TextSample]:
     """Sample the start of each file, reading less of each if there are many.
 
     ``sample`` is given the file, some whole lines, and whether those are the whole file.
@@ -181,7 +183,7 @@ def first_blocks(
     size = min(_SAMPLE_BYTES, max(2**16, _TOTAL_SAMPLE_BYTES // len(files)))
     is_shared = len(files) > 1 or "encoding" in options.shared
 
-    def of(file: File) -> Sample:
+    def of(file: File) -> TextSample:
         text = TextFile(file, options.encoding or "utf-8", options.skip_footer, is_shared)
         head, whole = text.first_lines(size)
         text = replace(text, unpacked_size=len(head)) if whole and file.compression else text
@@ -201,7 +203,7 @@ class TextSource(Source):
 
     def __init__(
         self,
-        samples: Sequence[Sample],
+        samples: Sequence[TextSample],
         present: Sequence[Any],
         options: TextOptions,
         columns: Sequence[Any] | None = None,

@@ -31,7 +31,7 @@ READ_AHEAD_BYTES, READ_AHEAD_SHARDS = 2**24, 64
 _OFFSET = np.dtype("<i8")
 
 
-class _Range(NamedTuple):
+class _ByteRange(NamedTuple):
     name: str
     start: int
     stop: int
@@ -54,7 +54,9 @@ def write_index(folder: Folder, receipts: Sequence[Any], count: int) -> list[Any
     """Write the index files, and return each one's name with the names of its shard files."""
     index, step = [], max(1, INDEX_ENTRIES // (count + 1))
     for first in range(0, len(receipts), step):
-        ranges = [_Range(x, at, at + 8 * (count + 1)) for x, at in receipts[first : first + step]]
+        ranges = [
+            _ByteRange(x, at, at + 8 * (count + 1)) for x, at in receipts[first : first + step]
+        ]
         offsets = np.stack([data.view(_OFFSET) for data in _read(folder, ranges)], axis=1)
         name = f"{first}-{uuid.uuid4().hex[:12]}.index"
         with folder.opened("write to") as (fs, path):
@@ -71,13 +73,13 @@ def find_shards(
 ) -> ReceivedShards:
     """Return a destination's shards unread. Each later read is made inside ``guard``."""
     rows = [
-        _Range(name, 8 * len(files) * destination, 8 * len(files) * (destination + 2))
+        _ByteRange(name, 8 * len(files) * destination, 8 * len(files) * (destination + 2))
         for name, files in index
     ]
     edges = np.hstack([data.view(_OFFSET).reshape(2, -1) for data in _read(folder, rows)])
     names = [name for _, files in index for name in files]
     sources = np.flatnonzero(edges[0] < edges[1]).tolist()
-    reader = _Reader(folder, [_Range(names[i], *edges[:, i].tolist()) for i in sources], guard)
+    reader = _Reader(folder, [_ByteRange(names[i], *edges[:, i].tolist()) for i in sources], guard)
     return ReceivedShards(list(zip(sources, reader.shards(), strict=True)))
 
 
@@ -87,7 +89,7 @@ class _Reader:
     def __init__(
         self,
         folder: Folder,
-        ranges: Sequence[_Range],
+        ranges: Sequence[_ByteRange],
         guard: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self._folder, self._ranges, self._guard = folder, ranges, guard
@@ -110,7 +112,7 @@ class _Reader:
         return self._ahead.pop(first)
 
 
-def _read(folder: Folder, ranges: Sequence[_Range]) -> list[Array]:
+def _read(folder: Folder, ranges: Sequence[_ByteRange]) -> list[Array]:
     """Return the bytes of each range. A remote store is asked for them all at once."""
     with folder.opened("read") as (fs, path):
         paths, starts, stops = zip(*((f"{path}/{x}", a, b) for x, a, b in ranges), strict=True)

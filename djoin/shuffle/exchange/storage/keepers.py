@@ -35,7 +35,7 @@ LOCAL_KEEPER = ResultHooks(lambda x: Lease(x).end if isinstance(x, LocalFolder) 
 
 
 @dataclass
-class _Run:
+class _KeptRun:
     lease: Lease
     begun: "asyncio.Future[None]"
 
@@ -51,7 +51,7 @@ class ClusterKeeper(ResultKeeper):
 
     def __init__(self, scheduler: Any) -> None:
         super().__init__(scheduler)
-        self.runs: dict[Any, _Run] = {}
+        self.runs: dict[Any, _KeptRun] = {}
         self._leases: set[Lease] = set()  # Also of the runs whose folders are being removed.
         self._watchers: set[asyncio.Task[None]] = set()
 
@@ -60,7 +60,7 @@ class ClusterKeeper(ResultKeeper):
         if key not in self.runs:
             lease = Lease(Folder.new(directory))
             begun = asyncio.create_task(asyncio.to_thread(lease.create_folder))
-            run = self.runs[key] = _Run(lease, begun)
+            run = self.runs[key] = _KeptRun(lease, begun)
             self._leases.add(lease)
             self.start_keeping(lease.folder.url)
             atexit.register(lease.end)
@@ -71,7 +71,7 @@ class ClusterKeeper(ResultKeeper):
         await asyncio.shield(run.begun)
         return run.lease.folder
 
-    async def _watch(self, key: Any, run: _Run, directory: str) -> None:
+    async def _watch(self, key: Any, run: _KeptRun, directory: str) -> None:
         await asyncio.wait([run.begun])
         sweep = asyncio.create_task(asyncio.to_thread(remove_abandoned, directory))
         user = None

@@ -24,7 +24,7 @@ def exchange(graph: Graph, sources: Sequence[Task], count: int, directory: str) 
         for i, source in enumerate(sources)
     ]
     key = graph.key("exchange-index", 0)
-    index = graph.add(Task(key, _Index(steps, key), folder, List(*receipts)))
+    index = graph.add(Task(key, _ShardIndex(steps, key), folder, List(*receipts)))
     return [Task(None, steps.receive, index, destination) for destination in range(count)]
 
 
@@ -93,7 +93,7 @@ class _Write:
 
 
 @dataclass(frozen=True)
-class _Index:
+class _ShardIndex:
     steps: _Steps
     key: Any
 

@@ -9,15 +9,15 @@ from dataclasses import replace
 from djoin.errors import InputError
 from djoin.kernels.delimited import Fault, Syntax, Tidied, row_at, tidy
 from djoin.messages import Message, Option, Phrase
-from djoin.storage.text.blocks import READ_AS_ONE_BLOCK, Rows
-from djoin.storage.text.dialect import Dialect
+from djoin.storage.text.blocks import READ_AS_ONE_BLOCK, TextRows
+from djoin.storage.text.csv.dialect import Dialect
 from djoin.storage.text.file import TextFile
 
 _LONGEST_FOOTER = 20
 
 
 def row_error(
-    text: TextFile, rows: Rows, syntax: Syntax, width: int, found: Tidied, is_split: bool
+    text: TextFile, rows: TextRows, syntax: Syntax, width: int, found: Tidied, is_split: bool
 ) -> InputError:
     """Return the error for the fault that ``tidy`` found in some rows of ``width`` fields.
 
@@ -68,7 +68,7 @@ def require_clear_backslashes(text: TextFile, head: bytes, dialect: Dialect, tid
         )
 
 
-def _other_syntaxes(rows: Rows, syntax: Syntax, width: int, line: str) -> Iterator[Phrase]:
+def _other_syntaxes(rows: TextRows, syntax: Syntax, width: int, line: str) -> Iterator[Phrase]:
     """Yield the advice to pass each option under which all of the rows have the right width."""
     changes = [
         ("escape", "\\", "a backslash escapes quotes and separators"),
@@ -87,7 +87,7 @@ def _other_syntaxes(rows: Rows, syntax: Syntax, width: int, line: str) -> Iterat
                 return
 
 
-def _footer_lines(rows: Rows, at: int, syntax: Syntax, width: int) -> int:
+def _footer_lines(rows: TextRows, at: int, syntax: Syntax, width: int) -> int:
     """Return the number of lines from an offset to the file's end, if few and all too short."""
     if not rows.are_last or len(rows.data) - at > 2**16:
         return 0

@@ -15,7 +15,7 @@ from djoin.choices import Format
 from djoin.errors import InputError, MissingFileError
 from djoin.locations import Path as Path
 from djoin.locations import is_in_memory, is_local, is_object_store, name_of, reporting
-from djoin.storage.remote import RemoteStream
+from djoin.storage.paths.remote import RemoteStream
 
 T = TypeVar("T")
 

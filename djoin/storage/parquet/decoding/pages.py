@@ -8,11 +8,11 @@ import pyarrow as pa
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column
 from djoin.kernels.compiled import Array
-from djoin.storage.files import File
-from djoin.storage.parquet.chunks import DamagedError, UnusualError
-from djoin.storage.parquet.decoder import decodable, decode_column
+from djoin.storage.parquet.decoding.chunks import DamagedError, UnusualError
+from djoin.storage.parquet.decoding.decoder import decodable, decode_column
+from djoin.storage.parquet.decoding.ranges import Prefetched
 from djoin.storage.parquet.footers import Footer
-from djoin.storage.parquet.ranges import Prefetched
+from djoin.storage.paths.files import File
 
 # Reading through a small buffer spares the page faults of one allocation per column chunk.
 _READ_BUFFER = 2**20

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, physical_type
-from djoin.storage.text.csv_writer import as_lines, as_text, joined
+from djoin.storage.export.csv_writer import as_lines, as_text, joined
 
 
 def require_writable(schema: pa.Schema) -> None:

@@ -17,7 +17,7 @@ _ANY_NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*([eE][-+]?\d+)?|inf|Infinity)")
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
 
 
-class Row(NamedTuple):
+class LeadingRow(NamedTuple):
     """A row near the start of a file that isn't blank, with the blanks stripped from its cells."""
 
     cells: list[str]
@@ -32,7 +32,7 @@ class Row(NamedTuple):
         return max(at for at, cell in enumerate(self.cells, 1) if cell)
 
 
-def first_wide_row(rows: Sequence[Row]) -> int:
+def first_wide_row(rows: Sequence[LeadingRow]) -> int:
     """Return the number of the first row that has enough cells to name the data's columns."""
     width = _usual_width(rows)
     needed = max((row.extent for row in rows if len(row.cells) == width), default=0)
@@ -48,7 +48,7 @@ def first_wide_row(rows: Sequence[Row]) -> int:
     return next((at for at in range(len(rows)) if not is_short(at)), 0)
 
 
-def title_signs(rows: Sequence[Row], at: int) -> int:
+def title_signs(rows: Sequence[LeadingRow], at: int) -> int:
     """Count the signs that row ``at`` is the header, and that the rows above it are a title.
 
     One is a blank row that sets the title apart. The other is a name above a column of numbers or
@@ -63,7 +63,7 @@ def title_signs(rows: Sequence[Row], at: int) -> int:
     return set_apart + _names_any_numbers(header, data)
 
 
-def may_be_two_rows(rows: Sequence[Row]) -> bool:
+def may_be_two_rows(rows: Sequence[LeadingRow]) -> bool:
     """Return whether the first row has gaps, as merged cells leave, above what looks like names."""
     if len(rows) < 3 or len(rows[0].cells) != len(rows[1].cells):
         return False
@@ -71,7 +71,7 @@ def may_be_two_rows(rows: Sequence[Row]) -> bool:
     return not all(upper[1:]) and all(lower[1:]) and _names_any_numbers(rows[1], rows[2:])
 
 
-def has_only_numbers(row: Row) -> bool:
+def has_only_numbers(row: LeadingRow) -> bool:
     """Return whether a row has numbers and no names, unless it is pandas' header ``0,1,2``."""
     labels = row.cells[not row.cells[0] :]  # pandas leaves the index's name empty.
     if labels == list(map(str, range(len(labels)))):
@@ -80,7 +80,7 @@ def has_only_numbers(row: Row) -> bool:
     return bool(values) and all(map(_ANY_NUMBER.fullmatch, values))
 
 
-def row_width(header: Row, data: Sequence[Row]) -> int:
+def row_width(header: LeadingRow, data: Sequence[LeadingRow]) -> int:
     """Return how many fields each data row must have.
 
     That differs from the header's number if only one of the two ends in stray separators.
@@ -93,18 +93,18 @@ def row_width(header: Row, data: Sequence[Row]) -> int:
     return width if fits else named
 
 
-def _is_set_apart(rows: Sequence[Row], later: Sequence[Row]) -> bool:
+def _is_set_apart(rows: Sequence[LeadingRow], later: Sequence[LeadingRow]) -> bool:
     """Return whether one of the rows follows a blank one, unless every later row does too."""
     double_spaced = bool(later) and all(row.after_blank for row in later)
     return any(row.after_blank for row in rows) and not double_spaced
 
 
-def _usual_width(rows: Sequence[Row]) -> int:
+def _usual_width(rows: Sequence[LeadingRow]) -> int:
     widths = Counter(len(row.cells) for row in rows)
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def _names_any_numbers(header: Row, data: Sequence[Row]) -> bool:
+def _names_any_numbers(header: LeadingRow, data: Sequence[LeadingRow]) -> bool:
     return any(
         _names_numbers(name, [cell for row in data for cell in row.cells[i : i + 1]])
         for i, name in enumerate(header.cells)

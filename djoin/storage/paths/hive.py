@@ -9,8 +9,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from djoin.errors import InputError
-from djoin.storage.files import File
-from djoin.storage.walk import HIVE_NULL
+from djoin.storage.paths.files import File
+from djoin.storage.paths.walk import HIVE_NULL
 
 Folders: TypeAlias = tuple[str, ...]  # The names of nested folders, outermost first.
 

@@ -29,9 +29,9 @@ from djoin.storage.arrow_tables import (
     table_of,
     unified_schema,
 )
-from djoin.storage.converted import converted
+from djoin.storage.export import csv_writer, json_writer
+from djoin.storage.export.converted import converted
 from djoin.storage.staging import StagingArea
-from djoin.storage.text import csv_writer, json_writer
 
 
 class SingleFile:

@@ -9,15 +9,15 @@ from typing import Any
 from djoin.errors import InputError
 from djoin.kernels.delimited import Fault, Syntax, row_at, tidy
 from djoin.messages import Message, Option, Phrase
-from djoin.storage.text.file import TextFile
-from djoin.storage.text.header import (
-    Row,
+from djoin.storage.text.csv.header import (
+    LeadingRow,
     first_wide_row,
     has_only_numbers,
     may_be_two_rows,
     row_width,
     title_signs,
 )
+from djoin.storage.text.file import TextFile
 from djoin.storage.text.options import TextOptions
 
 SEPARATORS = ",;\t|"
@@ -84,7 +84,7 @@ def dialect_of(
 
 
 def _with_header(
-    path: str, syntax: Syntax, header: Row, width: int, given: Sequence[Any] | None
+    path: str, syntax: Syntax, header: LeadingRow, width: int, given: Sequence[Any] | None
 ) -> Dialect:
     """Return the dialect of rows of ``width`` fields, named by the header or by ``given``."""
     if given is not None and len(given) not in (width, len(header.cells)):
@@ -104,7 +104,7 @@ def _wrong_number_of_names(path: str, width: int, names: Sequence[Any]) -> Input
     )
 
 
-def _separator(path: str, readings: dict[str, list[Row]], usual: str, header: Any) -> str:
+def _separator(path: str, readings: dict[str, list[LeadingRow]], usual: str, header: Any) -> str:
     """Return the separator under which the largest share of rows is as wide as it should be.
 
     A tie goes to the one with fewer rows above the header, and then to a tab. Any other tie raises.
@@ -130,11 +130,13 @@ def _separator(path: str, readings: dict[str, list[Row]], usual: str, header: An
     return best[0]
 
 
-def _is_one_column(rows: Sequence[Row]) -> bool:
+def _is_one_column(rows: Sequence[LeadingRow]) -> bool:
     return all(len(row.cells) == 1 and not row.misquoted for row in rows)
 
 
-def _unclear_header(text: TextFile, rows: Sequence[Row], at: int, usual: str | None) -> InputError:
+def _unclear_header(
+    text: TextFile, rows: Sequence[LeadingRow], at: int, usual: str | None
+) -> InputError:
     """Return the error for a short first row. Under ``usual`` the file would be one column."""
     first, wide = (text.line_at(rows[i].start) for i in (0, at))
     remedies = [Phrase("pass {} if line {} is the header", Option("header", at), wide)]
@@ -155,7 +157,7 @@ def _unclear_header(text: TextFile, rows: Sequence[Row], at: int, usual: str | N
     )
 
 
-def _numbers_for_names(text: TextFile, row: Row) -> InputError:
+def _numbers_for_names(text: TextFile, row: LeadingRow) -> InputError:
     return InputError(
         Message(
             f"Line {text.line_at(row.start)} of {text.file.path} has only numbers, so it may be "
@@ -166,7 +168,7 @@ def _numbers_for_names(text: TextFile, row: Row) -> InputError:
     )
 
 
-def _two_row_header(text: TextFile, rows: Sequence[Row], at: int) -> InputError:
+def _two_row_header(text: TextFile, rows: Sequence[LeadingRow], at: int) -> InputError:
     upper, lower = (text.line_at(row.start) for row in rows[at : at + 2])
     return InputError(
         Message(
@@ -178,9 +180,9 @@ def _two_row_header(text: TextFile, rows: Sequence[Row], at: int) -> InputError:
     )
 
 
-def _rows(head: bytes, whole: bool, at: int, syntax: Syntax, count: int) -> list[Row]:
+def _rows(head: bytes, whole: bool, at: int, syntax: Syntax, count: int) -> list[LeadingRow]:
     """Parse the first rows from an offset on that aren't blank or comments."""
-    rows: list[Row] = []
+    rows: list[LeadingRow] = []
     after_blank = False
     while at < len(head) and len(rows) < count:
         fields, end = row_at(head, at, syntax)
@@ -190,7 +192,7 @@ def _rows(head: bytes, whole: bool, at: int, syntax: Syntax, count: int) -> list
             fields, end = row_at(head, at, replace(syntax, quote=None, escape=None))
         cells = [field.strip() for field in fields or ()]
         if any(cells):
-            rows.append(Row(cells, at, end, after_blank, misquoted))
+            rows.append(LeadingRow(cells, at, end, after_blank, misquoted))
         # A spreadsheet pads a title as it does a blank row. Separators beyond that may be values.
         is_gap = bool(rows) and 0 < len(cells) <= len(rows[-1].cells)
         at, after_blank = end, not any(cells) and (after_blank or is_gap)

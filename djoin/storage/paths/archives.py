@@ -7,8 +7,8 @@ from zipfile import ZipFile, ZipInfo
 import fsspec.compression
 
 from djoin.errors import InputError
-from djoin.storage.files import File
-from djoin.storage.walk import is_hidden
+from djoin.storage.paths.files import File
+from djoin.storage.paths.walk import is_hidden
 
 _NAMES_SHOWN = 3
 _FETCHED, _STORED_STEP, _UNPACKED_STEP = 2**18, 2**10, 2**12

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column
-from djoin.storage.files import File
 from djoin.storage.parquet.footers import Footer
+from djoin.storage.paths.files import File
 
 _BATCHES_IN_A_SLICE = 8
 _READ_BUFFER = 2**20

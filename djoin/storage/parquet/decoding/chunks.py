@@ -77,7 +77,7 @@ class Pages(NamedTuple):
     has_levels: bool  # Some page's levels are still to be read, so it may have nulls.
 
 
-class Chunk:
+class ColumnChunk:
     """One flat column of one row group, as it is stored. Its pages are known to hold ``rows``."""
 
     def __init__(self, stream: Any, column: ChunkMetadata, nullable: bool) -> None:

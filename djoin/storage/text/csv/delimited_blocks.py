@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from djoin.kernels.delimited import Fault, Syntax, first_row_start, tidy
-from djoin.storage.text.blocks import BlockReader, Rows
-from djoin.storage.text.dialect import Dialect
-from djoin.storage.text.faults import row_error
+from djoin.storage.text.blocks import BlockReader, TextRows
+from djoin.storage.text.csv.dialect import Dialect
+from djoin.storage.text.csv.faults import row_error
 from djoin.storage.text.file import TextFile
 
 _GUESSES = 3  # For each window. A field's closing quote may hide the true start behind it.
@@ -48,7 +48,7 @@ class DelimitedReader(BlockReader):
         # A quote that stands alone more likely closes such a field than opens one.
         return found.at > 0 or lines[1:2] not in (self.syntax.separator.encode(), b"\r", b"\n")
 
-    def whole_rows(self, lines: Rows) -> int:
+    def whole_rows(self, lines: TextRows) -> int:
         found = tidy(lines.data, self.syntax, self.width)
         if found.fault and found.fault != Fault.UNCLOSED and not found.at:
             raise row_error(self.text, lines, self.syntax, self.width, found, is_split=False)

@@ -21,17 +21,17 @@ from djoin.kernels.columns.batch import Batch
 from djoin.kernels.json_lines import MOST_DEPTH
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.plan.spec import Field
-from djoin.storage.files import File
-from djoin.storage.hive import pairs_in
-from djoin.storage.other_formats import JSON_ARRAY_REMEDIES
+from djoin.storage.paths.files import File
+from djoin.storage.paths.hive import pairs_in
+from djoin.storage.paths.other_formats import JSON_ARRAY_REMEDIES
 from djoin.storage.source import COLUMNS_TO_READ, columns_of_parts
-from djoin.storage.text import json_values
-from djoin.storage.text.blocks import BlockReader, Rows
+from djoin.storage.text.blocks import BlockReader, TextRows
 from djoin.storage.text.file import TextFile
-from djoin.storage.text.json_arrow import ArrowReader, sample_table, shared_type
-from djoin.storage.text.json_column import JsonColumn
+from djoin.storage.text.jsonl import json_values
+from djoin.storage.text.jsonl.json_arrow import ArrowReader, sample_table, shared_type
+from djoin.storage.text.jsonl.json_column import JsonColumn
 from djoin.storage.text.options import TextOptions, match_case
-from djoin.storage.text.source import Sample, TextBlock, TextSource, first_blocks
+from djoin.storage.text.source import TextBlock, TextSample, TextSource, first_blocks
 from djoin.storage.text.types import TEXT
 
 _PIECE_BYTES = 2**20
@@ -68,7 +68,7 @@ class _JsonLinesBlock(TextBlock):
         typed = replace(self, dtypes=dict(zip(fields, dtypes, strict=True)))
         return TextBlock.read(typed, fields, dtypes)
 
-    def read_text(self) -> Rows:
+    def read_text(self) -> TextRows:
         # A range is read as it is stored, without a pass to decode it.
         span = self.byte_range or (range(self.text.file.size) if self.text.splittable else None)
         return _LineReader(self.text, 0).read(span)
@@ -158,7 +158,7 @@ class _JsonLinesBlock(TextBlock):
         return column.convert(pieces)
 
 
-def _pieces(block: Rows) -> Iterator[_Piece]:
+def _pieces(block: TextRows) -> Iterator[_Piece]:
     """Cut a block into at least one piece, without a byte-order mark."""
     data = block.data
     start, end = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8), -1
@@ -187,7 +187,7 @@ def open_json_lines(
     lacking = _lacking(samples, columns)
     types = {x: shared_type([s.columns[x] for s in samples if x in s.columns]) for x in labels}
 
-    def block(sample: Sample) -> TextBlock:
+    def block(sample: TextSample) -> TextBlock:
         # Chosen columns are found in the letter case that each file has them in.
         sampled = types if columns is None else {name: types[name] for name in sample.columns}
         return _JsonLinesBlock(sample.block.text, options, None, sampled, columns is None)
@@ -196,7 +196,7 @@ def open_json_lines(
     return TextSource(samples, labels, options, columns, lacking)
 
 
-def _lacking(samples: Sequence[Sample], columns: Sequence[Any] | None) -> dict[Any, str]:
+def _lacking(samples: Sequence[TextSample], columns: Sequence[Any] | None) -> dict[Any, str]:
     """Return a file that lacks each column, or raise if the files' columns differ too much."""
     parts: dict[str, Any] = {s.block.text.file.path: s.columns for s in samples if s.columns}
     if columns is not None:
@@ -207,7 +207,7 @@ def _lacking(samples: Sequence[Sample], columns: Sequence[Any] | None) -> dict[A
     return columns_of_parts(parts, columns)[1] if parts else {}
 
 
-def _sample(options: TextOptions, text: TextFile, head: bytes, whole: bool) -> Sample:
+def _sample(options: TextOptions, text: TextFile, head: bytes, whole: bool) -> TextSample:
     block, lines = _JsonLinesBlock(text, options, None), head.removeprefix(codecs.BOM_UTF8)
     if _ARRAY.match(lines):
         cause = f"{text.file.path} is a JSON array, but JSON Lines holds one object on each line."
@@ -223,7 +223,7 @@ def _sample(options: TextOptions, text: TextFile, head: bytes, whole: bool) -> S
         columns = first | dict(zip(table.column_names, table.columns, strict=True))
     # Text takes four more bytes a row in memory, where its offsets have 64 bits.
     nbytes = {name: values.nbytes + 4 * len(values) for name, values in columns.items()}
-    return Sample(block, columns, nbytes, None if whole else len(head))
+    return TextSample(block, columns, nbytes, None if whole else len(head))
 
 
 def _typed_fields(rows: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:

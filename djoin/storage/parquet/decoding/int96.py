@@ -14,9 +14,9 @@ import pyarrow as pa
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, contiguous
 from djoin.messages import Message
-from djoin.storage.files import File, in_parallel
+from djoin.storage.parquet.decoding.pages import read_columns
 from djoin.storage.parquet.footers import Footer
-from djoin.storage.parquet.pages import read_columns
+from djoin.storage.paths.files import File, in_parallel
 from djoin.storage.source import LEAVE_COLUMN_OUT
 
 _SAMPLED_ROWS = 2**22

@@ -21,7 +21,7 @@ from djoin.locations import (
     reporting,
 )
 from djoin.messages import Message, Option, Phrase
-from djoin.storage.files import (
+from djoin.storage.paths.files import (
     BINARY_FORMATS,
     FILE_ENDINGS,
     PARQUET_MAGIC,
@@ -31,10 +31,10 @@ from djoin.storage.files import (
     in_parallel,
     without_compression,
 )
-from djoin.storage.hive import Folders, folders_in_list, pairs_in
-from djoin.storage.other_formats import is_spreadsheet, spreadsheet_error
+from djoin.storage.paths.hive import Folders, folders_in_list, pairs_in
+from djoin.storage.paths.other_formats import is_spreadsheet, spreadsheet_error
+from djoin.storage.paths.walk import Walker, child, is_folder, split_glob
 from djoin.storage.tables.formats import ICEBERG_METADATA, require_no_table
-from djoin.storage.walk import Walker, child, is_folder, split_glob
 
 _ENDING = re.compile(r"\.[a-z][a-z0-9]*$", re.IGNORECASE)
 _NOTES = {"readme", "license", "licence", "notice", "manifest"}  # Not data, though with no ending.

@@ -12,10 +12,10 @@ from djoin.kernels.compiled import Array, empty
 from djoin.kernels.parquet import text, values
 from djoin.kernels.parquet.access import PADDING
 from djoin.settings import setting
-from djoin.storage.parquet.chunks import (
+from djoin.storage.parquet.decoding.chunks import (
     CODECS,
     HEADROOM,
-    Chunk,
+    ColumnChunk,
     DamagedError,
     Pages,
     UnusualError,
@@ -93,7 +93,7 @@ def decode_column(
     stored = footer.stored_leaves[leaf]
     chunks, start = [], 0
     for column in (footer.chunk(i, leaf) for i in groups):
-        chunks.append(Chunk(stream, column, stored.max_definition_level > 0))
+        chunks.append(ColumnChunk(stream, column, stored.max_definition_level > 0))
         if picked is not None:
             first, stop = np.searchsorted(picked, [start, start + column.num_values])
             chunks[-1].keep(picked[first:stop] - start)
@@ -107,7 +107,7 @@ def decode_column(
     return pa.chunked_array([(_coded_text if coded else _text)(chunk, type_) for chunk in chunks])
 
 
-def _numbers(chunks: Sequence[Chunk], type_: pa.DataType, width: int) -> pa.Array:
+def _numbers(chunks: Sequence[ColumnChunk], type_: pa.DataType, width: int) -> pa.Array:
     """Decode the chunks of a fixed-width column into one array."""
     rows = sum(chunk.rows for chunk in chunks)
     buffer = empty(HEADROOM + rows * width, np.uint8)
@@ -148,7 +148,7 @@ def _numbers(chunks: Sequence[Chunk], type_: pa.DataType, width: int) -> pa.Arra
     return _array(type_, rows, valid, nulls, out)
 
 
-def _booleans(chunk: Chunk) -> pa.Array:
+def _booleans(chunk: ColumnChunk) -> pa.Array:
     pages = chunk.decompressed()
     valid, out = empty(chunk.rows, np.uint8), empty(chunk.rows, np.uint8)
     nulls = _read_levels(pages, valid)
@@ -157,7 +157,7 @@ def _booleans(chunk: Chunk) -> pa.Array:
     return _array(pa.bool_(), len(out), valid, nulls, np.packbits(out, bitorder="little"))
 
 
-def _coded_text(chunk: Chunk, type_: pa.DataType) -> pa.Array:
+def _coded_text(chunk: ColumnChunk, type_: pa.DataType) -> pa.Array:
     """Decode a chunk of text that is all codes into a dictionary array."""
     pages, valid, codes = (
         chunk.decompressed(),
@@ -175,7 +175,7 @@ def _coded_text(chunk: Chunk, type_: pa.DataType) -> pa.Array:
     return pa.DictionaryArray.from_arrays(indices, entries, safe=False)
 
 
-def _text(chunk: Chunk, type_: pa.DataType) -> pa.Array:
+def _text(chunk: ColumnChunk, type_: pa.DataType) -> pa.Array:
     pages, valid, spans = chunk.decompressed(), empty(chunk.rows, np.uint8), empty(chunk.rows)
     nulls = _read_levels(pages, valid)
     _require(text.place_spans(pages.data, pages.table, spans) == 0, "text")

@@ -11,8 +11,8 @@ from prometheus_client.registry import Collector
 from tornado.web import RequestHandler
 
 from djoin.compat.scheduler import add_dashboard_page
-from djoin.observe.render import html, printable
-from djoin.observe.views import RunView
+from djoin.observe.display.render import html, printable
+from djoin.observe.display.views import RunView
 
 PAGE = "individual-djoin"
 
@@ -23,7 +23,7 @@ class RunHistory(Protocol):
     def views(self) -> list[RunView]: ...
 
 
-class _Page(RequestHandler):
+class _LivePage(RequestHandler):
     """The live page. Its script asks every second for ``?runs=1``, which is the runs alone."""
 
     def initialize(self, history: RunHistory) -> None:
@@ -73,4 +73,4 @@ def install(scheduler: Any, history: RunHistory) -> None:
         with suppress(ValueError):  # An earlier scheduler in this process registered it.
             prometheus_client.REGISTRY.register(_COLLECTOR)
     _COLLECTOR.histories.add(history)
-    add_dashboard_page(scheduler, PAGE, "djoin", _Page, history=history)
+    add_dashboard_page(scheduler, PAGE, "djoin", _LivePage, history=history)

@@ -21,17 +21,17 @@ from djoin.kernels.columns.arrays import Column, Dtype, arrow_type
 from djoin.kernels.compiled import Array
 from djoin.kernels.delimited import Fault, Tidied, tidy
 from djoin.messages import Message, Option, Phrase
-from djoin.storage.files import File
+from djoin.storage.paths.files import File
 from djoin.storage.source import COLUMNS_TO_READ, columns_of_parts
 from djoin.storage.text import numbers
 from djoin.storage.text import types as text_types
-from djoin.storage.text.blocks import Rows
-from djoin.storage.text.delimited_blocks import DelimitedReader
-from djoin.storage.text.dialect import Dialect, dialect_of
-from djoin.storage.text.faults import require_clear_backslashes, row_error
+from djoin.storage.text.blocks import TextRows
+from djoin.storage.text.csv.delimited_blocks import DelimitedReader
+from djoin.storage.text.csv.dialect import Dialect, dialect_of
+from djoin.storage.text.csv.faults import require_clear_backslashes, row_error
 from djoin.storage.text.file import LONGEST_ROW, TextFile
 from djoin.storage.text.options import TextOptions, match_case
-from djoin.storage.text.source import Sample, TextBlock, TextSource, first_blocks
+from djoin.storage.text.source import TextBlock, TextSample, TextSource, first_blocks
 
 # Files with these separators are often written with no quoting at all.
 _OFTEN_UNQUOTED = "\t|"
@@ -46,7 +46,7 @@ class _DelimitedBlock(TextBlock):
     uses_quotes: bool = False  # Whether the first block has a field that is clearly quoted.
     point_may_group: bool = False  # Whether 1.234 may be a thousand and more.
 
-    def read_text(self) -> Rows:
+    def read_text(self) -> TextRows:
         return DelimitedReader.of(self.text, self.dialect).read(self.byte_range)
 
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
@@ -80,7 +80,7 @@ class _DelimitedBlock(TextBlock):
                 raise _unclear_mark(self.text.file.path, grouped[0].as_py(), "point")
         return text_types.parse(raw, dtype, self.options.decimal or ".", declared)
 
-    def tidy(self, rows: Rows) -> Tidied:
+    def tidy(self, rows: TextRows) -> Tidied:
         """Tidy the rows, and doubt any quotes that may have swallowed some of them."""
         syntax = self.dialect.syntax
         often_unquoted = syntax.separator in _OFTEN_UNQUOTED
@@ -92,7 +92,7 @@ class _DelimitedBlock(TextBlock):
             return found._replace(fault=Fault.NONE)
         return found
 
-    def checked(self, rows: Rows, found: Tidied) -> Array:
+    def checked(self, rows: TextRows, found: Tidied) -> Array:
         """Return the tidied rows, or raise the error for their fault."""
         if found.fault:
             syntax, width = self.dialect.syntax, len(self.dialect.names)
@@ -181,13 +181,13 @@ def _sample(
     text: TextFile,
     head: bytes,
     whole: bool,
-) -> Sample:
+) -> TextSample:
     """Detect a file's dialect and decimal mark from its first block, and parse that block."""
     dialect = dialect_of(text, head, whole, format, options)
     _require_distinct(text.file.path, dialect.names, wanted)
     quoted_header = bool(options.quote) and str(options.quote).encode() in head[: dialect.first_row]
     block = _DelimitedBlock(text, options, None, dialect, uses_quotes=quoted_header)
-    rows = Rows(head[dialect.first_row :], dialect.first_row, whole)
+    rows = TextRows(head[dialect.first_row :], dialect.first_row, whole)
     found = block.tidy(rows)
     if found.fault == Fault.UNCLOSED and not whole:  # A sample may end inside quotes.
         if found.at < len(rows.data) // 2:  # Too little would be left to show the types.
@@ -204,7 +204,7 @@ def _sample(
     if options.decimal is None and (dialect.syntax.separator == ";" or b"\\," in tidied):
         block = _with_decimal_mark(block, columns)
     nbytes = {label: column.nbytes for label, column in columns.items()}
-    return Sample(block, columns, nbytes, None if whole else len(rows.data))
+    return TextSample(block, columns, nbytes, None if whole else len(rows.data))
 
 
 def _require_distinct(path: str, names: Sequence[Any], wanted: Sequence[Any] | None) -> None:

@@ -14,7 +14,7 @@ from djoin.observe.summary import Summary
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("djoin.observe"),
+        loader=jinja2.PackageLoader("djoin.observe.display"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

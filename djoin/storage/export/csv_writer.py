@@ -12,7 +12,7 @@ from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, contiguous, physical_type
 from djoin.kernels.columns.uuids import UUID, uuid_text
 from djoin.kernels.compiled import text_buffers
-from djoin.storage.text.dialect import SEPARATORS
+from djoin.storage.text.csv.dialect import SEPARATORS
 
 _FORMULA = r"^([\t\r]|\s*[-+=@])"
 _NEEDS_QUOTES = r'["{}\r\n]|^[ \t]|[ \t]$|^$|^\\N$'

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, concat, is_arrow, objects
 from djoin.kernels.json_lines import CHECK, QUOTE, QUOTE_PLAIN, SKIP
-from djoin.storage.text import json_values
 from djoin.storage.text import types as text_types
-from djoin.storage.text.json_arrow import json_type
+from djoin.storage.text.jsonl import json_values
+from djoin.storage.text.jsonl.json_arrow import json_type
 from djoin.storage.text.types import MisfitError
 
 

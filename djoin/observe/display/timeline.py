@@ -14,7 +14,7 @@ from bokeh.palettes import Category10_10
 from bokeh.plotting import figure
 from bokeh.resources import Resources
 
-from djoin.observe.render import printable
+from djoin.observe.display.render import printable
 from djoin.observe.summary import JoinSummary, TaskRow
 
 _MAX_TASKS = 20_000
@@ -26,7 +26,7 @@ _TOOLTIPS = [
 
 
 @dataclass(frozen=True)
-class Timeline:
+class TimelineCharts:
     """The charts as HTML with all of its scripts, and what their caption says."""
 
     html: str
@@ -35,7 +35,7 @@ class Timeline:
     left_out: int  # How many of the shortest tasks aren't drawn.
 
 
-def timeline_of(joins: Sequence[JoinSummary]) -> Timeline | None:
+def timeline_of(joins: Sequence[JoinSummary]) -> TimelineCharts | None:
     """Draw the joins' tasks by join and stage, and by worker. Return None if no task ran."""
     every = [(printable(join.name), *task) for join in joins for task in join.tasks]
     if not every:
@@ -60,7 +60,7 @@ def timeline_of(joins: Sequence[JoinSummary]) -> Timeline | None:
     ]
     script, place = components(column(*charts, sizing_mode="stretch_width"))
     library = Resources(mode="inline", components=["bokeh"], log_level="warn").render_js()
-    return Timeline(place + library + script, colours, start, len(every) - len(tasks))
+    return TimelineCharts(place + library + script, colours, start, len(every) - len(tasks))
 
 
 def _lanes(tasks: pd.DataFrame) -> list[str]:

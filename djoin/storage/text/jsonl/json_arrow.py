@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from djoin.kernels.columns.arrays import arrow_type
-from djoin.kernels.json_lines import QUOTE, SKIP, Scan, Scanner
+from djoin.kernels.json_lines import QUOTE, SKIP, ScannedLines, Scanner
 from djoin.storage.text import types as text_types
-from djoin.storage.text.json_values import (
+from djoin.storage.text.jsonl.json_values import (
     LARGEST_EXACT_INTEGER,
     NUMERALS,
     UNTYPABLE,
@@ -102,7 +102,7 @@ def _scanner(actions: Mapping[str, int]) -> Scanner:
     )
 
 
-def _parsed(scan: Scan, schema: pa.Schema, other_fields: str) -> pa.Table | None:
+def _parsed(scan: ScannedLines, schema: pa.Schema, other_fields: str) -> pa.Table | None:
     if not all(map(fits_float, scan.long_numbers)):
         return None
     try:

@@ -19,7 +19,7 @@ COMMIT_MARKER_PREFIX = "commit-in-progress-djoin-"  # It sorts before a dataset'
 
 
 @dataclass
-class Contents:
+class FolderNames:
     """The names in one folder."""
 
     folders: set[str] = field(default_factory=set)
@@ -32,11 +32,11 @@ class Walker:
 
     def __init__(self, fs: Any) -> None:
         self.fs = fs
-        self.listed: dict[str, Contents] = {}
+        self.listed: dict[str, FolderNames] = {}
         self._fetched: set[str] = set()  # The folders whose whole tree is in ``listed``.
         self._real: dict[str, str] = {}
 
-    def contents(self, folder: str) -> Contents:
+    def contents(self, folder: str) -> FolderNames:
         """Return what a folder holds, or raise if it can't be listed."""
         if folder not in self.listed:
             with reporting("list", folder):
@@ -89,8 +89,8 @@ class Walker:
                 below = (pattern, above) if step == "**" else (rest, ())
                 yield from self.matches(child(folder, name), *below)
 
-    def _list(self, folder: str) -> Contents:
-        contents = Contents()
+    def _list(self, folder: str) -> FolderNames:
+        contents = FolderNames()
         for info in self.fs.ls(f"{folder}/" if is_http(folder) else folder, detail=True):
             name, slash, _ = _relative(info["name"], folder).partition("/")
             if not name or (is_http(folder) and ("?" in name or "#" in name)):
@@ -109,14 +109,14 @@ class Walker:
             return
         with reporting("list", top):
             found = self.fs.find(top, detail=True)
-        tree = {top: Contents()}
+        tree = {top: FolderNames()}
         for location, info in found.items():
             *steps, name = _relative(location, top).split("/")
             folder = top
             for step in steps:
                 tree[folder].folders.add(step)
                 folder = f"{folder}/{step}"
-                tree.setdefault(folder, Contents())
+                tree.setdefault(folder, FolderNames())
             if name and info["type"] != "directory":
                 tree[folder].files[name] = info["size"]
         self.listed |= tree
@@ -170,9 +170,9 @@ def _is_hidden_folder(name: str) -> bool:
     return name == "lost+found" or (name.startswith((".", "_")) and not holds_a_partition)
 
 
-def _scan(folder: str) -> Contents:
+def _scan(folder: str) -> FolderNames:
     """List a local folder, following links."""
-    contents = Contents()
+    contents = FolderNames()
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_symlink() and not os.path.exists(entry):
