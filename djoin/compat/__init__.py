@@ -3,6 +3,14 @@
 The rest of djoin reaches those parts only through the names here, so a new release of Dask can
 break nothing outside this folder. Each module checks the hooks that it relies on, because Dask
 would silently ignore an override of a method that it no longer has.
+
+- ``patches``: the table of every change that djoin makes to Dask. ``fixes`` has what they run.
+- ``expr``, ``top_n``: the expressions of Dask DataFrames, and djoin's own kinds of them.
+- ``operations``, ``row_operations``: what one of Dask's steps does to a frame, and to each row.
+- ``optimizer``: what djoin's pass needs to walk and rebuild an expression.
+- ``tasks``, ``bag``: the nodes of a task graph, and the graphs of bags.
+- ``local``, ``client``, ``scheduler``, ``worker``, ``system``: what runs the tasks.
+- ``p2p``, ``reruns``: the shuffle service, and results that the scheduler keeps.
 """
 
 import inspect

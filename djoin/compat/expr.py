@@ -162,6 +162,16 @@ def graph_if_lowered(expr: Expr) -> Any:
         return {}
 
 
+def columns_wanted(step: Expr, parent: Expr, dependents: Any) -> list[Any] | None:
+    """Return the columns that all of a step's readers want, or None if it can't be narrowed."""
+    if not isinstance(parent, Projection | Index) or step.ndim != 2:
+        return None
+    if step._meta.columns.nlevels > 1:  # Dask takes the name of a group for a column's.
+        return None
+    wanted = determine_column_projection(step, parent, dependents)
+    return wanted if isinstance(wanted, list) else [wanted]
+
+
 class DjoinExpr(Expr):  # type: ignore[misc]
     """The base of an expression that builds its own tasks.
 
@@ -226,13 +236,8 @@ class DjoinExpr(Expr):  # type: ignore[misc]
         return self.build_tasks(self.deterministic_token)
 
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
-        if not isinstance(parent, Projection | Index) or self.ndim != 2:
-            return None
-        if self._meta.columns.nlevels > 1:  # Dask takes the name of a group for a column's.
-            return None
-        wanted = determine_column_projection(self, parent, dependents)
-        narrower = self.with_columns(wanted if isinstance(wanted, list) else [wanted])
-        if narrower is None:
+        wanted = columns_wanted(self, parent, dependents)
+        if wanted is None or (narrower := self.with_columns(wanted)) is None:
             return None
         if isinstance(parent, Projection) and parent.columns == narrower.columns:
             narrower._carry_in(parent._meta)  # ``dask.persist`` keeps the selection's meta.
@@ -296,6 +301,12 @@ class SourceExpr(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
 
     def _filtered_task(self, name: Any, index: int) -> Task:
         return self.fragment_task(name, self.source.fragments[index])
+
+
+class Persisted(FromGraph):  # type: ignore[misc]
+    """The persisted partitions of an expression that held a node of djoin's."""
+
+    _parameters = [*FromGraph._parameters, "is_sorted"]
 
 
 class OptimizerBarrier(Expr):  # type: ignore[misc]

@@ -30,7 +30,19 @@ class TaskWrapper(Protocol):
         """Return the task's true result, given what ``wrap`` returned and what that gave."""
 
 
-class LocalHooks:
+class _Hooks:
+    """Callbacks that stay active for every local compute, once they are registered."""
+
+    def __init__(self, **callbacks: Callable[..., None]) -> None:
+        # Dask hides all callbacks while one compute runs, also from other threads' computes.
+        self._callback = Callback(start=lambda _graph: self.register(), **callbacks)
+
+    def register(self) -> None:
+        """Apply the hooks to every later compute in this process. A second call adds nothing."""
+        self._callback.register()
+
+
+class LocalHooks(_Hooks):
     """Callbacks that offer each local compute to ``on_compute``, once they are registered.
 
     ``on_compute`` receives the keys of the tasks that will run, and the graph's constants by their
@@ -41,15 +53,9 @@ class LocalHooks:
         self, on_compute: Callable[[Iterable[Any], Mapping[Any, Any]], TaskWrapper | None]
     ) -> None:
         self._on_compute = on_compute
-        self._callback = Callback(start_state=self._start, pretask=_wrap, posttask=_unwrap)
-
-    def register(self) -> None:
-        """Apply the hooks to every later compute in this process. A second call adds nothing."""
-        self._callback.register()
+        super().__init__(start_state=self._start, pretask=_wrap, posttask=_unwrap)
 
     def _start(self, graph: Any, state: dict[str, Any]) -> None:
-        # Dask hides all callbacks while one compute runs, also from other threads' computes.
-        self.register()
         for name in ("ready", "waiting", "cache"):
             if name not in state:
                 raise unsupported(f"the local scheduler's state[{name!r}]")
@@ -74,7 +80,7 @@ def _unwrap(key: Any, result: Any, graph: Any, state: dict[str, Any], _worker: A
             state["cache"][key] = unwrapped
 
 
-class ResultHooks:
+class ResultHooks(_Hooks):
     """Callbacks that show each local task's result to ``on_result``, once they are registered.
 
     It runs in the thread that called ``compute``, before any task that takes the result. It may
@@ -83,20 +89,13 @@ class ResultHooks:
 
     def __init__(self, on_result: Callable[[Any], Callable[[], None] | None]) -> None:
         self._on_result = on_result
-        self._callback = Callback(start=self._start, posttask=self._show, finish=self._finish)
-
-    def register(self) -> None:
-        """Apply the hooks to every later compute in this process. A second call adds nothing."""
-        self._callback.register()
+        super().__init__(posttask=self._show, finish=self._finish)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Apply the hooks to the computes that start in the block."""
         with self._callback:
             yield
-
-    def _start(self, _graph: Any) -> None:
-        self.register()  # As in ``LocalHooks``, for other threads' computes.
 
     def _show(self, _key: Any, result: Any, _graph: Any, state: Any, _worker: Any) -> None:
         if at_end := self._on_result(result):

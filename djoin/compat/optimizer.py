@@ -1,35 +1,22 @@
-"""The hook through which djoin sees a whole expression before Dask's optimiser changes it.
-
-Dask offers an expression only its parent to rewrite, by which time the steps further up have been
-rewritten for one consumer at a time. A pipeline needs them as they were written. So this wraps the
-two methods with which every optimisation and every graph begins.
-"""
+"""What djoin's pass needs to walk an expression, rebuild its steps, and keep them in place."""
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import wraps
 from typing import Any
 
 import pandas as pd
 
-from djoin.compat import private_imports, require_attributes
-from djoin.compat.expr import DjoinExpr, Expr, graph_if_lowered
-from djoin.compat.groupby import groupby_of
-from djoin.compat.persist import holds_djoin, mark_persisted
-from djoin.compat.rewrite_rules import checked_rules, wrap_rules
-from djoin.compat.row_operations import row_operation
-from djoin.compat.sorts import mend_sorts
-from djoin.compat.top_n import is_sorted
+from djoin.compat import private_imports
+from djoin.compat.expr import DjoinExpr, Expr, columns_wanted, graph_if_lowered
+from djoin.compat.operations import groupby_of
+from djoin.compat.row_operations import is_row_wise
 
 with private_imports():
     from dask._expr import Expr as BaseExpr
     from dask._expr import _ExprSequence
     from dask.dataframe.dask_expr import _expr as operations
     from dask.dataframe.dask_expr import _reductions as reductions
-    from dask.dataframe.dask_expr._accessor import FunctionMap, PropertyMap
     from dask.dataframe.dask_expr._shuffle import BaseSetIndexSortValues, divisions_lru
-
-require_attributes(BaseExpr, "simplify", "lower_completely", "dependencies")
 
 Simplify = Callable[[Expr], Expr]
 
@@ -38,44 +25,6 @@ _TOTALS = frozenset(
     getattr(reductions, name)
     for name in ("Len", "Size", "Sum", "Count", "Mean", "Min", "Max", "Any", "All", "Var")
 )
-_ROW_WISE = frozenset(
-    getattr(operations, name)
-    for name in (
-        "Projection",
-        "Filter",
-        "Assign",
-        "Drop",
-        "RenameFrame",
-        "ToFrame",
-        "Round",
-        "Clip",
-    )
-)
-_ROW_WISE_ACCESSORS = ("dt", "str")
-
-
-def before_optimizing(rewrite: Callable[[Expr, Simplify], Expr]) -> None:
-    """Have ``rewrite`` change each expression with a node of djoin's before Dask works on it.
-
-    It also receives Dask's own ``simplify``, or a function that does nothing where Dask would make
-    a graph without simplifying. On such an expression, Dask's own rules are checked too.
-    """
-    simplify, lower = BaseExpr.simplify, BaseExpr.lower_completely
-
-    def after_rewrite(stage: Simplify, simplified: Simplify) -> Simplify:
-        @wraps(stage)
-        def run(expr: Expr) -> Expr:
-            is_ours = holds_djoin(expr)
-            with checked_rules(is_ours):
-                return stage(rewrite(expr, simplified) if is_ours else expr)
-
-        return run
-
-    wrap_rules()
-    mend_sorts()
-    mark_persisted(is_sorted)
-    BaseExpr.simplify = after_rewrite(simplify, simplify)
-    BaseExpr.lower_completely = after_rewrite(lower, lambda x: x)
 
 
 def simplified(expr: Expr) -> Expr:
@@ -136,12 +85,10 @@ class FilterInPlace(operations.Blockwise):  # type: ignore[misc]
     __dask_graph__ = graph_if_lowered
 
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
-        if not isinstance(parent, operations.Projection | operations.Index) or self.ndim != 2:
+        if (wanted := columns_wanted(self, parent, dependents)) is None:
             return None
-        wanted = operations.determine_column_projection(self, parent, dependents)
-        wanted = wanted if isinstance(wanted, list) else [wanted]
         labels = [label for label in self.columns if label in wanted] or self.columns[:1]
-        if labels == self.columns or self._meta.columns.nlevels > 1:
+        if labels == self.columns:
             return None
         return type(parent)(FilterInPlace(self.frame[labels], self.predicate), *parent.operands[1:])
 
@@ -191,13 +138,6 @@ def totals_in_any_order(expr: Expr) -> bool:
 def _may_be_text(meta: Any) -> bool:
     """Whether any column may hold text or lists, whose sum is in the order of the rows."""
     return any(map(pd.api.types.is_string_dtype, meta.dtypes if meta.ndim == 2 else [meta.dtype]))
-
-
-def is_row_wise(expr: Expr) -> bool:
-    """Whether the step treats each row by itself, and doesn't look at the index."""
-    if type(expr) in (FunctionMap, PropertyMap):
-        return expr.accessor in _ROW_WISE_ACCESSORS
-    return type(expr) in _ROW_WISE or type(expr) is operations.Isin or bool(row_operation(expr))
 
 
 def is_by_partition(expr: Expr) -> bool:

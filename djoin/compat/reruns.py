@@ -5,11 +5,13 @@ its result to a ``ResultKeeper``. When Dask is about to rerun such a task, the k
 that has no inputs and returns the result. It swaps back once that has run, so the graph is as it
 was submitted at all other times.
 
-A worker remembers the inputs of a task that it ran, and would wait for them for ever. So a worker
-that is sent a swapped task first forgets them.
+A worker remembers the inputs of a task that it ran, and would wait for them for ever. So a plugin
+on each worker first forgets those of a swapped task.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,17 +20,17 @@ from djoin.compat.scheduler import TaskPlugin
 from djoin.compat.tasks import Task
 
 with private_imports():
-    from distributed import Reschedule, Scheduler, Worker, get_worker
+    from distributed import Reschedule, Scheduler, WorkerPlugin, get_worker
     from distributed.core import clean_exception
     from distributed.protocol.pickle import dumps
     from distributed.scheduler import TaskState
     from distributed.utils import sync, thread_state
     from distributed.worker_state_machine import WorkerState
 
-__all__ = ["Reschedule", "ResultKeeper", "ask_scheduler", "is_worker_task", "offer_result"]
+__all__ = ["Reschedule"]
 
 require_attributes(TaskState, "run_spec", "dependencies", "dependents", "waiters")
-require_attributes(Scheduler, "run_function")
+require_attributes(Scheduler, "run_function", "register_worker_plugin")
 require_attributes(WorkerState, "_transitions")
 
 _OFFER = "djoin-result"  # Its name in a task's metadata.
@@ -58,25 +60,22 @@ def offer_result(key: Any, group: str, result: Any) -> None:
         task.metadata[_OFFER] = group, result
 
 
+@dataclass(eq=False)
 class _Kept:
-    """The call of a swapped task, which returns the result that was kept.
+    """The call of a swapped task, which returns the result that was kept."""
 
-    Making one prepares this process's workers for it. A worker unpickles a task before it handles
-    it, so each is prepared in time, and a worker that never runs djoin is left alone.
-    """
-
-    def __init__(self, result: Any) -> None:
-        self.result = result
-        for worker in list(Worker._instances):
-            handler = worker.stream_handlers["compute-task"]
-            if getattr(handler, "func", None) is not _accept_task:
-                worker.stream_handlers["compute-task"] = partial(_accept_task, worker, handler)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Kept, (self.result,)
+    result: Any
 
     def __call__(self) -> Any:
         return self.result
+
+
+class RerunPlugin(WorkerPlugin):  # type: ignore[misc]
+    """The worker's half of a ``ResultKeeper``, which sees each task before the worker does."""
+
+    def setup(self, worker: Any) -> None:
+        handlers = worker.stream_handlers
+        handlers["compute-task"] = partial(_accept_task, worker, handlers["compute-task"])
 
 
 def _accept_task(worker: Any, handler: Callable[..., None], /, **message: Any) -> None:
@@ -101,6 +100,13 @@ class ResultKeeper(TaskPlugin):
         self._groups: dict[str, set[Any]] = {}
         self._results: dict[Any, Any] = {}
         self._originals: dict[Any, tuple[Any, set[Any]]] = {}  # A swapped task's call and inputs.
+
+    async def prepare_workers(self) -> None:
+        """Install the worker's half on every worker, and on those that join later."""
+        with suppress(OSError):  # A worker that has just been lost needs none.
+            await self._scheduler.register_worker_plugin(
+                None, dumps(RerunPlugin()), "djoin-reruns", idempotent=True
+            )
 
     def start_keeping(self, group: str) -> None:
         self._groups[group] = set()

@@ -13,16 +13,7 @@ with private_imports():
     from dask._task_spec import Alias, DataNode, GraphNode, List, Task, TaskRef
     from dask.utils import key_split
 
-__all__ = [
-    "Alias",
-    "DataNode",
-    "GraphNode",
-    "List",
-    "Task",
-    "TaskRef",
-    "key_split",
-    "producer_task",
-]
+__all__ = ["Alias", "DataNode", "GraphNode", "List", "Task", "TaskRef", "key_split"]
 
 # Without the parameter, Dask would pass the hint on to the task's function.
 require_parameters(Task, "_data_producer")

@@ -14,9 +14,8 @@ import numpy as np
 import pandas as pd
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.expr import DjoinExpr, Expr
-from djoin.compat.groupby import is_split
-from djoin.compat.persist import Persisted
+from djoin.compat.expr import DjoinExpr, Expr, Persisted
+from djoin.compat.operations import is_split
 from djoin.compat.tasks import Task, TaskRef
 
 with private_imports():

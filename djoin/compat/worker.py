@@ -15,27 +15,7 @@ with private_imports():
     from distributed.utils import thread_state
     from distributed.worker_state_machine import TaskState, WorkerState
 
-__all__ = [
-    "Reschedule",
-    "active_worker",
-    "attempt_start",
-    "dumps",
-    "has_other_work",
-    "hosts_worker",
-    "is_active",
-    "is_idle",
-    "metadata_if_annotated",
-    "run_on_event_loop",
-    "running_key",
-    "running_keys",
-    "running_worker",
-    "send_event",
-    "size_of",
-    "spill_one",
-    "task_counts",
-    "unspilled_bytes",
-    "used_memory",
-]
+__all__ = ["Reschedule", "dumps"]
 
 require_attributes(Worker, "_instances")
 require_attributes(WorkerState, "tasks", "ready", "executing", "executed_count")

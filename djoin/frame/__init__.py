@@ -16,12 +16,8 @@ arguments into a lazy frame. They use the folders, each of which imports only th
 - ``schema``: the keys, labels and dtypes of inputs and results.
 """
 
-from djoin.compat.cached_properties import unlock_cached_properties
-from djoin.compat.decimals import register_example_decimals
-from djoin.compat.optimizer import before_optimizing
+from djoin.compat import patches
 from djoin.frame.bridge.rewrite import plan_pipelines
 
 # Here, since any process that has one of djoin's expressions has imported this package.
-before_optimizing(plan_pipelines)
-unlock_cached_properties()
-register_example_decimals()
+patches.install(plan_pipelines)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from djoin.compat import optimizer
 from djoin.compat.expr import Expr, identity_of, inputs_of
+from djoin.compat.row_operations import is_row_wise
 from djoin.frame.bridge.recognizers import RecognizedStep, input_of_step, step_of
 from djoin.frame.expr.calls import CallExpr
 from djoin.frame.expr.join import JoinExpr
@@ -77,7 +78,7 @@ class Finder:
             return all(
                 map(optimizer.is_length, self._consumers[identity_of(consumer)] or [consumer])
             )
-        passes_on = identity_of(consumer) in self._free and optimizer.is_row_wise(consumer)
+        passes_on = identity_of(consumer) in self._free and is_row_wise(consumer)
         return passes_on or optimizer.totals_in_any_order(consumer)
 
     def _picks(self, consumer: Expr) -> bool:

@@ -11,8 +11,8 @@ from itertools import islice
 from typing import Any
 
 from djoin.compat.expr import Expr, OptimizerBarrier, identity_of, input_of, meta_of, token_for
-from djoin.compat.groupby import unsplit
-from djoin.compat.meta import with_true_meta
+from djoin.compat.fixes.meta import with_true_meta
+from djoin.compat.operations import unsplit
 from djoin.compat.optimizer import (
     Simplify,
     below_numbered_partitions,

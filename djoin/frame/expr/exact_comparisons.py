@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from djoin.compat.expr import Expr, meta_of
-from djoin.compat.row_function import RowFunction
-from djoin.compat.row_operations import RowOperation, row_operation
+from djoin.compat.row_operations import RowFunction, RowOperation, row_operation
 from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.exact.series import TESTS, compare_series, is_in_series, pandas_rounds
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from djoin.compat import operations
 from djoin.compat.expr import Expr, expr_of, input_of, meta_of, substituted
-from djoin.compat.meta import input_with_true_meta
+from djoin.compat.fixes.meta import input_with_true_meta
+from djoin.compat.operations import files_through_arrow, given_paths
 from djoin.compat.optimizer import inputs_first
-from djoin.compat.parquet_reads import files_through_arrow, given_paths
-from djoin.compat.predicates import columns_used
+from djoin.compat.row_operations import columns_used
 from djoin.errors import DamagedFileError, InputError
 from djoin.frame.expr.calls import CallExpr
 from djoin.frame.expr.scan import InMemory, ScanExpr, Slices

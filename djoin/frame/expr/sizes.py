@@ -10,7 +10,7 @@ import pandas as pd
 from djoin.compat import operations
 from djoin.compat.client import futures_bytes
 from djoin.compat.expr import Expr, breadth_first, input_of, is_same, meta_of
-from djoin.compat.groupby import GroupBy, groupby_of
+from djoin.compat.operations import GroupBy, groupby_of
 from djoin.frame.expr.inputs import frame_bytes, in_memory, parquet_behind
 from djoin.frame.expr.join import JoinExpr
 from djoin.frame.expr.repartition import RepartitionExpr

@@ -112,7 +112,8 @@ class ClusterKeeper(ResultKeeper):
 async def open_run(key: Any, directory: str, dask_scheduler: Any) -> Folder:
     """Open a run, and first install the keeper if this is the scheduler's first."""
     if find_plugin(dask_scheduler, ClusterKeeper.name) is None:
-        dask_scheduler.add_plugin(ClusterKeeper(dask_scheduler))
+        dask_scheduler.add_plugin(new := ClusterKeeper(dask_scheduler))
+        await new.prepare_workers()
     keeper: ClusterKeeper = find_plugin(dask_scheduler, ClusterKeeper.name)
     return await keeper.open(key, directory)
 

@@ -1,12 +1,12 @@
 """What Dask lacks for columns of Arrow decimals."""
 
+from collections.abc import Callable
 from decimal import Decimal
 from operator import methodcaller
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from dask.dataframe.extensions import make_array_nonempty, make_scalar
 
 from djoin.compat import private_imports
 from djoin.compat.expr import Expr
@@ -32,26 +32,18 @@ class DecimalObjects(Blockwise):  # type: ignore[misc]
         return pd.Series([Decimal(0)], name=self.frame._meta.name)
 
 
-def register_example_decimals() -> None:
-    """Mend the made-up values from which Dask works out a step's meta.
-
-    Its column holds 1, which a type such as ``decimal(3, 3)`` can't. It has no single decimal.
-    """
-    by_dask = make_array_nonempty.dispatch(pd.ArrowDtype)
-
-    def examples(dtype: pd.ArrowDtype) -> Any:
-        type_ = dtype.pyarrow_dtype
-        if not is_decimal(dtype) or 0 <= type_.scale < type_.precision:
-            return by_dask(dtype)
-        units = pa.array([1, 0], getattr(pa, f"decimal{type_.bit_width}")(type_.precision))
-        return pd.arrays.ArrowExtensionArray(units.view(type_))
-
-    make_array_nonempty.register(pd.ArrowDtype, examples)
-    make_scalar.register(Decimal, lambda value: value)
+def examples(by_dask: Callable[[Any], Any], dtype: pd.ArrowDtype) -> Any:
+    """Return made-up values of a dtype. Dask's have a 1, which ``decimal(3, 3)`` can't hold."""
+    type_ = dtype.pyarrow_dtype
+    if not is_decimal(dtype) or 0 <= type_.scale < type_.precision:
+        return by_dask(dtype)
+    units = pa.array([1, 0], getattr(pa, f"decimal{type_.bit_width}")(type_.precision))
+    return pd.arrays.ArrowExtensionArray(units.view(type_))
 
 
-def keeping_decimals(step: Expr) -> Expr:
-    """Return a peer-to-peer step with its decimals restored, since it gives them as objects."""
+def keeping_decimals(lower: Callable[[Expr], Expr], shuffle: Expr) -> Expr:
+    """Lower a shuffle or a merge, and restore decimals that a peer-to-peer one makes objects."""
+    step = lower(shuffle)
     if not isinstance(step, P2PShuffle | HashJoinP2P) or step.ndim != 2:
         return step
     dtypes = {label: dtype for label, dtype in step._meta.dtypes.items() if is_decimal(dtype)}

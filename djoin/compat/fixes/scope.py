@@ -1,0 +1,77 @@
+"""Which expressions are djoin's, and the hook through which it sees them as they were written.
+
+Dask offers an expression only its parent to rewrite, by which time the steps further up have been
+rewritten for one consumer at a time. So djoin wraps the methods with which optimising begins.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from djoin.compat import private_imports
+from djoin.compat.expr import DjoinExpr, Expr, Persisted, SourceExpr, breadth_first
+from djoin.compat.optimizer import Simplify
+
+with private_imports():
+    from dask._expr import FinalizeCompute, HLGExpr, _ExprSequence
+    from dask.dataframe.dask_expr._expr import Fused
+
+# djoin's pass. It also receives the function with which to simplify parts of the expression.
+Rewrite = Callable[[Expr, Simplify], Expr]
+
+_is_optimizing_ours = ContextVar("is_optimizing_ours", default=False)
+
+
+def in_djoin_query(*_: Any) -> bool:
+    """Whether Dask is now optimising an expression that has a node of djoin's anywhere."""
+    return _is_optimizing_ours.get()
+
+
+def holds_djoin(expr: Expr, *_: Any) -> bool:
+    """Whether an expression has a node of djoin's, or the persisted result of one."""
+    return any(map(_is_ours, breadth_first(expr)))
+
+
+def _is_ours(step: Expr) -> bool:
+    if isinstance(step, Fused):
+        return any(map(_is_ours, step.exprs))
+    return isinstance(step, DjoinExpr | SourceExpr | Persisted)
+
+
+def rewritten_first(rewrite: Rewrite, stage: Simplify, expr: Expr) -> Expr:
+    """Run a stage of Dask's optimiser, after djoin's pass if the expression is djoin's."""
+    # Dask lowers without simplifying where it is asked for a graph as written.
+    simplify = stage if stage.__name__ == "simplify" else lambda x: x
+    token = _is_optimizing_ours.set(holds_djoin(expr))
+    try:
+        return stage(rewrite(expr, simplify) if in_djoin_query() else expr)
+    finally:
+        _is_optimizing_ours.reset(token)
+
+
+def optimized_apart(optimize: Callable[..., Expr], expr: Expr, fuse: bool = False) -> Expr:
+    """Optimise the plain outputs of one compute by themselves, as Dask would with no join there."""
+    whole = expr._simplify_down() if type(expr) is FinalizeCompute else expr
+    outputs = list(whole.operands) if type(whole) is _ExprSequence else []
+    ours = _linked_to_djoin(outputs)
+    plain = [i for i, x in enumerate(outputs) if i not in ours and not isinstance(x, HLGExpr)]
+    if not plain:
+        return optimize(expr, fuse)
+    for group in ours, plain:
+        done = optimize(_ExprSequence(*(outputs[i] for i in group)), fuse)
+        for i, output in zip(group, done.operands, strict=True):
+            outputs[i] = output
+    whole = _ExprSequence(*outputs)
+    with_graphs = whole._simplify_down()  # Beside a bag or a delayed, each frame becomes a graph.
+    return whole if with_graphs is None else optimize(with_graphs, fuse)
+
+
+def _linked_to_djoin(outputs: list[Expr]) -> list[int]:
+    """Return the positions of djoin's outputs, and of all that must share steps with them."""
+    steps = [{step._name for step in breadth_first(output)} for output in outputs]
+    linked: list[int] = []
+    found = [i for i, output in enumerate(outputs) if holds_djoin(output)]
+    while len(found) > len(linked):
+        linked, shared = found, {name for i in found for name in steps[i]}
+        found = [i for i, own in enumerate(steps) if own & shared]
+    return linked

@@ -1,0 +1,203 @@
+"""The table of every change that djoin makes to Dask and distributed, and its installation.
+
+An entry either mends a *fault* of Dask's, or is a *hook* that djoin needs however Dask behaves.
+Each fault has reproducers in tests/compat/reproducers.py, whose test fails once Dask has mended it.
+An entry's *guard* says where it applies. Everywhere else, Dask's own code runs.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from decimal import Decimal
+from functools import cached_property, partial, wraps
+from typing import Any, NamedTuple
+
+import pandas as pd
+from dask.dataframe.extensions import make_array_nonempty, make_scalar
+
+from djoin.compat import private_imports, require_attributes
+from djoin.compat.fixes import decimals, persist, rules, scope, sorts
+from djoin.compat.fixes.scope import Rewrite, holds_djoin, in_djoin_query
+
+with private_imports():  # The unused ones have rules, and Dask would import them too late.
+    from dask._expr import Expr
+    from dask.dataframe.dask_expr import _indexing, _shuffle  # noqa: F401
+    from dask.dataframe.dask_expr._collection import FrameBase
+    from dask.dataframe.dask_expr._expr import Fused, Head, Tail
+    from dask.dataframe.dask_expr._merge import Merge
+    from dask.dataframe.dask_expr._reductions import Len
+    from dask.dataframe.tseries import resample  # noqa: F401
+
+
+class Wrap(NamedTuple):
+    """A replacement for some functions of Dask's, which runs where ``guard(*arguments)`` holds."""
+
+    owners: Iterable[Any]
+    names: str  # Separated by spaces.
+    replacement: Callable[..., Any]
+    guard: Callable[..., bool]
+
+    def install(self) -> None:
+        for owner in self.owners:
+            for name in self.names.split():
+                require_attributes(owner, name)
+                setattr(owner, name, self._guarded(getattr(owner, name)))
+
+    def _guarded(self, by_dask: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(by_dask)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            if self.guard(*args):
+                return self.replacement(by_dask, *args, **kwargs)
+            return by_dask(*args, **kwargs)
+
+        return guarded
+
+
+class Addition(NamedTuple):
+    """A change that replaces no function. Most are made to one object, by the module named."""
+
+    target: str
+    guard: str
+    install: Callable[[], None] = lambda: None
+
+
+class Patch(NamedTuple):
+    """One entry of the table. It states either the fault that it mends, or its job as a hook."""
+
+    name: str
+    change: Wrap | Addition
+    fault: str = ""
+    hook: str = ""
+
+
+def patches(rewrite: Rewrite) -> list[Patch]:
+    """Return the table, given djoin's pass over an expression."""
+    of_frames = {kind for kind in _subclasses(Expr) if kind.__module__.startswith("dask.dataframe")}
+    with_rule = [kind for kind in of_frames if "_simplify_up" in vars(kind)]
+    planning = partial(scope.rewritten_first, rewrite)
+    sort_kinds = [_shuffle.SortValues, _shuffle.SetPartition]
+    return [
+        Patch(
+            "planning",
+            Wrap([Expr], "simplify lower_completely", planning, lambda _: True),
+            hook="Plans the pipelines of an expression of djoin's, and sets ``in_djoin_query``.",
+        ),
+        Patch(
+            "plain outputs",
+            Wrap([Expr], "optimize", scope.optimized_apart, holds_djoin),
+            hook="Keeps the patches from a frame that is only computed beside a join.",
+        ),
+        Patch(
+            "push-down",
+            Wrap(with_rule, "_simplify_up", rules.pushed_down, in_djoin_query),
+            fault="Moving a selection, a filter or a head below some steps changes the result.",
+        ),
+        Patch(
+            "length",
+            Wrap([Len], "_simplify_down", rules.simplified_length, in_djoin_query),
+            fault="The length of a step that aligns unlike inputs is taken for that of the first.",
+        ),
+        Patch(
+            "head push-down",
+            Wrap([Head, Tail], "_simplify_down", rules.simplified_end, in_djoin_query),
+            fault="A head is taken of every operand, even a total, and forgets its partitions.",
+        ),
+        Patch(
+            "short head",
+            Wrap([Head, Tail], "_lower", rules.lowered_end, in_djoin_query),
+            fault="The head of a sort or a split groupby is cut short at one partition.",
+        ),
+        Patch(
+            "fused inputs",
+            Wrap([Fused], "simplify_once", lambda _, fused, *args, **kw: fused, in_djoin_query),
+            fault="Optimising twice, as persist does, renames inputs that fused steps still read.",
+        ),
+        Patch(
+            "sort sample",
+            Wrap([_shuffle], "_calculate_divisions", sorts.sampled_without_nulls, _has_our_keys),
+            fault="Null keys break a sort's sample, or pass for keys that are in order.",
+        ),
+        Patch(
+            "sort routing",
+            Wrap(sort_kinds, "_lower", sorts.routed_in_order, holds_djoin),
+            fault="A sort sends nulls and categories to the wrong partitions.",
+        ),
+        Patch(
+            "persist",
+            Wrap(
+                [FrameBase], "__dask_postpersist__", persist.marked, lambda x: holds_djoin(x.expr)
+            ),
+            fault="Partitions are lost if the optimiser adds some, and so is any sign of djoin.",
+        ),
+        Patch(
+            "shuffled decimals",
+            Wrap([_shuffle.Shuffle, Merge], "_lower", decimals.keeping_decimals, in_djoin_query),
+            fault="A peer-to-peer shuffle turns decimals into objects.",
+        ),
+        Patch(
+            "example decimals",
+            Addition("make_array_nonempty, make_scalar", "decimal types", _register_decimals),
+            fault="Dask can't make up the decimals from which to work out a step's meta.",
+        ),
+        Patch(
+            "property locks",
+            Addition("each cached_property of an expression", "Python 3.11", _remove_locks),
+            fault="A sort waits for the cluster with a lock held that its scheduler may need.",
+        ),
+        Patch(
+            "local tasks",
+            Addition("a local scheduler's graph and state, by compat.local", "a tracked compute"),
+            hook="Wraps each task to count its rows.",
+        ),
+        Patch(
+            "bag layers",
+            Addition("an attribute on a graph's layer, by compat.bag", "a bag that djoin made"),
+            hook="Keeps a bag's layout and plan for as long as its graph lives.",
+        ),
+        Patch(
+            "tracking",
+            Addition("a scheduler's handlers and menu, by compat.scheduler", "a tracked cluster"),
+            hook="Receives messages in order with a client's graphs, and lists djoin's page.",
+        ),
+        Patch(
+            "reruns",
+            Addition("a task's call and inputs, by compat.reruns", "a storage exchange's task"),
+            hook="Reruns a task from the result that the scheduler kept, and not from its inputs.",
+        ),
+    ]
+
+
+def install(rewrite: Rewrite) -> None:
+    """Apply the table to this process. Call it once."""
+    for patch in patches(rewrite):
+        patch.change.install()
+
+
+def _has_our_keys(frame: Expr, keys: Expr, *_: Any) -> bool:
+    return holds_djoin(keys)
+
+
+def _subclasses(kind: type[Any]) -> Iterator[type[Any]]:
+    yield kind
+    for subclass in kind.__subclasses__():
+        yield from _subclasses(subclass)
+
+
+def _register_decimals() -> None:
+    by_dask = make_array_nonempty.dispatch(pd.ArrowDtype)
+    make_array_nonempty.register(pd.ArrowDtype, partial(decimals.examples, by_dask))
+    make_scalar.register(Decimal, lambda value: value)
+
+
+def _remove_locks() -> None:
+    """Remove the lock that Python 3.11, unlike 3.12, has for each cached property of a class.
+
+    Asking for the ``divisions`` of a step above a sort waits for the cluster, with that lock held.
+    A ``LocalCluster`` builds graphs on a thread of the same process, one at a time. If it is still
+    building an earlier one, it needs the lock too, and neither thread ever goes on.
+    """
+    if sys.version_info < (3, 12):
+        for base in {base for kind in _subclasses(Expr) for base in kind.__mro__}:
+            for attribute in vars(base).values():
+                if isinstance(attribute, cached_property):
+                    vars(attribute)["lock"] = nullcontext()
