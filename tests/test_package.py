@@ -62,6 +62,7 @@ DOCUMENTED = {
     "dask.config",
     "dask.dataframe",
     "dask.dataframe.extensions.make_array_nonempty",
+    "dask.delayed.Delayed",
     "dask.sizeof.sizeof",
     "dask.utils.format_bytes",
     "dask.utils.parse_bytes",

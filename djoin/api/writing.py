@@ -4,7 +4,9 @@ import datetime as dt
 import warnings
 from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal, overload
+
+from dask.delayed import Delayed
 
 from djoin.api.arguments import check_partitioner
 from djoin.api.hints import FrameKey, FrameLike, PyIcebergTable
@@ -21,6 +23,54 @@ from djoin.storage.tables.formats import kind_of_object
 from djoin.storage.tables.transaction import Transaction
 
 
+@overload
+def write(
+    frame: FrameLike,
+    path: Path | PyIcebergTable,
+    *,
+    on: FrameKey | None = None,
+    partitioner: Partitioner | None = None,
+    sort: bool = False,
+    overwrite: bool = False,
+    append: bool = False,
+    batch: str | None = None,
+    compute: Literal[True] = True,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None: ...
+
+
+@overload
+def write(
+    frame: FrameLike,
+    path: Path | PyIcebergTable,
+    *,
+    on: FrameKey | None = None,
+    partitioner: Partitioner | None = None,
+    sort: bool = False,
+    overwrite: bool = False,
+    append: bool = False,
+    batch: str | None = None,
+    compute: Literal[False],
+    storage_options: Mapping[str, Any] | None = None,
+) -> Delayed: ...
+
+
+@overload
+def write(
+    frame: FrameLike,
+    path: Path | PyIcebergTable,
+    *,
+    on: FrameKey | None = None,
+    partitioner: Partitioner | None = None,
+    sort: bool = False,
+    overwrite: bool = False,
+    append: bool = False,
+    batch: str | None = None,
+    compute: bool,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Delayed | None: ...
+
+
 def write(
     frame: FrameLike,
     path: Path | PyIcebergTable,
@@ -33,7 +83,7 @@ def write(
     batch: str | None = None,
     compute: bool = True,
     storage_options: Mapping[str, Any] | None = None,
-) -> Any:
+) -> Delayed | None:
     """Store a frame as a folder of Parquet files, partitioned so that joins needn't shuffle it.
 
     A partition is called a bucket once it is stored. A write that fails leaves the old dataset

@@ -24,6 +24,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.bag import Bag
+from dask.delayed import Delayed
 
 import djoin
 
@@ -50,6 +51,10 @@ def frames(frame: dd.DataFrame, column: dd.Series, keys: list[str]) -> None:
     djoin.join_asof(frame, frame, "t", tolerance=np.timedelta64(1, "s"))
     djoin.join_asof(frame, frame, "t", tolerance=Decimal("0.5"))
     djoin.write(frame, Path("out"), on="k", partitioner=hashed)
+    assert_type(djoin.write(table, "out"), None)
+    assert_type(djoin.write(frame, "out", compute=True), None)
+    assert_type(djoin.write(table, "out", compute=False), Delayed)
+    assert_type(djoin.write(frame, "out", compute=bool(keys)), Delayed | None)
     with djoin.track() as run:
         assert_type(run.counters["join"]["output_rows"], int)
 
@@ -84,6 +89,7 @@ def mistakes(frame: dd.DataFrame, bag: Bag) -> None:
     djoin.sort(frame, "k", compare=lambda a, b: 0)  # wrong
     djoin.group(frame, "k")  # wrong
     djoin.read("a", format="xlsx")  # wrong
+    djoin.write(frame, "out").compute()  # wrong
     djoin.jion  # wrong
 """
 
@@ -118,7 +124,7 @@ def test_mypy_on_a_users_code(tmp_path):
     assert flagged == {x for x in lines if x.endswith("# wrong")}, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("name", ["join", "partition", "sort"])
+@pytest.mark.parametrize("name", ["join", "partition", "sort", "write"])
 def test_overloads_agree_with_their_function(name):
     """An editor shows the overloads, so they must have the real parameters and defaults."""
 
@@ -128,4 +134,6 @@ def test_overloads_agree_with_their_function(name):
         }
 
     function = getattr(djoin, name)
-    assert set().union(*map(parameters, get_overloads(function))) == parameters(function)
+    # Only one of the overloads by ``compute`` can have its default.
+    required = {("compute", inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty)}
+    assert set().union(*map(parameters, get_overloads(function))) - required == parameters(function)
