@@ -3,7 +3,6 @@
 import json
 import math
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, cast
 
 import click
@@ -27,9 +26,6 @@ def diagnose(
     right: str,
     ignore: list[str] | None,
     as_json: bool,
-    scheduler: str | None,
-    scheduler_file: str | None,
-    counters: Path | None,
     **given: Any,
 ) -> None:
     """Say how many rows a join would give, and why some don't match."""
@@ -38,10 +34,7 @@ def diagnose(
     keys = {name: given.pop(name) for name in ("on", "left_on", "right_on")}
     named = [keys["on"] or keys[name] for name in ("left_on", "right_on")]
     frames = inputs.read_all((left, right), named, **given)
-    with (
-        session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client,
-        session.observed(client, counters),
-    ):
+    with session.connected(inputs.are_large(frames)) as client, session.observed(client):
         found = djoin.diagnose(frames[0], frames[1], ignore=ignore or (), **keys)  # type: ignore[arg-type]
     word = cast(Command, click.get_current_context().command).word
     hints = [hint.worded(word) if isinstance(hint, Message) else hint for hint in found.hints]

@@ -2,7 +2,6 @@
 
 import traceback
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -45,9 +44,6 @@ def diff(
     tolerance: float,
     output: str | None,
     overwrite: bool,
-    scheduler: str | None,
-    scheduler_file: str | None,
-    counters: Path | None,
     **given: Any,
 ) -> int:
     """Compare two tables by key. Exit with 0 if they are equal, 1 if not, and 2 on trouble."""
@@ -57,12 +53,12 @@ def diff(
 
     write = output and writer_for(output, overwrite=overwrite)
     frames = inputs.read_all((old, new), [on, on], **given)
-    with session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client:
+    with session.connected(inputs.are_large(frames)) as client:
         changes = djoin.diff(
             frames[0], frames[1], on, columns=_shared(frames, on), tolerance=tolerance
         )
         names = [label.removesuffix("_old") for label in changes.columns[len(on) + 1 :: 2]]
-        with session.observed(client, counters, shown=False) as run:
+        with session.observed(client, shown=False) as run:
             changes = changes.map_partitions(_counted, names, tolerance, meta=meta_of(changes))
             if write:
                 write(changes, client)

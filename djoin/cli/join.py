@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, get_args
 
 import click
@@ -82,9 +81,6 @@ def join(
     spreadsheet: bool,
     explain: bool,
     select: list[str] | None,
-    scheduler: str | None,
-    scheduler_file: str | None,
-    counters: Path | None,
     **given: Any,
 ) -> None:
     """Join two files, folders or globs. Without -o, CSV goes to standard output."""
@@ -104,12 +100,12 @@ def join(
     ]
     join_frames = _join_function(flags)
     frames = inputs.read_all((left, right), keys, **given)
-    with session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client:
+    with session.connected(inputs.are_large(frames)) as client:
         result = inputs.selected(join_frames(*frames), select)
         if write is None:
             click.echo(djoin.explain(result))
             return
-        with session.observed(client, counters):
+        with session.observed(client):
             write(result, client)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -61,12 +62,6 @@ def rows_or_share(_context: object, _option: object, value: str | None) -> float
         return int(value) if value.isdecimal() else float(value)
     except (ValueError, ArithmeticError):
         raise click.BadParameter("write a number of rows, or a share such as 0.05 or 5%") from None
-
-
-def _writable_file(_context: object, _option: object, path: Path | None) -> Path | None:
-    if path is not None and not path.parent.is_dir():
-        raise click.BadParameter(f"the folder {path.parent} doesn't exist")
-    return path
 
 
 # The arguments of ``click.option`` for a flag that takes column names.
@@ -145,24 +140,40 @@ ONE_SIDE = (
     "--right-header or --left-no-trim."
 )
 
-# Where the work runs, and where its counters go.
+
+def _note(context: click.Context, option: click.Parameter, value: Any) -> None:
+    context.meta[f"djoin.{option.name}"] = value
+
+
+def noted(name: str) -> Any:
+    """Return the value of one of the ``running`` flags."""
+    return click.get_current_context().meta[f"djoin.{name}"]
+
+
+def _note_writable(context: click.Context, option: click.Parameter, path: Path | None) -> None:
+    if path is not None and not path.parent.is_dir():
+        raise click.BadParameter(f"the folder {path.parent} doesn't exist")
+    _note(context, option, path)
+
+
+# Where the work runs, and where its counters go. ``session`` reads these, and no command does.
+_flag = partial(click.option, expose_value=False, callback=_note)
 running = _all_of(
-    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
-    click.option(
+    _flag("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
+    _flag(
         "--scheduler-file",
         type=click.Path(exists=True, dir_okay=False),
         help="Or on the one in this file.",
     ),
-    click.option(
+    _flag(
         "--counters",
         type=click.Path(dir_okay=False, path_type=Path),
-        callback=_writable_file,
+        callback=_note_writable,
         help="Write the counters to this file as JSON.",
     ),
-    click.option(
+    _flag(
         "--quiet",
         is_flag=True,
-        expose_value=False,
         callback=lambda context, _, value: context.meta.update({QUIET: value}),
         help="Print only errors on standard error.",
     ),

@@ -23,16 +23,21 @@ def is_pipe(path: str) -> bool:
     return False
 
 
+def temporary_folder() -> TemporaryDirectory[str]:
+    """Return a new folder in Dask's temporary directory."""
+    if parent := dask.config.get("temporary-directory", None):
+        Path(parent).mkdir(parents=True, exist_ok=True)
+    return TemporaryDirectory(prefix="djoin-", dir=parent, ignore_cleanup_errors=True)
+
+
 def saved(path: str) -> str:
     """Read a pipe to its end, and return the path of its copy."""
-    context, parent = click.get_current_context(), dask.config.get("temporary-directory", None)
+    context = click.get_current_context()
     aliases = context.meta.setdefault(ALIASES, {})
     name = "standard input" if path in ("-", "/dev/stdin") else path
     if name in aliases.values():
         raise click.UsageError(f"Only one input can be {name}.")
-    if parent:
-        Path(parent).mkdir(parents=True, exist_ok=True)
-    folder = context.with_resource(TemporaryDirectory(prefix="djoin-", dir=parent))
+    folder = context.with_resource(temporary_folder())
     # A named pipe's ending still shows its format.
     copy = Path(folder, "stdin" if name != path else Path(path).name)
     with (

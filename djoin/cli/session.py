@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -15,6 +14,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 import djoin
+from djoin.cli.options import noted
+from djoin.cli.pipes import temporary_folder
 from djoin.cli.wording import is_quiet, remark
 from djoin.observe.display.dashboard import PAGE
 from djoin.observe.display.progress import polling
@@ -25,13 +26,12 @@ _DASK_DEFAULT_TIMEOUT, _QUICK_TIMEOUT = "30s", "5s"
 
 
 @contextmanager
-def connected(
-    address: str | None, scheduler_file: str | None, needs_cluster: bool
-) -> Iterator[Any]:
+def connected(needs_cluster: bool) -> Iterator[Any]:
     """Yield a client for the scheduler that the flags or Dask's configuration name.
 
     If none is named, start a local cluster if ``needs_cluster``, or else yield None for threads.
     """
+    address, scheduler_file = noted("scheduler"), noted("scheduler_file")
     if address and scheduler_file:
         raise click.UsageError("Pass --scheduler or --scheduler-file, not both.")
     if not scheduler_file:
@@ -48,11 +48,7 @@ def connected(
         elif needs_cluster:
             loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
             # Workers that get a signal along with this process leave their folders behind.
-            parent = dask.config.get("temporary-directory", None)
-            if parent:
-                Path(parent).mkdir(parents=True, exist_ok=True)
-            folder = TemporaryDirectory(prefix="djoin-", dir=parent, ignore_cleanup_errors=True)
-            options = {"local_directory": stack.enter_context(folder), **loopback}
+            options = {"local_directory": stack.enter_context(temporary_folder()), **loopback}
             cluster = stack.enter_context(LocalCluster(silence_logs=logging.CRITICAL, **options))
             client = stack.enter_context(Client(cluster))
         # Ctrl-C closes the client, which cancels the work. Dask would log its abandoned wait.
@@ -76,14 +72,13 @@ def _connect(address: str | None, scheduler_file: str | None) -> Any:
 
 
 @contextmanager
-def observed(
-    client: Any, counters_file: Path | None, shown: bool = True, name: str | None = None
-) -> Iterator[djoin.Run]:
+def observed(client: Any, shown: bool = True, name: str | None = None) -> Iterator[djoin.Run]:
     """Track the block's work with a progress bar, then save its counters, and show them.
 
     The run has the command's name, unless it is given another.
     """
     run, name = None, name or click.get_current_context().command_path
+    counters_file = noted("counters")
     try:
         with ExitStack() as display, djoin.track(name, reorder=counters_file is None) as run:
             if client is not None:

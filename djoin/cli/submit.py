@@ -45,9 +45,6 @@ def submit(
     more_files: tuple[str, ...],
     py_files: list[str] | None,
     job_arguments: list[str],
-    scheduler: str | None,
-    scheduler_file: str | None,
-    counters: Path | None,
 ) -> Any:
     """Run a Python job with a Dask client ready, count its work, and exit as it does."""
     if more_files and not py_files:
@@ -60,11 +57,11 @@ def submit(
 
     imports = [file.parent if file.suffix == ".py" else file for file in files]
     sys.path[:0] = map(str, [job.resolve().parent, *imports])
-    with session.connected(scheduler, scheduler_file, needs_cluster=True) as client:
+    with session.connected(needs_cluster=True) as client:
         for file in files:
             client.upload_file(str(file))
         try:
-            with session.observed(client, counters, name=job.name):
+            with session.observed(client, name=job.name):
                 _run_job(job, job_arguments)
         except SystemExit as stop:
             return stop.code

@@ -1,7 +1,6 @@
 """The commands ``write``, ``upsert`` and ``compact``, which store a dataset and change one."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import click
@@ -27,9 +26,6 @@ def write(
     dest: str,
     on: list[str] | None,
     buckets: int | None,
-    scheduler: str | None,
-    scheduler_file: str | None,
-    counters: Path | None,
     **given: Any,
 ) -> None:
     """Store a file, folder or glob as Parquet buckets that later joins needn't shuffle."""
@@ -40,10 +36,7 @@ def write(
         raise click.UsageError("Pass --on with the key that later joins will use.")
     frames = inputs.read_all([source], [on], **given)
     partitioner = djoin.HashPartitioner(buckets) if buckets else None
-    with (
-        session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client,
-        session.observed(client, counters),
-    ):
+    with session.connected(inputs.are_large(frames)) as client, session.observed(client):
         djoin.write(frames[0], dest, on=on, partitioner=partitioner, **flags)
 
 
@@ -61,19 +54,13 @@ def upsert(
     on: list[str] | None,
     latest: str | None,
     delete: str | None,
-    scheduler: str | None,
-    scheduler_file: str | None,
-    counters: Path | None,
     **given: Any,
 ) -> None:
     """Replace the rows of a dataset whose key is in CHANGES, and add the others."""
     from djoin.cli import inputs, session
 
     frames = inputs.read_all([changes], [[*(on or ()), *filter(None, (latest, delete))]], **given)
-    with (
-        session.connected(scheduler, scheduler_file, inputs.are_large(frames)) as client,
-        session.observed(client, counters),
-    ):
+    with session.connected(inputs.are_large(frames)) as client, session.observed(client):
         counts = djoin.upsert(target, frames[0], on, latest=latest, delete=delete)
     click.echo(json.dumps(counts))
 
@@ -82,18 +69,9 @@ def upsert(
 @click.argument("target")
 @click.option("--buckets", type=click.IntRange(min=1), help="Move the rows to so many.")
 @options.running
-def compact(
-    target: str,
-    buckets: int | None,
-    scheduler: str | None,
-    scheduler_file: str | None,
-    counters: Path | None,
-) -> None:
+def compact(target: str, buckets: int | None) -> None:
     """Merge a dataset's small files, and keep its layout."""
     from djoin.cli import session
 
-    with (
-        session.connected(scheduler, scheduler_file, needs_cluster=False) as client,
-        session.observed(client, counters),
-    ):
+    with session.connected(needs_cluster=False) as client, session.observed(client):
         djoin.compact(target, partitioner=djoin.HashPartitioner(buckets) if buckets else None)
