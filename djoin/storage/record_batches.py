@@ -15,9 +15,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from djoin.errors import InputError
-from djoin.kernels.columns.arrays import Column, Dtype, conform
+from djoin.kernels.columns.arrays import Column, Dtype
 from djoin.kernels.columns.batch import Batch
-from djoin.messages import Message
 from djoin.plan.resources import Resources
 from djoin.plan.spec import Field
 from djoin.storage.arrow_schema import meta_from_schema, name_described
@@ -26,9 +25,9 @@ from djoin.storage.parquet.schema import common_types
 from djoin.storage.paths.files import BINARY_FORMATS, File, in_parallel
 from djoin.storage.paths.hive import folder_columns
 from djoin.storage.source import (
-    LEAVE_COLUMN_OUT,
     Source,
     columns_of_parts,
+    in_dtype,
     require_columns,
     require_distinct,
 )
@@ -69,13 +68,7 @@ class _Batches:
             column = table[name]
         else:
             column = pa.repeat(self.constants.get(name), len(table))
-        try:
-            return conform(column, dtype)
-        except ValueError as error:
-            cause = f"Column {name!r} of {self.file.path} doesn't fit {dtype}: {error}."
-            raise InputError(
-                Message(cause, "read that file by itself", LEAVE_COLUMN_OUT)
-            ) from error
+        return in_dtype(column, dtype, name, self.file.path)
 
 
 class BatchFiles(FilesInFolders):

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self
 import pandas as pd
 
 from djoin.errors import InputError, MissingColumnError
-from djoin.kernels.columns.arrays import Dtype, conform, from_pandas
+from djoin.kernels.columns.arrays import Column, Dtype, conform, from_pandas
 from djoin.kernels.columns.batch import Batch
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.estimates import ValueStats
@@ -143,6 +143,15 @@ def runs_within(sizes: Sequence[float], limit: float) -> Iterator[range]:
 def empty_batch(dtypes: Sequence[Dtype]) -> Batch:
     """Return a batch with no rows and a column for each dtype."""
     return Batch([conform(from_pandas(pd.Series(dtype=dtype)), dtype) for dtype in dtypes], 0)
+
+
+def in_dtype(column: Column, dtype: Dtype, name: str | None, path: str) -> Column:
+    """Return a file's column in a dtype's physical type, or raise if a value doesn't fit."""
+    try:
+        return conform(column, dtype)
+    except ValueError as error:
+        cause = f"Column {name!r} of {path} doesn't fit {dtype}: {error}."
+        raise InputError(Message(cause, "read that file by itself", LEAVE_COLUMN_OUT)) from error
 
 
 def values_of(frame: pd.DataFrame, field: Field) -> pd.Series | pd.Index:

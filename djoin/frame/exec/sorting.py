@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from dask.sizeof import sizeof
 
 from djoin.frame.schema.batch import BatchSchema, name_of
 from djoin.kernels.columns.batch import Batch
@@ -19,6 +20,7 @@ from djoin.plan.resources import Resources
 from djoin.runtime.memory import budget
 from djoin.runtime.resplit import part_count, spilled_parts
 from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.storage.source import runs_within
 
 # Enough that a range is within about a tenth of its fair share.
 _SAMPLES_PER_RANGE = 200
@@ -44,7 +46,10 @@ class Sorter:
         if (count := part_count(received.nbytes, planned)) is None:
             yield self.sorted([shard for _, shard in received])
         elif self.descending is None:
-            yield from map(self.sorted, _grouped(received, budget(planned).target_bytes))
+            sizes = [sizeof(shard) for _, shard in received.shards]
+            for run in runs_within(sizes, budget(planned).target_bytes):
+                shards = ReceivedShards(received.shards[run.start : run.stop])
+                yield self.sorted([shard for _, shard in shards])
         else:
             yield from self._by_ranges(received, count)
 
@@ -88,14 +93,3 @@ class Sorter:
     @staticmethod
     def _with_source(source: int, keys: Batch) -> Batch:
         return Batch([*keys.columns, pa.array(np.full(len(keys), source))], len(keys))
-
-
-def _grouped(received: ReceivedShards, nbytes: int) -> Iterator[list[Batch]]:
-    """Give the shards in runs of about that size."""
-    run, size = [], 0
-    for _, shard in received:
-        run.append(shard)
-        if (size := size + shard.nbytes) >= nbytes:
-            yield run
-            run, size = [], 0
-    yield run

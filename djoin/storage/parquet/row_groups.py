@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from djoin.errors import InputError
-from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, conform, contiguous
+from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, contiguous
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import decode_dictionary
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.compiled import Array
-from djoin.messages import Message
 from djoin.plan.scalar.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field
 from djoin.storage.parquet.column_mapping import with_declared_names
@@ -28,7 +26,7 @@ from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.legacy_calendar import require_sure
 from djoin.storage.paths.files import File
 from djoin.storage.pruning import Part, Prunable
-from djoin.storage.source import LEAVE_COLUMN_OUT, empty_batch
+from djoin.storage.source import empty_batch, in_dtype
 
 
 @dataclass(frozen=True)
@@ -104,13 +102,7 @@ class RowGroups(Prunable):
                 column = column.cast(pa.timestamp(column.type.unit, "UTC"))
             if name in footer.declared:
                 column = with_declared_names(column, footer.declared[name].type)
-            try:
-                columns.append(conform(column, dtype))
-            except ValueError as error:
-                cause = f"Column {name!r} of {self.file.path} doesn't fit {dtype}: {error}."
-                raise InputError(
-                    Message(cause, "read that file by itself", LEAVE_COLUMN_OUT)
-                ) from error
+            columns.append(in_dtype(column, dtype, name, self.file.path))
         if self.deleted is None or not len(self.deleted):
             return Batch(columns, length)
         is_deleted = np.isin(self._positions(footer), self.deleted, assume_unique=True)
