@@ -71,7 +71,8 @@ def diff(
         others = [
             x for x in map(str, frame.columns) if x not in names and x.casefold() not in known
         ]
-        lines += [f"Not compared, as only the {age} side has: {', '.join(others)}"] * bool(others)
+        if others:
+            lines.append(f"Not compared, as only the {age} side has: {', '.join(others)}")
     click.echo("\n".join(map(escape_control_characters, lines)), err=output == "-")
     return _DIFFERENT if any(found[_ROWS].values()) else _EQUAL
 

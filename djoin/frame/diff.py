@@ -122,7 +122,7 @@ def _named(frames: Sequence[Expr], names: Any) -> KeyPairs:
 
 
 def _comparable(frames: Sequence[Expr], pair: KeyPairs) -> Sequence[Expr]:
-    """Have a text file's column take the other side's type. Raise if the two can't compare."""
+    """Read a text file's column in the other side's type. Raise if the two can't compare."""
 
     def types() -> list[pa.DataType | None]:
         return [key_type(dtype_of(meta_of(frames[side]), pair[side][0])) for side in SIDES]

@@ -58,7 +58,7 @@ class Tracker(TaskPlugin):
         self.open[run_id] = _OpenRun(client, next(self._run_numbers), RunState(name))
 
     def begin(self, run_id: str, **_: Any) -> None:
-        """Have a run take in the graphs that its client submits from here on."""
+        """Start a run, so that it counts the graphs that its client submits from here on."""
         if run := self.open.get(run_id):
             run.begun = True
 

@@ -16,7 +16,7 @@ PartT = TypeVar("PartT")
 
 @dataclass(frozen=True)
 class Joiner(ABC, Generic[PartT]):
-    """What one join's tasks need to know, and the steps that the shared strategies ask of them.
+    """The base of the object that matches a join's rows, inside each of its tasks.
 
     Every task of the join gets the same joiner. A strategy only brings rows together, and the
     joiner matches them. Frames and bags each have a subclass.

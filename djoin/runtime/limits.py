@@ -19,7 +19,7 @@ _RAISE_THE_LIMIT = Phrase("raise {} if that many rows are meant", Setting("outpu
 
 
 def explodes(rows_in: int, rows_out: int, row_bytes: float, resources: Resources) -> bool:
-    """Whether a task would multiply its rows into more output than it may make.
+    """Return whether a task would multiply its rows into more output than it may make.
 
     A task that at most doubles its rows is never stopped, since its input already fits.
     """

@@ -1,4 +1,4 @@
-"""The hot-key protocol of a shuffle on equal keys, written once for frames and bags.
+"""The skew join of frames and bags: how a shuffle on equal keys salts its hot keys.
 
 A hot key's rows are spread over several tasks, one for each of its salts. The rows of its heavier
 side *probe*: each goes to one of those tasks, and is paired there with *copies* of all the lighter

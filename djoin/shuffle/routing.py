@@ -21,7 +21,7 @@ from djoin.plan.spec import JoinSpec, Side
 
 
 class Role(IntEnum):
-    """What a row is sent to a join task for. ``hot_keys`` explains how the roles work together."""
+    """The purpose for which a row goes to a join task. ``hot_keys`` explains the roles."""
 
     PLAIN = 0  # To meet all of the other side's rows of its key.
     PROBE = 1  # A hot row of the heavier side, to be paired with the other side's copies.
@@ -65,7 +65,7 @@ class RowAssignment:
 
 @dataclass(frozen=True)
 class ShufflePlan:
-    """What the sample showed. Every split task follows the same plan."""
+    """A shuffle's hot keys, key filters and tiny side, if any. Every split task follows it."""
 
     count: int  # Of output partitions.
     hot: HotKeys = field(default_factory=HotKeys)
@@ -104,7 +104,7 @@ class ShufflePlan:
         """
 
         def turns(count: int) -> Array:
-            return source + by_position * np.arange(count)
+            return source + np.arange(count) if by_position else np.full(count, source)
 
         slots, none = partition_ids(hashes, self.count), np.empty(0, np.int64)
         copied = witnessed = none

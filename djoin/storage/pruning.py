@@ -1,4 +1,7 @@
-"""Fragments that can leave some of their parts unread. ``plan.pruning`` says which to leave."""
+"""Predicate push-down into a scan: fragments that can skip a file or a row group.
+
+A part is skipped if the range of its values rules a predicate out, as ``plan.scalar.pruning`` says.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence

@@ -86,7 +86,7 @@ def _require_no_text_options(
     path: str, format: str, options: TextOptions, folder_labels: Sequence[str] = ()
 ) -> None:
     """Raise for any option, except for the types of the columns that folders give."""
-    given = [*options.given(), *["date_format"][: bool(options.date_format)]]
+    given = [*options.given(), "date_format"] if options.date_format else [*options.given()]
     for name in ("dtype", "date_format"):
         by_label = getattr(options, name)
         if name in given and isinstance(by_label, Mapping) and {*by_label} <= {*folder_labels}:

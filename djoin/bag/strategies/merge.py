@@ -1,4 +1,4 @@
-"""The sorted merge join of bags.
+"""The sort-merge join of bags, for inputs that are already sorted.
 
 It needs both sides sorted by the key, which it checks as they stream. The planner cuts the keys
 into ranges, one for each *merge partition* of the result. An input partition that overlaps several

@@ -89,7 +89,7 @@ class KeyCounter:
         shards = counted.split(buckets(placed_by.columns, self.count), self.count)
         home, nulls = index % self.count, len(batch) - int(rows.sum())
         shards.setdefault(home, counted.slice(0, 0))
-        return {at: (side, shard, nulls * (at == home)) for at, shard in shards.items()}
+        return {at: (side, shard, nulls if at == home else 0) for at, shard in shards.items()}
 
     def compare(self, index: int, received: ReceivedShards) -> Findings:
         """Match both sides' keys of one partition, and say what they show."""

@@ -28,7 +28,7 @@ _WOULD_MATCH_IF = {
 
 @dataclass
 class Findings:
-    """What one or more partitions of the keys show.
+    """The counts and sample keys of a diagnosis, from one or more partitions of the keys.
 
     Each count and sample is filed under a side and a name. A sample has the keys with the most
     rows, each after that number.
@@ -118,4 +118,4 @@ class Findings:
 
 
 def _more(rows: int, side: Side) -> str:
-    return f"{rows:,} more {side} row{'s' * (rows > 1)}"
+    return f"{rows:,} more {side} {'rows' if rows > 1 else 'row'}"

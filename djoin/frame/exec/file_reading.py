@@ -1,4 +1,4 @@
-"""The reading of a fragment inside a task, with pruning by keys and late materialisation."""
+"""The reading of a fragment inside a task, with predicate transfer and late materialisation."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from djoin.frame.exec.key_filters import (
-    KeyFilter,
-)
+from djoin.frame.exec.key_filters import KeyFilter
 from djoin.frame.exec.program import Context, FusedStep
 from djoin.frame.exec.rows import Origin, Rows
 from djoin.kernels.columns.arrays import Column

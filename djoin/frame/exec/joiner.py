@@ -96,7 +96,7 @@ class FrameJoiner(Joiner[Batch]):
             metrics.count_rows(side, len(batch), count_null_keys(self.keys_of(batch)))
 
     def counts(self, metrics: StageMetrics) -> bool:
-        """Whether anything needs to know how many rows matched."""
+        """Return whether matched rows must be counted, for ``track`` or ``max_unmatched``."""
         return metrics.tracked or self.spec.is_gated
 
     def count_matched(
@@ -266,9 +266,8 @@ class FrameJoiner(Joiner[Batch]):
         matches: Matches,
         witnesses: Batch | None = None,
     ) -> Picks:
-        if isinstance(
-            self.spec.match, Diff
-        ):  # Its keys are unique, so each probe row has one partner at most.
+        if isinstance(self.spec.match, Diff):
+            # Its keys are unique, so each probe row has one partner at most.
             differs = self.tester(batches, build).mask(matches.start)
             rows = np.flatnonzero(differs | ~matches.probe_matched())
             return by_side(build, RowSelection(matches.start[rows]), RowSelection(rows))

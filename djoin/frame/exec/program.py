@@ -70,7 +70,7 @@ class Collect:
 
 @dataclass(frozen=True)
 class Program:
-    """What each task of one stream does. If it ``defers``, it also returns what it deferred."""
+    """The steps and the sink of a fused task. If it ``defers``, it also returns a ``Deferred``."""
 
     steps: Sequence[FusedStep]
     sink: TaskSink

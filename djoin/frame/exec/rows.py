@@ -1,4 +1,4 @@
-"""The rows that pass from step to step in a task, whose columns are gathered only when read."""
+"""Late materialisation: steps pass on row numbers, and a column is gathered only when read."""
 
 from __future__ import annotations
 

@@ -70,7 +70,7 @@ def output_divisions(
     (level,) = schema.levels
 
     def passes_on(side: Side) -> bool:
-        """Whether the side has divisions, and its rows have their own index in the result."""
+        """Return whether the side has divisions, and its rows keep their index in the result."""
         index = meta_of(frames[side]).index
         is_key = level.key is not None and keys[side][level.key] == Level(0)
         if not isinstance(spec.match, ByValues) or spec.ignore:  # The two sides' keys aren't equal.

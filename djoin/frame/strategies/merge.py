@@ -1,4 +1,4 @@
-"""The sorted merge join of frames.
+"""The sort-merge join of frames, for inputs that are already sorted.
 
 It needs both sides sorted by the key, which each task checks. The planner has cut the keys into
 output partitions. An input partition or row group that overlaps several is sliced, and nothing

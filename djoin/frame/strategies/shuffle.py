@@ -68,7 +68,7 @@ class Router(Protocol):
         """Add the tasks that sample the inputs, and return the node of the plan that they make."""
 
     def broadcasts(self, plan: Any) -> bool:
-        """Whether the plan is to join in the split tasks, against a tiny side."""
+        """Return whether a side turned out tiny, so that the split tasks join against it."""
 
     def route(
         self,

@@ -94,8 +94,9 @@ class AsOfMatcher(Matcher):
                 before, through = (
                     np.searchsorted(values, edges, side) for side in ("left", "right")
                 )
-                wanted = [(before - 1, at + 1)] * self.rule.looks_back
-                wanted += [(before, at)] * self.rule.looks_ahead
+                wanted = [(before - 1, at + 1)] if self.rule.looks_back else []
+                if self.rule.looks_ahead:
+                    wanted.append((before, at))
                 # Between equal boundaries lie left rows of that very time.
                 wanted += [(through[hot] - 1, at[hot] + 1), (through[hot], at[hot] + 1)]
                 for positions, partitions in wanted:

@@ -118,7 +118,7 @@ class TemporalRouter:
                 return batch.split(ids, boundaries.count).items()
             times = matcher.scale.times(batch.columns[0])
             hashes, nulls = matcher.group_hashes(batch, times.rows)
-            turns = source + by_position * np.arange(len(hashes))
+            turns = source + np.arange(len(hashes)) if by_position else np.full(len(hashes), source)
             ids = boundaries.partition_ids(
                 hashes, times.values, turns if matcher.shares_hot_times else None
             )

@@ -32,7 +32,7 @@ from djoin.storage.tables.transaction import Stager
 
 
 def typed_for(frame: Expr, schema: TableSchema) -> Expr:
-    """Have a text file take a table's names, in any letter case, and its types."""
+    """Read a text file's columns in a table's types, matching their names in any letter case."""
     stored = meta_from_schema(schema.arrow, ())[0]
     frame = with_key_case_matched(frame, list(stored.columns))
     for label, dtype in stored.dtypes.items():

@@ -94,7 +94,8 @@ def _plan(
     _require_flag(frame, flag, keys, version, schema)
     cast = _key_cast(schema, bucketing, meta, keys, version)
     meta = cast.meta(meta)
-    names = [str(label_of(meta, field)) for field in (*keys, *[version][: latest is not None])]
+    compared = keys if version is None else [*keys, version]
+    names = [str(label_of(meta, field)) for field in compared]
     require_columns(names[: len(keys)], list(stored.fields), transaction.name)
     fields = [stored.fields.get(name) for name in names]
     dtypes = [dtype_of(stored.meta, field) for field in fields if field is not None]

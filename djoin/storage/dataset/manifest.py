@@ -91,7 +91,7 @@ class Manifest:
 
     @cached_property
     def version(self) -> Version:
-        """What a write compares, to tell whether another has got in its way."""
+        """The layout and the files, which a commit compares to detect a conflicting write."""
         layout = list(self.keys), self.partitioner, self.sorted
         files = {FileId(x.name): x.bucket if self.partitioner else None for x in self.files}
         return Version(layout, files, self.batches)

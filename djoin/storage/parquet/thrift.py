@@ -11,9 +11,8 @@ from functools import cache, lru_cache
 
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT = range(1, 13)
 
-StructFields = dict[
-    tuple[int, int], bytes
-]  # A struct's stored values, by each field's id and type.
+# A struct's stored values, by each field's id and type.
+StructFields = dict[tuple[int, int], bytes]
 
 # Regular expressions for a stored integer, and for bytes whose length is stored in one byte.
 INTEGER = rb"[\x80-\xff]{0,9}+[\x00-\x7f]"

@@ -34,7 +34,7 @@ class BatchRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class Version:
-    """What tells whether two versions of a table differ in a way that matters to a write."""
+    """The parts of a table's state that a commit compares, to detect a conflicting write."""
 
     layout: Any
     files: Mapping[FileId, int | None]  # Each file's bucket, or None if it has none.
@@ -51,7 +51,7 @@ class Version:
 
 @dataclass(frozen=True)
 class Change:
-    """What a write does. ``staged`` has what its ``Stager`` returned.
+    """The files that a write adds and replaces. ``staged`` has what its ``Stager`` returned.
 
     ``compared`` has the buckets whose rows it went by, which must still have the very same files.
     None stands for the whole table.

@@ -22,7 +22,7 @@ from djoin.storage.text.types import MisfitError
 
 @dataclass(frozen=True)
 class KeyRule:
-    """What a join, or a dataset that is appended to, asks of a column beyond its dtype."""
+    """The rules for reading a text column as a key, beyond its dtype, in a join or an append."""
 
     imposed: bool = False  # The dtype must suit the other side's, so text is no way out.
     by_equality: bool = False  # The key is compared for equality, not ordered.

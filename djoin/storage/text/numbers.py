@@ -21,7 +21,7 @@ _MARKS = (",.", ".,", *(mark + point for mark in "' \u2019\u00a0\u202f" for poin
 
 
 class Mark(NamedTuple):
-    """What a file's columns of numbers say about one decimal mark."""
+    """The evidence for one decimal mark in a file's columns of numbers."""
 
     is_seen: bool
     is_certain: bool  # Whether it is also seen where it can't group thousands.

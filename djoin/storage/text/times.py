@@ -23,7 +23,7 @@ from djoin.storage.text.types import MisfitError, parse, without_null_words
 
 
 class Spelling(IntEnum):
-    """What a piece of text is, as far as its order goes."""
+    """The kind of value that a piece of text spells, which decides how it is ordered."""
 
     NULL = 0
     LOCAL = 1  # An ISO 8601 date, or a timestamp with no zone.
