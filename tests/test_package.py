@@ -1,6 +1,8 @@
 """The package's structure: its layers, and the wall between it and Dask's insides."""
 
 import ast
+import re
+from collections import defaultdict
 from functools import cache
 
 import pytest
@@ -207,3 +209,37 @@ def test_every_module_and_public_class_says_what_it_is():
         classes = [x for x in tree.body if isinstance(x, ast.ClassDef) and x.name[0] != "_"]
         for node in [tree, *classes]:
             assert ast.get_docstring(node), (module, getattr(node, "name", ""))
+
+
+def test_a_class_name_means_one_thing():
+    """Nor may a type variable or an alias have the name of a class."""
+    classes, homes = set(), defaultdict(list)
+    for module, tree in modules().items():
+        defined = [x.name for x in ast.walk(tree) if isinstance(x, ast.ClassDef)]
+        assigned = [x for x in tree.body if isinstance(x, ast.Assign | ast.AnnAssign)]
+        classes.update(defined)
+        for name in [*defined, *(name for x in assigned for name in defined_names(x))]:
+            homes[name].append(module)
+    assert {name: homes[name] for name in classes if len(homes[name]) > 1} == {}
+
+
+def packages():
+    return {
+        name.removesuffix(".__init__"): x for name, x in modules().items() if "__init__" in name
+    }
+
+
+def test_no_folder_has_over_16_modules():
+    for package in packages():
+        assert sum(name.rpartition(".")[0] == package for name in modules()) <= 16, package
+
+
+# djoin's own docstring is a user's help. That of the operators says that each module is named for
+# its operators, so that a new one changes no list.
+@pytest.mark.parametrize("package", sorted(packages().keys() - {"djoin", "djoin.frame.operators"}))
+def test_a_package_lists_its_modules(package):
+    """Its ``__init__.py`` names each in the docstring, or imports it, as that of the rules does."""
+    tree = packages()[package]
+    listed = set(re.findall(r"``(\w+)/?``", ast.get_docstring(tree)))
+    listed.update(part_of(package, name) for name in imports(tree))
+    assert {part_of(package, name) for name in modules()} - {None, "__init__"} <= listed
