@@ -6,10 +6,11 @@ from nbclient import NotebookClient
 
 from tests.processes import ROOT
 
+pytestmark = pytest.mark.processes
+
 WAITS = """
 import time, dask, djoin
 
-pytestmark = pytest.mark.processes
 with djoin.track():
     dask.compute([dask.delayed(time.sleep)(1.6)])
 """

@@ -87,8 +87,12 @@ UNDOCUMENTED = {
 }
 # Underscored, but documented by Python, IPython and pandas.
 NOT_PRIVATE = {"_name_", "_repr_html_", "_asdict", "_replace", "_concat_same_type"}
-# Numba's, which only the cache of kernels uses.
-NUMBAS = {"djoin.kernels.cache": {"_impl"}, "djoin.kernels.compiled": {"_cache"}}
+# Those of other libraries: Numba's for the cache of kernels, and one of pyiceberg's.
+NOT_DASKS = {
+    "djoin.kernels.cache": {"_impl"},
+    "djoin.kernels.compiled": {"_cache"},
+    "djoin.storage.tables.iceberg_manifests": {"_inherit_from_manifest"},
+}
 
 
 @cache
@@ -185,7 +189,7 @@ def test_only_compat_touches_dasks_private_attributes():
             if isinstance(node.value, ast.Name) and node.value.id == "dask":
                 assert name in DOCUMENTED_FROM_DASK, (module, name)
             if name.startswith("_") and not name.endswith("__"):
-                assert name in own | NOT_PRIVATE | NUMBAS.get(module, set()), (module, name)
+                assert name in own | NOT_PRIVATE | NOT_DASKS.get(module, set()), (module, name)
 
 
 def test_only_compat_overrides_dasks_hooks():

@@ -12,6 +12,8 @@ from distributed import Client
 
 from tests.processes import djoin_command, real_cluster, until
 
+pytestmark = pytest.mark.processes
+
 JOB = """
 import sys, dask, helpers
 print(dask.delayed(helpers.double)(int(sys.argv[2])).compute())
@@ -20,7 +22,6 @@ sys.exit(int(sys.argv[3]))
 HELPERS = """
 import djoin
 
-pytestmark = pytest.mark.processes
 def double(n):
     djoin.increment("job", "given", n)
     return 2 * n

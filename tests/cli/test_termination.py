@@ -11,12 +11,12 @@ import pytest
 
 from tests.processes import until
 
+pytestmark = pytest.mark.processes
+
 # The real command, with a Parquet writer that stops at its second table until the signal has come.
 HELD_WRITER = """
 import itertools, os, pathlib, time
 import pyarrow.parquet as pq
-
-pytestmark = pytest.mark.processes
 
 write_table, calls = pq.ParquetWriter.write_table, itertools.count()
 
