@@ -187,6 +187,15 @@ def a_shuffle_on_workers(lazy):
     )
 
 
+@reproduces(ON_WORKERS)
+def a_shuffled_index(lazy):
+    frame = decimals(9, 2)
+    for keys in ["d"], ["k", "d"]:
+        totals = lazy(frame).groupby(keys).u.sum(split_out=2, shuffle_method="p2p")
+        found = totals.persist().compute().sort_index()
+        assert_same(found.reset_index(), frame.groupby(keys).u.sum().reset_index())
+
+
 @reproduces("property locks")
 def a_wait_for_another_thread(lazy):
     """One step's ``divisions`` waits, as a sort's do, for a thread that asks for another's."""

@@ -12,7 +12,7 @@ from djoin.compat import private_imports
 from djoin.compat.expr import Expr
 
 with private_imports():
-    from dask.dataframe.dask_expr._expr import AsType, Blockwise
+    from dask.dataframe.dask_expr._expr import Blockwise
     from dask.dataframe.dask_expr._merge import HashJoinP2P
     from dask.dataframe.dask_expr._shuffle import P2PShuffle
 
@@ -32,6 +32,20 @@ class DecimalObjects(Blockwise):  # type: ignore[misc]
         return pd.Series([Decimal(0)], name=self.frame._meta.name)
 
 
+class RestoredDecimals(Blockwise):  # type: ignore[misc]
+    """A frame with these dtypes for some columns, by label, and some index levels, by number."""
+
+    _parameters = ["frame", "column_dtypes", "level_dtypes"]
+
+    @staticmethod
+    def operation(rows: pd.DataFrame, columns: Any, levels: Any) -> pd.DataFrame:
+        if levels:
+            old = map(rows.index.get_level_values, range(rows.index.nlevels))
+            new = [x.astype(levels.get(i, x.dtype)) for i, x in enumerate(old)]
+            rows = rows.set_axis(new if len(new) > 1 else new[0])
+        return rows.astype(columns)
+
+
 def examples(by_dask: Callable[[Any], Any], dtype: pd.ArrowDtype) -> Any:
     """Return made-up values of a dtype. Dask's have a 1, which ``decimal(3, 3)`` can't hold."""
     type_ = dtype.pyarrow_dtype
@@ -46,5 +60,7 @@ def keeping_decimals(lower: Callable[[Expr], Expr], shuffle: Expr) -> Expr:
     step = lower(shuffle)
     if not isinstance(step, P2PShuffle | HashJoinP2P) or step.ndim != 2:
         return step
-    dtypes = {label: dtype for label, dtype in step._meta.dtypes.items() if is_decimal(dtype)}
-    return AsType(step, dtypes) if dtypes else step
+    index = getattr(step._meta.index, "levels", [step._meta.index])
+    columns = {label: dtype for label, dtype in step._meta.dtypes.items() if is_decimal(dtype)}
+    levels = {i: x.dtype for i, x in enumerate(index) if is_decimal(x.dtype)}
+    return RestoredDecimals(step, columns, levels) if columns or levels else step
