@@ -21,10 +21,8 @@ with private_imports():
 Simplify = Callable[[Expr], Expr]
 
 _PICKERS = (operations.Partitions, operations.Head, operations.Tail)
-_TOTALS = frozenset(
-    getattr(reductions, name)
-    for name in ("Len", "Size", "Sum", "Count", "Mean", "Min", "Max", "Any", "All", "Var")
-)
+_TOTAL_NAMES = ("Len", "Size", "Sum", "Count", "Mean", "Min", "Max", "Any", "All", "Var")
+_TOTALS = {getattr(reductions, name) for name in _TOTAL_NAMES}
 
 
 def simplified(expr: Expr) -> Expr:
@@ -34,8 +32,6 @@ def simplified(expr: Expr) -> Expr:
 
 def simplified_together(exprs: Sequence[Expr], simplify: Simplify) -> list[Expr]:
     """Simplify some expressions as one, so that what they share stays shared."""
-    if len(exprs) == 1:
-        return [simplify(exprs[0])]
     return list(simplify(_ExprSequence(*exprs)).operands)
 
 

@@ -114,7 +114,7 @@ def patches(rewrite: Rewrite) -> list[Patch]:
         ),
         Patch(
             "sort sample",
-            Wrap([_shuffle], "_calculate_divisions", sorts.sampled_without_nulls, _has_our_keys),
+            Wrap([_shuffle], "_calculate_divisions", sorts.sampled_without_nulls, holds_djoin),
             fault="Null keys break a sort's sample, or pass for keys that are in order.",
         ),
         Patch(
@@ -171,10 +171,6 @@ def install(rewrite: Rewrite) -> None:
     """Apply the table to this process. Call it once."""
     for patch in patches(rewrite):
         patch.change.install()
-
-
-def _has_our_keys(frame: Expr, keys: Expr, *_: Any) -> bool:
-    return holds_djoin(keys)
 
 
 def _subclasses(kind: type[Any]) -> Iterator[type[Any]]:

@@ -18,27 +18,21 @@ from typing import Any
 from djoin.compat import private_imports, require_attributes
 from djoin.compat.scheduler import TaskPlugin
 from djoin.compat.tasks import Task
+from djoin.compat.worker import running_key
 
 with private_imports():
-    from distributed import Reschedule, Scheduler, WorkerPlugin, get_worker
+    from distributed import Scheduler, WorkerPlugin, get_worker
     from distributed.core import clean_exception
     from distributed.protocol.pickle import dumps
     from distributed.scheduler import TaskState
-    from distributed.utils import sync, thread_state
+    from distributed.utils import sync
     from distributed.worker_state_machine import WorkerState
-
-__all__ = ["Reschedule"]
 
 require_attributes(TaskState, "run_spec", "dependencies", "dependents", "waiters")
 require_attributes(Scheduler, "run_function", "register_worker_plugin")
 require_attributes(WorkerState, "_transitions")
 
 _OFFER = "djoin-result"  # Its name in a task's metadata.
-
-
-def is_worker_task(key: Any) -> bool:
-    """Return whether this thread runs the task of this key for a cluster's scheduler."""
-    return bool(getattr(thread_state, "key", None) == key)
 
 
 def ask_scheduler(func: Callable[..., Any], *args: Any) -> Any:
@@ -56,7 +50,7 @@ def offer_result(key: Any, group: str, result: Any) -> None:
 
     This does nothing on a local scheduler, or if an optimiser has fused the task into another.
     """
-    if is_worker_task(key) and (task := get_worker().state.tasks.get(key)):
+    if running_key() == key and (task := get_worker().state.tasks.get(key)):
         task.metadata[_OFFER] = group, result
 
 

@@ -81,8 +81,8 @@ def unspilled_bytes(worker: Any) -> int:
 
 
 def running_key() -> Any:
-    """Return the key of the task that this thread runs on a worker."""
-    return thread_state.key
+    """Return the key of the task that this thread runs on a worker, or else None."""
+    return getattr(thread_state, "key", None)
 
 
 def send_event(topic: str, message: Any) -> None:
@@ -118,10 +118,6 @@ def is_active(worker: Any) -> bool:
     """Return whether a worker has started and isn't closing. A paused one is active."""
     require_attributes(worker, "status")
     return worker.status.name in ("running", "paused")
-
-
-def is_idle(worker: Any) -> bool:
-    return not worker.state.executing
 
 
 def task_counts(worker: Any) -> tuple[int, int]:

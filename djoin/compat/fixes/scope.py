@@ -9,11 +9,11 @@ from contextvars import ContextVar
 from typing import Any
 
 from djoin.compat import private_imports
-from djoin.compat.expr import DjoinExpr, Expr, Persisted, SourceExpr, breadth_first
+from djoin.compat.expr import DjoinExpr, Persisted, SourceExpr, breadth_first
 from djoin.compat.optimizer import Simplify
 
 with private_imports():
-    from dask._expr import FinalizeCompute, HLGExpr, _ExprSequence
+    from dask._expr import Expr, FinalizeCompute, HLGExpr, _ExprSequence
     from dask.dataframe.dask_expr._expr import Fused
 
 # djoin's pass. It also receives the function with which to simplify parts of the expression.
@@ -27,9 +27,9 @@ def in_djoin_query(*_: Any) -> bool:
     return _is_optimizing_ours.get()
 
 
-def holds_djoin(expr: Expr, *_: Any) -> bool:
-    """Whether an expression has a node of djoin's, or the persisted result of one."""
-    return any(map(_is_ours, breadth_first(expr)))
+def holds_djoin(*values: Any) -> bool:
+    """Whether any expression among these has a node of djoin's, or the persisted result of one."""
+    return any(_is_ours(step) for x in values if isinstance(x, Expr) for step in breadth_first(x))
 
 
 def _is_ours(step: Expr) -> bool:

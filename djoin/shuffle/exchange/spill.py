@@ -12,7 +12,13 @@ from typing import Any
 
 import dask.config
 
-from djoin.compat.worker import active_worker, is_active, is_idle, run_on_event_loop, task_counts
+from djoin.compat.worker import (
+    active_worker,
+    is_active,
+    run_on_event_loop,
+    running_keys,
+    task_counts,
+)
 from djoin.errors import LimitError
 from djoin.kernels.compiled import Array
 from djoin.messages import Message
@@ -123,7 +129,7 @@ async def _collect_garbage_when_idle(worker: Any) -> None:
     while _live_files and is_active(worker):
         await asyncio.sleep(1)
         counts = task_counts(worker)
-        if _live_files and is_idle(worker) and counts != last_collected:
+        if _live_files and not running_keys(worker) and counts != last_collected:
             last_collected = counts
             gc.collect()
     _watched_workers.discard(worker)

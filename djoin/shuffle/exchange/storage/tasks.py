@@ -5,8 +5,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from djoin.compat.reruns import Reschedule, ask_scheduler, is_worker_task, offer_result
+from djoin.compat.reruns import ask_scheduler, offer_result
 from djoin.compat.tasks import GraphNode, List, Task
+from djoin.compat.worker import Reschedule, running_key
 from djoin.errors import InputError
 from djoin.graph import Graph
 from djoin.shuffle.exchange.shards import ReceivedShards
@@ -37,7 +38,7 @@ class _Steps:
     count: int
 
     def open(self) -> Folder:
-        if not is_worker_task(self.run_key):
+        if running_key() != self.run_key:
             return keepers.open_locally(self.directory)
         folder: Folder = ask_scheduler(keepers.open_run, self.run_key, self.directory)
         return folder
