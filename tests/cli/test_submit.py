@@ -77,7 +77,7 @@ def test_a_jobs_errors_keep_pythons_words(cluster, tmp_path):
     (tmp_path / "job.py").write_text("import djoin\ndjoin.read('a.csv', dtype='M8[s]').compute()")
     done = djoin_command("submit", "job.py", "--scheduler-file", cluster.file)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
-    assert done.stderr.endswith("such as dtype={'k': 'str'}.\n"), done.stderr
+    assert done.stderr.endswith("dtype={'k': 'str'} to keep it as text.\n"), done.stderr
 
 
 def test_ctrl_c_cancels_the_work(cluster, tmp_path):

@@ -88,7 +88,7 @@ def test_a_dtype_that_depends_on_the_rows_is_refused_until_it_is_given(values, c
     left = pd.DataFrame({"k": [0, 1], "v": values})
     lazy = dd.from_pandas(left, 2)
     lazy["v"], left["v"] = convert(dd, lazy.v), convert(pd, left.v)
-    with pytest.raises(djoin.InputError, match=r"column 'v' of the left side is int.*\.astype"):
+    with pytest.raises(djoin.InputError, match=r"column 'v' .*is [Ii]nt.* disagrees.*\.astype"):
         djoin.join(lazy, RIGHT, "k").compute()
     assert_same(djoin.join(lazy.astype({"v": float}), RIGHT, "k"), left.merge(RIGHT))
 

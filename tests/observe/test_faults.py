@@ -149,7 +149,7 @@ def test_a_killed_worker_changes_no_row_and_no_count(cluster, client, calm, tmp_
 
 
 def test_a_worker_killed_while_writing(cluster, client, tmp_path):
-    client.register_plugin(Killer("stage", tmp_path / "killed"))
+    client.register_plugin(Killer("djoin-write", tmp_path / "killed"))
     cluster.add_worker()
     djoin.write(joins()["p2p"], tmp_path / "out")
     assert (tmp_path / "killed").exists()

@@ -94,6 +94,9 @@ def _resolved(roots: Sequence[Expr], simplify: Simplify) -> list[Expr]:
     new = {identity_of(expr): input_of(next(done)) for expr in waiting}
     for placeholders, (pipeline, inputs) in topmost:
         whole = PlannedExpr(pipeline, *islice(done, len(inputs)))
+        meta_of(
+            whole
+        )  # This attaches the lineage to the meta, which is all that ``persist`` keeps.
         for x in placeholders:
             new[identity_of(x)] = whole if x.labels == _union(placeholders) else whole[x.labels]
     for name, expr in parts.items():

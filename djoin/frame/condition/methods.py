@@ -28,6 +28,7 @@ from djoin.frame.condition.values import (
 from djoin.kernels.compiled import Array
 from djoin.kernels.exact import numbers
 from djoin.kernels.exact.numbers import Numbers
+from djoin.plan.describe import counted
 from djoin.plan.scalar.functions import APPROXIMATE, TEXT_METHODS, TEXT_TESTS, TIME_PARTS
 
 
@@ -43,7 +44,7 @@ def _on_numbers(func: Callable[..., Numbers], *values: Value) -> Quantity:
 def _approximate(name: str, *operands: Numbers) -> Numbers:
     func = getattr(np, name)
     if len(operands) != func.nin:  # NumPy would write its result into one more.
-        raise TypeError(f"{name} takes {func.nin} number{'s' * (func.nin > 1)}")
+        raise TypeError(f"{name} takes {counted(func.nin, 'number')}")
     return numbers.approximate(func, *operands)
 
 

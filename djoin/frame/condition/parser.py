@@ -74,9 +74,10 @@ class Parser:
         self._ends: dict[int, int] = {}
         for token in _TOKEN.finditer(self._text):
             is_name = len(token[0]) > 1 and token[0][0] in "`@"
-            part = (
-                " _ "[not self._python :] if is_name else _AS_PYTHON.get(token[0], token[0])
-            ).encode(errors="replace")
+            name = " _ " if self._python else "_ "  # Python refuses a leading space.
+            part = (name if is_name else _AS_PYTHON.get(token[0], token[0])).encode(
+                errors="replace"
+            )
             self._python += part
             self._positions += [token.start()] * len(part)
             self._ends[token.start()] = token.end()

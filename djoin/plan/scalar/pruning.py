@@ -90,13 +90,9 @@ def _alternatives(predicate: FunctionCall, ref: ColumnRef) -> list[list[Bound]]:
     if predicate.function == "isin" and predicate.args[0] is ref:
         values = predicate.args[1]
         # ``isin`` has its own rules for mixed types, and can match a null.
-        kinds = {"text": "string", "number": "integer"}
-        own = (
-            "text" if isinstance(ref.dtype, pd.StringDtype) else "number" * (ref.dtype.kind == "i")
-        )
-        if len(values) <= _MOST_LISTED and pd.api.types.infer_dtype(values, False) == kinds.get(
-            own
-        ):
+        is_text, is_integer = isinstance(ref.dtype, pd.StringDtype), ref.dtype.kind == "i"
+        kind = pd.api.types.infer_dtype(values, False) if len(values) <= _MOST_LISTED else None
+        if (kind == "string" and is_text) or (kind == "integer" and is_integer):
             return [[Bound(ref, "==", value)] for value in np.asarray(values).tolist()]
     return [bounds] if (bounds := bounds_of(predicate)) else []
 
