@@ -6,7 +6,7 @@ OLDEST_DASK := $(shell sed -n 's/^ *"dask\[.*\]>=\([0-9.]*\),.*/\1/p' pyproject.
 # The tests start many processes, and each would compile Dask and pandas again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-processes test-all test-oldest lint bench
+.PHONY: demo docs test test-slow test-all test-oldest lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/flights.py
@@ -15,16 +15,16 @@ docs: .venv/installed
 	$(BIN)/python docs/reference.py
 
 test: .venv/installed
-	$(BIN)/python $(PYTEST) -m "not exhaustive and not processes"
+	$(BIN)/python $(PYTEST) -m "not (exhaustive or processes or slow)"
 
-test-processes: .venv/installed
-	$(BIN)/python $(PYTEST) -m "not exhaustive and processes"
+test-slow: .venv/installed
+	$(BIN)/python $(PYTEST) -m "not exhaustive and (processes or slow)"
 
 test-all: .venv/installed
 	$(BIN)/python $(PYTEST) -m ""
 	$(MAKE) test-oldest
 
-# The tests of test and test-processes, or those in TESTS=..., on the oldest Dask that pyproject.toml admits.
+# The tests of test and test-slow, or those in TESTS=..., on the oldest Dask that pyproject.toml admits.
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python $(PYTEST) $(TESTS)
 

@@ -15,6 +15,8 @@ import djoin
 from tests.processes import ROOT
 from tests.support import rows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tpch(tmp_path_factory):

@@ -98,6 +98,7 @@ def test_explain_finds_the_last_join():
 
 
 @pytest.mark.parametrize("persist", [False, True])
+@pytest.mark.slow
 def test_lineage_is_freed_with_the_last_bag_that_has_it(persist):
     def key(record):
         return record[0]

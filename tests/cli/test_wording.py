@@ -78,6 +78,7 @@ def test_an_advised_flag_gives_the_advised_value(name, value):
 
 
 @pytest.mark.parametrize("command", FILE_COMMANDS, ids=lambda command: command.name)
+@pytest.mark.slow
 def test_no_advised_flag_is_one_that_the_command_lacks(command):
     advised = " ".join(filter(None, map(command.word, terms_in_source(Option))))
     assert {"--sep", "--encoding"} <= flags_in(advised) <= flags_of(command)

@@ -11,6 +11,8 @@ from dask import dataframe as dd
 import djoin
 from tests.support import cut, in_turns, rows
 
+pytestmark = pytest.mark.slow
+
 RIGHT = pd.DataFrame({"k": range(3), "w": [5, 3, 1]})
 TYPES = [(1, 0), (1, 1), (3, 3), (9, 2), (38, 0), (38, 38), (39, 39), (76, 0), (76, 76)]
 

@@ -19,6 +19,8 @@ from tests.compat import reproducers
 from tests.compat.reproducers import FRAME, ON_WORKERS, REPRODUCERS
 from tests.processes import ROOT
 
+pytestmark = pytest.mark.slow
+
 TABLE = patches(rewrite=None)
 CASES = [(patch, case) for patch, cases in REPRODUCERS.items() for case in cases]
 RIGHT = pd.DataFrame({"k": range(4)})

@@ -13,6 +13,8 @@ from dask.dataframe.dask_expr import _shuffle
 import djoin
 from tests.support import cut, in_turns, parquet_reads
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(3)
 LENGTH = 120
 

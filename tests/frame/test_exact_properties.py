@@ -8,6 +8,8 @@ import djoin
 from tests.frame.exact_values import Inexact, random_condition, random_filter, random_table, stored
 from tests.support import in_turns
 
+pytestmark = pytest.mark.slow
+
 FORMS = ["frame", "parquet", "csv"]
 
 

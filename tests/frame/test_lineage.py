@@ -27,6 +27,7 @@ def joined():
     return djoin.join(placed(), keyed(range(9), 2), "k", partitioner=LAYOUT)
 
 
+@pytest.mark.slow
 def test_a_layout_and_a_plan_outlive_any_number_of_other_joins():
     frames = [persist(make()) for persist in WAYS.values() for make in (placed, joined)]
     one = pd.DataFrame({"k": [1]})

@@ -107,6 +107,7 @@ TYPES = {
 
 @pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_random_sorted_files(tmp_path, kind, seed):
     rng, (type_, make) = np.random.default_rng(seed), TYPES[kind]
     sides, paths = [], []

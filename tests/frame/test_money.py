@@ -119,6 +119,7 @@ LAYOUTS = {
     ("ours", "theirs", "sort", "dtype"),
     in_turns(2, LAYOUTS, LAYOUTS, [False, True], ["float64", "float32"]),
 )
+@pytest.mark.slow
 def test_stored_layouts_stay_true(tmp_path, ours, theirs, sort, dtype):
     for name, frame, layout in (("l", bank(dtype), ours), ("r", ledger(), theirs)):
         djoin.write(frame[::2], tmp_path / name, on="k", partitioner=LAYOUTS[layout], sort=sort)

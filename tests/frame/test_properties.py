@@ -143,6 +143,7 @@ def test_on_the_multiprocessing_scheduler():
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.slow
 def test_thousands_of_rows_against_duckdb(strategy):
     rng = np.random.default_rng(1)
     left, right = (

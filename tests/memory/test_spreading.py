@@ -8,6 +8,8 @@ import pytest
 import djoin
 from tests.support import HOWS, cut, in_turns, partitions, rows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def tiny_memory(monkeypatch):

@@ -180,6 +180,7 @@ def test_a_client_that_leaves(client, dashboard):
 
 
 @pytest.mark.parametrize("strategy", ["broadcast", "shuffle"])
+@pytest.mark.slow
 def test_a_head_leaves_the_counters_of_a_whole_compute(anywhere, strategy):
     options = {"strategy": strategy, "npartitions": 4 if strategy == "shuffle" else None}
     frame = djoin.join(keyed(range(400), 4), keyed(range(400)), name="frame", **options)

@@ -99,6 +99,7 @@ def slow_key(record):
 
 
 @pytest.mark.parametrize("strategy", ["broadcast", "shuffle", "aligned", "merge"])
+@pytest.mark.slow
 def test_a_tasks_time_includes_the_key_function(strategy):
     left = db.from_sequence(range(400), npartitions=40)
     right = db.from_sequence([0, 35, 399], npartitions=2)

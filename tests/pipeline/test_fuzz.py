@@ -162,12 +162,13 @@ def check(seed, tables, **more_settings):
             raise
 
 
-def seeds(start, default, total, size=20):
-    """Runs of seeds. The first ``default`` seeds always run, and the others are exhaustive."""
+def seeds(start, default, total, size=20, quick=40):
+    """Runs of seeds. Those after the first ``quick`` are slow, and after ``default`` exhaustive."""
+    tiers = [(quick, pytest.mark.slow), (default, pytest.mark.exhaustive)]
     return [
         pytest.param(
             range(start + i, start + i + size),
-            marks=[pytest.mark.exhaustive] if i >= default else [],
+            marks=[mark for first, mark in tiers if i >= first],
             id=str(start + i),
         )
         for i in range(0, total, size)

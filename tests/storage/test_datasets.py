@@ -65,6 +65,7 @@ def test_ranges_with_other_boundaries_merge(tmp_path):
 
 
 @pytest.mark.parametrize("name", [n for n in KEY_TYPES if "object" not in n])
+@pytest.mark.slow
 def test_every_key_type_keeps_its_place(tmp_path, name):
     frame = pd.DataFrame({f"k{i}": pools[0] for i, pools in enumerate(KEY_TYPES[name])}).iloc[:3]
     on, cut = list(frame), frame.dropna().iloc[1:2]

@@ -127,6 +127,7 @@ def test_a_small_gzip_of_an_endless_line(client, tmp_path, name, start, line):
         djoin.read(path).compute()
 
 
+@pytest.mark.slow
 def test_a_field_of_40_mib(tmp_path):
     value = "a line, of text\n" * (40 * MIB // 16)
     path = saved(tmp_path / "a.csv", f'k,v,w,x\n1,"{value}",2,3\n4,b,5,6\n')

@@ -353,6 +353,7 @@ def widest_in(table, type_):
         *(pytest.param(x, 600, marks=pytest.mark.exhaustive) for x in ("sorted", "iceberg")),
     ],
 )
+@pytest.mark.slow
 def test_random_values_come_back_equal_or_are_refused(tmp_path, kind, count):
     seeds = range(1000 * count, 1001 * count)
     written = sum(is_written(tmp_path / str(seed), kind, seed) for seed in seeds)

@@ -11,6 +11,8 @@ import djoin
 from tests.support import cut, in_turns
 from tests.tables.support import LAYOUTS, files_of, stored, table_of
 
+pytestmark = pytest.mark.slow
+
 DTYPES = {"k": "int64", "v": "int32", "at": "int64", "note": "str", "more": "Float64", "gone": bool}
 
 
