@@ -53,7 +53,7 @@ def first_misplaced(
 
 
 def misplaced(
-    side: Side, partition: int, key: Key, home: int, partitioner: Partitioner
+    side: Side, partition: int, key: Key, home: int, partitioner: Partitioner, *remedies: Phrase
 ) -> LayoutError:
     """Return the error for a key that was found in ``partition`` but belongs in ``home``."""
     return LayoutError(
@@ -62,6 +62,7 @@ def misplaced(
             f"{partitioner._describe()} puts in partition {home}.",
             Phrase("lay the side out with {}", Python("djoin.partition")),
             Phrase("use {}", Option("strategy", "shuffle")),
+            *remedies,
         )
     )
 

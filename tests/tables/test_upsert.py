@@ -167,12 +167,18 @@ def test_changes_from_a_text_file_take_the_tables_types(tmp_path):
     assert djoin.upsert(tmp_path / "t", pl.DataFrame({"k": ["9"], "at": at[:1]})) == counts(1)
 
 
-def test_a_misplaced_stored_row_is_an_error(tmp_path):
+def test_a_misplaced_stored_row_is_an_error_whose_advice_works(tmp_path):
     table = table_of(OLD, tmp_path, "range")
     manifest = tmp_path / "_djoin.json"
     manifest.write_text(manifest.read_text().replace('"20"', '"10"'))
-    with pytest.raises(djoin.LayoutError, match="holds the key 10"):
+    advice = "holds the key 10.* djoin.compact with another number of buckets"
+    with pytest.raises(djoin.LayoutError, match=advice):
         djoin.upsert(table, changes((7, 0, 0)))
+    with pytest.raises(djoin.LayoutError, match=advice):
+        djoin.join(table, OLD, on="k", strategy="shuffle").compute()
+    djoin.compact(table, partitioner=djoin.HashPartitioner(5))
+    assert len(djoin.join(table, OLD, on="k", strategy="shuffle").compute()) == len(OLD)
+    assert djoin.upsert(table, changes((10, 0, 0))) == counts(0, 1)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -9,7 +9,7 @@ from djoin.kernels.columns.values import Key
 from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.encoding import NormalizedKeys
 from djoin.kernels.sort.order import first_unsorted_row
-from djoin.messages import Message, Option, Phrase
+from djoin.messages import Message, Option, Phrase, Python, Shell
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Diff, JoinSpec, Side
 from djoin.runtime.validation import (
@@ -34,6 +34,13 @@ def require_unique(spec: JoinSpec, side: Side, keys: Batch, table: HashTable) ->
         raise ValidationError(Message(f"{cause}{shown}.", remedy, "drop the duplicates"))
 
 
+# A shuffle and djoin.partition trust a stored layout, so neither mends one that is false.
+PLACE_AGAIN = tuple(
+    Phrase("if the rows were stored that way, run {} with another number of buckets", compact)
+    for compact in (Python("djoin.compact"), Shell("djoin compact"))
+)
+
+
 def misplaced_row(
     keys: Batch, partitioner: Partitioner, partition: int, nulls_equal: bool
 ) -> tuple[Key, int] | None:
@@ -47,7 +54,7 @@ def require_placed(
 ) -> None:
     """Raise unless the partitioner puts all of the keys in this partition."""
     if found := misplaced_row(keys, partitioner, partition, nulls_equal):
-        raise misplaced(side, partition, *found, partitioner)
+        raise misplaced(side, partition, *found, partitioner, *PLACE_AGAIN)
 
 
 def require_sorted(

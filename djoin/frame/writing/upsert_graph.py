@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 
 from djoin.errors import LayoutError
-from djoin.frame.exec.validation import misplaced_row
+from djoin.frame.exec.validation import PLACE_AGAIN, misplaced_row
 from djoin.frame.operators.base import Operator
 from djoin.frame.operators.exchange import Scattered, Split
 from djoin.frame.operators.functions import MapExec, UnionExec, ValuesExec
@@ -31,6 +31,7 @@ from djoin.frame.writing.stored_keys import KeyCast
 from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import format_key
+from djoin.messages import Message
 from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field
 from djoin.plan.strategies import Transport
@@ -111,10 +112,11 @@ class Upserter:
         batch, (partitioner, positions) = self.stored_keys(piece), self.by_key
         keys = batch.select(positions)
         if found := misplaced_row(keys, partitioner, piece.bucket, nulls_equal=False):
-            raise LayoutError(
+            cause = (
                 f"{piece.rows.file.path} is in bucket {piece.bucket}, but holds the key "
-                f"{format_key(found[0])} of bucket {found[1]}. Write the table again."
+                f"{format_key(found[0])} of bucket {found[1]}."
             )
+            raise LayoutError(Message(cause, "write the table again from its source", *PLACE_AGAIN))
         return batch
 
     def resolve(self, pieces: int, index: int, received: ReceivedShards) -> Outcome | None:

@@ -73,10 +73,6 @@ class KeyEncoder:
         self._descending = descending or [False] * len(domains)
         self._dictionaries: dict[int, dict[Any, int]] = {}
 
-    def blank(self) -> "KeyEncoder":
-        """Return an encoder with the same settings that has learnt no objects."""
-        return KeyEncoder(self._domains, self._nulls_equal, self._descending)
-
     def fingerprint(self) -> int:
         """Return a checksum of the learnt objects, in the order of their codes.
 
