@@ -1,6 +1,7 @@
 """Random conditions and filters over every numeric and time type, against plain Python."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -75,3 +76,14 @@ def test_filters(seed, form, tmp_path):
             continue
         assert numbers(frame[test]) == passing(pairs, truth), text
     assert refusals < 5
+
+
+@pytest.mark.parametrize("integers", ["int32", "int32[pyarrow]", "uint32[pyarrow]"])
+@pytest.mark.parametrize("floats", ["float32", "float32[pyarrow]"])
+def test_an_int32_beside_a_float32_is_compared_exactly(integers, floats):
+    left = pd.DataFrame({"k": range(3), "i": pd.array([2**24 + 1, 2**24, 1], integers)})
+    right = pd.DataFrame({"k": range(3), "f": pd.array([2.0**24, 2.0**24, 1.5], floats)})
+    joined = djoin.join(left, right, "k")
+    for frame in (joined, joined.map_partitions(lambda part: part)):
+        assert frame[frame.i > frame.f].compute().k.tolist() == [0]
+        assert frame[frame.i == frame.f].compute().k.tolist() == [1]

@@ -30,11 +30,13 @@ TESTS = MappingProxyType(
     }
 )
 # The sorts of number that pandas compares wrongly, or not at all. A large one may pass 2**53.
-_FLOATS, _INTEGERS = ("float", "large float"), ("integer", "large integer")
+_FLOATS, _INTEGERS = ("float", "large float", "float32"), ("integer", "large integer", "int32")
 _ROUNDED = (
     *({"decimal", other} for other in ("decimal", *_INTEGERS, *_FLOATS)),
     *({"object", other} for other in ("decimal", "object", *_FLOATS)),
     {"large integer", "large float"},
+    {"large integer", "float32"},
+    {"int32", "float32"},  # Arrow casts the integers to float32, and raises past 2**24.
 )
 
 
@@ -93,7 +95,9 @@ def _sort_of(operand: Any) -> str | None:
     is_long = pa.types.is_integer(type_) and type_.bit_width == 64
     if pa.types.is_decimal(type_) or (is_long and isinstance(operand.dtype, pd.ArrowDtype)):
         return "decimal"  # Arrow casts both sides to one type, which may hold neither.
-    return "large float" if pa.types.is_floating(type_) else _INTEGERS[is_long]
+    if pa.types.is_floating(type_):
+        return "float32" if type_.bit_width == 32 else "large float"
+    return "int32" if type_.bit_width == 32 else _INTEGERS[is_long]
 
 
 def _numbers(operand: Any) -> Numbers:
