@@ -1,5 +1,6 @@
 """Random pipelines give the values and dtypes of an oracle, however they are computed."""
 
+import re
 from collections import Counter
 from contextlib import ExitStack
 
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 import djoin
+from djoin.compat.operations import groupby_of
 from tests.pipeline.fuzzer import Fuzzer, plain, stored_tables
 from tests.storage.parquet_files import decode_small_files
 
@@ -112,20 +114,21 @@ def by_nlargest(lazy, expected, fuzzer):
     return check_top(found.compute(), best, [label], expected)
 
 
-def promised_partitions(lazy, expected):
+def promised_partitions(lazy):
     """Dask may spread a groupby's result over more partitions than the one that it reports."""
-    return lazy.optimize().npartitions if any(expected.index.names) else lazy.npartitions
+    is_grouped = any(map(groupby_of, lazy.expr.walk()))
+    return lazy.optimize().npartitions if is_grouped else lazy.npartitions
 
 
 def by_persist(lazy, expected, fuzzer):
     persisted = lazy.persist() if fuzzer.chance(0.5) else dask.persist(lazy)[0]
-    assert persisted.npartitions == promised_partitions(lazy, expected)
+    assert persisted.npartitions == promised_partitions(lazy)
     assert_same(persisted.compute(), expected)
 
 
 def by_partitions(lazy, expected, fuzzer):
     parts = dask.compute(*lazy.to_delayed())
-    assert len(parts) == promised_partitions(lazy, expected)
+    assert len(parts) == promised_partitions(lazy)
     assert_same(pd.concat(parts), expected)
     parts = [pd.concat(parts)] if lazy.npartitions == 1 else parts
     for i in {0, lazy.npartitions - 1}:
@@ -153,6 +156,8 @@ def check(seed, tables, **more_settings):
         both = fuzzer.pipeline(fuzzer.pick([0, 1, 2, 2, 3, 3, 4, 5]))
         totalled = fuzzer.aggregate(both) if fuzzer.chance(0.4) else both
         ending = fuzzer.pick(ENDINGS)
+        if ending is by_sort_and_head and not re.search(r"join\(|files|buckets", both.story):
+            ending = by_compute  # No step is djoin's, and Dask's own head reads one partition.
         if fuzzer.chance(0.15):
             stack.enter_context(djoin.track(reorder=fuzzer.chance(0.5)))
         try:
