@@ -33,6 +33,7 @@ LAYERS = {
         ("bridge", "condition"),
         "physical_planner",
         "expr",
+        "scalar",
         "operators",
         "temporal",
         "strategies",

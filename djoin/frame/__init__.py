@@ -9,6 +9,7 @@ arguments into a lazy frame. They use the folders, each of which imports only th
 - ``condition``: a join's condition, from text or a function to a test of pairs.
 - ``physical_planner``, which is one module: from a logical plan to its operators.
 - ``expr``: djoin's Dask expressions, and what it can learn from a user's.
+- ``scalar``: from Dask's row-wise steps to scalar expressions.
 - ``operators``: the nodes of a physical plan, which make the tasks.
 - ``temporal``: what the joins by time do differently.
 - ``strategies``: what the tasks of a shuffle, a merge and an aligned join do.

@@ -56,10 +56,16 @@ Columns = frozenset[ColumnId]
 
 @dataclass(frozen=True)
 class Predicate:
-    """One conjunct of a filter. An ``implied`` one only follows from one that was written."""
+    """One conjunct of a filter.
+
+    An ``implied`` one is a copy of one that was written for the other side of a join. One that
+    ``is_prefiltered`` has what follows from it applied further down. Estimates leave out both, or
+    they would count one filter twice.
+    """
 
     expression: Expression
     implied: bool = False
+    is_prefiltered: bool = False
 
     def __str__(self) -> str:
         return f"{self.expression}{' (from the join)' if self.implied else ''}"
@@ -567,4 +573,4 @@ def sizing_columns(plan: LogicalNode) -> Columns:
 
 
 def _written(predicates: Sequence[Predicate]) -> list[Expression]:
-    return [p.expression for p in predicates if not p.implied]
+    return [p.expression for p in predicates if not (p.implied or p.is_prefiltered)]

@@ -11,6 +11,7 @@ from djoin.plan.rules.partition_pruning import prune_partitions
 from djoin.plan.rules.predicate_pushdown import push_down_predicates
 from djoin.plan.rules.predicate_transfer import transfer_predicates
 from djoin.plan.rules.promises import release_promises
+from djoin.plan.scalar.expressions import all_of, any_of
 from djoin.plan.spec import AsOf, PerSide
 from tests.plan.trees import above, join, new_column, ref, scan, shuffled, sink, text
 
@@ -46,6 +47,36 @@ def test_a_predicate_goes_as_far_down_as_the_join_allows(how, options, tested, e
 def test_a_predicate_on_both_sides_stays_above_the_join():
     both = above(above(join(A, B, "a.k b.k"), "a.x", "b.y"), "b.y", 1)
     assert pushed(both) == "filter[a.x > b.y](inner(a, b[b.y > 1]))"
+
+
+def either(node, *branches):
+    """An OR of ANDs. Each branch maps columns to the numbers that they must be above."""
+    tests = [[above(node, *x).predicates[0].expression for x in own.items()] for own in branches]
+    return logical.Filter((node,), (logical.Predicate(any_of(map(all_of, tests))),))
+
+
+@pytest.mark.parametrize(
+    ("how", "expected"),
+    [
+        ("inner", "inner(a[(a.x > 1) | (a.x > 3)], b[(b.y > 2) | (b.y > 4)])"),
+        ("left", "inner(a[(a.x > 1) | (a.x > 3)], b[(b.y > 2) | (b.y > 4)])"),
+        ("outer", "outer(a, b)"),
+    ],
+)
+def test_an_or_filters_each_side_by_what_it_implies(how, expected):
+    plan = either(join(A, B, "a.k b.k", how), {"a.x": 1, "b.y": 2}, {"a.x": 3, "b.y": 4})
+    assert pushed(plan) == f"filter[{plan.predicates[0]}]({expected})"
+
+
+def test_a_common_factor_leaves_its_or():
+    plan = either(join(A, B, "a.k b.k"), {"b.y": 2, "a.x": 1}, {"a.k": 3, "b.y": 2})
+    assert pushed(plan) == "inner(a[(a.x > 1) | (a.k > 3)], b[b.y > 2])"
+
+
+def test_what_an_or_implies_passes_a_node_that_the_or_cannot():
+    made = logical.Project((A,), new_column("z"), ref(A, "a.x"))
+    plan = either(made, {"z": 1, "a.x": 2}, {"a.k": 3})
+    assert pushed(plan).endswith("(Project(a[(a.x > 2) | (a.k > 3)]))")
 
 
 def test_without_reorder_each_join_keeps_its_kind_and_its_other_side():

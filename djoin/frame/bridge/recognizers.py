@@ -11,8 +11,8 @@ from djoin.compat import operations
 from djoin.compat.expr import Expr, OptimizerBarrier, identity_of, input_of, meta_of
 from djoin.compat.operations import GroupBy, groupby_of
 from djoin.compat.top_n import Limit, TopNExpr, without_sorting
-from djoin.frame.expr.row_expressions import Translator
 from djoin.frame.expr.sizes import estimate
+from djoin.frame.scalar.row_expressions import Translator
 from djoin.kernels.columns.arrays import arrow_type
 from djoin.plan.logical import (
     AggregateFunction,

@@ -24,13 +24,13 @@ from djoin.compat.optimizer import (
 from djoin.frame.bridge.expressions import FoundPipeline, PendingExpr, PlannedExpr, PlannedPipeline
 from djoin.frame.bridge.finder import Finder, open_inputs
 from djoin.frame.bridge.translation import WrittenPipeline, as_written
-from djoin.frame.expr.exact_comparisons import with_exact_comparison
 from djoin.frame.expr.inputs import narrowed
 from djoin.frame.expr.lineage import layouts_of
 from djoin.frame.operators.base import walk
 from djoin.frame.operators.describe import plans_of
 from djoin.frame.operators.read import DaskReadExec
 from djoin.frame.physical_planner import lower
+from djoin.frame.scalar.exact_comparisons import with_exact_comparison
 from djoin.observe.mode import current_mode
 from djoin.plan.layout import Lineage
 from djoin.plan.logical import joins_of

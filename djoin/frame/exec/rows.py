@@ -23,7 +23,7 @@ from djoin.kernels.columns.batch import Batch, column_bytes, gathered_bytes
 from djoin.kernels.columns.gather import RowSelection, decode_dictionary, gather, gather_numbers
 from djoin.kernels.compiled import Array, fixed_values
 from djoin.plan.logical import ColumnId
-from djoin.plan.scalar.expressions import ColumnRef, Expression, evaluate
+from djoin.plan.scalar.expressions import ColumnRef, Expression, can_fail, evaluate
 from djoin.runtime.build_side import BuildSide
 
 MANY_ROWS = 50_000  # Fewer gain less from a shortcut than loading its kernel costs.
@@ -172,7 +172,9 @@ class Rows:
         """Return an expression's values in their physical type."""
         if isinstance(expression, ColumnRef):
             return self.column(expression.column)
-        coded = self.coded(*expression.columns) if len(expression.columns) == 1 else None
+        # A dictionary may have entries that none of the rows has, on which a call could fail.
+        by_entry = len(expression.columns) == 1 and not can_fail(expression)
+        coded = self.coded(*expression.columns) if by_entry else None
         if coded is None or coded.positions.has_missing:
             found = evaluate(
                 expression, lambda x: as_series(self.column(x.column), x.dtype), len(self)

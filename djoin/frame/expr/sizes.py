@@ -14,8 +14,8 @@ from djoin.compat.operations import GroupBy, groupby_of
 from djoin.frame.expr.inputs import frame_bytes, in_memory, parquet_behind
 from djoin.frame.expr.join import JoinExpr
 from djoin.frame.expr.repartition import RepartitionExpr
-from djoin.frame.expr.row_expressions import Translator
 from djoin.frame.expr.scan import ScanExpr
+from djoin.frame.scalar.row_expressions import Translator
 from djoin.kernels.columns.arrays import Dtype, arrow_type
 from djoin.kernels.columns.values import plain
 from djoin.plan.estimates import ColumnStats, Estimate, ValueStats, filtered, grouped

@@ -29,7 +29,7 @@ from djoin.kernels.columns.select import rows_with_flag, rows_within
 from djoin.kernels.compiled import Array, fixed_values
 from djoin.observe.outline import OutlineStep
 from djoin.plan.logical import ColumnId, Predicate
-from djoin.plan.scalar.expressions import Expression, FunctionCall, columns_of, evaluate
+from djoin.plan.scalar.expressions import Expression, FunctionCall, can_fail, columns_of, evaluate
 from djoin.plan.scalar.functions import Bound, bounds_of
 
 
@@ -109,7 +109,8 @@ def _within(rows: Rows, wanted: _Range) -> Array:
 
 def _passing(rows: Rows, predicate: Expression) -> Array:
     """Return the numbers of the rows for which a predicate is true, and not false or null."""
-    if len(predicate.columns) == 1 and (coded := rows.dictionary(*predicate.columns)):
+    by_entry = len(predicate.columns) == 1 and not can_fail(predicate)
+    if by_entry and (coded := rows.dictionary(*predicate.columns)):
         entries, codes = coded
         found = evaluate(predicate, lambda x: as_series(entries, x.dtype), len(entries))
         return rows_with_flag(codes, found.to_numpy(bool, na_value=False))

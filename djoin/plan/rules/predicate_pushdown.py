@@ -10,16 +10,28 @@ one that drops an outer join's unmatched rows makes that an inner join.
       Join left, on k               ->     Join inner, on k
         Scan k, a                            Scan k, a: k > 5
         Scan k, b                            Scan k, b: b == 1, k > 5
+
+An OR first gives up its common factors. If it must still stay above a node, what it implies for
+each input goes down as well.
+
+::
+
+    Filter (a == 1 & b < 5) | (a == 2 & b > 9)      Filter (a == 1 & b < 5) | (a == 2 & b > 9)
+      Join                                      ->    Join
+        Scan a                                          Scan a: a == 1 | a == 2
+        Scan b                                          Scan b: b < 5 | b > 9
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
 from djoin.kernels.columns.arrays import arrow_type, nullable
 from djoin.plan.logical import (
     ColumnId,
+    Columns,
     Filter,
     Join,
     LogicalNode,
@@ -31,32 +43,38 @@ from djoin.plan.logical import (
     unknown_node,
 )
 from djoin.plan.scalar.expressions import rejects_nulls, renamed
+from djoin.plan.scalar.implications import factored, implied_on
 from djoin.plan.spec import SIDES, ByValues, Side
 from djoin.plan.strategies import probe_side, spreads
+
+_MayPass = Callable[[Columns], bool]  # Whether a filter on these columns may go to an input.
 
 
 def push_down_predicates(
     node: LogicalNode, reorder: bool, above: Sequence[Predicate] = ()
 ) -> LogicalNode:
     """Return the tree with its predicates, and those from ``above``, as low as they can go."""
-    below: list[list[Predicate]]
+    tests: list[_MayPass]
     match node:
         case Table():
             return replace(node, predicates=(*node.predicates, *above)) if above else node
         case Filter():
-            return push_down_predicates(node.input, reorder, [*node.predicates, *above])
+            own = [
+                replace(p, expression=x) for p in node.predicates for x in factored(p.expression)
+            ]
+            return push_down_predicates(node.input, reorder, [*own, *above])
         case Join():
             node = _inner_if_filtered(node, above) if reorder else node
-            below = [[p for p in above if _decides(node, side, p)] for side in SIDES]
-            if reorder:
-                below = [[*below[s], *_implied(node, s, below[s.other])] for s in SIDES]
+            tests = [partial(_decides, node, side) for side in SIDES]
         case UnaryNode():
-            below = [[p for p in above if node.commutes_with_filter(p.expression.columns)]]
+            tests = [node.commutes_with_filter]
         case Sink():
-            below = [[] for _ in node.inputs]
+            tests = [lambda columns: False for _ in node.inputs]
         case _:
             raise unknown_node(node)
-    kept = [p for p in above if not any(p in pushed for pushed in below)]
+    below, kept = _divided(above, tests, derives=reorder)
+    if isinstance(node, Join) and reorder:
+        below = [[*below[s], *_implied(node, s, below[s.other])] for s in SIDES]
     node = node.with_inputs(
         push_down_predicates(x, reorder, pushed)
         for x, pushed in zip(node.inputs, below, strict=True)
@@ -64,8 +82,22 @@ def push_down_predicates(
     return Filter((node,), tuple(kept)) if kept else node
 
 
-def _decides(join: Join, side: Side, predicate: Predicate) -> bool:
-    return join.spec.may_filter(side) and predicate.expression.columns <= join.inputs[side].columns
+def _divided(
+    predicates: Sequence[Predicate], tests: Sequence[_MayPass], derives: bool
+) -> tuple[list[list[Predicate]], list[Predicate]]:
+    """Return the predicates for each input of a node, and those that stay above it."""
+    below = [[p for p in predicates if passes(p.expression.columns)] for passes in tests]
+    kept = [p for p in predicates if not any(p in pushed for pushed in below)]
+    for i, predicate in enumerate(kept if derives else ()):
+        for passes, pushed in zip(tests, below, strict=True):
+            if found := implied_on(predicate.expression, passes):
+                pushed += [replace(predicate, expression=x) for x in factored(found)]
+                kept[i] = replace(predicate, is_prefiltered=True)
+    return below, kept
+
+
+def _decides(join: Join, side: Side, columns: Columns) -> bool:
+    return join.spec.may_filter(side) and columns <= join.inputs[side].columns
 
 
 def _inner_if_filtered(join: Join, predicates: Sequence[Predicate]) -> Join:
@@ -79,8 +111,9 @@ def _inner_if_filtered(join: Join, predicates: Sequence[Predicate]) -> Join:
         spreads(strategy) or probe_side(strategy) == lacking.other
     ):  # The partitions would change.
         return join
-    for expression in (predicate.expression for predicate in predicates):
-        if expression.columns <= join.inputs[lacking].columns and rejects_nulls(expression):
+    for predicate in predicates:
+        found = implied_on(predicate.expression, join.inputs[lacking].columns.issuperset)
+        if found and rejects_nulls(found):
             return replace(join, spec=replace(spec, how="inner"))
     return join
 

@@ -6,9 +6,10 @@ columns that it names. So its values and dtypes are pandas' own.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -52,6 +53,7 @@ class FunctionCall:
 
     ``function`` is its name in the table of ``functions``, such as ``<`` or ``str.contains``.
     ``label`` is how the user knows it: the name that it was assigned to, or a condition's text.
+    A call that ``may_fail`` raises for some values, so it must see just the rows it was written on.
     """
 
     function: str
@@ -59,6 +61,7 @@ class FunctionCall:
     args: tuple[Any, ...]
     dtype: Dtype
     label: str | None = None
+    may_fail: bool = False
 
     @property
     def children(self) -> list[Expression]:
@@ -68,6 +71,10 @@ class FunctionCall:
     @cached_property
     def columns(self) -> frozenset[Any]:
         return columns_of(self.children)
+
+    @cached_property
+    def has_failing_call(self) -> bool:
+        return self.may_fail or any(map(can_fail, self.children))
 
     def __str__(self) -> str:
         if self.label is not None:
@@ -84,6 +91,11 @@ Expression = ColumnRef | Constant | FunctionCall
 def columns_of(expressions: Iterable[Expression]) -> frozenset[Any]:
     """Return the columns that any of the expressions reads."""
     return frozenset().union(*(expression.columns for expression in expressions))
+
+
+def can_fail(expression: Expression) -> bool:
+    """Whether any call in the expression may raise for some values."""
+    return isinstance(expression, FunctionCall) and expression.has_failing_call
 
 
 def substituted(expression: Expression, value_of: Callable[[ColumnRef], Expression]) -> Expression:
@@ -138,11 +150,45 @@ def _fold(
 
 def conjuncts(predicate: Expression) -> list[Expression]:
     """Return the parts that a predicate joins with ``&``."""
-    if isinstance(predicate, FunctionCall) and predicate.function == "&":
+    return _joined_by("&", predicate)
+
+
+def disjuncts(predicate: Expression) -> list[Expression]:
+    """Return the parts that a predicate joins with ``|``."""
+    return _joined_by("|", predicate)
+
+
+def _joined_by(function: str, predicate: Expression) -> list[Expression]:
+    if isinstance(predicate, FunctionCall) and predicate.function == function:
         parts = predicate.args
         if all(isinstance(p, Expression) and pd.api.types.is_bool_dtype(p.dtype) for p in parts):
-            return [found for part in parts for found in conjuncts(part)]
+            return [found for part in parts for found in _joined_by(function, part)]
     return [predicate]
+
+
+def all_of(predicates: Iterable[Expression]) -> Expression:
+    """Return one or more predicates joined with ``&``."""
+    return _joined("&", operator.and_, list(predicates))
+
+
+def any_of(predicates: Iterable[Expression]) -> Expression:
+    """Return one or more predicates joined with ``|``."""
+    return _joined("|", operator.or_, list(predicates))
+
+
+def _joined(function: str, join: Callable[..., Any], parts: list[Expression]) -> Expression:
+    if len(parts) == 1:
+        return parts[0]
+    half = (len(parts) + 1) // 2  # A balanced tree, so that a long list doesn't recurse deeply.
+    first, second = _joined(function, join, parts[:half]), _joined(function, join, parts[half:])
+    if first.dtype == second.dtype:
+        return FunctionCall(function, join, (first, second), first.dtype)
+    return FunctionCall(function, partial(_as_masked, join), (first, second), pd.BooleanDtype())
+
+
+def _as_masked(join: Callable[..., Any], first: pd.Series, second: pd.Series) -> pd.Series:
+    """Join Booleans of two dtypes. pandas can't join a masked one with Arrow's nulls."""
+    return join(first.astype("boolean"), second.astype("boolean"))
 
 
 def rejects_nulls(predicate: Expression) -> bool:

@@ -14,7 +14,7 @@ import pandas as pd
 from djoin.compat.expr import Expr, identity_of, meta_of
 from djoin.compat.operations import column_taken
 from djoin.compat.row_operations import example_values, row_operation
-from djoin.frame.expr.exact_comparisons import exact_function
+from djoin.frame.scalar.exact_comparisons import exact_function
 from djoin.kernels.columns.arrays import arrow_type, nullable
 from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall
 from djoin.plan.scalar.functions import COMPARISONS, FUNCTIONS
