@@ -37,8 +37,9 @@ lint: .venv/installed
 DATA ?= benchmarks/data
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.tpch --data $(DATA)
+	$(BIN)/python -m benchmarks.tpch --decimals --data $(DATA)
 	$(BIN)/python -m benchmarks.tpch orders --data $(DATA)
-	$(BIN)/python -m benchmarks.tpch shuffled --queries q8 --data $(DATA)
+	$(BIN)/python -m benchmarks.tpch shuffled --queries shape8 --data $(DATA)
 	$(BIN)/python -m benchmarks --data $(DATA)
 	$(BIN)/python -m benchmarks.matching --data $(DATA)
 	$(BIN)/python -m benchmarks.tables

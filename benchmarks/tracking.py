@@ -45,7 +45,7 @@ def job_of(name: str, folder: Path, scale: float) -> Callable[[], object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tracking", description=__doc__)
-    usual = ["lookup", "shuffle", "q5", "star"]
+    usual = ["lookup", "shuffle", "shape5", "star"]
     parser.add_argument("--workloads", nargs="+", choices=[*WORKLOADS, *SHAPES], default=usual)
     parser.add_argument("--pairs", type=int, default=20)
     parser.add_argument("--scale", type=float, default=1.0)

@@ -1,4 +1,4 @@
-"""Whole pipelines: TPC-H's queries that join, without their final ORDER BY and LIMIT.
+"""Whole pipelines: TPC-H's 20 queries that join, and six shapes of joins that end in a total.
 
 The figures aren't TPC-H results, and can't be compared with any.
 """

@@ -31,23 +31,23 @@ def _ratios(seconds: Mapping[str, float]) -> dict[str, float]:
 def compare_engines(
     folder: Path, names: Sequence[str], engines: Sequence[str], repeats: int
 ) -> None:
-    over_shapes: dict[str, list[float]] = {}
+    ratios: dict[tuple[str, str], list[float]] = {}
     for name in names:
         expected, seconds = with_duckdb(folder, name), {}
-        for label in (label for label in engines if label != "polars" or name in SHAPES):
+        for label in engines:
             run, setting = ENGINES[label]
             found = measure(setting, partial(run, folder, name), repeats)
-            require_equal(found.answer, expected)
+            require_equal(found.answer, expected, name)
             seconds[label] = found.seconds
         figures = seconds | _ratios(seconds)
         print(
-            f"{name:<5}", ", ".join(f"{k} {value:.2f}" for k, value in figures.items()), flush=True
+            f"{name:<8}", ", ".join(f"{k} {value:.2f}" for k, value in figures.items()), flush=True
         )
-        for what, ratio in _ratios(seconds).items() if name in SHAPES else ():
-            over_shapes.setdefault(what, []).append(ratio)
-    for what, ratios in over_shapes.items():
-        mean = statistics.geometric_mean(ratios)
-        print(f"{what}, geometric mean of {len(ratios)} shapes: {mean:.2f}")
+        for what, ratio in _ratios(seconds).items():
+            ratios.setdefault(("shapes" if name in SHAPES else "queries", what), []).append(ratio)
+    for (kind, what), values in ratios.items():
+        mean = statistics.geometric_mean(values)
+        print(f"{what}, geometric mean of {len(values)} {kind}: {mean:.2f}")
 
 
 def compare_orders(folder: Path, names: Sequence[str], repeats: int) -> None:
@@ -60,11 +60,11 @@ def compare_orders(folder: Path, names: Sequence[str], repeats: int) -> None:
             start = time.perf_counter()
             answer = with_djoin(folder, name, order)
             times[order].append(time.perf_counter() - start)
-            require_equal(answer, expected)
+            require_equal(answer, expected, name)
         warm = sorted((statistics.median(found[1:]), order) for order, found in times.items())
         (best, _), (worst, order) = warm[0], warm[-1]
         print(
-            f"{name:<5}{len(sample)} of {len(orders)} orders: {best:.2f} to {worst:.2f} s, "
+            f"{name:<8}{len(sample)} of {len(orders)} orders: {best:.2f} to {worst:.2f} s, "
             f"ratio {worst / best:.2f}. The worst: {', '.join(order)}",
             flush=True,
         )
@@ -78,9 +78,9 @@ def count_shuffled(folder: Path, names: Sequence[str]) -> None:
                 dask.config.set({"djoin.broadcast-fraction": 0}),
                 djoin.track(reorder=reorder) as run,
             ):
-                require_equal(with_djoin(folder, name), with_duckdb(folder, name))
+                require_equal(with_djoin(folder, name), with_duckdb(folder, name), name)
             nbytes = sum(counters["shuffled_bytes"] for counters in run.counters.values())
-            print(f"{name:<5}reorder={reorder}: {nbytes:,} bytes shuffled", flush=True)
+            print(f"{name:<8}reorder={reorder}: {nbytes:,} bytes shuffled", flush=True)
 
 
 def main() -> None:
@@ -88,22 +88,32 @@ def main() -> None:
     parser.add_argument(
         "what", nargs="?", choices=["engines", "orders", "shuffled"], default="engines"
     )
-    parser.add_argument("--queries", nargs="+", choices=ALL, default=list(ALL))
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("--queries", nargs="+", choices=ALL)
+    parser.add_argument("--engines", nargs="+", choices=ENGINES)
     parser.add_argument("--scale", type=float, default=2.0, help="TPC-H's scale factor")
-    parser.add_argument("--as-generated", action="store_true", help="not in random row order")
+    files = parser.add_mutually_exclusive_group()
+    files.add_argument("--as-generated", action="store_true", help="not in random row order")
+    files.add_argument(
+        "--decimals",
+        action="store_true",
+        help="the shapes on the generator's own files, with decimals and dates, without stock Dask",
+    )
     parser.add_argument("--repeats", type=int, default=5, help="the most warm runs of each")
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[1] / "data")
     args = parser.parse_args()
-    folder = (data.AS_GENERATED if args.as_generated else data.SHUFFLED).prepare(
-        args.data, args.scale
-    )
-    if args.what == "engines":
-        compare_engines(folder, args.queries, args.engines, args.repeats)
-    elif args.what == "orders":
-        compare_orders(folder, args.queries, args.repeats)
+    if args.decimals:
+        folder = data.generated(args.data, args.scale)
+        names, engines = list(SHAPES), ["duckdb", "djoin", "polars"]
     else:
-        count_shuffled(folder, args.queries)
+        dataset = data.AS_GENERATED if args.as_generated else data.SHUFFLED
+        folder, names, engines = dataset.prepare(args.data, args.scale), list(ALL), list(ENGINES)
+    names, engines = args.queries or names, args.engines or engines
+    if args.what == "engines":
+        compare_engines(folder, names, engines, args.repeats)
+    elif args.what == "orders":
+        compare_orders(folder, names, args.repeats)
+    else:
+        count_shuffled(folder, names)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""TPC-H's tables in files of a million rows, with decimals as floats and dates as timestamps."""
+"""TPC-H's tables as generated, or in files of a million rows with floats and timestamps."""
 
 import math
 import subprocess
@@ -25,12 +25,25 @@ def _plain(type_: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_string_view(type_) else type_
 
 
-def _tables(scale: float, shuffled: bool) -> Files:
-    generator, rng = Path(sysconfig.get_path("scripts"), "tpchgen-cli"), np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder:
+def generated(root: Path, scale: float) -> Path:
+    """Write the generator's own files once, with their decimals and dates, a folder for each."""
+    folder = root / f"tpch-decimals-{scale:g}"
+    if not (folder / "complete").exists():
+        generator = Path(sysconfig.get_path("scripts"), "tpchgen-cli")
         subprocess.run([generator, "parquet", "-s", str(scale), "-o", folder], check=True)
         for name in TABLES:
-            table = pq.read_table(f"{folder}/{name}.parquet")
+            (folder / name).mkdir(exist_ok=True)
+            (folder / f"{name}.parquet").replace(folder / name / "00.parquet")
+        (folder / "complete").touch()
+    return folder
+
+
+def _tables(scale: float, shuffled: bool) -> Files:
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as root:
+        folder = generated(Path(root), scale)
+        for name in TABLES:
+            table = pq.read_table(folder / name)
             table = table.cast(
                 pa.schema((field.name, _plain(field.type)) for field in table.schema)
             )

@@ -1,38 +1,39 @@
 """One function per engine, from TPC-H's files to a query's answer."""
 
+import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 
 from benchmarks.engines import CORES, cluster
 from benchmarks.tpch.data import TABLES
-from benchmarks.tpch.queries import QUERIES
+from benchmarks.tpch.queries import QUERIES, Join, Read
 from benchmarks.tpch.shapes import SHAPES, Frame
+from benchmarks.tpch.sql import SQL
 
-ALL = SHAPES | QUERIES
+ALL = {name: shape.sql for name, shape in SHAPES.items()} | SQL
+
+
+def _frame(name: str, read: Read, merge: Join, order: Sequence[str] | None = None) -> Frame:
+    def join(left: Frame, right: Frame, left_on: Any, right_on: Any, how: str = "inner") -> Frame:
+        return merge(left, right, how=how, left_on=left_on, right_on=right_on)
+
+    if name in QUERIES:
+        return QUERIES[name](read, join)
+    return replace(SHAPES[name], order=order or SHAPES[name].order).frame(read, join)
 
 
 def lazy_by_djoin(folder: Path, name: str, order: Sequence[str] | None = None) -> Frame:
     import djoin
 
-    def join(
-        left: Frame,
-        right: Frame,
-        left_on: Any,
-        right_on: Any,
-        how: str = "inner",
-        differing: str = "",
-    ) -> Frame:
-        condition = f"{differing}_x != {differing}_y" if differing else None
-        keys = {"left_on": left_on, "right_on": right_on}
-        return djoin.join(left, right, how=how, condition=condition, **keys)
-
-    query = replace(SHAPES[name], order=order) if order else ALL[name]
-    return query.frame(lambda table: djoin.read(folder / table), join)
+    return _frame(name, lambda table: djoin.read(folder / table), djoin.join, order)
 
 
 def with_djoin(folder: Path, name: str, order: Sequence[str] | None = None) -> Any:
@@ -40,28 +41,11 @@ def with_djoin(folder: Path, name: str, order: Sequence[str] | None = None) -> A
 
 
 def with_dask(folder: Path, name: str) -> Any:
-    import dask.dataframe as dd
+    return _frame(name, lambda table: dd.read_parquet(folder / table), dd.merge).compute()
 
-    def join(
-        left: Frame,
-        right: Frame,
-        left_on: Any,
-        right_on: Any,
-        how: str = "inner",
-        differing: str = "",
-    ) -> Frame:
-        keys = {"left_on": left_on, "right_on": right_on}
-        if differing:  # Dask has no condition, so this goes by each key's lowest and highest.
-            ends = right.groupby(right_on)[differing].agg(["min", "max"]).reset_index()
-            both = left.merge(ends, "left", **keys)
-            differs = (both["min"] < both[differing]) | (both["max"] > both[differing])
-            return both[differs if how == "semi" else ~differs][list(left.columns)]
-        if how == "anti":  # Dask has none.
-            both = left.merge(right.drop_duplicates(), "left", **keys)
-            return both[both[right_on].isna()][list(left.columns)]
-        return left.merge(right, "leftsemi" if how == "semi" else how, **keys)
 
-    return ALL[name].frame(lambda table: dd.read_parquet(folder / table), join).compute()
+def _read_by(name: str) -> list[str]:
+    return [table for table in TABLES if re.search(rf"\b{table}\b", ALL[name])]
 
 
 def with_duckdb(folder: Path, name: str) -> Any:
@@ -69,16 +53,16 @@ def with_duckdb(folder: Path, name: str) -> Any:
 
     connection = duckdb.connect(config={"threads": CORES})
     connection.execute("set enable_progress_bar = false")
-    for table in (table for table in TABLES if table in ALL[name].sql):
+    for table in _read_by(name):
         connection.read_parquet(str(folder / table / "*.parquet")).create_view(table)
-    return connection.sql(ALL[name].sql).to_arrow_table()
+    return connection.sql(ALL[name]).to_arrow_table()
 
 
 def with_polars(folder: Path, name: str) -> Any:
     import polars as pl
 
-    tables = {table: pl.scan_parquet(folder / table / "*.parquet") for table in TABLES}
-    return pl.SQLContext(tables).execute(SHAPES[name].sql).collect(engine="streaming")
+    tables = {table: pl.scan_parquet(folder / table / "*.parquet") for table in _read_by(name)}
+    return pl.SQLContext(tables).execute(ALL[name]).collect(engine="streaming")
 
 
 # Each engine's function, and the context that it runs in.
@@ -91,14 +75,21 @@ ENGINES = {
 }
 
 
-def require_equal(found: Any, expected: Any) -> None:
-    """Raise unless two engines' answers have the same rows, with sums up to their order."""
+def require_equal(found: Any, expected: Any, name: str) -> None:
+    """Raise unless an answer has the rows of DuckDB's, in an order that the query allows.
+
+    Sums of floats may differ by their rounding. Decimals must be equal.
+    """
 
     def table(answer: Any) -> pd.DataFrame:
-        frame = answer.to_pandas() if hasattr(answer, "to_pandas") else pd.DataFrame(answer)
-        frame = frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
-        frame = frame.set_axis(range(frame.shape[1]), axis=1)
-        exact = [label for label in frame if frame[label].dtype.kind != "f"]
-        return frame.sort_values(exact, ignore_index=True)
+        answer = answer.to_pandas() if hasattr(answer, "to_pandas") else answer
+        frame = pd.DataFrame([answer] if np.isscalar(answer) else answer)
+        frame = frame.reset_index(allow_duplicates=True, drop=not any(frame.index.names))
+        return frame.set_axis(expected.column_names, axis=1)
 
-    pd.testing.assert_frame_equal(table(found), table(expected), check_dtype=False, rtol=1e-9)
+    found, wanted = table(found), table(expected)
+    compare = partial(pd.testing.assert_frame_equal, check_dtype=False, rtol=1e-9)
+    exact = [label for label in wanted if wanted[label].dtype.kind != "f"]
+    compare(*(frame.sort_values(exact, ignore_index=True) for frame in (found, wanted)))
+    ordered_by = [w for w in re.findall(r"\w+", ALL[name].partition("order by")[2]) if w in wanted]
+    compare(found[ordered_by], wanted[ordered_by])

@@ -122,7 +122,7 @@ _PART, _SUPPLIER = ("l_partkey", "p_partkey"), ("l_suppkey", "s_suppkey")
 _REGION = ("n_regionkey", "r_regionkey")
 
 SHAPES = {
-    "q3": Shape(
+    "shape3": Shape(
         ["customer", "orders", "lineitem"],
         [_ORDER, _CUSTOMER],
         filters={
@@ -132,7 +132,7 @@ SHAPES = {
         },
         **_revenue_by("l_orderkey", "o_orderdate", "o_shippriority"),
     ),
-    "q5": Shape(
+    "shape5": Shape(
         ["region", "nation", "customer", "orders", "lineitem", "supplier"],
         [
             *(_ORDER, _CUSTOMER, _SUPPLIER, _REGION),
@@ -144,7 +144,7 @@ SHAPES = {
         },
         **_revenue_by("n_name"),
     ),
-    "q8": Shape(
+    "shape8": Shape(
         ["lineitem", "orders", "customer", "part", "supplier", "nation", "region", "nation2"],
         [
             *(_ORDER, _CUSTOMER, _PART, _SUPPLIER, _REGION),
@@ -163,7 +163,7 @@ SHAPES = {
         ),
         group_by="year",
     ),
-    "q9": Shape(
+    "shape9": Shape(
         ["part", "lineitem", "supplier", "partsupp", "orders", "nation"],
         [
             *(_ORDER, _PART, _SUPPLIER, ("s_nationkey", "n_nationkey")),
@@ -177,7 +177,7 @@ SHAPES = {
         ),
         group_by="n_name, year",
     ),
-    "q10": Shape(
+    "shape10": Shape(
         ["customer", "orders", "lineitem", "nation"],
         [_ORDER, _CUSTOMER, ("c_nationkey", "n_nationkey")],
         filters={

@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(("name", "fraction"), in_turns(2, ALL, FRACTIONS))
 def test_query(folder, name, fraction):
     with dask.config.set({"djoin.broadcast-fraction": fraction}):
-        require_equal(with_djoin(folder, name), with_duckdb(folder, name))
+        require_equal(with_djoin(folder, name), with_duckdb(folder, name), name)
 
 
 @pytest.mark.parametrize("name", ALL)
