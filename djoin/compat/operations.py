@@ -3,6 +3,8 @@
 import os
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from djoin.compat import private_imports, require_attributes
 from djoin.compat.expr import Expr, OptimizerBarrier
 
@@ -10,16 +12,25 @@ with private_imports():
     from dask.dataframe.dask_expr import _expr as steps
     from dask.dataframe.dask_expr import _groupby as groupby
     from dask.dataframe.dask_expr._concat import Concat
-    from dask.dataframe.dask_expr._reductions import DropDuplicates
+    from dask.dataframe.dask_expr._indexing import Loc
+    from dask.dataframe.dask_expr._reductions import DropDuplicates, NLargest
     from dask.dataframe.dask_expr._repartition import Repartition
-    from dask.dataframe.dask_expr.io.io import FromGraph, FromPandas
+    from dask.dataframe.dask_expr._shuffle import (
+        SetIndex,
+        SetIndexBlockwise,
+        ShuffleBase,
+        SortValues,
+    )
+    from dask.dataframe.dask_expr.io.io import FromGraph, FromMap, FromPandas
     from dask.dataframe.dask_expr.io.parquet import ReadParquetFSSpec, ReadParquetPyarrowFS
+    from dask.dataframe.io.csv import _read_csv
 
 require_attributes(ReadParquetFSSpec, "_dataset_info", "_plan", "_filtered")
 require_attributes(ReadParquetPyarrowFS, "fs", "_dataset_info")
 require_attributes(groupby, "Sum", "Count", "Size", "Mean", "Min", "Max", "GroupbyAggregation")
 require_attributes(groupby.GroupbyAggregation, "spec", "by")
 
+_MEASURED_BLOCKS = 8
 _DROPPING_ROWS = (steps.Filter, steps.DropnaFrame, DropDuplicates, steps.Partitions)
 _RELABELING = (steps.RenameFrame, steps.ColumnsSetter)
 _KEEPING_ROWS = (steps.Projection, steps.Drop, steps.Filter, steps.Assign, OptimizerBarrier)
@@ -198,3 +209,64 @@ def is_split(expr: Expr) -> bool:
 
 def _has_split_out(expr: Expr) -> bool:
     return isinstance(expr, groupby.GroupByBase) and "split_out" in expr._parameters
+
+
+def frames_read(expr: Expr) -> list[Expr]:
+    """Return those of a step's inputs that are frames or Series, and not totals or delayed."""
+    delayed = steps._DelayedExpr | steps.DelayedsExpr
+    return [x for x in expr.dependencies() if not isinstance(x, delayed) and x.ndim]
+
+
+def picks_some_rows(expr: Expr) -> bool:
+    """Whether the step gives some of its input's rows, each once and unchanged."""
+    return isinstance(
+        expr, steps.Query | steps.DropnaSeries | steps.Head | steps.Tail | NLargest | Loc
+    )
+
+
+def only_picks_rows(expr: Expr) -> bool:
+    """Whether the step gives some or all of its input's rows, each once and in any order."""
+    keeps_all = isinstance(expr, SortValues | ShuffleBase | steps.ArrowStringConversion)
+    return keeps_all or picks_some_rows(expr)
+
+
+def sets_index(expr: Expr) -> bool:
+    return isinstance(expr, SetIndex | SetIndexBlockwise)
+
+
+def drops_index(expr: Expr) -> bool:
+    """Whether the step numbers its rows afresh."""
+    return "ignore_index" in expr._parameters and bool(expr.operand("ignore_index"))
+
+
+def distinct_by(expr: Expr) -> list[Any] | None:
+    """Return the labels that a frame's ``drop_duplicates`` goes by, or None for any other step."""
+    if not (isinstance(expr, DropDuplicates) and expr.ndim == 2):
+        return None
+    subset = expr.operand("subset")
+    if subset is None:
+        return list(expr.columns)
+    return list(subset) if pd.api.types.is_list_like(subset) else [subset]
+
+
+class CsvFiles(NamedTuple):
+    """The files of a ``read_csv``: their first few rows, and about how many bytes they store."""
+
+    head: pd.DataFrame
+    nbytes: float
+    is_compressed: bool
+
+
+def csv_behind(expr: Expr) -> CsvFiles | None:
+    """Return the files of a ``dask.dataframe.read_csv``, or None for any other step."""
+    read = expr.operand("func") if isinstance(expr, FromMap) else None
+    if read is None or getattr(read, "func", None) is not _read_csv:
+        return None
+    blocks = expr.operand("iterables")[0]
+    sample = [block.args[:3] for block in blocks[:: 1 + len(blocks) // _MEASURED_BLOCKS]]
+    # A file that isn't cut has no length yet, and asking for one is a request to its store.
+    lengths = [file.fs.size(file.path) if length is None else length for file, _, length in sample]
+    if not lengths or None in lengths:
+        return None
+    nbytes = sum(lengths) * len(blocks) / len(lengths)
+    return CsvFiles(read.keywords["head"], nbytes, any(x.compression for x, *_ in sample))

@@ -1,7 +1,8 @@
 """Estimates of how many rows and bytes a table, a filter, a join or an aggregate gives.
 
-Each comes with a *bound*, which the true size can't exceed. Estimates put joins in order, where a
-wrong one costs only time. Only a bound permits a broadcast.
+Most come with a *bound*, which the true size can't exceed. Bounds multiply along a chain of joins,
+unless a key is known to be unique. So a bound only says whether an estimate is in doubt, and never
+sets a number of partitions.
 """
 
 from __future__ import annotations
@@ -9,11 +10,12 @@ from __future__ import annotations
 import datetime as dt
 import math
 import numbers
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, conjuncts
@@ -23,6 +25,9 @@ from djoin.plan.spec import LEFT, RIGHT, SIDES, AsOf, ByValues, JoinSpec, Side
 # The shares of rows that pass a test about which the statistics say nothing.
 _EQUAL, _UNKNOWN = 0.1, 0.25
 _MOST_ROWS = 2.0**62  # Keeps the bound of a long chain of joins finite.
+UNBOUNDED = 2.0**100  # The ``max_rows`` of a guess, as for the result of ``map_partitions``.
+
+UniqueKeys = frozenset[frozenset[Hashable]]  # Sets of columns, in each of which no rows are equal.
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class ValueStats:
     high: Any = None
     distinct: int | None = None  # About the most distinct values that there are.
     may_hold_nulls: bool = True
+    is_unique: bool = False  # It is certain that no value repeats in its table.
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class ColumnStats:
     table_rows: float
     values: Callable[[], ValueStats] = ValueStats
     null_extended: bool = False  # An outer join may have put nulls in it.
+    repeated: bool = False  # A join may have repeated its table's rows, or put nulls in it.
+    is_constant: bool = False  # A filter has left it one value.
 
     @property
     def may_hold_nulls(self) -> bool:
@@ -54,6 +62,8 @@ class ColumnStats:
 
     @property
     def distinct(self) -> float:
+        if self.is_constant:
+            return 1.0
         found = self.values()
         whole = isinstance(found.low, int) and isinstance(found.high, int)
         span = found.high - found.low + 1 if whole else math.inf
@@ -65,11 +75,27 @@ class Estimate:
     """The size of some rows, and the statistics of their columns."""
 
     rows: float
-    unfiltered_rows: float  # The estimate if every filter kept every row.
+    unfiltered_rows: float  # The estimate if the filters of any one table kept every row.
     max_rows: float  # The bound.
     columns: Mapping[Hashable, ColumnStats]
     max_row_bytes: float = math.inf  # For when only all columns' size together is known.
-    unique: frozenset[Hashable] | None = None  # Columns in which no two rows are equal.
+    unique: UniqueKeys = frozenset()
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.max_rows <= _MOST_ROWS
+
+    def is_unique_by(self, columns: Collection[Hashable]) -> bool:
+        """Return whether it is certain that no two rows are equal in these columns."""
+        stats = (self.columns[column] for column in columns if column in self.columns)
+        return any(key <= {*columns} for key in self.unique) or any(
+            not found.repeated and found.values().is_unique for found in stats
+        )
+
+    def with_unique(self, columns: Iterable[Hashable]) -> Estimate:
+        """Return the estimate of rows of which no two are equal in these columns."""
+        key = frozenset(x for x in columns if not self.columns[x].is_constant)
+        return replace(self, unique=self.unique | {key})
 
     def row_bytes(self, columns: Iterable[Hashable]) -> float:
         """Return the size of one row's values in those of these columns that it has."""
@@ -80,8 +106,8 @@ class Estimate:
         """Return the estimate for the named columns alone. ``names`` maps new names to old."""
         columns = {new: self.columns[old] for new, old in names.items() if old in self.columns}
         new_names = {old: new for new, old in names.items()}
-        kept = self.unique is not None and self.unique <= new_names.keys()
-        unique = frozenset(new_names[old] for old in self.unique or ()) if kept else None
+        kept = (key for key in self.unique if key <= new_names.keys())
+        unique = frozenset(frozenset(new_names[old] for old in key) for key in kept)
         return replace(self, columns=columns, unique=unique)
 
     def with_column(self, column: Hashable, expression: Expression) -> Estimate:
@@ -98,7 +124,7 @@ class Estimate:
             self,
             columns={**self.columns, column: stats},
             max_row_bytes=self.max_row_bytes + stats.width,
-            unique=None if column in (self.unique or ()) else self.unique,
+            unique=frozenset(key for key in self.unique if column not in key),
         )
 
 
@@ -106,7 +132,29 @@ def filtered(estimate: Estimate, predicates: Sequence[Expression]) -> Estimate:
     """Return the estimate for the rows that pass all of the predicates."""
     if not predicates:
         return estimate
-    return replace(estimate, rows=estimate.rows * _share(estimate, predicates))
+    fixed = (_fixed_by(part) for whole in predicates for part in conjuncts(whole))
+    constants = {ref.column for ref in fixed if ref is not None}
+    unique = frozenset(key - constants for key in estimate.unique)
+    most = min(1.0, estimate.max_rows) if frozenset() in unique else estimate.max_rows
+    return replace(
+        estimate,
+        rows=min(most, estimate.rows * _share(estimate, predicates)),
+        max_rows=most,
+        columns={
+            name: replace(stats, is_constant=True) if name in constants else stats
+            for name, stats in estimate.columns.items()
+        },
+        unique=unique,
+    )
+
+
+def _fixed_by(predicate: Expression) -> ColumnRef | None:
+    """Return the column that has the same value in all rows that pass a test, if there is one."""
+    if not (isinstance(predicate, FunctionCall) and predicate.function == "=="):
+        return None
+    # Several large integers can equal one float.
+    exact = (x for x in bounds_of(predicate) if not isinstance(x.value, float | np.floating))
+    return next((bound.ref for bound in exact), None)
 
 
 def _share(estimate: Estimate, predicates: Sequence[Expression]) -> float:
@@ -135,8 +183,8 @@ def _share_of_one(estimate: Estimate, predicate: Expression) -> float:
     parts = predicate.children
     stats = estimate.columns.get(first.column) if isinstance(first, ColumnRef) else None
     equal = _EQUAL if stats is None else 1 / stats.distinct
-    if stats and stats.distinct >= stats.table_rows:  # Nothing is known but the table's length.
-        equal = max(equal, _EQUAL)
+    if stats and stats.distinct >= stats.table_rows and not stats.values().is_unique:
+        equal = max(equal, _EQUAL)  # Nothing is known but the table's length.
     match predicate.function:
         case "==":
             return equal
@@ -205,39 +253,77 @@ def joined(spec: JoinSpec, sides: Sequence[Estimate | None], keys: KeyColumns) -
     if len(inputs) < 2:
         return None
     left, right = inputs
-    bound = _most_pairs(spec, inputs, keys)
-    bound += sum(inputs[side].max_rows for side in SIDES if spec.preserves(side))
+    repeats = [not _has_one_partner(spec, inputs, keys, side) for side in SIDES]
+    is_bounded = left.is_bounded and right.is_bounded
     domain = key_domain(inputs, keys) if isinstance(spec.match, ByValues) else None
 
     def output_rows(*rows: float) -> float:
         pairs = rows[LEFT] if domain is None else rows[LEFT] * rows[RIGHT] / domain
         pairs *= _UNKNOWN if spec.has_condition else 1
-        return min(bound, max([pairs, *(rows[side] for side in SIDES if spec.preserves(side))]))
+        likely = max([pairs, *(rows[side] for side in SIDES if spec.preserves(side))])
+        return min(likely, _most_rows(spec, rows, repeats))
 
+    most = _most_rows(spec, (left.max_rows, right.max_rows), repeats)
+    # Were all filters taken to fail at once, their errors would multiply along a chain of joins.
+    unfiltered = max(
+        output_rows(left.unfiltered_rows, right.rows),
+        output_rows(left.rows, right.unfiltered_rows),
+        min(
+            output_rows(left.unfiltered_rows, right.unfiltered_rows),
+            max(left.unfiltered_rows, right.unfiltered_rows),
+        ),
+    )
     return Estimate(
-        rows=output_rows(left.rows, right.rows),
-        unfiltered_rows=output_rows(left.unfiltered_rows, right.unfiltered_rows),
-        max_rows=min(bound, _MOST_ROWS),
+        rows=min(most, output_rows(left.rows, right.rows)),
+        unfiltered_rows=min(most, unfiltered),
+        max_rows=min(most, _MOST_ROWS if is_bounded else UNBOUNDED),
         columns={
-            name: replace(stats, null_extended=True) if spec.may_lack(side) else stats
+            name: _after_join(stats, repeats[side], spec.may_lack(side))
             for side in SIDES
             for name, stats in inputs[side].columns.items()
         },
         max_row_bytes=left.max_row_bytes + right.max_row_bytes,
+        unique=frozenset(
+            key
+            for side in SIDES
+            if not (repeats[side] or spec.may_lack(side))
+            for key in _unique_after(spec, inputs[side], keys, side)
+        ),
     )
 
 
-def _most_pairs(spec: JoinSpec, inputs: Sequence[Estimate], keys: KeyColumns) -> float:
-    """Return the most pairs that a join can make. A row meets one at most of a unique side's."""
-    if isinstance(spec.match, AsOf):
-        return 0  # Every left row is counted anyway, and has one partner at most.
-    most = inputs[LEFT].max_rows * inputs[RIGHT].max_rows
-    for side in SIDES:
-        known = inputs[side].unique
-        by_keys = known is not None and known <= set(keys[side])
-        if (by_keys and isinstance(spec.match, ByValues)) or spec.unique[side]:
-            most = min(most, inputs[side.other].max_rows)
-    return most
+def _has_one_partner(
+    spec: JoinSpec, inputs: Sequence[Estimate], keys: KeyColumns, side: Side
+) -> bool:
+    """Return whether it is certain that each of a side's rows meets one of the other's at most."""
+    other = inputs[side.other]
+    if spec.unique[side.other] or other.max_rows <= 1:
+        return True
+    if isinstance(spec.match, ByValues):
+        return not spec.ignore and other.is_unique_by(keys[side.other])
+    return isinstance(spec.match, AsOf) and side == LEFT
+
+
+def _most_rows(spec: JoinSpec, rows: Sequence[float], repeats: Sequence[bool]) -> float:
+    """Return the most rows that a join of so many can give, if only these sides' rows repeat."""
+    alone = [rows[side] if spec.preserves(side) else 0 for side in SIDES]
+    once = (rows[side] + alone[side.other] for side in SIDES if not repeats[side])
+    return min([rows[LEFT] * rows[RIGHT] + sum(alone), *once])
+
+
+def _after_join(stats: ColumnStats, repeats: bool, gains_nulls: bool) -> ColumnStats:
+    if gains_nulls:
+        return replace(stats, null_extended=True, repeated=True, is_constant=False)
+    return replace(stats, repeated=True) if repeats and not stats.repeated else stats
+
+
+def _unique_after(spec: JoinSpec, found: Estimate, keys: KeyColumns, side: Side) -> UniqueKeys:
+    """Return the unique keys that a side gives the result, in which each of its rows is once."""
+    if not isinstance(spec.match, ByValues) or spec.ignore or spec.preserves(side):
+        return found.unique  # ``validate`` lets null keys repeat, and those rows come out here.
+    unique = found.unique | ({frozenset(keys[side])} if spec.unique[side] else set())
+    partner = dict(zip(keys[side], keys[side.other], strict=True))
+    return unique | {frozenset(partner.get(column, column) for column in key) for key in unique}
 
 
 def made_stats(sources: Sequence[ColumnStats]) -> ColumnStats:
@@ -252,11 +338,12 @@ def grouped(estimate: Estimate, keys: Sequence[Hashable]) -> Estimate:
     """Return the estimate for one row of each group, with the key columns alone."""
     stats = {key: estimate.columns[key] for key in keys}
     groups = math.prod(found.distinct for found in stats.values())
+    # A column has no more values than its table has rows, and a null.
+    most = math.prod(1 if found.is_constant else found.table_rows + 1 for found in stats.values())
+    is_sure = estimate.is_bounded or not keys  # Otherwise the tables' lengths may be guesses.
     return Estimate(
         rows=min(groups, estimate.rows),
         unfiltered_rows=min(groups, estimate.unfiltered_rows),
-        # A column has no more values than its table has rows, and a null.
-        max_rows=min(math.prod(s.table_rows + 1 for s in stats.values()), estimate.max_rows),
+        max_rows=min(most, estimate.max_rows) if is_sure else UNBOUNDED,
         columns=stats,
-        unique=frozenset(keys),
-    )
+    ).with_unique(keys)

@@ -279,7 +279,7 @@ class _Selector:
             )
         most = self.stats[side].max_bytes or size
         if most > resources.broadcast_limit:
-            return Rejection(f"the {side} side is a join's result, and isn't sure to fit a worker")
+            return Rejection(f"the {side} side is only estimated, and isn't sure to fit a worker")
         if peak_build_bytes(self.spec.match, most, rows) > resources.max_build_bytes:
             return Rejection(f"the {side} side's hash table wouldn't fit in a worker")
         copied, moves = size * resources.workers, self._shuffle().moves

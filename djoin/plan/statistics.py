@@ -46,7 +46,7 @@ class InputStats:
     key_ranges: Sequence[KeyRange] | None = None  # Those that may hold rows, in the input's order.
     filtered: bool = False  # It may be far smaller than ``nbytes``.
     rows: int = 0  # An estimate of the most that it has, to size an index by. 0 for a bag.
-    bound: int | None = None  # For a join's result, a size above ``nbytes`` that it can't exceed.
+    bound: int | None = None  # If it may be larger than ``nbytes``, a size that it can't exceed.
     largest_bytes: int = 0  # The largest partition, if they are files that could be cut finer.
 
     @property
@@ -66,8 +66,8 @@ def sized(
     return InputStats(
         npartitions,
         round(min(likely, most) * width),
-        filtered=filtered,
-        rows=round(most),
+        filtered=filtered or not estimate.is_bounded,
+        rows=round(most if estimate.is_bounded else likely),
         bound=round(most * width) if most > likely else None,
     )
 

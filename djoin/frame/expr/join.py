@@ -61,7 +61,14 @@ def estimate_join(
         field: made_stats([found.columns[source] for source in output.sources.items()])
         for field, output in outputs.items()
     }
-    return replace(found, columns={Level(0): ColumnStats(8, found.max_rows)} | columns, unique=None)
+    passed: dict[Hashable, Hashable] = {
+        field: source
+        for field, output in outputs.items()
+        for source in output.sources.items()
+        if len(output.sources) == 1
+    }
+    index = ColumnStats(8, found.max_rows)
+    return replace(found.renamed(passed), columns={Level(0): index} | columns)
 
 
 class JoinExpr(CallExpr, operands=["left", "right", "call"]):

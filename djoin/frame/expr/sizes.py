@@ -9,8 +9,15 @@ import pandas as pd
 
 from djoin.compat import operations
 from djoin.compat.client import futures_bytes
-from djoin.compat.expr import Expr, breadth_first, input_of, is_same, meta_of
-from djoin.compat.operations import GroupBy, groupby_of
+from djoin.compat.expr import (
+    Expr,
+    breadth_first,
+    identity_of,
+    input_of,
+    is_same,
+    meta_of,
+)
+from djoin.compat.operations import CsvFiles, GroupBy, groupby_of
 from djoin.frame.expr.inputs import frame_bytes, in_memory, parquet_behind
 from djoin.frame.expr.join import JoinExpr
 from djoin.frame.expr.repartition import RepartitionExpr
@@ -18,17 +25,34 @@ from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.scalar.row_expressions import Translator
 from djoin.kernels.columns.arrays import Dtype, arrow_type
 from djoin.kernels.columns.values import plain
-from djoin.plan.estimates import ColumnStats, Estimate, ValueStats, filtered, grouped
+from djoin.plan.estimates import UNBOUNDED, ColumnStats, Estimate, ValueStats, filtered, grouped
 from djoin.plan.scalar.expressions import ColumnRef
+from djoin.plan.scalar.functions import value_kind
 from djoin.plan.spec import Field, Level
 from djoin.storage.source import Source, dtype_of, dtypes_of, values_of
 
 _SAMPLED_ROWS = 1000
+_COUNTED_ROWS = 100_000  # Up to here, counting a column's distinct values takes milliseconds.
+_COMPRESSION_RATIO, _GUESSED_WIDTH = 5, 32
 
 
 def estimate(expr: Expr) -> Estimate | None:
-    """Return the estimate by labels and index levels, or None if nothing bounds the rows."""
-    if not isinstance(meta_of(expr), pd.DataFrame | pd.Series):
+    """Return the estimate by labels and index levels, or None if nothing hints at the size."""
+    found: dict[str, Estimate | None] = {}
+
+    def once(step: Expr) -> Estimate | None:
+        if identity_of(step) not in found:
+            found[identity_of(step)] = _estimate(step, once)
+        return found[identity_of(step)]
+
+    return once(expr)
+
+
+def _estimate(expr: Expr, of_input: Callable[[Expr], Estimate | None]) -> Estimate | None:
+    meta = meta_of(expr)
+    if not (
+        isinstance(meta, pd.Series) or (isinstance(meta, pd.DataFrame) and meta.columns.is_unique)
+    ):
         return None
     if isinstance(expr, JoinExpr):
         return expr.call.estimate
@@ -40,13 +64,17 @@ def estimate(expr: Expr) -> Estimate | None:
         return _of_source(source, _dtypes(expr))
     if (partitions := operations.persisted_partitions(expr)) is not None:
         return _of_persisted(partitions, _dtypes(expr))
+    if (files := operations.csv_behind(expr)) is not None:
+        return _of_csv(files, _dtypes(expr))
     if (parts := operations.concatenated(expr)) is not None:
-        return _of_concat(list(map(estimate, parts)), _dtypes(expr))
+        return _of_concat(list(map(of_input, parts)), _dtypes(expr))
     if (found := groupby_of(expr)) is not None:
-        return _of_groups(found, _dtypes(expr))
-    keeps_rows = isinstance(expr, RepartitionExpr) or operations.adds_nothing(expr)
-    below = estimate(input_of(expr)) if keeps_rows or operations.is_row_by_row(expr) else None
-    return below and _after_step(expr, below, keeps_rows)
+        return (below := of_input(found.frame)) and _of_groups(below, found, _dtypes(expr))
+    keeps_values = isinstance(expr, RepartitionExpr) or operations.adds_nothing(expr)
+    keeps_values = keeps_values or operations.only_picks_rows(expr)
+    if keeps_values or operations.is_row_by_row(expr) or operations.sets_index(expr):
+        return (below := of_input(input_of(expr))) and _after_step(expr, below, keeps_values)
+    return _guessed(list(map(of_input, operations.frames_read(expr))), _dtypes(expr))
 
 
 def estimate_bytes(expr: Expr, fields: Sequence[Field] | None = None) -> int | None:
@@ -59,7 +87,10 @@ def estimate_bytes(expr: Expr, fields: Sequence[Field] | None = None) -> int | N
 
 def is_filtered(expr: Expr) -> bool:
     """Whether some step may have dropped rows that the estimate counts."""
-    return any(isinstance(x, JoinExpr) or operations.may_drop_rows(x) for x in breadth_first(expr))
+    return any(
+        isinstance(x, JoinExpr) or operations.may_drop_rows(x) or operations.picks_some_rows(x)
+        for x in breadth_first(expr)
+    )
 
 
 def _dtypes(expr: Expr) -> dict[Field, Dtype]:
@@ -104,9 +135,7 @@ def _of_source(source: Source, dtypes: Mapping[Field, Dtype]) -> Estimate:
     return _whole(rows, columns)
 
 
-def _of_pandas(frame: pd.DataFrame, dtypes: Mapping[Field, Dtype]) -> Estimate | None:
-    if not frame.columns.is_unique:
-        return None
+def _of_pandas(frame: pd.DataFrame, dtypes: Mapping[Field, Dtype]) -> Estimate:
     step, columns = max(1, len(frame) // _SAMPLED_ROWS), {}
     for field, dtype in dtypes.items():
         values = pd.Series(values_of(frame, field), copy=False)
@@ -121,7 +150,10 @@ def _of_pandas(frame: pd.DataFrame, dtypes: Mapping[Field, Dtype]) -> Estimate |
 def _value_stats(values: pd.Series) -> ValueStats:
     has_range = values.dtype.kind in "iufM" and values.notna().any()
     low, high = (plain(values.min()), plain(values.max())) if has_range else (None, None)
-    return ValueStats(low, high, may_hold_nulls=values.hasnans)
+    # Of the other kinds, pandas may tell two values apart that a join takes for equal.
+    is_plain = values.dtype.kind in "iuM" or value_kind(values.dtype) in ("text", "category")
+    distinct = values.nunique(dropna=False) if is_plain and len(values) <= _COUNTED_ROWS else None
+    return ValueStats(low, high, distinct, values.hasnans, is_unique=distinct == len(values))
 
 
 def _of_persisted(partitions: Sequence[Any], dtypes: Mapping[Field, Dtype]) -> Estimate | None:
@@ -146,33 +178,57 @@ def _of_concat(parts: Sequence[Estimate | None], dtypes: Mapping[Field, Dtype]) 
     known = [part for part in parts if part is not None]
     if len(known) < len(parts):
         return None
-    most = sum(part.max_rows for part in known)
+    length = sum(map(_length, known))
 
     def stats(field: Field) -> ColumnStats:
-        nbytes = sum(part.max_rows * (part.row_bytes([field]) or 8) for part in known)
-        return ColumnStats(_fixed_width(dtypes[field]) or nbytes / max(1, most), most)
+        nbytes = sum(_length(part) * (part.row_bytes([field]) or 8) for part in known)
+        return ColumnStats(_fixed_width(dtypes[field]) or nbytes / max(1, length), length)
 
     return Estimate(
         rows=sum(part.rows for part in known),
         unfiltered_rows=sum(part.unfiltered_rows for part in known),
-        max_rows=most,
+        max_rows=sum(part.max_rows for part in known),
         columns={field: stats(field) for field in dtypes},
     )
 
 
-def _of_groups(found: GroupBy, dtypes: Mapping[Field, Dtype]) -> Estimate | None:
-    below = estimate(found.frame)
-    if below is None:
+def _of_csv(files: CsvFiles, dtypes: Mapping[Field, Dtype]) -> Estimate | None:
+    """Return the estimate from the files' bytes, and from the first rows, which Dask has read."""
+    head = files.head
+    if not len(head):
         return None
+    sample = _of_pandas(head, dtypes_of(head))
+    nbytes = files.nbytes * (_COMPRESSION_RATIO if files.is_compressed else 1)
+    rows = nbytes * len(head) / len(head.to_csv(index=False, header=False))
+    columns = {x: ColumnStats(sample.row_bytes([x]) or 8, rows) for x in dtypes}
+    return Estimate(rows, rows, UNBOUNDED if files.is_compressed else max(rows, nbytes), columns)
+
+
+def _guessed(inputs: Sequence[Estimate | None], dtypes: Mapping[Field, Dtype]) -> Estimate | None:
+    """Return a guess for a step that may give any rows: as many as its longest input has."""
+    known = [found for found in inputs if found is not None]
+    if not known or len(known) < len(inputs):
+        return None
+    rows = max(found.unfiltered_rows for found in known)
+    widths = {x: stats.width for found in known for x, stats in found.columns.items()}
+    unknown = max(_GUESSED_WIDTH, *widths.values())
+    columns = {
+        field: ColumnStats(_fixed_width(dtype) or widths.get(field, unknown), rows)
+        for field, dtype in dtypes.items()
+    }
+    return Estimate(max(found.rows for found in known), rows, UNBOUNDED, columns)
+
+
+def _of_groups(below: Estimate, found: GroupBy, dtypes: Mapping[Field, Dtype]) -> Estimate:
     # Any other key, such as a Series, may have a value for each row.
-    unknown = ColumnStats(max(8, below.row_bytes(below.columns)), below.max_rows)
+    unknown = ColumnStats(max(8, below.row_bytes(below.columns)), _length(below))
     keys: dict[Field, ColumnStats] = {
         Level(i): unknown if isinstance(key, Expr) else below.columns.get(key, unknown)
         for i, key in enumerate(found.keys)
     }
     groups = grouped(replace(below, columns=keys), list(keys))
     measures = {
-        field: ColumnStats(_fixed_width(dtype) or unknown.width, groups.max_rows)
+        field: ColumnStats(_fixed_width(dtype) or unknown.width, _length(groups))
         for field, dtype in dtypes.items()
     }
     return replace(groups, columns=measures | keys)
@@ -187,21 +243,32 @@ def _after_step(expr: Expr, below: Estimate, keeps_values: bool) -> Estimate:
     kept = below.renamed(_sources(expr, dtypes, keeps_values))
     guess = max(8, below.row_bytes(below.columns))
     made = {
-        field: ColumnStats(_fixed_width(dtype) or guess, below.max_rows)
+        field: ColumnStats(_fixed_width(dtype) or guess, _length(below))
         for field, dtype in dtypes.items()
         if field not in kept.columns
     }
     max_row_bytes = kept.max_row_bytes + sum(stats.width for stats in made.values())
-    return replace(kept, columns={**kept.columns, **made}, max_row_bytes=max_row_bytes)
+    result = replace(kept, columns={**kept.columns, **made}, max_row_bytes=max_row_bytes)
+    if (labels := operations.distinct_by(expr)) is None or not {*labels} <= result.columns.keys():
+        return result
+    return replace(grouped(result, labels), columns=result.columns, max_row_bytes=max_row_bytes)
+
+
+def _length(found: Estimate) -> float:
+    """Return the ``table_rows`` of a column that starts among these rows."""
+    return found.max_rows if found.is_bounded else found.unfiltered_rows
 
 
 def _sources(expr: Expr, dtypes: Mapping[Field, Dtype], keeps_values: bool) -> dict[Field, Field]:
     """Map the fields that a step passes on unchanged to what its input calls them."""
     if keeps_values:
-        return {field: field for field in dtypes}
+        return {x: x for x in dtypes if not (isinstance(x, Level) and operations.drops_index(expr))}
     levels = {field: field for field in dtypes if isinstance(field, Level)}
     labels = [field for field in dtypes if field not in levels]
     before = [field for field in _dtypes(input_of(expr)) if not isinstance(field, Level)]
+    if operations.sets_index(expr):
+        names = enumerate(meta_of(expr).index.names)
+        return {x: x for x in labels} | {Level(i): x for i, x in names if x in before}
     if (count := operations.index_made_columns(expr)) is not None:
         return dict(zip(labels, [*map(Level, range(count)), *before], strict=False))
     if operations.only_relabels(expr):
