@@ -11,6 +11,7 @@ from typing import Any
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from benchmarks.engines import CORES, cluster
 from benchmarks.tpch.data import TABLES
@@ -82,7 +83,7 @@ def require_equal(found: Any, expected: Any, name: str) -> None:
     """
 
     def table(answer: Any) -> pd.DataFrame:
-        answer = answer.to_pandas() if hasattr(answer, "to_pandas") else answer
+        answer = pa.table(answer).to_pandas() if hasattr(answer, "to_pandas") else answer
         frame = pd.DataFrame([answer] if np.isscalar(answer) else answer)
         frame = frame.reset_index(allow_duplicates=True, drop=not any(frame.index.names))
         return frame.set_axis(expected.column_names, axis=1)

@@ -1,5 +1,6 @@
 """Six pipelines, each stated once so that its frame code and its SQL have one join order."""
 
+import datetime as dt
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -21,7 +22,9 @@ def revenue(f: Frame) -> Frame:
 
 
 def within(times: Frame, start: str, stop: str) -> Frame:
-    return (times >= pd.Timestamp(start)) & (times < pd.Timestamp(stop))
+    # pandas compares a column of dates only with dates, and one of times only with times.
+    parse = dt.date.fromisoformat if times.dtype == "date32[pyarrow]" else pd.Timestamp
+    return (times >= parse(start)) & (times < parse(stop))
 
 
 def _table_of(column: str) -> str:
@@ -90,7 +93,7 @@ class Shape:
 
 
 def _between(column: str, start: str, stop: str) -> tuple[Callable[[Frame], Frame], str]:
-    sql = f"{column} >= timestamp '{start}' and {column} < timestamp '{stop}'"
+    sql = f"{column} >= date '{start}' and {column} < date '{stop}'"
     return lambda f: within(f[column], start, stop), sql
 
 
@@ -108,7 +111,7 @@ def _revenue_by(*keys: str) -> dict[str, Any]:
 
 def _market_share(f: Frame) -> Frame:
     f = f.assign(year=f.o_orderdate.dt.year, volume=revenue(f))
-    f = f.assign(brazil=f.volume.where(f.m_name == "BRAZIL", 0.0))
+    f = f.assign(brazil=f.volume.where(f.m_name == "BRAZIL", 0))
     return f.groupby("year")[["brazil", "volume"]].sum()
 
 
@@ -159,7 +162,7 @@ SHAPES = {
         total=_market_share,
         select=(
             "extract(year from o_orderdate) as year, sum(case when m_name = 'BRAZIL' "
-            f"then {_REVENUE} else 0.0 end) as brazil, sum({_REVENUE}) as volume"
+            f"then {_REVENUE} else 0 end) as brazil, sum({_REVENUE}) as volume"
         ),
         group_by="year",
     ),

@@ -5,6 +5,7 @@ Each fault has reproducers in tests/compat/reproducers.py, whose test fails once
 An entry's *guard* says where it applies. Everywhere else, Dask's own code runs.
 """
 
+import datetime as dt
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
@@ -41,7 +42,13 @@ class Wrap(NamedTuple):
         for owner in self.owners:
             for name in self.names.split():
                 require_attributes(owner, name)
-                setattr(owner, name, self._guarded(getattr(owner, name)))
+                old = getattr(owner, name)
+                if isinstance(old, cached_property):
+                    new = cached_property(self._guarded(old.func))
+                    new.__set_name__(owner, name)
+                    setattr(owner, name, new)
+                else:
+                    setattr(owner, name, self._guarded(old))
 
     def _guarded(self, by_dask: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(by_dask)
@@ -70,8 +77,8 @@ class Patch(NamedTuple):
     hook: str = ""
 
 
-def patches(rewrite: Rewrite) -> list[Patch]:
-    """Return the table, given djoin's pass over an expression."""
+def patches(rewrite: Rewrite, exactly: decimals.Exactly) -> list[Patch]:
+    """Return the table, given djoin's pass over an expression and its arithmetic on decimals."""
     of_frames = {kind for kind in _subclasses(Expr) if kind.__module__.startswith("dask.dataframe")}
     with_rule = [kind for kind in of_frames if "_simplify_up" in vars(kind)]
     planning = partial(scope.rewritten_first, rewrite)
@@ -136,8 +143,18 @@ def patches(rewrite: Rewrite) -> list[Patch]:
         ),
         Patch(
             "example decimals",
-            Addition("make_array_nonempty, make_scalar", "decimal types", _register_decimals),
-            fault="Dask can't make up the decimals from which to work out a step's meta.",
+            Addition("make_array_nonempty, make_scalar", "decimals and dates", _register_decimals),
+            fault="Dask can't make up the decimals or the date from which to find a step's meta.",
+        ),
+        Patch(
+            "decimal arithmetic",
+            Wrap(
+                decimals.ARITHMETIC,
+                "_meta _task _simplify_down",
+                partial(decimals.calculated, exactly),
+                decimals.calculates_with_decimals,
+            ),
+            fault="It raises if the result's type would have over 38 digits, whatever the values.",
         ),
         Patch(
             "property locks",
@@ -167,9 +184,9 @@ def patches(rewrite: Rewrite) -> list[Patch]:
     ]
 
 
-def install(rewrite: Rewrite) -> None:
+def install(rewrite: Rewrite, exactly: decimals.Exactly) -> None:
     """Apply the table to this process. Call it once."""
-    for patch in patches(rewrite):
+    for patch in patches(rewrite, exactly):
         patch.change.install()
 
 
@@ -182,7 +199,7 @@ def _subclasses(kind: type[Any]) -> Iterator[type[Any]]:
 def _register_decimals() -> None:
     by_dask = make_array_nonempty.dispatch(pd.ArrowDtype)
     make_array_nonempty.register(pd.ArrowDtype, partial(decimals.examples, by_dask))
-    make_scalar.register(Decimal, lambda value: value)
+    make_scalar.register((Decimal, dt.date, dt.time), lambda value: value)
 
 
 def _remove_locks() -> None:

@@ -19,6 +19,7 @@ arguments into a lazy frame. They use the folders, each of which imports only th
 
 from djoin.compat import patches
 from djoin.frame.bridge.rewrite import plan_pipelines
+from djoin.kernels.exact.decimals import with_exact_decimals
 
 # Here, since any process that has one of djoin's expressions has imported this package.
-patches.install(plan_pipelines)
+patches.install(plan_pipelines, with_exact_decimals)

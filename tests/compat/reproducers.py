@@ -9,6 +9,7 @@ import sys
 import threading
 from collections import defaultdict
 from decimal import Decimal
+from functools import cached_property
 from importlib import import_module
 
 import dask
@@ -149,6 +150,19 @@ def decimals(precision, scale):
 
 like_pandas("example decimals", "no whole digit", lambda f: f.d.count(), frame=decimals(3, 3))
 like_pandas("example decimals", "a total", lambda f: f[f.d > f.d.min()], frame=decimals(9, 2))
+like_pandas(
+    "example decimals",
+    "the first date",
+    lambda f: f[f.d > f.d.min()],
+    frame=FRAME.assign(d=pd.to_datetime(FRAME.u, unit="D").astype("date32[pyarrow]")),
+)
+like_pandas(
+    "decimal arithmetic",
+    "a sum of 38 digits",
+    lambda f: f.d + f.d,
+    lambda f: decimals(9, 2).d.mul(2).astype(f.d.dtype),
+    frame=decimals(38, 2),
+)
 
 
 def by_u(frame, **options):
@@ -227,7 +241,10 @@ def functions_of_dask():
     ]
     classes = [x for module in modules for x in vars(module).values() if isinstance(x, type)]
     owners = modules + [x for x in classes if x.__module__.startswith(("dask", "distributed"))]
-    return {owner: {name: x for name, x in vars(owner).items() if callable(x)} for owner in owners}
+    return {
+        owner: {n: x for n, x in vars(owner).items() if callable(x) or type(x) is cached_property}
+        for owner in owners
+    }
 
 
 def main():

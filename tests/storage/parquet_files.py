@@ -48,6 +48,8 @@ def table_of(rows, nulls, seed=0):
         "nanos": (days, pa.timestamp("ns")),
         "price": ([Decimal(int(x)) / 100 for x in wide >> 20], pa.decimal128(15, 2)),
         "tax": ([Decimal(int(x)) / 100 for x in few], pa.decimal128(4, 2)),
+        "long": ([Decimal(f"{x}{abs(x) % 10**18:019}e-9") for x in wide], pa.decimal128(38, 9)),
+        "fee": ([Decimal(int(x)) * 10**18 for x in few], pa.decimal128(19)),
         "flag": (few > 0, pa.bool_()),
         "late": (np.arange(rows) > rows // 3, pa.bool_()),
         "word": (rng.choice(words, rows), pa.string()),

@@ -167,7 +167,7 @@ def test_types_that_arrow_restores_from_its_own_schema(path, small):
     columns = [pa.array([0, None, 86_400_000], type_) for type_ in types[:3]]
     columns += [pa.array([1, None, 2], x) for x in (types[3], pa.time32("s"), pa.uint16())]
     columns += [pa.array([1, None, -2], x) for x in (pa.decimal32(5, 1), pa.decimal256(12, 1))]
-    columns += [pa.array(["a", None, "b"], x) for x in (pa.string_view(), pa.large_binary())]
+    columns += [pa.array(["a", None, "b"], x) for x in (pa.large_string(), pa.large_binary())]
     columns += [pa.array([1, None, 1]).dictionary_encode(), pa.nulls(3)]
     columns += [pa.array(["1", None, "{}"], pa.json_())]
     for version in ("1.0", "2.6"):
@@ -316,7 +316,7 @@ def test_a_remote_file_takes_no_more_requests_than_with_arrow(path, site, small,
     ("arguments", "optimisation"),
     [
         (
-            "--cases 3000 --columns wide few name flag",
+            "--cases 3000 --columns wide few name flag long fee",
             "0",
         ),  # Optimising takes longer than these cases.
         pytest.param("--cases 100000", "3", marks=pytest.mark.exhaustive),
@@ -330,3 +330,35 @@ def test_random_damage_stays_within_bounds(arguments, optimisation):
     assert done.returncode == 0, done.stderr
     counts = json.loads(done.stdout)
     assert min(counts["refused"], counts["read as by Arrow"]) > 500
+
+
+@pytest.mark.parametrize("nulls", ["none", "half"])
+@pytest.mark.parametrize("writer", ["small pages", "version 2", "plain"])
+def test_decimals_that_are_stored_as_bytes_of_each_length(path, small, decoded, writer, nulls):
+    rng, columns = np.random.default_rng(0), {}
+    for precision in range(1, 39):
+        units = [int("".join(map(str, x))) for x in rng.integers(0, 10, (400, precision))]
+        units = [0, -1, 10**precision - 1, 1 - 10**precision, *units, *(-x for x in units)]
+        mask = files.NULLS[nulls](rng, len(units))
+        columns[f"p{precision}"] = pa.array(units, pa.decimal128(precision), mask=mask)
+    table = pa.table(columns)
+    by_pyarrow(table, path, "snappy", store_decimal_as_integer=False, **WRITERS[writer][1])
+    assert {leaf.length for leaf in files.opened(path)[1].stored_leaves} == set(range(1, 17))
+    assert differing(path) == []
+    picked = np.arange(1, len(table), 97)
+    assert pa.table(read(path, picked=picked)).equals(table.take(picked))
+    assert decoded == table.column_names * 2
+
+
+@pytest.mark.parametrize("use_decoder", [True, False])
+def test_text_that_was_written_from_views(path, small, decoded, use_decoder):
+    table = table_of(3001, "half").select(["word", "name", "bytes"])
+    views = [pa.string_view(), pa.string_view(), pa.binary_view()]
+    by_pyarrow(table.cast(pa.schema(zip(table.column_names, views, strict=True))), path, "snappy")
+    assert files.opened(path)[1].schema.types == views
+    with dask.config.set({"djoin.parquet-decoder": use_decoder}):
+        frame = djoin.read(path)
+        whole, some = frame.compute(), frame[frame.word == "a"].compute()
+    assert pa.table(whole).select(table.column_names).cast(table.schema).equals(table)
+    assert some.bytes.tolist() == [x.bytes for x in whole.itertuples() if x.word == "a"]
+    assert set(decoded) == (set(table.column_names) if use_decoder else set())

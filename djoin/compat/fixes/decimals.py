@@ -10,11 +10,25 @@ import pyarrow as pa
 
 from djoin.compat import private_imports
 from djoin.compat.expr import Expr
+from djoin.compat.fixes.scope import holds_djoin
+from djoin.compat.tasks import Task
 
 with private_imports():
-    from dask.dataframe.dask_expr._expr import Blockwise
+    from dask.dataframe.dask_expr._expr import (
+        Add,
+        Blockwise,
+        Div,
+        MethodOperator,
+        Mul,
+        OpAlignPartitions,
+        Sub,
+    )
     from dask.dataframe.dask_expr._merge import HashJoinP2P
     from dask.dataframe.dask_expr._shuffle import P2PShuffle
+
+ARITHMETIC = (Add, Sub, Mul, Div, MethodOperator, OpAlignPartitions)
+# Calls a function of pandas' on some operands, with arithmetic on decimals that keeps to 38 digits.
+Exactly = Callable[..., Any]
 
 
 def is_decimal(dtype: Any) -> bool:
@@ -64,3 +78,24 @@ def keeping_decimals(lower: Callable[[Expr], Expr], shuffle: Expr) -> Expr:
     columns = {label: dtype for label, dtype in step._meta.dtypes.items() if is_decimal(dtype)}
     levels = {i: x.dtype for i, x in enumerate(index) if is_decimal(x.dtype)}
     return RestoredDecimals(step, columns, levels) if columns or levels else step
+
+
+def calculates_with_decimals(step: Expr, *_: Any) -> bool:
+    """Whether a step is in a query of djoin's, and has a column of decimals among its operands."""
+    metas = [getattr(operand, "_meta", operand) for operand in step.operands]
+    dtypes = [x.dtype for x in metas if isinstance(x, pd.Series)]
+    dtypes += [dtype for x in metas if isinstance(x, pd.DataFrame) for dtype in x.dtypes]
+    return any(map(is_decimal, dtypes)) and holds_djoin(step)
+
+
+def calculated(exactly: Exactly, by_dask: Callable[..., Any], step: Expr, *args: Any) -> Any:
+    """Return the meta or a task of an arithmetic step, and don't simplify it."""
+    if by_dask.__name__ == "_simplify_down":  # ``2 * (3 * x)`` and ``6 * x`` differ in their dtype.
+        return None
+    if isinstance(step, OpAlignPartitions):  # It has no tasks, and is lowered to this.
+        return step._op(step.frame, step.op, step.other, *step.operands[3:])._meta
+    if by_dask.__name__ == "_meta":
+        metas = [x._meta if isinstance(x, Expr) else x for x in step._args]
+        return exactly(step.operation, *metas, **step._kwargs)
+    task = by_dask(step, *args)
+    return Task(task.key, exactly, task.func, *task.args, **task.kwargs)

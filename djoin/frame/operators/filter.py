@@ -1,19 +1,22 @@
 """The operator that keeps the rows which pass some predicates.
 
-pandas evaluates a predicate, except in two cases. All comparisons of one column of numbers or times
-with literals become one range, which a kernel tests. A predicate on dictionary-coded text is
-evaluated once for each entry.
+pandas evaluates a predicate, except in two cases. All comparisons of one column of numbers, dates
+or times with literals become one range, which a kernel tests. A predicate on dictionary-coded text
+is evaluated once for each entry.
 """
 
 import datetime as dt
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from djoin.frame.exec.measured import measured_step
 from djoin.frame.exec.program import Context, FusedStep
@@ -27,10 +30,14 @@ from djoin.kernels.columns.arrays import Dtype, conform, contiguous
 from djoin.kernels.columns.gather import RowSelection
 from djoin.kernels.columns.select import rows_with_flag, rows_within
 from djoin.kernels.compiled import Array, fixed_values
+from djoin.kernels.exact.decimals import WORD_DIGITS
+from djoin.kernels.exact.rationals import Rationals
 from djoin.observe.outline import OutlineStep
 from djoin.plan.logical import ColumnId, Predicate
 from djoin.plan.scalar.expressions import Expression, FunctionCall, can_fail, columns_of, evaluate
 from djoin.plan.scalar.functions import Bound, bounds_of
+
+_DATE = pa.date32()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -103,7 +110,10 @@ def _within(rows: Rows, wanted: _Range) -> Array:
     if wanted.low > wanted.high:
         return np.arange(0)
     column = contiguous(conform(rows.column(wanted.column), wanted.dtype))
-    found = rows_within(fixed_values(column, wanted.stored), wanted.low, wanted.high)
+    values = fixed_values(column, wanted.stored)
+    if pa.types.is_decimal(column.type):
+        values = values[::2]  # The lower words, which hold all of the digits.
+    found = rows_within(values, wanted.low, wanted.high)
     return found[column.is_valid().to_numpy(False)[found]] if column.null_count else found
 
 
@@ -130,21 +140,38 @@ def _ranges_of(predicate: Expression) -> list[_Range]:
 
 
 def _range_of(bound: Bound) -> _Range | None:
-    dtype = getattr(bound.ref.dtype, "numpy_dtype", bound.ref.dtype)
-    if isinstance(bound.ref.dtype, pd.ArrowDtype) or not isinstance(dtype, np.dtype):
-        return None
-    if (value := _as_stored(bound.value, dtype)) is None:
+    dtype: Any = getattr(bound.ref.dtype, "numpy_dtype", bound.ref.dtype)
+    value: Any
+    if isinstance(bound.ref.dtype, pd.ArrowDtype):
+        type_ = bound.ref.dtype.pyarrow_dtype
+        value, dtype = _in_units(bound.value, type_), np.dtype("i4" if type_ == _DATE else "i8")
+    else:
+        value = _as_stored(bound.value, dtype) if isinstance(dtype, np.dtype) else None
+    if value is None:
         return None
     if dtype.kind == "f":
         stored, least, most = dtype, -math.inf, math.inf
+        floor = ceiling = value
         below, above = math.nextafter(value, least), math.nextafter(value, most)
     else:
         stored = np.dtype(f"i{dtype.itemsize}")
         least, most = np.iinfo(stored).min + (dtype.kind == "M"), np.iinfo(stored).max  # Not NaT.
-        below, above = value - 1, value + 1
-    low = {">": above, ">=": value, "==": value}.get(bound.operator, least)
-    high = {"<": below, "<=": value, "==": value}.get(bound.operator, most)
+        floor, ceiling = math.floor(value), math.ceil(value)
+        below, above = ceiling - 1, floor + 1
+    low = {">": above, ">=": ceiling, "==": ceiling}.get(bound.operator, least)
+    high = {"<": below, "<=": floor, "==": floor}.get(bound.operator, most)
     return _Range(bound.ref.column, bound.ref.dtype, stored, max(low, least), min(high, most))
+
+
+def _in_units(value: Any, type_: pa.DataType) -> Fraction | int | None:
+    """Return a literal in days for a column of dates, or in the last digit of one of decimals."""
+    if type_ == _DATE and type(value) is dt.date:
+        return (value - dt.date(1970, 1, 1)).days
+    fits_a_word = pa.types.is_decimal128(type_) and type_.precision <= WORD_DIGITS
+    if fits_a_word and type(value) in (int, float, Decimal) and not pd.isna(value):
+        (exact,) = Rationals.of_values([value]).fractions()
+        return None if exact is None else exact * Fraction(10) ** type_.scale
+    return None
 
 
 def _as_stored(value: Any, dtype: np.dtype[Any]) -> float | None:

@@ -1,6 +1,6 @@
 """Gathers: builds a new column from the rows of another, picked by number.
 
-This is where a join copies its input's values into its output. Text and 32- or 64-bit values with
+This is where a join copies its input's values into its output. Text and 32- to 128-bit values with
 no nulls take compiled loops that prefetch. Other columns take Arrow's or pandas' own ``take``.
 """
 
@@ -66,7 +66,8 @@ def gather(column: Column, rows: RowSelection | None) -> Column:
     if len(column) and not column.null_count:
         if pa.types.is_large_string(column.type) or pa.types.is_large_binary(column.type):
             return _gather_text(column, rows)
-        if pa.types.is_primitive(column.type) and column.type.bit_width in (32, 64):
+        is_fixed = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
+        if is_fixed and column.type.bit_width in (32, 64, 128):
             return _gather_fixed(column, rows)
     return pc.take(column, rows.arrow, boundscheck=False)
 
@@ -90,7 +91,7 @@ def _gather_pandas(column: Column, rows: RowSelection) -> Column:
 
 
 def _gather_fixed(column: pa.Array, rows: RowSelection) -> pa.Array:
-    raw_type = np.dtype(f"i{column.type.byte_width}")
+    raw_type = np.dtype({4: "i4", 8: "i8", 16: "c16"}[column.type.byte_width])
     picked = empty(len(rows), raw_type)
     _gather_values(read_only(fixed_values(column, raw_type)), rows.numbers, picked)
     return pa.Array.from_buffers(column.type, len(rows), [rows.validity, pa.py_buffer(picked)])

@@ -9,4 +9,5 @@ report damage by a negative result. Each buffer that they read or copy text into
 - ``runs``: Parquet's hybrid of repeated and bit-packed runs.
 - ``values``: the nulls, the booleans and the fixed-width values of a chunk's pages.
 - ``text``: finds and copies values of varying length.
+- ``decimals``: those that are stored as bytes of a fixed length.
 """

@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Dtype, arrow_type, nullable
+from djoin.plan.scalar.decimals import cannot_overflow, is_on_decimals
 from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall
 
 
@@ -97,6 +98,10 @@ def _is_numeric(call: FunctionCall) -> bool:
     return _kinds(call) <= {"number", "bool"} and _is_plain(call)
 
 
+def _has_room(call: FunctionCall) -> bool:
+    return _is_numeric(call) or cannot_overflow(call)
+
+
 def _is_text(call: FunctionCall) -> bool:
     return _kinds(call) == {"text"}
 
@@ -108,7 +113,8 @@ def _is_one_text(call: FunctionCall) -> bool:
 def _are_ordered(call: FunctionCall) -> bool:
     kinds, one_dtype = _kinds(call), all(x.dtype == call.children[0].dtype for x in call.children)
     one_kind = len(kinds) == 1 and (_is_plain(call) or _is_text(call))
-    return (one_dtype or one_kind or _is_numeric(call)) and not kinds & {"other", "category"}
+    are_numbers = _is_numeric(call) or is_on_decimals(call)
+    return (one_dtype or one_kind or are_numbers) and not kinds & {"other", "category"}
 
 
 def _are_comparable(call: FunctionCall) -> bool:
@@ -123,7 +129,7 @@ def _is_by_positive_number(call: FunctionCall) -> bool:
 def _keeps_dtype(call: FunctionCall) -> bool:
     values = [x for x in (call.args[0], call.args[-1]) if isinstance(x, Expression)]
     same = all(x.dtype == call.dtype for x in values)
-    return same and _is_plain(call) and not _kinds(call) & {"other", "category"}
+    return same and not _kinds(call) & {"other", "category"}
 
 
 def _is_widening(call: FunctionCall) -> bool:
@@ -165,8 +171,9 @@ FUNCTIONS: Mapping[str, ScalarFunction] = MappingProxyType(
             (["!=", "isin"], ScalarFunction(_are_comparable)),
             (["isna", "notna"], ScalarFunction(lambda call: True)),
             (_names("& | ^ ~"), ScalarFunction(lambda call: _kinds(call) == {"bool"})),
-            (["+"], ScalarFunction(lambda call: _is_text(call) or _is_numeric(call))),
-            (_names("- * / abs"), ScalarFunction(_is_numeric)),
+            (["+"], ScalarFunction(lambda call: _is_text(call) or _has_room(call))),
+            (_names("- * abs"), ScalarFunction(_has_room)),
+            (["/"], ScalarFunction(_is_numeric)),
             (_names("// % **"), ScalarFunction(_is_by_positive_number)),
             (_names("where mask fillna"), ScalarFunction(_keeps_dtype)),
             (["astype"], ScalarFunction(_is_widening)),

@@ -245,7 +245,7 @@ class Footer:
 
         The sign is that it is stored in under two bytes a row, without a delta encoding.
         """
-        if self.schema.field(name).type not in (pa.string(), pa.large_string()):
+        if self.schema.field(name).type not in (pa.string(), pa.large_string(), pa.string_view()):
             return False
         chunks = [self.chunk(i, self.leaves[name][0]) for i in groups]
         rows = sum(self.groups[i].num_rows for i in groups)

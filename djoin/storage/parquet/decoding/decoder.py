@@ -1,4 +1,4 @@
-"""Decode the common kinds of Parquet column faster than Arrow's reader, and to the same arrays."""
+"""Decode the common kinds of Parquet column faster than Arrow's reader, and to the same values."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from djoin.kernels.columns.arrays import physical_type
 from djoin.kernels.columns.gather import gather_numbers
 from djoin.kernels.compiled import Array, empty
-from djoin.kernels.parquet import text, values
+from djoin.kernels.parquet import decimals, text, values
 from djoin.kernels.parquet.access import PADDING
 from djoin.settings import setting
 from djoin.storage.parquet.decoding.chunks import (
@@ -38,6 +39,7 @@ _OFFSETS = {
     pa.large_string(): np.int64,
     pa.large_binary(): np.int64,
 }
+_VIEWS = (pa.string_view(), pa.binary_view())  # These are decoded to their physical type.
 
 
 def suits(rows: int, nbytes: float) -> bool:
@@ -65,7 +67,9 @@ def _is_common(footer: Footer, groups: Sequence[int], name: str) -> bool:
         return False
     if stored.physical_type == "BYTE_ARRAY":
         # An extension type may have no hash.
-        return type_ in list(_OFFSETS) and name not in footer.enums
+        return type_ in [*_OFFSETS, *_VIEWS] and name not in footer.enums
+    if stored.physical_type == "FIXED_LEN_BYTE_ARRAY":
+        return bool(pa.types.is_decimal128(type_) and 1 <= stored.length <= type_.byte_width)
     if not (width := _WIDTHS.get(stored.physical_type)):
         return bool(stored.physical_type == "BOOLEAN" and type_ == pa.bool_())
     plain_size = width * sum(footer.groups[i].num_rows for i in groups)
@@ -100,6 +104,9 @@ def decode_column(
         start += column.num_values
     if type_ == pa.bool_():
         return pa.chunked_array(map(_booleans, chunks))
+    if stored.physical_type == "FIXED_LEN_BYTE_ARRAY":
+        return pa.chunked_array([_fixed_decimals(x, type_, stored.length) for x in chunks])
+    type_ = physical_type(type_) if type_ in _VIEWS else type_
     if type_ not in _OFFSETS:
         return pa.chunked_array([_numbers(chunks, type_, _WIDTHS[stored.physical_type])])
     if coded and not all(chunk.is_all_coded for chunk in chunks):
@@ -146,6 +153,19 @@ def _numbers(chunks: Sequence[ColumnChunk], type_: pa.DataType, width: int) -> p
         narrow[:] = out
         out = narrow
     return _array(type_, rows, valid, nulls, out)
+
+
+def _fixed_decimals(chunk: ColumnChunk, type_: pa.DataType, width: int) -> pa.Array:
+    pages, valid, ends = chunk.decompressed(), empty(chunk.rows, np.uint8), empty(chunk.rows)
+    start, stop, count = pages.dictionary[0, :3].tolist()
+    _require(count * width <= stop - start, "dictionary")
+    nulls = _read_levels(pages, valid)
+    _require(decimals.place_ends(pages.table, width, ends) == 0, "values")
+    _read_values(pages, start + width * np.arange(1, count + 1), valid, ends)
+    ends, valid, nulls = _picked(chunk.picked, ends, valid, nulls)
+    words = empty(2 * len(ends))
+    decimals.read_decimals(pages.data, ends, width, words)
+    return _array(type_, len(ends), valid, nulls, words)
 
 
 def _booleans(chunk: ColumnChunk) -> pa.Array:
