@@ -2,6 +2,7 @@
 
 The meta of ``to_datetime`` has a row. Assigning that to an empty frame fills the other columns with
 a null, so Dask then takes every integer for a float, and every boolean for an object.
+Its unit is also microseconds, whatever pandas gives.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from djoin.compat import private_imports
 from djoin.compat.expr import Expr
 from djoin.compat.operations import persisted_partitions
 from djoin.compat.optimizer import inputs_first, is_fused, with_new_inputs
+from djoin.compat.row_operations import row_operation
 
 with private_imports():
     from dask.dataframe.dask_expr._expr import ToDatetime
@@ -39,8 +41,11 @@ def _with_each_step(root: Expr, mended: Callable[[Expr], Expr]) -> Expr:
 
 
 def _without_example_row(step: Expr) -> Expr:
-    has_row = isinstance(step, ToDatetime) and len(step._meta)
-    return step.substitute_parameters({"meta": step._meta[:0]}) if has_row else step
+    if not (isinstance(step, ToDatetime) and len(step._meta)):
+        return step
+    known = row_operation(step)
+    meta = known.func(step.frame._meta) if known else step._meta
+    return step.substitute_parameters({"meta": meta[:0]})
 
 
 def _as_persisted(step: Expr) -> Expr:

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from djoin.compat.tasks import GraphNode
 from djoin.frame.exec.measured import measured_step
 from djoin.frame.exec.program import Context, FusedStep
 from djoin.frame.exec.rows import Rows
@@ -26,6 +27,7 @@ from djoin.frame.operators.builder import TaskBuilder
 from djoin.frame.operators.project import FusedExec
 from djoin.frame.operators.stream import Stream
 from djoin.frame.schema.batch import as_series
+from djoin.graph import after
 from djoin.kernels.columns.arrays import Dtype, conform, contiguous
 from djoin.kernels.columns.gather import RowSelection
 from djoin.kernels.columns.select import rows_with_flag, rows_within
@@ -34,8 +36,16 @@ from djoin.kernels.exact.decimals import WORD_DIGITS
 from djoin.kernels.exact.rationals import Rationals
 from djoin.observe.outline import OutlineStep
 from djoin.plan.logical import ColumnId, Predicate
-from djoin.plan.scalar.expressions import Expression, FunctionCall, can_fail, columns_of, evaluate
+from djoin.plan.scalar.expressions import (
+    Expression,
+    FunctionCall,
+    can_fail,
+    columns_of,
+    evaluate,
+    with_literals,
+)
 from djoin.plan.scalar.functions import Bound, bounds_of
+from djoin.plan.scalar.value_sets import ValueSet
 
 _DATE = pa.date32()
 
@@ -47,8 +57,9 @@ class FilterExec(FusedExec):
     predicates: Sequence[Predicate]
 
     def stream(self, tasks: TaskBuilder) -> Stream:
-        keep = FilterStep([predicate.expression for predicate in self.predicates])
-        return self.row_input().stream(tasks).then(measured_step(tasks.meter(self.step), keep))
+        keep, inputs = filter_step(tasks, self.predicates)
+        step = measured_step(tasks.meter(self.step), keep)
+        return self.row_input().stream(tasks).then(step, *inputs)
 
     def describe(self) -> Description:
         text = f"filter {' and '.join(map(str, self.predicates))}: {self.rows_text()}"
@@ -56,11 +67,40 @@ class FilterExec(FusedExec):
         return Description(text, steps=[step], notable=True)
 
 
+def filter_step(
+    tasks: TaskBuilder, predicates: Sequence[Predicate]
+) -> tuple[FusedStep, list[GraphNode]]:
+    """Return the step for some predicates, and its inputs.
+
+    Each long list of values is an input, so that a worker gets it and indexes it only once.
+    """
+    inputs: list[GraphNode] = []
+
+    def add(values: ValueSet) -> GraphNode:
+        graph = tasks.new_part()
+        return graph.add(graph.task("values", 0, after, values))
+
+    def as_input(literal: Any) -> Any:
+        if not isinstance(literal, ValueSet):
+            return literal
+        inputs.append(tasks.once(literal, partial(add, literal)))
+        return _StepInput(len(inputs) - 1)
+
+    return FilterStep([with_literals(x.expression, as_input) for x in predicates]), inputs
+
+
 def filter_step_outline(
     step: str, predicates: Sequence[Predicate], rows: int | None
 ) -> OutlineStep:
     tested = columns_of(predicate.expression for predicate in predicates)
     return OutlineStep(step, f"filter on {listed(sorted(tested))}", rows)
+
+
+@dataclass(frozen=True)
+class _StepInput:
+    """The stand-in for a literal that is one of a step's inputs."""
+
+    position: int
 
 
 class _Range(NamedTuple):
@@ -84,7 +124,8 @@ class FilterStep(FusedStep):
         for found in ranges:
             rows = _keeping(rows, _within(rows, found))
         for predicate in others:
-            rows = _keeping(rows, _passing(rows, predicate))
+            whole = with_literals(predicate, partial(_given, inputs)) if inputs else predicate
+            rows = _keeping(rows, _passing(rows, whole))
         return [rows]
 
     @cached_property
@@ -100,6 +141,10 @@ class FilterStep(FusedStep):
                 low, high = max(old.low, new.low), min(old.high, new.high)
                 ranges[new.column] = new._replace(low=low, high=high)
         return list(ranges.values()), others
+
+
+def _given(inputs: Sequence[Any], literal: Any) -> Any:
+    return inputs[literal.position] if isinstance(literal, _StepInput) else literal
 
 
 def _keeping(rows: Rows, numbers: Array) -> Rows:

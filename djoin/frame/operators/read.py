@@ -31,7 +31,7 @@ from djoin.frame.operators.base import (
 )
 from djoin.frame.operators.builder import TaskBuilder
 from djoin.frame.operators.exchange import ExchangeExec
-from djoin.frame.operators.filter import FilterStep, filter_step_outline
+from djoin.frame.operators.filter import filter_step, filter_step_outline
 from djoin.frame.operators.joins.base import JoinExec
 from djoin.frame.operators.joins.broadcast import BroadcastJoinExec, Replicated
 from djoin.frame.operators.project import FusedExec
@@ -107,8 +107,9 @@ class ReadExec(RowOperator):
         late = late if self.predicates or self.transfers else set()
         stream = self._unfiltered(tasks, columns, late, counts)
         if self.predicates:
-            keep = FilterStep([predicate.expression for predicate in self.predicates])
-            stream = stream.then(measured_step(tasks.meter(f"filter-{self.step}", counts), keep))
+            keep, sets = filter_step(tasks, self.predicates)
+            meter = tasks.meter(f"filter-{self.step}", counts)
+            stream = stream.then(measured_step(meter, keep), *sets)
         for group, counted_by in (([x for x in self.transfers if x not in own], None), (own, by)):
             if group:
                 steps, inputs = zip(*(_key_filter(tasks, x) for x in group), strict=True)

@@ -1,11 +1,15 @@
-"""The translation of a Dask Series into an expression that the planner may move.
+"""The translation of a Dask Series into an expression of the planner's.
 
-An operation is translated only if it can't fail on any row, and its dtype doesn't depend on the
-rows. It then gives the same answer for a row wherever it runs, and whichever rows are beside it.
+An operation is translated only if it is row-wise, and its dtype doesn't depend on the rows. It then
+gives the same answer for a row wherever it runs, and whichever rows are beside it.
+
+Some calls are *widened*: they give NumPy integers, or floats if any result is missing, as
+``dt.year`` does. Such a call is translated only inside another whose dtype is the same for both.
 """
 
-import warnings
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,71 +17,138 @@ import pandas as pd
 
 from djoin.compat.expr import Expr, identity_of, meta_of
 from djoin.compat.operations import column_taken
-from djoin.compat.row_operations import example_values, row_operation
-from djoin.frame.scalar.exact_comparisons import exact_function
-from djoin.kernels.columns.arrays import arrow_type, nullable
-from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall
-from djoin.plan.scalar.functions import COMPARISONS, FUNCTIONS
+from djoin.compat.row_operations import RowOperation, frame_operation, row_operation
+from djoin.frame.scalar.exact_comparisons import exact_arithmetic, exact_function
+from djoin.frame.scalar.query_text import parsed
+from djoin.frame.scalar.trials import TrialDtypes, tried
+from djoin.kernels.columns.arrays import has_unknown_categories
+from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, can_fail
+from djoin.plan.scalar.functions import FUNCTIONS, value_kind
+from djoin.plan.scalar.value_sets import FEW_VALUES, ValueSet, is_in_set
+
+_BOOL, _FLOAT = np.dtype(bool), np.dtype(np.float64)
+_WITH_ANY_LITERAL = ("isin", "astype", "map")
+_PARSING = ("astype", "to_datetime")  # These may well refuse a made-up value.
 
 
 class Translator:
     """The translator of the Series that one step reads.
 
-    ``column_of`` gives the reference to a frame's column, or None if the step may not read that
-    frame. ``may_hold_nulls`` says whether such a column may have any. ``parts`` has the identity
-    of each Series that was translated.
+    ``column_of`` gives the expression of a frame's column, or None if the step may not read that
+    frame. ``may_hold_nulls`` says whether such a column may have any. An expression that can fail
+    is given only with ``takes_failing``. ``parts`` has the identity of each Series that was
+    translated.
     """
 
     def __init__(
         self,
-        column_of: Callable[[Expr, Any], ColumnRef | None],
+        column_of: Callable[[Expr, Any], Expression | None],
         may_hold_nulls: Callable[[ColumnRef], bool],
+        takes_failing: bool = False,
     ) -> None:
         self._column_of, self._may_hold_nulls = column_of, may_hold_nulls
+        self._takes_failing = takes_failing
+        self._widened: set[Expression] = set()
         self.parts: dict[str, Expression | None] = {}
 
     def expression(self, series: Expr) -> Expression | None:
         """Return the expression that gives the Series' values, if there is one."""
-        found = self._translated(series)
-        return found if found is not None and self._has_fixed_dtype(found) else None
+        return self.finished(self._translated(series))
+
+    def finished(self, found: Expression | None) -> Expression | None:
+        """Return what ``call`` gave, if it may stand by itself as a column or a predicate."""
+        if found is None or found in self._widened:
+            return None
+        return found if self._takes_failing or not can_fail(found) else None
+
+    def call(self, operation: RowOperation) -> Expression | None:
+        """Return the call of a function on expressions and literals, if it can be translated."""
+        name, func, args = operation
+        literals = [x for x in args if not isinstance(x, Expression)]
+        is_plain = name in _WITH_ANY_LITERAL or all(map(_is_literal, literals))
+        if name not in FUNCTIONS or not is_plain or len(literals) == len(args):
+            return None
+        if name in ("isna", "notna"):
+            return FunctionCall(name, func, args, _BOOL)
+        if name == "isin" and args[0] not in self._widened and (found := _in_many(*args)):
+            return found
+        func = exact_arithmetic(operation) or func
+        if (dtype := tried(func, args).empty) is None or has_unknown_categories(dtype):
+            return None
+        return self._typed(name, exact_function(operation, dtype) or func, args)
+
+    def may_be_null(self, found: Expression) -> bool:
+        """Whether the expression may give a null."""
+        if isinstance(found.dtype, np.dtype) and found.dtype.kind in "biu":
+            return found in self._widened
+        if isinstance(found, FunctionCall) and found.function == "to_datetime":
+            return found.may_fail or self.may_be_null(found.args[0])
+        return not isinstance(found, ColumnRef) or self._may_hold_nulls(found)
 
     def _translated(self, series: Expr) -> Expression | None:
         if identity_of(series) not in self.parts:
             taken = column_taken(series)
-            found = self._column_of(*taken) if taken else self._call(series)
+            found = self._column_of(*taken) if taken else self._computed(series)
             self.parts[identity_of(series)] = found
         return self.parts[identity_of(series)]
 
-    def _call(self, series: Expr) -> FunctionCall | None:
-        operation = row_operation(series) if isinstance(meta_of(series), pd.Series) else None
-        if operation is None or operation.operator not in FUNCTIONS:
+    def _computed(self, series: Expr) -> Expression | None:
+        if not isinstance(meta := meta_of(series), pd.Series):
             return None
-        compares = operation.operator in COMPARISONS
-        args = []
-        for arg in operation.args:
-            if isinstance(arg, Expr):
-                if (arg := self._translated(arg) if compares else self.expression(arg)) is None:
+        found = None
+        if operation := row_operation(series):
+            args = []
+            for arg in operation.args:
+                if isinstance(arg, Expr) and (arg := self._translated(arg)) is None:
                     return None
-            elif not (_is_literal(arg) or operation.operator in ("isin", "astype")):
-                return None
-            args.append(arg)
-        func = exact_function(series, operation) or operation.func
-        call = FunctionCall(operation.operator, func, tuple(args), meta_of(series).dtype)
-        is_safe = FUNCTIONS[call.function].cannot_fail(call) and _keeps_its_dtype(call)
-        return call if is_safe else None
+                args.append(arg)
+            is_same = operation.operator == "rename"
+            found = args[0] if is_same else self.call(operation._replace(args=tuple(args)))
+        elif (step := frame_operation(series)) and step.method == "eval":
+            found = parsed(step.options, partial(self._column_of, step.frame), self.call)
+        # Dask's own dtype is what the steps above were told.
+        return found if found and (found.dtype == meta.dtype or found in self._widened) else None
 
-    def _has_fixed_dtype(self, found: Expression) -> bool:
-        if not _is_widened_by_nulls(found):
-            return True
-        assert isinstance(found, FunctionCall)
-        return isinstance(found.args[0], ColumnRef) and not self._may_hold_nulls(found.args[0])
+    def _typed(
+        self, name: str, func: Callable[..., Any], args: tuple[Any, ...]
+    ) -> FunctionCall | None:
+        """Return the call with its dtype, or None if that depends on the rows but by widening."""
+        function, trial = FUNCTIONS[name], tried(func, args)
+        call = FunctionCall(name, func, args, trial.empty)
+        variants, trials = [call], [trial]
+        if takes_widened := not self._widened.isdisjoint(call.children):
+            floats = tuple(
+                ColumnRef(None, _FLOAT) if isinstance(x, Expression) and x in self._widened else x
+                for x in args
+            )
+            trials.append(tried(func, floats))
+            variants.append(replace(call, args=floats, dtype=trials[1].empty))
+        dtypes = [dtype for own in trials for dtype in own]
+        raised = any(dtype is None for dtype in dtypes)
+        if call.dtype is None or (raised and name not in _PARSING):
+            return None
+        is_safe = not raised and all(map(function.cannot_fail, variants))
+        if not (is_safe or all(map(function.is_row_wise, variants))):
+            return None
+        if takes_widened and value_kind(call.dtype) not in ("number", "bool"):
+            return None  # Such as the text of 1 and of 1.0.
+        others = [x for x in dtypes if x is not None and x != call.dtype]
+        is_numpy = isinstance(call.dtype, np.dtype)
+        if name == "map" and is_numpy and call.dtype.kind in "biu":  # A key may be missing.
+            others.append(_FLOAT)
+        if not others or (name != "map" and self._differs_only_for_absent_nulls(call, trial)):
+            return replace(call, may_fail=not is_safe)
+        is_widened = is_numpy and call.dtype.kind in "iu" and all(x == _FLOAT for x in others)
+        if not is_widened or (takes_widened and name != "fillna"):
+            return None
+        # A float may round 64 bits, so whether one is made must depend on the written rows.
+        is_safe &= call.dtype.itemsize < 8 or name.startswith("str.")
+        self._widened.add(call := replace(call, may_fail=not is_safe))
+        return call
 
-
-def _is_widened_by_nulls(found: Expression) -> bool:
-    is_numpy = isinstance(found.dtype, np.dtype)
-    return (
-        isinstance(found, FunctionCall) and FUNCTIONS[found.function].widened_by_nulls and is_numpy
-    )
+    def _differs_only_for_absent_nulls(self, call: FunctionCall, trial: TrialDtypes) -> bool:
+        is_part = call.function.startswith(("dt.", "str.")) and trial.values == call.dtype
+        return is_part and not self.may_be_null(call.args[0])
 
 
 def _is_literal(value: Any) -> bool:
@@ -86,23 +157,10 @@ def _is_literal(value: Any) -> bool:
     return value is None or isinstance(value, slice) or bool(pd.api.types.is_scalar(value))
 
 
-def _keeps_its_dtype(call: FunctionCall) -> bool:
-    """Whether a trial on no rows, on some rows and on nulls gives the dtype that Dask expects."""
-    if arrow_type(call.dtype) is None:
-        return False
-    some = [example_values(x.dtype) if isinstance(x, Expression) else x for x in call.args]
-    trials: list[Callable[[pd.Series], pd.Series]] = [lambda x: x[:0]]
-    if _is_widened_by_nulls(call):
-        trials.append(lambda x: x[:1])
-    else:
-        trials += [lambda x: x[:1], lambda x: x.shift() if nullable(x.dtype) == x.dtype else x]
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            found = [
-                call.implementation(*(rows(x) if isinstance(x, pd.Series) else x for x in some))
-                for rows in trials
-            ]
-    except Exception:  # Dask then runs it as written, and raises if that does.
-        return False
-    return all(isinstance(x, pd.Series) and x.dtype == call.dtype for x in found)
+def _in_many(column: Expression, listed: Any) -> FunctionCall | None:
+    """Return an ``isin`` of a long list as a look-up in a hash table, if it can be one."""
+    wanted = ValueSet.of(listed, column.dtype) if len(listed) > FEW_VALUES else None
+    if not wanted:
+        return None
+    dtype = tried(pd.Series.isin, (column, [])).empty
+    return FunctionCall("isin", partial(is_in_set, dtype), (column, wanted), dtype)

@@ -4,5 +4,6 @@
 - ``functions`` is the table of the functions that they may call, and what a planner may assume.
 - ``implications`` factors an OR, and finds what it implies for some of its columns.
 - ``decimals``: which arithmetic on decimals can't overflow.
+- ``value_sets`` holds the long list of an ``isin`` as a hash table.
 - ``pruning`` judges a predicate by the range of a file's values.
 """

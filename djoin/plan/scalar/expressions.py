@@ -7,7 +7,7 @@ columns that it names. So its values and dtypes are pandas' own.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -80,6 +80,8 @@ class FunctionCall:
         if self.label is not None:
             return self.label
         first, *rest = map(_argument_text, self.args)
+        if self.function.startswith("np."):
+            return f"{self.function}({', '.join([first, *rest])})"
         if self.function[0].isalpha():
             return f"{first}.{self.function}({', '.join(rest)})"
         return f"{first} {self.function} {rest[0]}" if rest else f"{self.function}{first}"
@@ -103,6 +105,18 @@ def substituted(expression: Expression, value_of: Callable[[ColumnRef], Expressi
     result: Expression = _fold(
         expression, value_of, lambda call, args: replace(call, args=args), lambda same: same
     )
+    return result
+
+
+def with_literals(expression: Expression, change: Callable[[Any], Any]) -> Expression:
+    """Return the expression with a function applied to each literal that one of its calls takes."""
+
+    def changed(call: FunctionCall, args: tuple[Any, ...]) -> FunctionCall:
+        return replace(
+            call, args=tuple(x if isinstance(x, Expression) else change(x) for x in args)
+        )
+
+    result: Expression = _fold(expression, lambda same: same, changed, lambda same: same)
     return result
 
 
@@ -205,6 +219,6 @@ def _argument_text(arg: Any) -> str:
         return f"({arg})"
     if isinstance(arg, Expression):
         return str(arg)
-    if pd.api.types.is_list_like(arg):
+    if isinstance(arg, Sized) and not isinstance(arg, str | bytes | type):
         return f"{len(arg):,} value{'' if len(arg) == 1 else 's'}"
     return repr(str(arg)) if isinstance(arg, pd.Timestamp) else repr(arg)

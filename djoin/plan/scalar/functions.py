@@ -33,6 +33,23 @@ APPROXIMATE = _names(
     "sqrt exp expm1 log log10 log1p sin cos tan sinh cosh tanh "
     "arcsin arccos arctan arcsinh arccosh arctanh arctan2"
 )
+_UFUNCS = tuple(f"np.{x.__name__}" for x in vars(np).values() if isinstance(x, np.ufunc))
+_MORE_TEXT_METHODS = _names(
+    "cat replace removeprefix removesuffix zfill pad ljust rjust center title capitalize swapcase "
+    "casefold count find rfind get isalnum isalpha isdigit isspace islower isupper isnumeric",
+    "str.",
+)
+_MORE_TIME_PARTS = _names(
+    "days seconds microseconds nanoseconds microsecond nanosecond day_of_week day_of_year "
+    "days_in_month daysinmonth is_leap_year is_month_start is_month_end is_quarter_start "
+    "is_quarter_end is_year_start is_year_end total_seconds",
+    "dt.",
+)
+_TIME_METHODS = _names(
+    "date time normalize floor ceil round strftime day_name month_name tz_convert tz_localize "
+    "as_unit",
+    "dt.",
+)
 _MIRRORED = MappingProxyType({"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="})
 
 
@@ -50,13 +67,14 @@ class ScalarFunction:
     """The facts about one function.
 
     ``cannot_fail`` says whether a call works for all values of its types, if it works for any. Only
-    such a call may be moved. ``bounds`` gives those that a true result puts on a column. One that
-    is ``widened_by_nulls`` gives NumPy integers, or floats if any row is null.
+    such a call may be moved. One that may fail is still of use if it ``is_row_wise``: if no value
+    changes its dtype or another row's result. ``bounds`` gives those that a true result puts on a
+    column.
     """
 
     cannot_fail: Callable[[FunctionCall], bool] = lambda call: False
+    is_row_wise: Callable[[FunctionCall], bool] = lambda call: False
     bounds: Callable[[FunctionCall], list[Bound]] = lambda call: []
-    widened_by_nulls: bool = False
 
 
 def bounds_of(predicate: Expression) -> list[Bound]:
@@ -121,20 +139,86 @@ def _are_comparable(call: FunctionCall) -> bool:
     return len(call.children) == 1 if _kinds(call) == {"category"} else _are_ordered(call)
 
 
-def _is_by_positive_number(call: FunctionCall) -> bool:
-    """Whether the last operand is above 0. Otherwise integers may become floats, or fail."""
-    return _is_numeric(call) and isinstance(call.args[-1], int | float) and call.args[-1] > 0
+def _always(call: FunctionCall) -> bool:
+    return True
+
+
+def _is_flat(call: FunctionCall) -> bool:
+    return not _kinds(call) & {"other", "category"}
+
+
+def _is_time(call: FunctionCall) -> bool:
+    return _kinds(call) <= {"time", "arrow"}
+
+
+def _is_logic(call: FunctionCall) -> bool:
+    """Whether pandas can join these Booleans. A masked one refuses Arrow's nulls."""
+    families = {type(x.dtype) for x in call.children}
+    return _kinds(call) == {"bool"} and not families >= {pd.BooleanDtype, pd.ArrowDtype}
+
+
+def _divides_safely(call: FunctionCall) -> bool:
+    """Whether the last operand is above 0, or float64 comes out. A zero makes that of others."""
+    by_positive = isinstance(call.args[-1], int | float) and call.args[-1] > 0
+    return _is_numeric(call) and (by_positive or call.dtype in (np.float64, pd.Float64Dtype()))
+
+
+def _holds(dtype: Dtype, value: Any) -> bool:
+    """Whether putting an expression's values or a literal into a column leaves its dtype."""
+    if isinstance(value, Expression):
+        is_number = isinstance(value.dtype, np.dtype) and value.dtype.kind in "iuf"
+        return bool(value.dtype == dtype or (dtype == np.float64 and is_number))
+    return True  # A trial shows that.
 
 
 def _keeps_dtype(call: FunctionCall) -> bool:
-    values = [x for x in (call.args[0], call.args[-1]) if isinstance(x, Expression)]
-    same = all(x.dtype == call.dtype for x in values)
-    return same and not _kinds(call) & {"other", "category"}
+    """Whether ``where``, ``mask`` or ``fillna`` puts in only values that the column can hold."""
+    column = call.args[0]
+    return _is_flat(call) and call.dtype == column.dtype and _holds(call.dtype, call.args[-1])
 
 
-def _is_widening(call: FunctionCall) -> bool:
-    """Whether the result's numeric dtype has a value for each of the operand's."""
+def _clips_in_its_dtype(call: FunctionCall) -> bool:
+    """Whether each bound is a value of the column's dtype, which any other would change."""
+
+    def fits(bound: Any) -> bool:
+        if bound is None or isinstance(bound, Expression):
+            return bound is None or bool(bound.dtype == call.dtype)
+        try:
+            return bool(
+                pd.Series([bound], dtype=call.dtype).mask([True], bound).dtype == call.dtype
+            )
+        except (TypeError, ValueError, ArithmeticError):
+            return False
+
+    return _is_flat(call) and call.args[0].dtype == call.dtype and all(map(fits, call.args[1:]))
+
+
+def _converts_each_alone(call: FunctionCall) -> bool:
+    """Whether ``astype`` is row-wise. Times lose their clock as text if all are at midnight."""
+    is_text = pd.api.types.is_string_dtype(call.dtype) and call.dtype != object
+    source = getattr(call.args[0].dtype, "categories", call.args[0]).dtype
+    is_known = call.dtype == object or value_kind(call.dtype) != "other"
+    return is_known and not (is_text and source.kind in "mM" and value_kind(source) == "time")
+
+
+def _infers_nothing(call: FunctionCall) -> bool:
+    """Whether a time's method is row-wise. It can infer summer time from the order of the rows."""
+    options = [
+        x
+        for own in getattr(call.implementation, "args", ())
+        if isinstance(own, dict)
+        for x in own.values()
+    ]
+    return _is_time(call) and not any(
+        isinstance(x, str) and x == "infer" for x in (*call.args, *options)
+    )
+
+
+def _is_safe_cast(call: FunctionCall) -> bool:
+    """Whether the result's dtype has a value for each of the operand's: as text, or as a number."""
     wide, narrow = call.dtype, call.args[0].dtype
+    if wide == narrow or (value_kind(wide) == "text" and (_is_text(call) or _is_numeric(call))):
+        return True
     is_number = value_kind(wide) in ("number", "bool") and not isinstance(wide, pd.ArrowDtype)
     if not (is_number and _is_numeric(call)):
         return False
@@ -158,36 +242,44 @@ def _bounds_of_between(call: FunctionCall) -> list[Bound]:
 
 
 # A "chain" is several operators in a row, and "truth" takes a value as true, false or null.
-_ONLY_IN_CONDITIONS = (*APPROXIMATE, *TIME_PARTS, "not in", *_names("floor ceil round chain truth"))
+_ONLY_IN_CONDITIONS = (*APPROXIMATE, "not in", *_names("floor ceil chain truth"))
+# A join's key in the form that it is matched in, and the number of true flags in a row.
+_DJOINS_OWN = _names("comparable count")
 
 FUNCTIONS: Mapping[str, ScalarFunction] = MappingProxyType(
     {
         name: function
         for names, function in (
-            (_ONLY_IN_CONDITIONS, ScalarFunction()),
-            (_names("< <= > >="), ScalarFunction(_are_ordered, _bound_of_comparison)),
-            (["=="], ScalarFunction(_are_comparable, _bound_of_comparison)),
-            (["between"], ScalarFunction(_are_ordered, _bounds_of_between)),
-            (["!=", "isin"], ScalarFunction(_are_comparable)),
-            (["isna", "notna"], ScalarFunction(lambda call: True)),
-            (_names("& | ^ ~"), ScalarFunction(lambda call: _kinds(call) == {"bool"})),
-            (["+"], ScalarFunction(lambda call: _is_text(call) or _has_room(call))),
-            (_names("- * abs"), ScalarFunction(_has_room)),
-            (["/"], ScalarFunction(_is_numeric)),
-            (_names("// % **"), ScalarFunction(_is_by_positive_number)),
+            ((*_ONLY_IN_CONDITIONS, *_DJOINS_OWN), ScalarFunction()),
+            (_names("< <= > >="), ScalarFunction(_are_ordered, _always, _bound_of_comparison)),
+            (["=="], ScalarFunction(_are_comparable, _always, _bound_of_comparison)),
+            (["between"], ScalarFunction(_are_ordered, _always, _bounds_of_between)),
+            (["!=", "isin"], ScalarFunction(_are_comparable, _always)),
+            (["isna", "notna"], ScalarFunction(_always)),
+            (_names("& | ^ ~"), ScalarFunction(_is_logic, _is_flat)),
+            (["+"], ScalarFunction(lambda call: _is_text(call) or _has_room(call), _is_flat)),
+            (_names("- * abs"), ScalarFunction(_has_room, _is_flat)),
+            (_names("/ round"), ScalarFunction(_is_numeric, _is_flat)),
+            (_names("// %"), ScalarFunction(_divides_safely)),
+            (["**"], ScalarFunction(_divides_safely, _is_numeric)),
+            # With a ``fill_value``.
+            (_names("add radd sub rsub mul rmul div truediv"), ScalarFunction(_is_numeric)),
+            (_UFUNCS, ScalarFunction(_is_numeric)),
             (_names("where mask fillna"), ScalarFunction(_keeps_dtype)),
-            (["astype"], ScalarFunction(_is_widening)),
+            (
+                ["clip"],
+                ScalarFunction(
+                    lambda x: _is_numeric(x) and _clips_in_its_dtype(x), _clips_in_its_dtype
+                ),
+            ),
+            (["map"], ScalarFunction(lambda x: _is_flat(x) and value_kind(x.dtype) != "other")),
+            (["astype"], ScalarFunction(_is_safe_cast, _converts_each_alone)),
+            (["to_datetime"], ScalarFunction(_is_time, _always)),
             (TEXT_METHODS, ScalarFunction(_is_one_text)),
-            (["str.len"], ScalarFunction(_is_one_text, widened_by_nulls=True)),
-            (
-                ["str.__getitem__"],
-                ScalarFunction(lambda call: _is_text(call) and isinstance(call.args[-1], slice)),
-            ),
-            (
-                _TIME_NUMBERS,
-                ScalarFunction(lambda x: _kinds(x) <= {"time", "arrow"}, widened_by_nulls=True),
-            ),
-            (["comparable"], ScalarFunction()),  # A join's key, in the form that it is matched in.
+            (_MORE_TEXT_METHODS, ScalarFunction(_is_text)),
+            (["str.__getitem__"], ScalarFunction(_is_one_text)),
+            ((*_TIME_NUMBERS, *_MORE_TIME_PARTS), ScalarFunction(_is_time)),
+            (_TIME_METHODS, ScalarFunction(is_row_wise=_infers_nothing)),
         )
         for name in names
     }

@@ -16,6 +16,7 @@ from djoin.kernels.compiled import Array
 from djoin.kernels.exact.series import TESTS, compare_series, pandas_rounds
 from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, evaluate
 from djoin.plan.scalar.functions import Bound, bounds_of
+from djoin.plan.scalar.value_sets import ValueSet
 
 _MOST_LISTED = 32  # An ``isin`` of more values than this prunes only parts that hold one value.
 
@@ -89,6 +90,9 @@ def _alternatives(predicate: FunctionCall, ref: ColumnRef) -> list[list[Bound]]:
         return []
     if predicate.function == "isin" and predicate.args[0] is ref:
         values = predicate.args[1]
+        if isinstance(values, ValueSet):
+            low, high = values.ends
+            return [] if values.matches_null else [[Bound(ref, ">=", low), Bound(ref, "<=", high)]]
         # ``isin`` has its own rules for mixed types, and can match a null.
         is_text, is_integer = isinstance(ref.dtype, pd.StringDtype), ref.dtype.kind == "i"
         kind = pd.api.types.infer_dtype(values, False) if len(values) <= _MOST_LISTED else None
