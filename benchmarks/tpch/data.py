@@ -16,7 +16,7 @@ from benchmarks.datasets import Dataset, Files, in_files
 TABLES = ("lineitem", "orders", "customer", "part", "partsupp", "supplier", "nation", "region")
 
 
-def _plain(type_: pa.DataType) -> pa.DataType:
+def plain_type(type_: pa.DataType) -> pa.DataType:
     """Stock Dask would make a Python object of each decimal and date."""
     if pa.types.is_decimal(type_):
         return pa.float64()
@@ -45,7 +45,7 @@ def _tables(scale: float, shuffled: bool) -> Files:
         for name in TABLES:
             table = pq.read_table(folder / name)
             table = table.cast(
-                pa.schema((field.name, _plain(field.type)) for field in table.schema)
+                pa.schema((field.name, plain_type(field.type)) for field in table.schema)
             )
             table = table.take(rng.permutation(len(table))) if shuffled else table
             yield from in_files(name, table, math.ceil(len(table) / 1_000_000))
