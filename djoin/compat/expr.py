@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any
 
 import dask.threaded
+import pandas as pd
 from dask.base import get_scheduler, tokenize
 
 from djoin.compat import private_imports, require_attributes
@@ -119,7 +120,7 @@ def compute_partitions(expr: Expr) -> Sequence[Any]:
 
 def carried_by(expr: Expr) -> Any:
     """For a persisted ``DjoinExpr``, return what its ``carried`` gave. Otherwise return None."""
-    if not isinstance(expr, FromGraph):
+    if not (isinstance(expr, FromGraph) and expr.ndim):
         return None
     stage, value = vars(expr._meta).get(_CARRIED, (None, None))
     # Steps such as a repartition share their input's meta, so the tasks' name must agree too.
@@ -208,6 +209,11 @@ class DjoinExpr(Expr):  # type: ignore[misc]
         """Return a cheaper node that still has the columns that its readers want, if any."""
         return None
 
+    @property
+    def has_one_head(self) -> bool:
+        """Whether its ``head`` and ``tail`` are of all partitions together, as a sort's are."""
+        return False
+
     def carried(self) -> Any:
         """Return a value for ``carried_by`` to find once the node has been persisted."""
         return None
@@ -225,7 +231,8 @@ class DjoinExpr(Expr):  # type: ignore[misc]
     def _carry_in(self, meta: Any) -> None:
         # The meta object is all that ``persist`` keeps of an expression. pandas neither copies nor
         # pickles this attribute, so it lives as long as the frames that have that very meta.
-        vars(meta)[_CARRIED] = _stage_of(self._name), self.carried()
+        if isinstance(meta, pd.DataFrame | pd.Series):
+            vars(meta)[_CARRIED] = _stage_of(self._name), self.carried()
 
     def _divisions(self) -> tuple[Any, ...]:
         return self.output_divisions() or (None,) * (self.output_count() + 1)
@@ -306,7 +313,7 @@ class SourceExpr(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
 class Persisted(FromGraph):  # type: ignore[misc]
     """The persisted partitions of an expression that held a node of djoin's."""
 
-    _parameters = [*FromGraph._parameters, "is_sorted"]
+    _parameters = [*FromGraph._parameters, "has_one_head"]
 
 
 class OptimizerBarrier(Expr):  # type: ignore[misc]

@@ -1,9 +1,12 @@
 """What djoin needs to know about Dask's own DataFrame operations, read from their expressions."""
 
 import os
+import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
+from pandas.api.types import is_list_like, is_scalar
 
 from djoin.compat import private_imports, require_attributes
 from djoin.compat.expr import Expr, OptimizerBarrier
@@ -11,6 +14,7 @@ from djoin.compat.expr import Expr, OptimizerBarrier
 with private_imports():
     from dask.dataframe.dask_expr import _expr as steps
     from dask.dataframe.dask_expr import _groupby as groupby
+    from dask.dataframe.dask_expr import _reductions as reductions
     from dask.dataframe.dask_expr._concat import Concat
     from dask.dataframe.dask_expr._indexing import Loc
     from dask.dataframe.dask_expr._reductions import DropDuplicates, NLargest
@@ -28,21 +32,44 @@ with private_imports():
 require_attributes(ReadParquetFSSpec, "_dataset_info", "_plan", "_filtered")
 require_attributes(ReadParquetPyarrowFS, "fs", "_dataset_info")
 require_attributes(groupby, "Sum", "Count", "Size", "Mean", "Min", "Max", "GroupbyAggregation")
+require_attributes(groupby, "_adjust_split_out_for_group_keys")
 require_attributes(groupby.GroupbyAggregation, "spec", "by")
 
 _MEASURED_BLOCKS = 8
 _DROPPING_ROWS = (steps.Filter, steps.DropnaFrame, DropDuplicates, steps.Partitions)
 _RELABELING = (steps.RenameFrame, steps.ColumnsSetter)
 _KEEPING_ROWS = (steps.Projection, steps.Drop, steps.Filter, steps.Assign, OptimizerBarrier)
-_SINGLE = {getattr(groupby, x.title()): x for x in ("sum", "count", "size", "mean", "min", "max")}
-# These also give one row for each group, and don't depend on the order of its rows.
-_OTHERS = (groupby.Var, groupby.Std, groupby.NUnique)
-_FUNCTIONS_IN_ANY_ORDER = {*_SINGLE.values(), "var", "std"}
+_GROUPBYS = {
+    **{getattr(groupby, x.title()): x for x in ("size", "count", "sum", "mean", "min", "max")},
+    **{getattr(groupby, x.title()): x for x in ("var", "std", "first", "last", "prod")},
+    groupby.NUnique: "nunique",
+    groupby.ValueCounts: "value_counts",
+}
+_TOTALS = {
+    **{getattr(reductions, x.title()): x for x in ("count", "sum", "mean", "min", "max", "var")},
+    **{reductions.Any: "any", reductions.All: "all", reductions.Len: "size"},
+}
+# What users call the steps whose classes aren't named so.
+_METHOD_NAMES = {
+    "NLargest": "nlargest",
+    "NSmallest": "nsmallest",
+    "NUnique": "nunique",
+    "AsType": "astype",
+    "DropnaFrame": "dropna",
+    "DropnaSeries": "dropna",
+    "ColumnsSetter": "columns",
+    "Filter": "filter",
+}
 
 
 def is_selection(expr: Expr) -> bool:
     """Whether the step only picks columns."""
     return type(expr) is steps.Projection
+
+
+def only_picks_columns(expr: Expr) -> bool:
+    """Whether the step picks or drops some of a frame's columns."""
+    return type(expr) in (steps.Projection, steps.Drop) and expr.frame.ndim == 2
 
 
 def predicate_of(expr: Expr) -> Expr | None:
@@ -157,58 +184,190 @@ def files_through_arrow(expr: Expr) -> tuple[Any, list[str]] | None:
     return expr.fs, [wrapper.fragment.path for wrapper in expr._dataset_info["fragments"]]
 
 
-class GroupBy(NamedTuple):
-    """An aggregation that gives one row for each group, whatever the order of the rows.
+def method_name(expr: Expr) -> str:
+    """Return what a user calls a step, such as ``map_partitions``."""
+    if isinstance(expr, groupby.GroupByBase):
+        return "groupby"
+    if {"accessor", "attr"} <= set(expr._parameters):
+        return f"{expr.accessor}.{expr.attr}"
+    name = type(expr).__name__
+    words = re.findall("[A-Z]+[a-z0-9]*", name.removesuffix("Align"))
+    plain = [x for x in words if x not in ("Frame", "Series", "Blockwise")] or words
+    return _METHOD_NAMES.get(name, "_".join(plain).lower())
 
-    ``keys`` are labels or expressions. ``measures`` has a function's name and an input label for
-    each column of the result, or is None if one isn't a plain sum, count, size, mean, min or max.
+
+def relabels_by_position(expr: Expr) -> bool:
+    """Whether the step only gives new names to its input's columns or index."""
+    is_named = type(expr) is steps.RenameSeries and is_scalar(expr.operand("index"))
+    return is_named or type(expr) in (*_RELABELING, steps.ToFrame, steps.RenameAxis)
+
+
+def as_frame(expr: Expr, label: Any) -> Expr:
+    """Return a frame as it is, and a Series as a frame with this label."""
+    return expr if expr.ndim == 2 else steps.ToFrame(expr, label)
+
+
+def with_columns(frame: Expr, columns: Mapping[Any, Expr]) -> Expr:
+    """Return a frame with these Series assigned, whose partitions must have its rows."""
+    pairs = [part for pair in columns.items() for part in pair]
+    return steps.Assign(frame, *pairs) if pairs else frame
+
+
+def concat_along_rows(expr: Expr) -> list[Expr] | None:
+    """Return the inputs of a ``concat`` that gives their partitions in turn, or else None."""
+    if type(expr) is not Concat or expr.axis != 0 or expr.interleave_partitions:
+        return None
+    return expr.dependencies() if expr._kwargs.keys() <= {"ignore_index", "sort"} else None
+
+
+def ignores_index(expr: Expr) -> bool:
+    """Whether a ``concat``, a sort or a ``drop_duplicates`` numbers its rows afresh."""
+    is_concat = isinstance(expr, Concat)
+    return bool(expr._kwargs.get("ignore_index") if is_concat else expr.operand("ignore_index"))
+
+
+class GroupBy(NamedTuple):
+    """An aggregation that gives one row for each group.
+
+    ``keys`` are labels or expressions. ``measures`` has a function, usually by name, and an input
+    label for each column of the result. ``options`` are the function's keyword arguments.
     """
 
     frame: Expr
     keys: list[Any]
-    measures: list[tuple[str, Any]] | None
+    measures: list[tuple[Any, Any]]
+    options: Mapping[str, Any]
     dropna: bool
     sort: bool
-    split_out: int | None
+    observed: bool
 
 
 def groupby_of(expr: Expr) -> GroupBy | None:
     """Return what a step aggregates, or None if it is no such step."""
-    kind, measures = type(expr), None
+    kind, options = type(expr), {}
     if kind is groupby.GroupbyAggregation:
         measures = [(function, label) for _, function, label in expr.spec]
-        if not all(isinstance(f, str) and f in _FUNCTIONS_IN_ANY_ORDER for f, _ in measures):
-            return None
-        measures = measures if all(f in _SINGLE.values() for f, _ in measures) else None
-    elif kind in _SINGLE:
-        labels = list(expr._meta.columns) if expr.ndim == 2 else [expr._meta.name]
-        options = {*(expr.operand("chunk_kwargs") or ()), *(expr.operand("aggregate_kwargs") or ())}
-        measures = [(_SINGLE[kind], x) for x in labels] if options <= {"numeric_only"} else None
-    elif kind not in _OTHERS:
+    elif kind in _GROUPBYS:
+        given = dict(zip(expr._parameters, expr.operands, strict=False))
+        labels = list(expr._meta.columns) if expr.ndim == 2 else [given.get("_slice")]
+        measures = [(_GROUPBYS[kind], label) for label in labels]
+        options = {**(given.get("chunk_kwargs") or {}), **(given.get("aggregate_kwargs") or {})}
+        options |= {"ddof": given["ddof"]} if "ddof" in given else {}
+        options.pop("numeric_only", None)  # It has already chosen the columns.
+    else:
         return None
-    split_out = expr.operand("split_out")
-    if not (split_out is None or type(split_out) is int) or any(map(callable, expr.by)):
-        return None  # Its partitions follow its input's, or its groups follow the index.
-    dropna, sort = expr.operand("dropna") is not False, bool(expr.operand("sort"))
-    return GroupBy(expr.frame, list(expr.by), measures, dropna, sort, split_out)
+    if any(map(callable, expr.by)):
+        return None  # Its groups follow the index.
+    dropna, observed = (expr.operand(name) is not False for name in ("dropna", "observed"))
+    sort = bool(expr.operand("sort"))
+    return GroupBy(expr.frame, list(expr.by), measures, options, dropna, sort, observed)
 
 
-def unsplit(expr: Expr) -> Expr:
-    """Return a ``groupby`` that keeps the one partition that it reports, and any other step as is.
+def total_of(expr: Expr) -> tuple[Expr, str, dict[str, Any]] | None:
+    """Return the input, the function and the other arguments of a total over all rows, or None."""
+    if type(expr) is reductions.Size and expr.frame.ndim == 1:
+        return expr.frame, "size", {}
+    if type(expr) not in _TOTALS:
+        return None
+    usual = {"skipna": True, "axis": 0, "min_count": 0}
+    given = dict(zip(expr._parameters[1:], expr.operands[1:], strict=False))
+    options = {
+        name: value
+        for name, value in given.items()
+        if name not in ("split_every", "numeric_only") and usual.get(name, ...) != value
+    }
+    is_of_index = type(expr) is reductions.Len and type(expr.frame) is steps.Index
+    return expr.frame.frame if is_of_index else expr.frame, _TOTALS[type(expr)], options
 
-    With no ``split_out``, Dask's optimiser spreads the groups of a large input over several.
-    """
-    is_open = _has_split_out(expr) and expr.operand("split_out") is None
-    return expr.substitute_parameters({"split_out": 1}) if is_open else expr
+
+def value_counts_of(expr: Expr) -> dict[str, Any] | None:
+    """Return the arguments of a Series' ``value_counts``, or None for any other step."""
+    if type(expr) is not reductions.ValueCounts:
+        return None
+    return {name: expr.operand(name) for name in ("sort", "ascending", "dropna", "normalize")}
+
+
+def distinct_of(expr: Expr) -> tuple[list[Any] | None, Any] | None:
+    """Return the ``subset`` and ``keep`` of a ``drop_duplicates`` or a ``unique``, or else None."""
+    if type(expr) is reductions.Unique:
+        return None, "first"
+    if type(expr) is not DropDuplicates:
+        return None
+    subset = expr.operand("subset")
+    listed = subset if subset is None else list(subset) if is_list_like(subset) else [subset]
+    return listed, expr.operand("keep")
+
+
+def keeps_index(distinct: Expr) -> bool:
+    return type(distinct) is DropDuplicates and not ignores_index(distinct)
+
+
+class SortBy(NamedTuple):
+    """The arguments of a ``sort_values``. A user's own sort function makes it not ``is_plain``."""
+
+    labels: list[Any]
+    ascending: list[bool]
+    nulls_first: bool
+    is_plain: bool
+
+
+def sort_of(expr: Expr) -> SortBy | None:
+    """Return how a ``sort_values`` orders its rows, or None for any other step."""
+    if type(expr) is not SortValues:
+        return None
+    by, given = list(expr.by), expr.ascending
+    ascending = list(given) if is_list_like(given) else [given] * len(by)
+    is_plain = expr.operand("sort_function") is None and not expr.operand("sort_function_kwargs")
+    is_valid = len(ascending) == len(by) and expr.na_position in ("first", "last")
+    return SortBy(by, ascending, expr.na_position == "first", is_plain and is_valid)
+
+
+def partitions_as_written(expr: Expr) -> int:
+    """Return a step's number of partitions. A sort isn't sampled for that."""
+    return int(expr._npartitions_input if type(expr) is SortValues else expr.npartitions)
+
+
+def largest_of(expr: Expr) -> tuple[int, list[Any] | None, bool] | None:
+    """Return the count and labels of an ``nlargest`` or ``nsmallest``, and if it is the former."""
+    if type(expr) not in (reductions.NLargest, reductions.NSmallest):
+        return None
+    labels = expr.operand("_columns")
+    listed = labels if labels is None else list(labels) if is_list_like(labels) else [labels]
+    return expr.n, listed, type(expr) is reductions.NLargest
+
+
+def end_of(expr: Expr) -> tuple[int, bool] | None:
+    """Return the count of a ``head`` or a ``tail``, and whether it is the latter."""
+    return (expr.n, type(expr) is steps.Tail) if type(expr) in (steps.Head, steps.Tail) else None
+
+
+def may_split(expr: Expr) -> bool:
+    """Whether this is a ``groupby`` whose groups Dask's optimiser may spread over partitions."""
+    has_choice = isinstance(expr, groupby.GroupByBase) and "split_out" in expr._parameters
+    is_open = has_choice and expr.operand("split_out") is None
+    return bool(is_open and not expr.operand("sort"))
+
+
+def partitions_by_dask(grouped: Expr) -> int:
+    """Return over how many partitions Dask's optimiser would spread those groups."""
+    return int(groupby._adjust_split_out_for_group_keys(grouped.frame.npartitions, grouped.by))
+
+
+def with_partitions_of(written: Expr, step: Expr) -> Expr:
+    """Return a step that keeps the number of partitions which it had as it was written."""
+    if not may_split(written):
+        return step
+    return step.substitute_parameters({"split_out": _Chosen(written.npartitions)})
+
+
+class _Chosen(int):
+    """A ``split_out`` that the user didn't give."""
 
 
 def is_split(expr: Expr) -> bool:
-    """Whether this is a ``groupby`` whose number of partitions Dask's optimiser has chosen."""
-    return _has_split_out(expr) and callable(expr.operand("split_out"))
-
-
-def _has_split_out(expr: Expr) -> bool:
-    return isinstance(expr, groupby.GroupByBase) and "split_out" in expr._parameters
+    """Whether this is a ``groupby`` whose number of partitions was chosen for the user."""
+    has_choice = isinstance(expr, groupby.GroupByBase) and "split_out" in expr._parameters
+    return has_choice and isinstance(expr.operand("split_out"), _Chosen)
 
 
 def frames_read(expr: Expr) -> list[Expr]:

@@ -7,21 +7,23 @@ from typing import Any
 import pandas as pd
 
 from djoin.compat import private_imports
-from djoin.compat.expr import DjoinExpr, Expr, columns_wanted, graph_if_lowered
+from djoin.compat.expr import DjoinExpr, Expr, OptimizerBarrier, columns_wanted, graph_if_lowered
 from djoin.compat.operations import groupby_of
 from djoin.compat.row_operations import is_row_wise
 
 with private_imports():
     from dask._expr import Expr as BaseExpr
-    from dask._expr import _ExprSequence
+    from dask._expr import FinalizeCompute, _ExprSequence
     from dask.dataframe.dask_expr import _expr as operations
     from dask.dataframe.dask_expr import _reductions as reductions
     from dask.dataframe.dask_expr._shuffle import BaseSetIndexSortValues, divisions_lru
+    from dask.dataframe.dask_expr.io.parquet import ToParquet
 
 Simplify = Callable[[Expr], Expr]
 
 _PICKERS = (operations.Partitions, operations.Head, operations.Tail)
 _TOTAL_NAMES = ("Len", "Size", "Sum", "Count", "Mean", "Min", "Max", "Any", "All", "Var")
+_IN_ANY_ORDER = ("size", "count", "sum", "mean", "min", "max", "var", "std", "nunique")
 _TOTALS = {getattr(reductions, name) for name in _TOTAL_NAMES}
 
 
@@ -115,17 +117,12 @@ def picks_partitions(expr: Expr) -> bool:
     return isinstance(expr, _PICKERS)
 
 
-def below_numbered_partitions(root: Expr) -> set[str]:
-    """Return the identities of the steps that lead to a ``frame.partitions[i]``."""
-    picks = [x for x in inputs_first(root) if isinstance(x, operations.Partitions)]
-    return {x._name for pick in picks for x in inputs_first(pick)}
-
-
 def totals_in_any_order(expr: Expr) -> bool:
     """Whether the step reduces rows to a result that their order and partitions don't affect."""
     if (found := groupby_of(expr)) is not None:
         by_columns = (isinstance(key, BaseExpr) or key in found.frame.columns for key in found.keys)
-        return all(by_columns) and not _may_be_text(expr._meta)
+        in_any_order = all(function in _IN_ANY_ORDER for function, _ in found.measures)
+        return all(by_columns) and in_any_order and not _may_be_text(expr._meta)
     return type(expr) in _TOTALS and not (
         type(expr) is reductions.Sum and _may_be_text(expr.frame._meta)
     )
@@ -136,9 +133,20 @@ def _may_be_text(meta: Any) -> bool:
     return any(map(pd.api.types.is_string_dtype, meta.dtypes if meta.ndim == 2 else [meta.dtype]))
 
 
+def writes_in_order(expr: Expr) -> bool:
+    """Whether the step writes a file for each partition, however many there are."""
+    return type(expr) is ToParquet
+
+
 def is_by_partition(expr: Expr) -> bool:
     """Whether each of the step's partitions is made from its inputs' of the same number."""
     return isinstance(expr, operations.Blockwise)
+
+
+def is_step_on_frames(expr: Expr) -> bool:
+    """Whether this is one of Dask's steps on frames, and not a wrapper, a graph or a literal."""
+    wrappers = FinalizeCompute, OptimizerBarrier, operations.Fused, operations._DelayedExpr
+    return isinstance(expr, operations.Expr) and not isinstance(expr, wrappers)
 
 
 def is_fused(expr: Expr) -> bool:

@@ -18,13 +18,14 @@ from dask.dataframe.extensions import make_array_nonempty, make_scalar
 
 from djoin.compat import private_imports, require_attributes
 from djoin.compat.fixes import decimals, persist, rules, scope, sorts
-from djoin.compat.fixes.scope import Rewrite, holds_djoin, in_djoin_query
+from djoin.compat.fixes.scope import PartitionCount, Rewrite, holds_djoin, in_djoin_query
 
 with private_imports():  # The unused ones have rules, and Dask would import them too late.
     from dask._expr import Expr
     from dask.dataframe.dask_expr import _indexing, _shuffle  # noqa: F401
     from dask.dataframe.dask_expr._collection import FrameBase
     from dask.dataframe.dask_expr._expr import Fused, Head, Tail
+    from dask.dataframe.dask_expr._groupby import GroupByApplyConcatApply
     from dask.dataframe.dask_expr._merge import Merge
     from dask.dataframe.dask_expr._reductions import Len
     from dask.dataframe.tseries import resample  # noqa: F401
@@ -77,11 +78,12 @@ class Patch(NamedTuple):
     hook: str = ""
 
 
-def patches(rewrite: Rewrite, exactly: decimals.Exactly) -> list[Patch]:
-    """Return the table, given djoin's pass over an expression and its arithmetic on decimals."""
+def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactly) -> list[Patch]:
+    """Return the table, given djoin's pass, its count of partitions, and its decimal arithmetic."""
     of_frames = {kind for kind in _subclasses(Expr) if kind.__module__.startswith("dask.dataframe")}
     with_rule = [kind for kind in of_frames if "_simplify_up" in vars(kind)]
     planning = partial(scope.rewritten_first, rewrite)
+    counted_kinds = [_shuffle.SortValues, GroupByApplyConcatApply]
     sort_kinds = [_shuffle.SortValues, _shuffle.SetPartition]
     return [
         Patch(
@@ -93,6 +95,11 @@ def patches(rewrite: Rewrite, exactly: decimals.Exactly) -> list[Patch]:
             "plain outputs",
             Wrap([Expr], "optimize", scope.optimized_apart, holds_djoin),
             hook="Keeps the patches from a frame that is only computed beside a join.",
+        ),
+        Patch(
+            "partition count",
+            Wrap(counted_kinds, "_divisions", partial(scope.divisions, count_of), holds_djoin),
+            hook="Says how many partitions a sort or a groupby will have, and samples nothing.",
         ),
         Patch(
             "push-down",
@@ -184,9 +191,9 @@ def patches(rewrite: Rewrite, exactly: decimals.Exactly) -> list[Patch]:
     ]
 
 
-def install(rewrite: Rewrite, exactly: decimals.Exactly) -> None:
+def install(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactly) -> None:
     """Apply the table to this process. Call it once."""
-    for patch in patches(rewrite, exactly):
+    for patch in patches(rewrite, count_of, exactly):
         patch.change.install()
 
 

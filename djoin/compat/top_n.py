@@ -141,16 +141,17 @@ def without_sorting(end: Expr) -> Expr | None:
 
 def from_all_partitions(end: Expr) -> Expr | None:
     """Return a ``head`` or ``tail`` that reads every partition, if Dask's would come up short."""
-    source = _source_of_order(end.frame)
-    if (is_sorted(source) or is_split(source)) and not isinstance(end._meta, pd.Index):
+    if has_one_head(end.frame) and not isinstance(end._meta, pd.Index):
         return TopNExpr(end.frame, _limit_of(end))
     return None
 
 
-def is_sorted(frame: Expr) -> bool:
-    """Whether a frame's rows are in the order that a sort gave them."""
+def has_one_head(frame: Expr) -> bool:
+    """Whether a frame is sorted, or has groups that the user didn't ask to have spread."""
     source = _source_of_order(frame)
-    return bool(source.is_sorted) if isinstance(source, Persisted) else isinstance(source, _SORTS)
+    if isinstance(source, Persisted | DjoinExpr):
+        return bool(source.has_one_head)
+    return isinstance(source, _SORTS) or is_split(source)
 
 
 def _source_of_order(step: Expr) -> Expr:

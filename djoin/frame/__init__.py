@@ -18,8 +18,9 @@ arguments into a lazy frame. They use the folders, each of which imports only th
 """
 
 from djoin.compat import patches
+from djoin.frame.bridge.partitions import planned_partitions
 from djoin.frame.bridge.rewrite import plan_pipelines
 from djoin.kernels.exact.decimals import with_exact_decimals
 
 # Here, since any process that has one of djoin's expressions has imported this package.
-patches.install(plan_pipelines, with_exact_decimals)
+patches.install(plan_pipelines, planned_partitions, with_exact_decimals)

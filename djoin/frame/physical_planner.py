@@ -7,91 +7,160 @@ from typing import Any
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.exec.output import OutputBuilder
 from djoin.frame.expr.join import JoinCall
-from djoin.frame.operators.aggregate import Aggregator
+from djoin.frame.operators.aggregate.aggregator import Aggregator
+from djoin.frame.operators.aggregate.final import FinalAggregateExec
 from djoin.frame.operators.base import Operator, RowOperator
 from djoin.frame.operators.coalesce import CoalesceExec
 from djoin.frame.operators.filter import FilterExec
-from djoin.frame.operators.functions import CollectExec
+from djoin.frame.operators.functions import CollectExec, MapExec, PartialExec
 from djoin.frame.operators.joins.base import JoinExec
 from djoin.frame.operators.joins.broadcast import BroadcastJoinExec
 from djoin.frame.operators.joins.partitioned import AlignedJoinExec, MergeJoinExec, ShuffleJoinExec
 from djoin.frame.operators.project import ProjectExec, RowNumbersExec
-from djoin.frame.operators.read import DaskReadExec, FileReadExec, ReadExec
-from djoin.frame.operators.reduce import FinalReduceExec, PartialReduceExec, Reducer
+from djoin.frame.operators.read import CommonReadExec, DaskReadExec, FileReadExec, ReadExec
 from djoin.frame.operators.repartition import RepartitionExec
-from djoin.frame.operators.top_n import TopRows
+from djoin.frame.operators.sorting.keys import Ordering
+from djoin.frame.operators.sorting.sort import SortExec
+from djoin.frame.operators.sorting.top_n import TopNExec, TopRows
+from djoin.frame.operators.union import UnionExec
 from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.schema.output import OutputColumn
 from djoin.frame.temporal.joiner import TemporalJoiner
+from djoin.kernels.columns.batch import Batch
 from djoin.plan import logical
-from djoin.plan.logical import ColumnId, LogicalNode, walk
+from djoin.plan.logical import ColumnId, Definition, LogicalNode, walk
 from djoin.plan.partitioners import HashPartitioner
+from djoin.plan.resources import Resources
 from djoin.plan.rules.predicate_transfer import expected_rows
-from djoin.plan.scalar.expressions import ColumnRef, columns_of
-from djoin.plan.selection import choose_join
+from djoin.plan.scalar.expressions import ColumnRef
+from djoin.plan.selection import choose_join, choose_transport
 from djoin.plan.spec import SIDES, Field, Side
+from djoin.plan.spreading import partitions_of_sort, spread_of_groups
 from djoin.plan.statistics import InputStats, OutputStats, sized
 from djoin.plan.strategies import Aligned, AlignedMerge, Broadcast, JoinChoice, Merge, Shuffle
 from djoin.storage.pruning import ScanFiles
 
+_PARTITION_SPACING = 2**40  # No partition has this many rows.
 
-def lower(plan: LogicalNode) -> Operator:
-    """Return the physical plan of a sink, which ``insert_exchanges`` then completes."""
+
+def lower(
+    plan: LogicalNode, definitions: Mapping[Definition, LogicalNode], resources: Resources
+) -> Operator:
+    """Return the physical plan of a sink, which ``insert_exchanges`` then completes.
+
+    ``definitions`` has the plan of each common table, before those that it reads.
+    """
+    common: dict[Definition, MapExec] = {}
+    plans = [plan, *definitions.values()]
+    steps = {node: f"step-{i}" for i, node in enumerate(x for own in plans for x in walk(own))}
+
+    def batches_of(sink: LogicalNode) -> list[CollectExec]:
+        assert isinstance(sink, logical.Sink)
+        planner = _PhysicalPlanner(sink, steps, common, resources)
+        inputs = (_aligned(planner.operator(node)) for node in sink.inputs)
+        return list(map(CollectExec, zip(inputs), sink.outputs))
+
+    for definition, own in reversed(list(definitions.items())):
+        common[definition] = MapExec(tuple(batches_of(own)), "common", _as_it_is, is_shared=True)
     assert isinstance(plan, logical.Sink)
-    planner = _PhysicalPlanner(plan)
-    inputs = (_aligned(planner.operator(node)) for node in plan.inputs)
-    root: Operator = plan.consumer(*map(CollectExec, zip(inputs), plan.outputs))
+    root: Operator = plan.consumer(*batches_of(plan))
     return root
 
 
+def _as_it_is(index: int, batch: Batch) -> Batch:
+    return batch
+
+
 class _PhysicalPlanner:
-    def __init__(self, plan: LogicalNode) -> None:
+    def __init__(
+        self,
+        plan: LogicalNode,
+        steps: Mapping[LogicalNode, str],
+        common: Mapping[Definition, MapExec],
+        resources: Resources,
+    ) -> None:
         self._wanted, self._sized_by = logical.wanted_columns(plan), logical.sizing_columns(plan)
-        self._steps = {node: f"step-{i}" for i, node in enumerate(walk(plan))}
+        self._steps, self._common, self._resources = steps, common, resources
         self._labels = {x: table.label for table in logical.tables_of(plan) for x in table.fields}
 
     def operator(self, node: LogicalNode) -> RowOperator:
-        inputs = tuple(map(self.operator, node.inputs))
+        inputs, columns = tuple(map(self.operator, node.inputs)), sorted(self._wanted[node])
         common: dict[str, Any] = {
-            "columns": sorted(self._wanted[node]),
+            "columns": columns,
             "rows": _whole(expected_rows(node)),
             "step": self._steps[node],
         }
-
-        def reduced(reducer: Reducer) -> RowOperator:
-            partials = PartialReduceExec(inputs, reducer, common["step"])
-            return FinalReduceExec((partials,), reducer=reducer, **common)
-
         match node:
             case logical.Table():
                 return self._read(node, common)
             case logical.Filter():
                 return FilterExec(inputs, predicates=node.predicates, **common)
             case logical.Project():
+                if node.column not in columns:
+                    return inputs[0]
                 return ProjectExec(inputs, column=node.column, expression=node.expression, **common)
             case logical.RowNumbers():
-                return RowNumbersExec(inputs, column=node.column, **common)
+                spacing = _PARTITION_SPACING if node.across_partitions else 0
+                return RowNumbersExec(inputs, column=node.column, spacing=spacing, **common)
             case logical.Coalesce():
-                return CoalesceExec(inputs, count=node.count, **common)
+                guard = self._resources if _has_groups(inputs[0]) else None
+                return CoalesceExec(inputs, count=node.count, resources=guard, **common)
             case logical.Repartition():
                 schema = _schema("the frame", node.keys, self._wanted[node])
                 batches = CollectExec(inputs, list(map(ColumnRef, schema.fields, schema.dtypes)))
                 return RepartitionExec((batches,), schema=schema, target=node.target, **common)
             case logical.Aggregate():
-                keys, measures = list(node.keys.values()), list(node.measures.values())
-                return reduced(
-                    Aggregator([*node.keys, *node.measures], keys, measures, node.dropna)
-                )
+                return self._aggregate(node, inputs[0], common)
+            case logical.Sort():
+                return self._sort(node, inputs[0], common)
             case logical.TopN():
-                return reduced(TopRows(common["columns"], node.keys, node.limit))
+                top = TopRows(columns, Ordering.of(node.keys), node.count, node.from_end)
+                partials = PartialExec(inputs, top, common["step"])
+                return TopNExec((partials,), keys=node.keys, top=top, **common)
+            case logical.Union():
+                sources = [[node.sources[x][i] for x in columns] for i in range(len(inputs))]
+                return UnionExec(inputs, sources=sources, **common)
             case logical.Join():
                 return self._join(node, inputs, common)
             case _:
                 raise logical.unknown_node(node)
 
+    def _aggregate(
+        self, node: logical.Aggregate, below: Operator, common: Mapping[str, Any]
+    ) -> FinalAggregateExec:
+        measures = {x: node.measures[x] for x in common["columns"] if x in node.measures}
+        aggregator, resources = Aggregator(node.keys, measures, node.dropna), self._resources
+        sources = below.properties.partitions
+        spread = spread_of_groups(node.estimate, node.input.estimate, sources, resources)
+        count, transport = 1, None
+        if node.keys and spread is not None:
+            count, dtypes = spread.partitions, [column.dtype for column in aggregator.columns]
+            transport = choose_transport([spread.partials], count, resources, dtypes)
+        return FinalAggregateExec(
+            (PartialExec((below,), aggregator, common["step"]),),
+            aggregator=aggregator,
+            count=count,
+            transport=transport,
+            resources=resources,
+            **common,
+        )
+
+    def _sort(self, node: logical.Sort, below: Operator, common: Mapping[str, Any]) -> SortExec:
+        refs = [ColumnRef(column, column.dtype) for column in common["columns"]]
+        values, stats = [*Ordering.of(node.keys).expressions, *refs], self._stats(node, below)
+        count = partitions_of_sort(node.estimate, node.count, self._resources)
+        transport = choose_transport([stats], count, self._resources, [x.dtype for x in values])
+        return SortExec(
+            (CollectExec((below,), values),),
+            keys=node.keys,
+            count=count,
+            transport=transport,
+            resources=self._resources,
+            **common,
+        )
+
     def _read(self, table: logical.Table, common: Mapping[str, Any]) -> ReadExec:
-        tested = columns_of(predicate.expression for predicate in table.predicates)
-        read = self._wanted[table].union(tested, (transfer.column for transfer in table.transfers))
+        read = table.columns_read(self._wanted[table])
         shared: dict[str, Any] = {
             "label": table.label,
             "fields": {column: table.fields[column] for column in sorted(read)},
@@ -105,8 +174,17 @@ class _PhysicalPlanner:
         match table:
             case logical.Opaque(position=position, owner=owner, is_repeatable=repeatable):
                 return DaskReadExec(
-                    position=position, owner=owner, is_repeatable=repeatable, **shared
+                    position=position,
+                    owner=owner,
+                    is_repeatable=repeatable,
+                    is_lenient=table.is_lenient,
+                    fallbacks=table.fallbacks,
+                    **shared,
                 )
+            case logical.CommonTable():
+                (batches,) = (rows := self._common[table.definition]).inputs
+                assert isinstance(batches, CollectExec)
+                return CommonReadExec(inputs=(rows,), given=batches.plain_columns() or [], **shared)
             case logical.Scan(source=ScanFiles() as source):
                 files = source.files() if table.predicates or table.transfers else ()
                 skipped = source.skipped_files()
@@ -201,6 +279,16 @@ def _schema(
     return BatchSchema(owner, fields, [column.dtype for column in fields], len(keys))
 
 
+def _has_groups(operator: Operator) -> bool:
+    """Whether an operator's partitions are those of an aggregate."""
+    streamed = operator.streamed_input() if isinstance(operator, RowOperator) else None
+    if isinstance(operator, SortExec | CollectExec):
+        streamed = 0
+    if streamed is None:
+        return isinstance(operator, FinalAggregateExec)
+    return _has_groups(operator.inputs[streamed])
+
+
 def _whole(rows: float | None) -> int | None:
     return None if rows is None else round(rows)
 
@@ -213,6 +301,10 @@ def _aligned(operator: Operator, count: int | None = None) -> Operator:
     exchange. It still routes every row, so it can spread hot keys of its own. ``count`` is the
     number of partitions that are wanted of the operator.
     """
+    if isinstance(operator, CommonReadExec):  # Its input is shared, and was lined up by itself.
+        return operator
+    if isinstance(operator, FinalAggregateExec) and operator.transport and count:
+        operator = replace(operator, count=max(count, operator.count))
     if not (isinstance(operator, ShuffleJoinExec) and operator.is_by_hash):
         streamed = operator.streamed_input() if isinstance(operator, RowOperator) else None
         if isinstance(operator, CoalesceExec):

@@ -7,5 +7,6 @@
 - Parts of that choice: ``partitioners``, ``merge_partitions`` for cutting sorted inputs,
   ``sampling`` for a shuffle's sample, ``storable`` for what a storage exchange can hold, and
   ``float_keys`` for the layouts that hold between floats and decimals.
+- ``spreading`` gives an aggregate and a sort their partitions.
 - ``describe`` words a choice, as the ``Plan`` of ``explain``.
 """

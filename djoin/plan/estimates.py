@@ -13,6 +13,7 @@ import numbers
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -347,3 +348,29 @@ def grouped(estimate: Estimate, keys: Sequence[Hashable]) -> Estimate:
         max_rows=min(most, estimate.max_rows) if is_sure else UNBOUNDED,
         columns=stats,
     ).with_unique(keys)
+
+
+def unioned(inputs: Sequence[Estimate | None]) -> Estimate | None:
+    """Return the estimate for all rows of some inputs, which have the same columns."""
+    parts = [part for part in inputs if part is not None]
+    if len(parts) < len(inputs):
+        return None
+    columns = {}
+    for column in parts[0].columns:
+        own = [part.columns[column] for part in parts]
+        columns[column] = ColumnStats(
+            width=max(stats.width for stats in own),
+            table_rows=sum(stats.table_rows for stats in own),
+            values=partial(_values_of_all, own),
+        )
+    return Estimate(
+        rows=sum(part.rows for part in parts),
+        unfiltered_rows=sum(part.unfiltered_rows for part in parts),
+        max_rows=sum(part.max_rows for part in parts),
+        columns=columns,
+    )
+
+
+def _values_of_all(columns: Sequence[ColumnStats]) -> ValueStats:
+    distinct = round(min(_MOST_ROWS, sum(stats.distinct for stats in columns)))
+    return ValueStats(distinct=distinct, may_hold_nulls=any(x.may_hold_nulls for x in columns))

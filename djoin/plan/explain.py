@@ -26,11 +26,17 @@ class Plan:
     _created: int = field(default=0, compare=False)  # Orders the joins that one process has made.
     _tree: tuple[str, ...] = field(default=(), compare=False)
     _joins: tuple["Plan", ...] = field(default=(), compare=False)
+    _fallbacks: tuple[tuple[str, str], ...] = field(default=(), compare=False)
 
     @property
     def joins(self) -> list["Plan"]:
         """The plan of each join that leads to the result, in the order of their creation."""
         return list(self._joins) or [self]
+
+    @property
+    def fallbacks(self) -> list[tuple[str, str]]:
+        """Each step between or above the joins that is left to Dask: its name, and why."""
+        return list(self._fallbacks)
 
     @property
     def _heading(self) -> str:
@@ -58,3 +64,8 @@ class Plan:
         tree = escape("\n".join(self._tree))
         pipeline = f"<p><b>pipeline</b></p><pre>{tree}</pre>" if tree else ""
         return f"<div><p><b>{escape(self._heading)}</b></p><table>{rows}</table>{pipeline}</div>"
+
+
+def fallback_text(step: str, reason: str) -> str:
+    """Return the line of a printed plan for a step that is left to Dask."""
+    return f"{step}: left to Dask, since {reason}"

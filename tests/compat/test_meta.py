@@ -76,21 +76,28 @@ def test_persisted_floats_stay_if_any_partition_has_them():
     assert_same(result, pd.concat(parts).merge(RIGHT))
 
 
+def test_a_fraction_in_a_column_of_integers_is_refused_until_its_dtype_is_given():
+    left = pd.DataFrame({"k": [0, 1], "v": ["1", "2.5"]})
+    lazy = dd.from_pandas(left, 2)
+    lazy["v"], left["v"] = dd.to_numeric(lazy.v), pd.to_numeric(left.v)
+    with pytest.raises(djoin.InputError, match=r"column 'v' .*is [Ii]nt.* disagrees.*\.astype"):
+        djoin.join(lazy, RIGHT, "k").compute()
+    assert_same(djoin.join(lazy.astype({"v": float}), RIGHT, "k"), left.merge(RIGHT))
+
+
 @pytest.mark.parametrize(
     ("values", "convert"),
     [
-        (["1", "2.5"], lambda library, x: library.to_numeric(x)),
         (["2026-01-01", None], lambda library, x: library.to_datetime(x).dt.year),
         ([1, 2], lambda library, x: x.where(x > 1)),
     ],
 )
-def test_a_dtype_that_depends_on_the_rows_is_refused_until_it_is_given(values, convert):
+def test_integers_that_turn_out_to_have_nulls_are_floats_as_in_pandas(values, convert):
     left = pd.DataFrame({"k": [0, 1], "v": values})
     lazy = dd.from_pandas(left, 2)
     lazy["v"], left["v"] = convert(dd, lazy.v), convert(pd, left.v)
-    with pytest.raises(djoin.InputError, match=r"column 'v' .*is [Ii]nt.* disagrees.*\.astype"):
-        djoin.join(lazy, RIGHT, "k").compute()
-    assert_same(djoin.join(lazy.astype({"v": float}), RIGHT, "k"), left.merge(RIGHT))
+    found = djoin.join(lazy, RIGHT, "k").compute().sort_values("k", ignore_index=True)
+    pd.testing.assert_frame_equal(found, left.merge(RIGHT))
 
 
 def test_a_zone_that_the_meta_lacks_is_refused_until_it_is_given():

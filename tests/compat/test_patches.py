@@ -21,7 +21,7 @@ from tests.processes import ROOT
 
 pytestmark = pytest.mark.slow
 
-TABLE = patches(rewrite=None, exactly=None)
+TABLE = patches(rewrite=None, count_of=None, exactly=None)
 CASES = [(patch, case) for patch, cases in REPRODUCERS.items() for case in cases]
 RIGHT = pd.DataFrame({"k": range(4)})
 

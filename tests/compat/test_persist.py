@@ -58,14 +58,16 @@ def test_fillna_after_a_persisted_read(tmp_path):
     assert rows(filled) == rows(LEFT.fillna(0))
 
 
-@pytest.mark.parametrize("keys", [["k", "a"], ["a"]])
-def test_a_groupby_that_dask_splits(keys):
+@pytest.mark.parametrize("function", ["sum", "prod"], ids=["planned", "left to Dask"])
+@pytest.mark.parametrize(("keys", "count"), [(["k", "a"], 3), (["a"], 2)])
+def test_a_groupby_has_the_partitions_that_it_reports(keys, count, function):
     joined = djoin.join(cut(LEFT, 24), RIGHT, "k").dropna(subset=["a"])
-    totals, expected = joined.groupby(keys).w.sum(), JOINED.groupby(keys).w.sum().to_dict()
-    assert totals.optimize().npartitions > totals.npartitions == 1
+    totals, expected = (x.groupby(keys).w.agg(function) for x in (joined, JOINED))
+    expected = expected.to_dict()
+    assert totals.optimize().npartitions == totals.npartitions == count
     assert len(expected) == 200
     assert dask.persist(totals)[0].compute().to_dict() == expected
-    assert totals.partitions[0].compute().to_dict() == expected
+    assert pd.concat(part.compute() for part in totals.partitions).to_dict() == expected
     assert totals.head(200).to_dict() == totals.tail(200).to_dict() == expected
 
 

@@ -143,7 +143,7 @@ def test_a_step_above_a_persisted_join_on_workers(client, step):
 
 @pytest.mark.parametrize(
     ("step", "needed"),
-    [("fillna", "kx"), ("round", "kx"), ("mask", "kjxu"), ("largest", "kxu"), ("concat", "kjxu")],
+    [("fillna", "kx"), ("round", "kx"), ("mask", "kjxu"), ("largest", "kxu"), ("concat", "kx")],
 )
 def test_the_columns_that_are_read(tmp_path, monkeypatch, step, needed):
     LEFT.to_parquet(tmp_path / "left.parquet")

@@ -3,6 +3,7 @@
 import operator
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 import dask
@@ -11,10 +12,12 @@ import numpy as np
 import pandas as pd
 
 import djoin
+from djoin.compat.fixes.scope import holds_djoin
 from tests.support import HOWS, cut
 
 NULLABLE = {"int64": "Int64", "int32": "Int32", "bool": "boolean"}
 MOST_ROWS = 3000
+THIRDS = pd.CategoricalDtype([2, 0, 1, 7])
 
 
 def random_table(rng, length):
@@ -65,6 +68,16 @@ class Both:
 
 def plain(value):
     return None if pd.isna(value) else value
+
+
+def mapped(values, names):
+    meta = {} if isinstance(values, pd.Series) else {"meta": (values.name, "str")}
+    return values.map(names, **meta)
+
+
+def as_day(days):
+    to_datetime = pd.to_datetime if isinstance(days, pd.Series) else dd.to_datetime
+    return to_datetime(days, unit="D").astype("datetime64[us]")
 
 
 def taken(frame, rows, may_lack):
@@ -158,8 +171,8 @@ class Fuzzer:
         for _ in range(self.pick([0, 0, 1, 1, 2, 3])):
             step = self.pick([self.filter] * 6 + [self.assign] * 3 + [self.select, self.opaque])
             both = step(both)
-        if self.chance(0.05):
-            both = self.aggregate(both, as_input=True)
+        while self.chance(0.25):
+            both = self.pick([partial(self.aggregate, as_input=True)] * 4 + self.query_steps)(both)
         self.made.append(both)
         return both
 
@@ -205,7 +218,9 @@ class Fuzzer:
         dtype, v = both.expected[c].dtype, int(self.rng.integers(0, 10))
         tests = {"notna": lambda f: f[c].notnull(), "isna": lambda f: f[c].isna()}
         tests = tests if self.chance(0.3) else {"notna": tests["notna"]}
-        if dtype == "category":
+        if dtype == THIRDS:
+            tests |= {"!= 1": lambda f: f[c] != 1}
+        elif dtype == "category":
             tests |= {"!= both": lambda f: f[c] != "both", "== both": lambda f: f[c] == "both"}
         elif dtype == "str":
             tests |= {
@@ -278,32 +293,188 @@ class Fuzzer:
         """A step that no pipeline takes over."""
         if self.chance(0.2):
             return Both(dask.persist(both.lazy)[0], both.expected, both.story + ".persisted()")
+        copied = both.lazy.map_partitions(pd.DataFrame.copy)
+        return Both(copied, both.expected, both.story + ".copy()")
+
+    def some(self, labels, most):
+        """Up to so many different labels, and at least one if there is any."""
+        return list(dict.fromkeys(self.pick(labels) for _ in labels[: self.rng.integers(most) + 1]))
+
+    def is_djoins(self, both):
+        """Whether djoin plans a sort of the frame. Dask's own gives other rows than pandas'."""
+        return holds_djoin(both.lazy.expr)
+
+    @property
+    def query_steps(self):
+        return [
+            *(self.distinct, self.concat, self.concat, self.sort, self.top, self.largest),
+            *(self.by_text, self.dropna, self.convert, self.relabel, self.counts, self.joined_back),
+        ]
+
+    def in_order(self, both):
+        """The frame sorted by every column, so that the order of its rows is beyond doubt."""
+        labels = [str(x) for x in self.rng.permutation(both.expected.columns)]
+        options = {
+            "ascending": [bool(self.chance(0.5)) for _ in labels],
+            "na_position": self.pick(["first", "last"]),
+        }
+        return both.then(f"sort({labels}, {options})", lambda f: f.sort_values(labels, **options))
+
+    def sort(self, both):
+        keys = self.some(list(both.expected.columns), 2)
+        if not self.is_djoins(both):
+            return both
+        return both.then(f"sort({keys})", lambda f: f.sort_values(keys))
+
+    def top(self, both):
+        if not self.is_djoins(both):
+            return both
+        both, count, end = self.in_order(both), self.pick([0, 3, 30]), self.pick(["head", "tail"])
+        lazy, expected = getattr(both.lazy, end), getattr(both.expected, end)
+        return Both(lazy(count, compute=False), expected(count), f"{both.story}.{end}({count})")
+
+    def largest(self, both):
+        whole = [x for x in self.columns(both, "if") if both.expected[x].notna().all()]
+        labels, method = self.some(whole, 3), self.pick(["nlargest", "nsmallest"])
+        if not labels:
+            return both
+        return both.then(f"{method}({labels})", lambda f: getattr(f[labels], method)(7, labels))
+
+    def distinct(self, both):
+        keys, keep = self.some(list(both.expected.columns), 3), self.pick(["first", "last"])
+        if self.chance(0.4) and self.is_djoins(both):
+            text = f"drop_duplicates({keys}, {keep})"
+            return self.in_order(both).then(text, lambda f: f.drop_duplicates(keys, keep=keep))
+        if len(keys) == 1 and self.chance(0.5):
+            return both.then(f"{keys}.distinct", lambda f: f[keys[0]].drop_duplicates().to_frame())
+        return both.then(f"{keys}.drop_duplicates()", lambda f: f[keys].drop_duplicates())
+
+    def concat(self, both):
+        """The frame above a filtered copy of itself, or above another with some of its dtypes."""
         if self.chance(0.5):
-            return Both(
-                both.lazy.map_partitions(pd.DataFrame.copy), both.expected, both.story + ".copy()"
-            )
-        c = self.pick(list(both.expected.columns))
-        return both.then(f"dropna({c})", lambda f: f.dropna(subset=[c]))
+            other = self.filter(both)
+        else:
+            other, labels = self.pipeline(self.pick([0, 0, 1])), {}
+            for label, dtype in other.expected.dtypes.items():
+                alike = [x for x, own in both.expected.dtypes.items() if own == dtype]
+                if free := [x for x in alike if x not in labels.values()]:
+                    labels[label] = self.pick(free)
+            if not labels:
+                return both
+            other = other.then(f"as({labels})", lambda f: f[list(labels)].rename(columns=labels))
+            lacking = [x for x in self.columns(both, "fsM") if self.chance(0.3)]
+            kept = list(dict.fromkeys([*labels.values(), *lacking]))
+            both = both.then(str(kept), lambda f: f[kept])
+        ignore_index = bool(self.chance(0.5))
+        return Both(
+            dd.concat([both.lazy, other.lazy], ignore_index=ignore_index),
+            pd.concat([both.expected, other.expected], ignore_index=True),
+            f"concat(\n{both.story},\n{other.story},\n{ignore_index=})",
+        )
+
+    def by_text(self, both):
+        if not (numbers := [x for x in self.columns(both, "if") if both.expected[x].notna().all()]):
+            return both
+        a, b, label = self.pick(numbers), self.pick(numbers), f"e{next(self.names)}"
+        if self.chance(0.3):
+            text = f"{label} = {a} * 2 + {b}"
+            return both.then(f"eval({text})", lambda f: f.eval(text))
+        text = self.pick(
+            [f"{a} > 2", f"1 <= {a} < 9 or {b} == 0", f"{a} not in [1, 2] and {b} < 30"]
+        )
+        return both.then(f"query({text})", lambda f: f.query(text))
+
+    def dropna(self, both):
+        if self.chance(0.3):
+            text, mask = self.predicate(both)
+            return both.then(f"loc[{text}]", lambda f: f.loc[mask(f).fillna(False)])
+        options = {"subset": self.some(list(both.expected.columns), 3)}
+        options = self.pick([options, options, options | {"how": "all"}, {}])
+        return both.then(f"dropna({options})", lambda f: f.dropna(**options))
+
+    def convert(self, both):
+        values = {}
+        if integers := self.columns(both, "i"):
+            i = self.pick(integers)
+            some = both.expected[i].dropna().iloc[::2]
+            names = {0: "zero", 1: "one", 3: "three"}
+            values |= {
+                f"{i}.astype(Int64)": lambda f: f[i].astype("Int64"),
+                f"{i}.astype(Float64)": lambda f: f[i].astype("Float64"),
+                f"{i}.isin(some)": lambda f: f[i].isin(some),
+                f"{i}.category": lambda f: (f[i].fillna(0) % 3).astype("int64").astype(THIRDS),
+            }
+            if both.expected[i].isin(list(names)).any():  # Otherwise pandas gives objects.
+                values[f"{i}.map"] = lambda f: mapped(f[i], names)
+        if floats := self.columns(both, "f"):
+            x = self.pick(floats)
+            values[f"{x}.round"] = lambda f: (f[x] + 0.1).round()
+        if self.is_djoins(both) and (flags := self.columns(both, "b")):
+            b = self.pick(flags)
+            values["to_datetime"] = lambda f: as_day(f[b].fillna(False).astype("int64"))
+        if not values:
+            return both
+        name, label = self.pick(list(values)), f"c{next(self.names)}"
+        return both.then(f"assign({label}={name})", lambda f: f.assign(**{label: values[name](f)}))
+
+    def relabel(self, both):
+        labels = [f"r{next(self.names)}" for _ in both.expected.columns]
+
+        def step(frame):
+            frame = frame.reset_index(drop=True)
+            frame.columns = labels
+            return frame
+
+        return both.then(f"columns={labels}", step)
+
+    def counts(self, both):
+        if not (labels := self.columns(both, "isbM")):
+            return both
+        c, label, dropna = self.pick(labels), f"n{next(self.names)}", bool(self.chance(0.5))
+        return both.then(
+            f"{c}.value_counts({dropna=})",
+            lambda f: f[c].value_counts(dropna=dropna).rename(label).to_frame().reset_index(),
+        )
+
+    def joined_back(self, both):
+        """The frame beside its own totals."""
+        return self.join(both, self.renamed(self.aggregate(both, as_input=True)))
 
     def aggregate(self, both, as_input=False):
         candidates = self.columns(both, "isbM")
-        keys = list(
-            dict.fromkeys(self.pick(candidates) for _ in candidates[: self.pick([1, 1, 2, 3])])
-        )
-        numbers = [label for label in self.columns(both, "if") if label not in keys]
+        if self.is_djoins(both):
+            candidates += [x for x, dtype in both.expected.dtypes.items() if dtype == "category"]
+        keys = self.some(candidates, 3)
+        others = [label for label in both.expected.columns if label not in keys]
+        numbers = [label for label in self.columns(both, "if") if label in others]
         if not (keys and numbers):
             return both
-        a, b = self.pick(numbers), self.pick(numbers)
-        functions = ["sum", "count", "mean", "min", "max"]
-        f, g, number = self.pick(functions), self.pick([*functions, "size"]), next(self.names)
-        named = {f"p{number}": (a, f)} | ({f"q{number}": (b, g)} if (a, f) != (b, g) else {})
-        totals = {"agg": lambda groups: groups.agg(**named)}
+        functions = {"sum": numbers, "count": numbers, "mean": numbers, "min": numbers}
+        if self.is_djoins(both):  # Dask's own go wrong.
+            ordered = [x for x in self.columns(both, "ifsbM") if x in others]
+            functions |= {"var": numbers, "std": numbers, "max": ordered, "count": others}
+            functions |= {"first": ordered, "last": ordered} if self.chance(0.3) else {}
+        f, g, number = self.pick(list(functions)), self.pick([*functions, "size"]), next(self.names)
+        a, b = self.pick(functions[f]), self.pick(functions.get(g, numbers))
+        both = self.in_order(both) if {f, g} & {"first", "last"} else both
+        p, q = f"p{number}", f"q{number}"
+        named = {p: (a, f)} | ({q: (b, g)} if (a, f) != (b, g) else {})
+        totals = {
+            "agg": lambda groups: groups.agg(**named),
+            "one": lambda groups: getattr(groups[a], f)().rename(p),
+            "size": lambda groups: groups.size().rename(p),
+        }
+        if self.is_djoins(both):
+            totals["nunique"] = lambda groups: groups[b].nunique().rename(p)
+        name = self.pick(["agg", *totals])
+        options = {"dropna": bool(self.chance(0.7))} | ({"sort": True} if self.chance(0.1) else {})
+        text = f"groupby({keys}, {options}).{name}({named})"
+        both = both.then(text, lambda frame: totals[name](frame.groupby(keys, **options)))
         if not as_input:
-            totals |= {
-                "one": lambda groups: getattr(groups[a], f)(),
-                "size": lambda groups: groups.size(),
-            }
-        name, dropna = self.pick(list(totals)), self.chance(0.7)
-        text = f"groupby({keys}, dropna={dropna}).{name}({named})"
-        both = both.then(text, lambda frame: totals[name](frame.groupby(keys, dropna=dropna)))
-        return both.then("reset_index()", lambda frame: frame.reset_index()) if as_input else both
+            return both
+        both = both.then("reset_index()", lambda frame: frame.reset_index())
+        # Later steps compare these exactly, and their last digits follow the order of the rows.
+        inexact = [x for x, (_, own) in named.items() if own in ("mean", "var", "std")]
+        for x in set(inexact) & set(self.columns(both, "f")):
+            both = both.then(f"round({x})", lambda f, x=x: f.assign(**{x: (f[x] + 0.0123).round()}))
+        return both

@@ -1,6 +1,5 @@
 """Random pipelines give the values and dtypes of an oracle, however they are computed."""
 
-import re
 from collections import Counter
 from contextlib import ExitStack
 
@@ -10,7 +9,7 @@ import pandas as pd
 import pytest
 
 import djoin
-from djoin.compat.operations import groupby_of
+from djoin.compat.fixes.scope import holds_djoin
 from tests.pipeline.fuzzer import Fuzzer, plain, stored_tables
 from tests.storage.parquet_files import decode_small_files
 
@@ -115,9 +114,30 @@ def by_nlargest(lazy, expected, fuzzer):
 
 
 def promised_partitions(lazy):
-    """Dask may spread a groupby's result over more partitions than the one that it reports."""
-    is_grouped = any(map(groupby_of, lazy.expr.walk()))
-    return lazy.optimize().npartitions if is_grouped else lazy.npartitions
+    """Dask alone may spread a groupby's result over more partitions than it reports."""
+    return lazy.npartitions if holds_djoin(lazy.expr) else lazy.optimize().npartitions
+
+
+def by_sort(lazy, expected, fuzzer):
+    lazy, expected = as_rows(lazy, expected)
+    keys = fuzzer.some(list(expected), 3)
+    options = {"ascending": fuzzer.chance(0.5), "na_position": fuzzer.pick(["first", "last"])}
+    found, ordered = (x.sort_values(keys, **options) for x in (lazy, expected))
+    check_top(found.compute(), ordered, keys, ordered)
+
+
+def by_totals(lazy, expected, fuzzer):
+    lazy, expected = as_rows(lazy, expected)
+    label = fuzzer.pick(list(expected))
+    functions = {
+        **dict.fromkeys("if", ("sum", "mean", "min", "max", "var", "std")),
+        **{"b": ("any", "all", "sum"), "M": ("min", "max")},
+    }
+    function = fuzzer.pick(["count", "nunique", *functions.get(expected[label].dtype.kind, ())])
+    found, value = getattr(lazy[label], function)().compute(), getattr(expected[label], function)()
+    assert plain(found) == (
+        None if pd.isna(value) else pytest.approx(value) if isinstance(value, float) else value
+    )
 
 
 def by_persist(lazy, expected, fuzzer):
@@ -145,7 +165,7 @@ def by_one_column(lazy, expected, fuzzer):
 
 
 ENDINGS = [by_compute, by_compute, by_len, by_head, by_persist, by_partitions, by_one_column]
-ENDINGS += [by_persist, by_sort_and_head, by_sort_and_head, by_nlargest]
+ENDINGS += [by_persist, by_sort_and_head, by_sort_and_head, by_nlargest, by_sort, by_totals]
 
 
 def check(seed, tables, **more_settings):
@@ -156,8 +176,8 @@ def check(seed, tables, **more_settings):
         both = fuzzer.pipeline(fuzzer.pick([0, 1, 2, 2, 3, 3, 4, 5]))
         totalled = fuzzer.aggregate(both) if fuzzer.chance(0.4) else both
         ending = fuzzer.pick(ENDINGS)
-        if ending is by_sort_and_head and not re.search(r"join\(|files|buckets", both.story):
-            ending = by_compute  # No step is djoin's, and Dask's own head reads one partition.
+        if ending in (by_sort_and_head, by_sort, by_totals) and not fuzzer.is_djoins(both):
+            ending = by_compute  # No step is djoin's, and Dask's own have their faults.
         if fuzzer.chance(0.15):
             stack.enter_context(djoin.track(reorder=fuzzer.chance(0.5)))
         try:
@@ -187,10 +207,12 @@ def test_random_pipelines_on_threads(run, tables, monkeypatch):
             if seed % 2:  # The shortcuts that only large tables get.
                 decode_small_files(patch)
                 patch.setattr("djoin.frame.exec.rows.MANY_ROWS", 0)
+                patch.setattr("djoin.plan.spreading._FEW_ROWS", 1)
             check(seed, tables)
 
 
 @pytest.mark.parametrize("run", seeds(100_000, 20, 100))
-def test_random_pipelines_on_workers(run, tables, client):
+def test_random_pipelines_on_workers(run, tables, client, monkeypatch):
+    monkeypatch.setattr("djoin.plan.spreading._FEW_ROWS", 1)
     for seed in run:
         check(seed, tables, **{"djoin.exchange": "p2p" if seed % 2 else "auto"})

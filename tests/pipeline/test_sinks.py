@@ -83,9 +83,8 @@ def test_a_narrow_sum_does_not_wrap_round():
 @pytest.mark.parametrize(
     "step",
     [
-        lambda f: f.groupby("g").v.first(),
-        lambda f: f.groupby("g").v.sum(min_count=2),
-        lambda f: f.groupby("g").s.max(),
+        lambda f: f.groupby("g").v.prod(),
+        lambda f: f.groupby("g").s.sum(),
         lambda f: f.groupby("c", observed=False).v.sum(),
     ],
 )

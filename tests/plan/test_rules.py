@@ -178,8 +178,11 @@ class Novel(logical.LogicalNode):
     def reads(self, wanted):
         return ()
 
+    def exposes(self, exposure):
+        return [exposure]
 
-@pytest.mark.parametrize("rule", [push_down_predicates, transfer_predicates, release_promises])
+
+@pytest.mark.parametrize("rule", [push_down_predicates, transfer_predicates])
 def test_a_rule_that_would_pass_through_a_node_must_know_it(rule):
     assert rule in RULES
     with pytest.raises(NotImplementedError, match="doesn't know a Novel"):
@@ -187,5 +190,5 @@ def test_a_rule_that_would_pass_through_a_node_must_know_it(rule):
 
 
 def test_a_node_with_one_input_must_say_what_may_pass_it():
-    with pytest.raises(TypeError, match="commutes_with_filter.*exposes_partitions"):
+    with pytest.raises(TypeError, match="commutes_with_filter.*exposes"):
         type("Silent", (logical.UnaryNode,), {"reads": None})((A,))

@@ -73,7 +73,7 @@ def join(left, right, on, how="inner", **options):
 
 def sink(node, exposed=False):
     outputs = [[ColumnRef(found, INT) for found in sorted(node.columns)]]
-    return logical.Sink((node,), outputs=outputs, exposes_partitions=exposed)
+    return logical.Sink((node,), outputs=outputs, exposure=logical.Exposure(2 * exposed))
 
 
 def shuffled(node):

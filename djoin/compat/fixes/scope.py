@@ -18,6 +18,8 @@ with private_imports():
 
 # djoin's pass. It also receives the function with which to simplify parts of the expression.
 Rewrite = Callable[[Expr, Simplify], Expr]
+# The number of partitions that djoin's plan gives a step, or None if Dask decides that.
+PartitionCount = Callable[[Expr], int | None]
 
 _is_optimizing_ours = ContextVar("is_optimizing_ours", default=False)
 
@@ -29,12 +31,13 @@ def in_djoin_query(*_: Any) -> bool:
 
 def holds_djoin(*values: Any) -> bool:
     """Whether any expression among these has a node of djoin's, or the persisted result of one."""
-    return any(_is_ours(step) for x in values if isinstance(x, Expr) for step in breadth_first(x))
+    return any(is_ours(step) for x in values if isinstance(x, Expr) for step in breadth_first(x))
 
 
-def _is_ours(step: Expr) -> bool:
+def is_ours(step: Expr) -> bool:
+    """Whether the step itself is a node of djoin's, or the persisted result of one."""
     if isinstance(step, Fused):
-        return any(map(_is_ours, step.exprs))
+        return any(map(is_ours, step.exprs))
     return isinstance(step, DjoinExpr | SourceExpr | Persisted)
 
 
@@ -47,6 +50,12 @@ def rewritten_first(rewrite: Rewrite, stage: Simplify, expr: Expr) -> Expr:
         return stage(rewrite(expr, simplify) if in_djoin_query() else expr)
     finally:
         _is_optimizing_ours.reset(token)
+
+
+def divisions(count_of: PartitionCount, by_dask: Callable[[Expr], Any], step: Expr) -> Any:
+    """Return the divisions of a step that djoin may plan."""
+    count = count_of(step)
+    return by_dask(step) if count is None else (None,) * (count + 1)
 
 
 def optimized_apart(optimize: Callable[..., Expr], expr: Expr, fuse: bool = False) -> Expr:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from djoin.compat.expr import DjoinExpr, Expr, Operand, input_of, inputs_of, meta_of
+from djoin.compat.operations import may_split
 from djoin.compat.tasks import DataNode, Task
 from djoin.errors import LayoutError
 from djoin.frame.bridge.translation import WrittenPipeline
@@ -22,10 +24,11 @@ from djoin.graph import Graph, after, gc_paused, task_name
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.observe.mode import Mode
 from djoin.observe.outline import outline_key
-from djoin.plan import logical
 from djoin.plan.layout import Lineage
+from djoin.plan.logical import Exposure
+from djoin.plan.resources import Resources
 from djoin.plan.spec import SIDES
-from djoin.plan.strategies import relies_on_partitions, spreads
+from djoin.plan.strategies import relies_on_partitions
 
 
 @dataclass(eq=False, repr=False)
@@ -35,10 +38,23 @@ class FoundPipeline(Operand):
     token: str
     last: Expr  # The expression that it stands for.
     written: WrittenPipeline
-    is_exposed: bool  # It must have the partitions that its call promised.
+    exposure: Exposure
     picked: bool  # Only some of those are read.
     mode: Mode
+    resources: Resources
     below: Collection[str]  # The tokens of the pipelines that its inputs are made from.
+
+    @property
+    def has_one_head(self) -> bool:
+        relation = self.written.last
+        while relation.is_row_step:
+            relation = relation.only_input
+        return relation.is_sorted or may_split(relation.step)
+
+    @property
+    def divisions(self) -> tuple[Any, ...] | None:
+        is_known = self.exposure == Exposure.PARTITIONS and self.last.known_divisions
+        return tuple(self.last.divisions) if is_known else None
 
 
 class PendingExpr(DjoinExpr, operands=["found", "labels"]):
@@ -51,7 +67,7 @@ class PendingExpr(DjoinExpr, operands=["found", "labels"]):
 
     def output_meta(self) -> Any:
         meta = meta_of(self.found.last)
-        return meta.copy() if self.labels is None else meta[self.labels]
+        return copy(meta) if self.labels is None else meta[self.labels]
 
     def output_name(self, token: str) -> str:
         return task_name("pipeline", token)
@@ -60,12 +76,16 @@ class PendingExpr(DjoinExpr, operands=["found", "labels"]):
         return self.found.written.plan.npartitions
 
     def output_divisions(self) -> tuple[Any, ...] | None:
-        return self.found.written.divisions
+        return self.found.divisions
+
+    @property
+    def has_one_head(self) -> bool:
+        return self.found.has_one_head
 
     def with_columns(self, wanted: list[Any]) -> PendingExpr | None:
         found = self.found
-        # How a shuffle places rows may depend on their size, and so on their columns.
-        shuffles = any(spreads(x.promise.strategy) for x in logical.joins_of(found.written.plan))
+        # How an exchange places rows may depend on their size, and so on their columns.
+        shuffles = not all(node.is_ordered for node in found.written.nodes())
         labels = [label for label in self.columns if label in wanted]
         if found.written.has_sink or (found.picked and shuffles) or labels == self.columns:
             return None
@@ -81,6 +101,7 @@ class PlannedPipeline(Operand):
     meta: Any
     divisions: tuple[Any, ...] | None
     lineage: Lineage
+    has_one_head: bool
     counts: bool  # It is tracked, and has the tasks that only count.
     picked: bool  # Only some of its partitions are read.
 
@@ -111,6 +132,10 @@ class PlannedExpr(ExprWithLineage, operands=["pipeline"]):
     def lineage(self) -> Lineage:
         return self.pipeline.lineage
 
+    @property
+    def has_one_head(self) -> bool:
+        return self.pipeline.has_one_head
+
     def output_meta(self) -> Any:
         return self.pipeline.meta
 
@@ -129,7 +154,7 @@ class PlannedExpr(ExprWithLineage, operands=["pipeline"]):
         graph, pipeline, root = Graph(token), self.pipeline, insert_exchanges(self._root)
         tasks = TaskBuilder(graph, root, self._frames, pipeline.counts, pipeline.picked)
         if pipeline.counts and any(isinstance(x, JoinExec) for x in tasks.operators):
-            tasks.add_counting(graph.add(DataNode(outline_key(token), list(outline_of(root)))))
+            tasks.add_counting(graph.add(DataNode(outline_key(token), outline_of(root))))
         for i, output in enumerate(tasks.outputs()):
             graph.add(Task((self.output_name(token), i), after, output))
         return graph.tasks

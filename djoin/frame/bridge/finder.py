@@ -1,77 +1,111 @@
 """The search for the pipelines in a Dask expression.
 
-A *chain* is a scan or a call such as a join, and some steps on top of it. A pipeline is a tree of
-chains. It takes a step over only if nothing else reads what lies between: two consumers must see
-the same rows in the same order, and the work for them must be done once.
+A pipeline is a relation whose rows go to Dask, with all below it that only that pipeline reads. One
+that it reads twice is a *common table*. One with other readers as well is *materialised*: it ends a
+pipeline of its own, since all of them must see the same rows, which are made only once.
+Files are rather read again, since that costs less than keeping all of their columns.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from djoin.compat import optimizer
 from djoin.compat.expr import Expr, identity_of, inputs_of
+from djoin.compat.operations import index_made_columns
 from djoin.compat.row_operations import is_row_wise
-from djoin.frame.bridge.recognizers import RecognizedStep, input_of_step, step_of
+from djoin.frame.bridge.recognition import Recognized, open_inputs
+from djoin.frame.bridge.relations import DaskInput, Relation, View
 from djoin.frame.expr.calls import CallExpr
-from djoin.frame.expr.join import JoinExpr
 from djoin.frame.expr.scan import ScanExpr
-from djoin.frame.expr.sizes import estimate
-from djoin.settings import size_setting
+from djoin.plan.logical import Exposure
 from djoin.storage.text.source import TextSource
 
 
-@dataclass(frozen=True)
-class Chain:
-    """A scan or a call, and each frame that is made from the one before, with its step."""
-
-    base: ScanExpr | CallExpr
-    steps: tuple[tuple[Expr, RecognizedStep], ...] = ()
-
-    @property
-    def ends_in_aggregate(self) -> bool:
-        return bool(self.steps) and self.steps[-1][1].aggregate is not None
-
-    def scope(self) -> list[Expr]:
-        """Return the last frame, and those before it that have the same rows."""
-        frames = []
-        for frame, step in reversed(self.steps):
-            frames.append(frame)
-            if step.node is not None:
-                return frames
-        return [*frames, self.base]
-
-
 class Finder:
-    """What one expression's parts are to each other: which are chains, and what reads each."""
+    """What one expression's parts are to each other: which are planned, and what reads each."""
 
     def __init__(self, root: Expr) -> None:
-        self._consumers: dict[str, list[Expr]] = defaultdict(list)
-        self._chains: dict[str, Chain] = {}
         parts = list(optimizer.inputs_first(root, open_inputs))
+        self.recognized = Recognized(parts)
+        self._consumers: dict[str, list[Expr]] = defaultdict(list)
         for expr in parts:
             for below in inputs_of(expr):
                 self._consumers[identity_of(below)].append(expr)
-            if (chain := self._chain(expr)) is not None:
-                self._chains[identity_of(expr)] = chain
         self._free: set[str] = set()
         self._picked: set[str] = set()
-        for expr in reversed(parts):
+        self._for_dask = {identity_of(root)}  # The steps whose results Dask must have.
+        self._exits: dict[Relation, list[Expr]] = defaultdict(list)  # The views among those.
+        self._readers: dict[Relation, list[Relation]] = defaultdict(list)
+        self._pipeline_of: dict[Relation, Relation] = {}
+        self._ends: dict[str, View] = {}
+        self._read_again: set[Relation] = set()
+        self.common: set[Relation] = set()
+        self.materialised: set[Relation] = set()
+        for expr in reversed(parts):  # Each comes after all that read it.
             consumers = self._consumers[identity_of(expr)]
             if consumers and all(map(self._takes_any_order, consumers)):
                 self._free.add(identity_of(expr))
             if any(map(self._picks, consumers)):
                 self._picked.add(identity_of(expr))
+            self._place(expr)
 
-    def _chain(self, expr: Expr) -> Chain | None:
-        if isinstance(expr, ScanExpr | CallExpr):
-            return Chain(expr) if expr.ndim == 2 or isinstance(expr, CallExpr) else None
-        frame = input_of_step(expr)
-        below = None if frame is None else self._chains.get(identity_of(frame))
-        if below is None or below.ends_in_aggregate or not (step := step_of(expr, below.scope())):
+    def _place(self, expr: Expr) -> None:
+        name = identity_of(expr)
+        relation, view = self.recognized.relations.get(name), self.recognized.views.get(name)
+        if name in self._for_dask:
+            if relation:
+                self._exits[relation].append(expr)
+            elif view and expr.ndim == 2:
+                self._exits[view.relation].append(expr)
+            else:
+                self._for_dask.update(map(identity_of, inputs_of(expr)))
+        if relation and (self._exits[relation] or self._readers[relation]):
+            self._place_relation(relation)
+
+    def _place_relation(self, relation: Relation) -> None:
+        exits, readers = self._exits[relation], self._readers[relation]
+        pipelines = {self._pipeline_of.get(reader) for reader in readers}
+        if readers and self._is_read_again(relation):
+            self._read_again.add(relation)
+        elif readers and (exits or len(pipelines) > 1 or None in pipelines):
+            self.materialised.add(relation)
+        elif readers:
+            self._pipeline_of[relation] = self._pipeline_of[readers[0]]
+            self.common |= {relation} if len(readers) > 1 else set()
+        if exits or relation in self.materialised:
+            is_alone = len(exits) == 1 and relation not in self.materialised
+            name = identity_of(exits[0] if is_alone else relation.step)
+            self._ends[name] = self.recognized.views.get(name, relation.view)
+            if relation not in self._read_again:
+                self._pipeline_of[relation] = relation
+        for below in relation.inputs:
+            if isinstance(below, DaskInput):
+                self._for_dask.update(map(identity_of, below.parts))
+            else:
+                self._readers[below.relation].append(relation)
+
+    def _is_read_again(self, relation: Relation) -> bool:
+        """Whether each reader of some files' rows reads the files by itself."""
+        base = relation
+        while base.is_row_step:
+            base = base.only_input
+        if not isinstance(base.step, ScanExpr):
+            return False
+        # Text is slow to parse, but a join may need all of it before it can take any of the rest.
+        return not isinstance(base.step.source, TextSource) or any(
+            isinstance(reader.step, CallExpr) or reader in self._read_again
+            for reader in self._readers[relation]
+        )
+
+    def pipeline_ending_in(self, expr: Expr) -> View | None:
+        """Return the view that an expression is, if a pipeline gives it to Dask."""
+        if (view := self._ends.get(identity_of(expr))) is None:
             return None
-        if step.aggregate and len(step.aggregate.keys) > 1 and not _fits_one_task(expr, below):
-            return None  # Dask may spread those groups over several partitions.
-        return Chain(below.base, (*below.steps, (expr, step)))
+        relation, filters = view.relation, False
+        while relation.is_row_step:
+            filters |= index_made_columns(relation.step) is None
+            if (relation := relation.only_input) in self.materialised:
+                return None  # Its rows are in pandas already.
+        return view if filters or not isinstance(relation.step, ScanExpr) else None
 
     def _takes_any_order(self, consumer: Expr) -> bool:
         if optimizer.is_index(consumer):
@@ -85,50 +119,14 @@ class Finder:
         passes_on = identity_of(consumer) in self._picked and optimizer.is_by_partition(consumer)
         return passes_on or optimizer.picks_partitions(consumer)
 
-    def is_free(self, expr: Expr) -> bool:
-        """Whether no consumer can tell which partition a row is in, or where in it."""
-        return identity_of(expr) in self._free
+    def exposure_of(self, expr: Expr) -> Exposure:
+        """Return what the consumers can tell of where an expression's rows are."""
+        if identity_of(expr) in self._free:
+            return Exposure.NONE
+        consumers = self._consumers[identity_of(expr)]
+        is_written = consumers and all(map(optimizer.writes_in_order, consumers))
+        return Exposure.ORDER if is_written else Exposure.PARTITIONS
 
     def is_picked(self, expr: Expr) -> bool:
         """Whether a consumer reads only some of the partitions."""
         return identity_of(expr) in self._picked
-
-    def pipeline_ending_in(self, expr: Expr) -> Chain | None:
-        """Return the last chain of the pipeline that gives the expression, if one does."""
-        chain = self._chains.get(identity_of(expr))
-        if chain is None or isinstance(chain.base, CallExpr):
-            return chain if chain and self._is_closed(chain) else None
-        # Reading some columns of a Parquet file again costs less than keeping them all.
-        if chain.ends_in_aggregate and not isinstance(chain.base.source, TextSource):
-            return chain
-        pays = chain.ends_in_aggregate or any(step.node for _, step in chain.steps)
-        return chain if pays and self._is_closed(chain) else None
-
-    def chain_into(self, frame: Expr) -> Chain | None:
-        """Return the chain that gives a call's input, or None if Dask must compute that."""
-        chain = self._chains.get(identity_of(frame))
-        if chain is None or chain.ends_in_aggregate:
-            return None
-        if isinstance(chain.base, ScanExpr):  # Each call reads its files by itself.
-            return chain
-        is_shared = len(self._consumers[identity_of(frame)]) > 1
-        return None if is_shared or not self._is_closed(chain) else chain
-
-    def _is_closed(self, chain: Chain) -> bool:
-        """Whether nothing outside the chain reads any part of it but its last frame."""
-        frames = [identity_of(x) for x in (chain.base, *(frame for frame, _ in chain.steps))]
-        inner = set(frames[:-1]).union(*(step.parts for _, step in chain.steps))
-        inside = {*inner, frames[-1]}
-        return all(identity_of(x) in inside for part in inner for x in self._consumers[part])
-
-
-def open_inputs(expr: Expr) -> list[Expr]:
-    """Return an expression's inputs, unless Dask has already fused it and they can't change."""
-    return [] if optimizer.is_fused(expr) else inputs_of(expr)
-
-
-def _fits_one_task(aggregate: Expr, chain: Chain) -> bool:
-    found, base = estimate(aggregate), chain.base
-    is_join = isinstance(base, JoinExpr)
-    limit = base.call.promise.resources.task_limit if is_join else size_setting("partition-size")
-    return found is not None and found.unfiltered_rows * found.row_bytes(found.columns) <= limit

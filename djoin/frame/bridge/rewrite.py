@@ -6,23 +6,24 @@ and it is planned for those. Its inputs are then treated in the same way, for th
 
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from djoin.compat.expr import Expr, OptimizerBarrier, identity_of, input_of, meta_of, token_for
 from djoin.compat.fixes.meta import with_true_meta
-from djoin.compat.operations import unsplit
+from djoin.compat.operations import with_partitions_of
 from djoin.compat.optimizer import (
     Simplify,
-    below_numbered_partitions,
     in_place,
     inputs_first,
     simplified_together,
     with_new_inputs,
 )
 from djoin.frame.bridge.expressions import FoundPipeline, PendingExpr, PlannedExpr, PlannedPipeline
-from djoin.frame.bridge.finder import Finder, open_inputs
+from djoin.frame.bridge.finder import Finder
+from djoin.frame.bridge.recognition import open_inputs
 from djoin.frame.bridge.translation import WrittenPipeline, as_written
 from djoin.frame.expr.inputs import narrowed
 from djoin.frame.expr.lineage import layouts_of
@@ -33,8 +34,10 @@ from djoin.frame.physical_planner import lower
 from djoin.frame.scalar.exact_comparisons import with_exact_comparison
 from djoin.observe.mode import current_mode
 from djoin.plan.layout import Lineage
-from djoin.plan.logical import joins_of
-from djoin.plan.rules import optimized
+from djoin.plan.logical import Exposure, Filter, Join, LogicalNode, Project, RowNumbers, Table
+from djoin.plan.resources import Resources
+from djoin.plan.rules import optimized, optimized_definitions
+from djoin.runtime.resources import current_resources
 
 
 def plan_pipelines(root: Expr, simplify: Simplify) -> Expr:
@@ -47,32 +50,45 @@ def _with_placeholders(root: Expr) -> Expr:
     written: dict[str, WrittenPipeline] = {}
 
     def inputs(expr: Expr) -> list[Expr]:
-        if (chain := finder.pipeline_ending_in(expr)) is None:
+        if (view := finder.pipeline_ending_in(expr)) is None:
             return open_inputs(expr)
-        written[identity_of(expr)] = as_written(finder, chain)
+        written[identity_of(expr)] = as_written(finder, view)
         return list(written[identity_of(expr)].inputs)
 
     new: dict[str, Expr] = {}
-    numbered = below_numbered_partitions(root)
     for expr in inputs_first(root, inputs):
         if (pipeline := written.get(name := identity_of(expr))) is None:
             changed = with_new_inputs(expr, new) if open_inputs(expr) else expr
             changed = with_exact_comparison(changed)
             changed = in_place(changed, above_pipeline=changed is not expr)
-            new[name] = unsplit(changed) if name in numbered else changed
+            new[name] = (
+                with_partitions_of(expr, changed) if finder.recognized.is_ours(expr) else changed
+            )
             continue
         pipeline = replace(pipeline, inputs=[new[identity_of(x)] for x in pipeline.inputs])
-        # Dask may pair a filtered scan's partitions with those of another read of its files.
-        is_exposed = not (pipeline.has_sink or (joins_of(pipeline.plan) and finder.is_free(expr)))
-        picked = is_exposed and finder.is_picked(expr)
+        nodes, exposure = pipeline.nodes(), finder.exposure_of(expr)
+        if pipeline.has_sink or pipeline.last.reshape:
+            exposure = Exposure.NONE
+        elif all(isinstance(node, Table | Filter | Project | RowNumbers) for node in nodes):
+            # Dask may pair a filtered scan's partitions with those of another read of its files.
+            exposure = Exposure.PARTITIONS
+        picked = bool(exposure) and finder.is_picked(expr)
+        resources = _resources_for(nodes)
         parts = (part for frame in pipeline.inputs for part in inputs_first(frame))
         hidden = [part.found for part in parts if isinstance(part, PendingExpr)]
         below = {token for found in hidden for token in (found.token, *found.below)}
-        token = token_for(name, is_exposed, picked, *mode, *map(identity_of, pipeline.inputs))
+        settled = name, int(exposure), picked, *mode, repr(resources)
+        token = token_for(*settled, *map(identity_of, pipeline.inputs))
         new[name] = PendingExpr(
-            FoundPipeline(token, expr, pipeline, is_exposed, picked, mode, below), None
+            FoundPipeline(token, expr, pipeline, exposure, picked, mode, resources, below), None
         )
     return new[identity_of(root)]
+
+
+def _resources_for(nodes: Sequence[LogicalNode]) -> Resources:
+    """Return the resources as a pipeline's last join found them, or else as they are now."""
+    last = next((node for node in nodes if isinstance(node, Join)), None)
+    return last.promise.resources if last else current_resources()
 
 
 def _resolved(roots: Sequence[Expr], simplify: Simplify) -> list[Expr]:
@@ -113,17 +129,20 @@ def _union(variants: Sequence[PendingExpr]) -> list[Any] | None:
 
 def _planned(found: FoundPipeline, labels: list[Any] | None) -> tuple[PlannedPipeline, list[Expr]]:
     """Plan a pipeline to give these columns. Return it, and its inputs with what it reads."""
-    written, last, is_exposed = found.written, found.last, found.is_exposed
+    written, last, reorder = found.written, found.last, found.mode.reorder
+    is_exposed = found.exposure == Exposure.PARTITIONS
     # ``dask.persist`` keeps the meta of the frame as written, so that must carry the lineage.
     is_as_written = labels is None and is_exposed
-    meta = meta_of(last) if is_as_written else meta_of(PendingExpr(found, labels)).copy()
-    root = lower(optimized(written.sink(meta, is_exposed), found.mode.reorder))
+    meta = meta_of(last) if is_as_written else copy(meta_of(PendingExpr(found, labels)))
+    plan = optimized(written.sink(meta, found.exposure), reorder)
+    root = lower(plan, optimized_definitions(plan, reorder), found.resources)
     layouts = layouts_of(last if labels is None else last[labels]) if is_exposed else ()
     pipeline = PlannedPipeline(
         token=token_for(found.token, labels),
         root=root,
         meta=meta,
-        divisions=written.divisions if is_exposed else None,
+        divisions=found.divisions,
+        has_one_head=found.has_one_head,
         lineage=Lineage(layouts, max(plans_of(root), key=lambda x: x._created, default=None)),
         counts=found.mode.tracked and not found.picked,
         picked=found.picked,

@@ -77,11 +77,13 @@ class Program:
     last_join: JoinTag | None
     defers: bool
 
-    def run(self, index: int, rows: Rows, *inputs: Sequence[Any]) -> Batch | Probed:
+    def run(
+        self, index: int, rows: Rows | Iterable[Rows], *inputs: Sequence[Any]
+    ) -> Batch | Probed:
         tag = self.last_join
         with stage(tag, "join", index) if tag else nullcontext(StageMetrics(False)) as metrics:
             context = Context(index, tag, metrics)
-            blocks: Iterable[Rows] = [rows]
+            blocks: Iterable[Rows] = [rows] if isinstance(rows, Rows) else rows
             for step, own in zip(self.steps, inputs, strict=True):
                 blocks = _through(step, blocks, own, context)
             output = self.sink.consume(blocks, metrics)

@@ -9,14 +9,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from djoin.frame.schema.batch import as_series
+from djoin.frame.schema.batch import as_column, as_series
 from djoin.kernels.columns.arrays import (
     Column,
     Dtype,
     arrow_type,
-    conform,
     contiguous,
-    from_pandas,
     is_arrow,
 )
 from djoin.kernels.columns.batch import Batch, column_bytes, gathered_bytes
@@ -179,9 +177,9 @@ class Rows:
             found = evaluate(
                 expression, lambda x: as_series(self.column(x.column), x.dtype), len(self)
             )
-            return conform(from_pandas(found), expression.dtype)
+            return as_column(found, expression.dtype)
         found = evaluate(expression, lambda x: as_series(coded.values, x.dtype), len(coded.values))
-        return gather(conform(from_pandas(found), expression.dtype), coded.positions)
+        return gather(as_column(found, expression.dtype), coded.positions)
 
 
 def _is_coded_text(values: Column, dtype: Dtype) -> bool:

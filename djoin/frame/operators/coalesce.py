@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from dask.sizeof import sizeof
+
 from djoin.compat.tasks import List, Task
 from djoin.frame.operators.base import Description, Properties, Requirement, RowOperator
 from djoin.frame.operators.builder import TaskBuilder
@@ -11,14 +13,20 @@ from djoin.frame.operators.stream import Stream
 from djoin.graph import after
 from djoin.kernels.columns.batch import Batch
 from djoin.plan.describe import counted
+from djoin.plan.resources import Resources
+from djoin.runtime.limits import require_groups_fit
 from djoin.storage.source import empty_batch
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CoalesceExec(RowOperator):
-    """The rows in ``count`` partitions. Neighbours are concatenated, or empty ones are added."""
+    """The rows in ``count`` partitions. Neighbours are concatenated, or empty ones are added.
+
+    Given ``resources``, the rows are groups, and it raises before gathering too many of them.
+    """
 
     count: int
+    resources: Resources | None
 
     @property
     def properties(self) -> Properties:
@@ -35,8 +43,14 @@ class CoalesceExec(RowOperator):
         if len(nodes) > count:
             graph = tasks.new_part()
             refs = [graph.add(graph.task("coalesce", i, after, x)) for i, x in enumerate(nodes)]
-            edges = pairwise(len(refs) * i // count for i in range(count + 1))
+            edges = list(pairwise(len(refs) * i // count for i in range(count + 1)))
             nodes = [Task(None, Batch.concat, List(*refs[start:stop])) for start, stop in edges]
+            if self.resources:
+                sizes = [graph.add(graph.task("weigh", i, sizeof, x)) for i, x in enumerate(refs)]
+                for i, (start, stop) in enumerate(edges):
+                    own = List(*sizes[start:stop])
+                    check = graph.task("weight", i, require_groups_fit, own, self.resources)
+                    nodes[i] = Task(None, after, nodes[i], graph.add(check))
         nodes += [Task(None, empty_batch, [x.dtype for x in self.columns])] * (count - len(nodes))
         return replace(Stream.of(self.columns, nodes), last_join=stream.last_join)
 

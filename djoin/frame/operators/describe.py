@@ -14,18 +14,21 @@ def plans_of(root: Operator) -> list[Plan]:
     return [operator.tag.plan for operator in walk(root) if isinstance(operator, JoinExec)]
 
 
-def tree_lines(root: Operator) -> list[str]:
+def tree_lines(root: Operator, always: bool) -> list[str]:
     """Return the lines of the tree, or none if one join's own plan already says it all."""
     joins = sum(isinstance(operator, JoinExec) for operator in walk(root))
-    if joins < 2 and not any(operator.describe().notable for operator in walk(root)):
+    if not always and joins < 2 and not any(operator.describe().notable for operator in walk(root)):
         return []
-    return [line for block in _blocks(root) for line in block]
+    return [line for block in _blocks(root, set()) for line in block]
 
 
-def _blocks(operator: Operator) -> list[list[str]]:
+def _blocks(operator: Operator, shown: set[Operator]) -> list[list[str]]:
     """Return the lines of an operator and all below it or, if it has none, those of each input."""
+    if operator in shown:
+        return []
+    shown.add(operator)
     text, notes, *_ = operator.describe()
-    below = [block for x in operator.inputs for block in _blocks(x)]
+    below = [block for x in operator.inputs for block in _blocks(x, shown)]
     if not text:
         return below
     lines = [text, *(f"  {note}" for note in notes)]
@@ -35,16 +38,25 @@ def _blocks(operator: Operator) -> list[list[str]]:
     return [lines]
 
 
-def outline_of(operator: Operator, depth: int = 0, counter: str = "") -> Iterator[OutlineStep]:
-    """Give the steps of an operator and all below it. ``counter`` is a join's count of its rows."""
-    steps = operator.describe().steps
-    if isinstance(operator, ReadExec) and len(steps) == 1:  # Its tasks don't report a whole table.
-        steps = [steps[0]._replace(counter=counter)]
-    yield from (step._replace(depth=at) for at, step in enumerate(steps, depth))
-    if isinstance(operator, JoinExec):
-        for side in SIDES:
-            rows = counter_name(operator.tag, f"{side}_rows")
-            yield from outline_of(operator.sides[side], depth + 1, rows)
-    else:
-        for below in operator.inputs:
-            yield from outline_of(below, depth + len(steps), "" if steps else counter)
+def outline_of(root: Operator) -> list[OutlineStep]:
+    """Return the steps of a plan. Those of a common table stand under its first use."""
+    shown: set[Operator] = set()
+
+    def steps_of(operator: Operator, depth: int, counter: str) -> Iterator[OutlineStep]:
+        """Give an operator's steps and all below. ``counter`` is a join's count of its rows."""
+        if operator in shown:
+            return
+        shown.add(operator)
+        steps = operator.describe().steps
+        if isinstance(operator, ReadExec) and len(steps) == 1:  # A whole table isn't reported.
+            steps = [steps[0]._replace(counter=counter)]
+        yield from (step._replace(depth=at) for at, step in enumerate(steps, depth))
+        if isinstance(operator, JoinExec):
+            for side in SIDES:
+                rows = counter_name(operator.tag, f"{side}_rows")
+                yield from steps_of(operator.sides[side], depth + 1, rows)
+        else:
+            for below in operator.inputs:
+                yield from steps_of(below, depth + len(steps), "" if steps else counter)
+
+    return list(steps_of(root, 0, ""))

@@ -1,4 +1,4 @@
-"""The operators from which a sink, such as a write or a diagnosis, puts its own work together."""
+"""The operators that end a stream of rows, and those from which a sink puts its work together."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 from djoin.compat.tasks import GraphNode, Task
+from djoin.frame.exec.measured import MeasuredSink
+from djoin.frame.exec.program import TaskSink
 from djoin.frame.operators.base import (
     Distribution,
     InPlaceOperator,
@@ -35,6 +37,18 @@ class CollectExec(InPlaceOperator):
             return self.row_input().stream(tasks).collect(self.expressions)
         schema = BatchSchema("the frame", columns, [column.dtype for column in columns], 0)
         return list(self.row_input().batches(tasks, schema).batches())
+
+
+@dataclass(frozen=True, eq=False)
+class PartialExec(InPlaceOperator):
+    """What a task sink, such as a partial aggregate, makes of each partition of some rows."""
+
+    sink: TaskSink
+    step: str
+
+    def values(self, tasks: TaskBuilder) -> list[GraphNode]:
+        rows, meter = self.row_input(), tasks.meter(self.step, counts_rows=False)
+        return rows.stream(tasks).into(MeasuredSink(self.sink, meter) if meter else self.sink)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +103,7 @@ class ValuesExec(InPlaceOperator):
 
 
 @dataclass(frozen=True, eq=False)
-class UnionExec(InPlaceOperator):
+class ChainExec(InPlaceOperator):
     """The partitions of all of the inputs, in turn."""
 
     def values(self, tasks: TaskBuilder) -> list[GraphNode]:

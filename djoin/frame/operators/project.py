@@ -13,7 +13,7 @@ from djoin.frame.operators.base import Description, Properties, Requirement, Row
 from djoin.frame.operators.builder import TaskBuilder
 from djoin.frame.operators.stream import Stream
 from djoin.plan.logical import ColumnId
-from djoin.plan.scalar.expressions import Expression
+from djoin.plan.scalar.expressions import Expression, can_fail
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,7 +33,7 @@ class FusedExec(RowOperator):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ProjectExec(FusedExec):
-    """The rows with one more column, which is computed when something reads it."""
+    """The rows with one more column, which is computed when it is read, or now if that can fail."""
 
     column: ColumnId
     expression: Expression
@@ -47,12 +47,13 @@ class ProjectExec(FusedExec):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowNumbersExec(FusedExec):
-    """The rows with their position in their partition."""
+    """The rows with their position in their partition, plus ``spacing`` times its number."""
 
     column: ColumnId
+    spacing: int
 
     def stream(self, tasks: TaskBuilder) -> Stream:
-        return self.row_input().stream(tasks).then(_NumberingStep(self.column))
+        return self.row_input().stream(tasks).then(_NumberingStep(self.column, self.spacing))
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,18 @@ class _ProjectStep(FusedStep):
     expression: Expression
 
     def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
+        if can_fail(self.expression):
+            return [rows.beside(Origin({self.column: rows.values(self.expression)}, len(rows)))]
         return [rows.with_column(self.column, self.expression)]
 
 
 @dataclass(frozen=True)
 class _NumberingStep(FusedStep):
     column: ColumnId
+    spacing: int
 
     def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
-        numbers = pa.array(context.numbered[self.column] + np.arange(len(rows)))
+        start = context.index * self.spacing + context.numbered[self.column]
+        numbers = pa.array(start + np.arange(len(rows)))
         context.numbered[self.column] += len(rows)
         return [rows.beside(Origin({self.column: numbers}, len(rows)))]

@@ -37,8 +37,10 @@ from djoin.frame.operators.joins.broadcast import BroadcastJoinExec, Replicated
 from djoin.frame.operators.project import FusedExec
 from djoin.frame.operators.stream import Stream
 from djoin.frame.schema.batch import BatchSchema
+from djoin.kernels.columns.batch import Batch
 from djoin.observe.outline import OutlineStep
 from djoin.plan.describe import counted
+from djoin.plan.explain import fallback_text
 from djoin.plan.logical import ColumnId, KeyTransfer, Predicate
 from djoin.plan.rules.predicate_transfer import most_keys
 from djoin.plan.scalar.expressions import columns_of
@@ -159,7 +161,7 @@ class ReadExec(RowOperator):
             steps.append(OutlineStep(f"keys-{self.step}", title, self.rows))
         notes = [f"filter {predicate}" for predicate in self.predicates]
         notes += [f"filter {x.column} by {x.source} of {own}" for x, own in self.transfers.items()]
-        size = f"{counted(len(self.partitions), 'partition')}{skips}, {self.rows_text()}"
+        size = f"{counted(self.properties.partitions, 'partition')}{skips}, {self.rows_text()}"
         return Description(f"read {self.label}: {size}", notes, steps[::-1], notable=bool(notes))
 
 
@@ -175,7 +177,7 @@ def _key_filter(tasks: TaskBuilder, transfer: KeyTransfer) -> tuple[KeyFilter, G
     def add_summary() -> GraphNode:
         graph, joins = tasks.new_part(), (x for x in tasks.operators if isinstance(x, JoinExec))
         most = 2 * min(most_keys(join.template.resources) for join in joins)
-        summarise = partial(KeyPart.of, transfer, most // len(table.partitions))
+        summarise = partial(KeyPart.of, transfer, most // table.properties.partitions)
         batches = table._filtered(tasks, [source], counts=False).batches([source])
         parts = [graph.add(graph.task("keys", i, summarise, x)) for i, x in enumerate(batches)]
         return graph.add(graph.task("key-filter", 0, TransferredKeys.of, List(*parts)))
@@ -184,11 +186,55 @@ def _key_filter(tasks: TaskBuilder, transfer: KeyTransfer) -> tuple[KeyFilter, G
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class DaskReadExec(ReadExec):
+class _HeldReadExec(ReadExec):
+    """The base of a read of partitions that other tasks hold in memory."""
+
+    def _unfiltered(
+        self,
+        tasks: TaskBuilder,
+        columns: Sequence[ColumnId],
+        late: Collection[ColumnId],
+        counts: bool,
+    ) -> Stream:
+        schema = BatchSchema("", columns, [column.dtype for column in columns], 0)
+        meter, batches = tasks.meter(self.step, counts), self.stored(tasks, schema).batches()
+        return Stream([measured(meter, Rows.of, columns, batch) for batch in batches])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CommonReadExec(_HeldReadExec):
+    """A read of a common table. Its input, which other reads share, gives batches of ``given``."""
+
+    given: Sequence[Field]
+
+    @property
+    def properties(self) -> Properties:
+        return Properties(self.inputs[0].properties.partitions)
+
+    def stored(self, tasks: TaskBuilder, schema: BatchSchema) -> BatchInput:
+        partitions = tasks.values(*self.inputs)
+
+        def reader(wanted: BatchSchema, index: int) -> Task:
+            positions = list(map(self.given.index, wanted.fields))
+            return Task(None, Batch.select, partitions[index], positions)
+
+        own = replace(schema, fields=_fields(self, schema.fields))
+        return BatchInput(own, len(partitions), reader, is_repeatable=False, is_stored=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DaskReadExec(_HeldReadExec):
     """A read of a frame that Dask computes, by its ``position`` among the pipeline's inputs."""
 
     position: int
     owner: str
+    is_lenient: bool
+    fallbacks: Sequence[tuple[str, str]]
+
+    def describe(self) -> Description:
+        found = super().describe()
+        notes = [*found.notes, *(fallback_text(*fallback) for fallback in self.fallbacks)]
+        return found._replace(notes=notes, notable=bool(notes))
 
     def values(self, tasks: TaskBuilder) -> list[GraphNode]:
         """Return the pandas partitions as Dask gives them, before any filter."""
@@ -200,19 +246,9 @@ class DaskReadExec(ReadExec):
         def reader(wanted: BatchSchema, index: int) -> Task:
             return Task(None, wanted.batch, partitions[index])
 
-        own = replace(schema, owner=self.owner, fields=_fields(self, schema.fields))
+        fields = _fields(self, schema.fields)
+        own = replace(schema, owner=self.owner, fields=fields, is_lenient=self.is_lenient)
         return BatchInput(own, len(partitions), reader, self.is_repeatable, is_stored=True)
-
-    def _unfiltered(
-        self,
-        tasks: TaskBuilder,
-        columns: Sequence[ColumnId],
-        late: Collection[ColumnId],
-        counts: bool,
-    ) -> Stream:
-        schema = BatchSchema(self.owner, columns, [column.dtype for column in columns], 0)
-        meter, batches = tasks.meter(self.step, counts), self.stored(tasks, schema).batches()
-        return Stream([measured(meter, Rows.of, columns, batch) for batch in batches])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

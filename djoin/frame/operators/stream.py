@@ -22,7 +22,7 @@ from djoin.runtime.broadcast import add_probed
 
 @dataclass(frozen=True)
 class Stream:
-    """A source of ``Rows`` for each partition, and the steps so far, each with its inputs.
+    """A source of ``Rows`` or of blocks of them for each partition, and the steps so far.
 
     Each source must go into one task only, since it would otherwise run and count twice.
 

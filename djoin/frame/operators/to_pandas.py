@@ -1,6 +1,6 @@
 """The operator that ends a plan whose result is a Dask frame, by making its pandas partitions."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,9 +27,13 @@ _STEP = "result"
 
 @dataclass(frozen=True, eq=False)
 class ToPandasExec(InPlaceOperator):
-    """A pandas frame for each batch, which has its columns and then any index levels."""
+    """A pandas frame for each batch, which has its columns and then any index levels.
+
+    ``reshape`` turns that into the partition, if that is a Series or a scalar.
+    """
 
     converter: PandasConverter
+    reshape: Callable[[pd.DataFrame], Any] | None = None
 
     def describe(self) -> Description:
         return Description(steps=[OutlineStep(_STEP, _STEP, self.inputs[0].row_input().rows)])
@@ -49,7 +53,7 @@ class ToPandasExec(InPlaceOperator):
         }
         for types in _category_types(tasks, categorical) if categorical else ():
             nodes = [Task(None, _retyped, node, types) for node in nodes]
-        return nodes
+        return [Task(None, self.reshape, node) for node in nodes] if self.reshape else nodes
 
 
 def _frame(converter: PandasConverter, repeats: Collection[int], batch: Batch) -> pd.DataFrame:

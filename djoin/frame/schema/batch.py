@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
 
 from djoin.errors import InputError
@@ -19,6 +20,7 @@ from djoin.kernels.columns.arrays import (
     contiguous,
     from_pandas,
     is_arrow,
+    nullable,
     to_pandas,
 )
 from djoin.kernels.columns.batch import Batch
@@ -30,12 +32,16 @@ from djoin.storage.source import dtype_of, dtypes_of, empty_batch, values_of
 
 @dataclass(frozen=True)
 class BatchSchema:
-    """The fields that a batch's unnamed columns stand for. The first ``width`` are the key."""
+    """The fields that a batch's unnamed columns stand for. The first ``width`` are the key.
+
+    If it ``is_lenient``, a partition's values may have the ``true_dtype`` of a field instead.
+    """
 
     owner: str  # Such as "the left side", for messages.
     fields: Sequence[Field]
     dtypes: Sequence[Dtype]
     width: int
+    is_lenient: bool = False
 
     @staticmethod
     def of(
@@ -46,9 +52,7 @@ class BatchSchema:
         return BatchSchema(owner, fields, [dtypes[field] for field in fields], len(keys))
 
     def keys_only(self) -> BatchSchema:
-        return BatchSchema(
-            self.owner, self.fields[: self.width], self.dtypes[: self.width], self.width
-        )
+        return replace(self, fields=self.fields[: self.width], dtypes=self.dtypes[: self.width])
 
     def batch(self, frame: pd.DataFrame) -> Batch:
         """Return these fields of a partition. Raise if their values don't fit their dtypes."""
@@ -56,7 +60,10 @@ class BatchSchema:
         for field, dtype in zip(self.fields, self.dtypes, strict=True):
             values = values_of(frame, field)
             try:
-                columns.append(conform(from_pandas(values), dtype))
+                if self.is_lenient:
+                    columns.append(as_column(values, dtype))
+                else:
+                    columns.append(conform(from_pandas(values), dtype))
             except ValueError as error:
                 raise _misfit(f"{name_of(field)} of {self.owner}", dtype, error) from error
         return Batch(columns, len(frame))
@@ -76,6 +83,7 @@ class PandasConverter:
     dtypes: Sequence[Dtype]
     level_names: Sequence[Any]
     level_dtypes: Sequence[Dtype]
+    sorts_levels: bool = True  # A ``MultiIndex`` needs that only if its rows are in order.
 
     @staticmethod
     def of(meta: pd.DataFrame) -> PandasConverter:
@@ -96,7 +104,7 @@ class PandasConverter:
             pd.Index(
                 _array(level, dtype, Level(i)),
                 # A categorical array's own categories are the true ones.
-                dtype=None if isinstance(dtype, pd.CategoricalDtype) else dtype,
+                dtype=None if isinstance(dtype, pd.CategoricalDtype) else true_dtype(level, dtype),
                 copy=False,
                 name=name,
                 tupleize_cols=False,
@@ -105,9 +113,15 @@ class PandasConverter:
                 zip(levels, self.level_names, self.level_dtypes, strict=False)
             )
         ] or [pd.RangeIndex(length)]
-        index = indexes[0] if len(indexes) == 1 else pd.MultiIndex.from_arrays(indexes)
+        index = indexes[0] if len(indexes) == 1 else self._multi_index(indexes)
         # Unlike the DataFrame constructor, this neither copies nor infers types for objects.
         return create_dataframe_from_blocks(blocks, index, self.labels.copy())
+
+    def _multi_index(self, levels: Sequence[pd.Index]) -> pd.MultiIndex:
+        if self.sorts_levels:
+            return pd.MultiIndex.from_arrays(levels)
+        codes, values = zip(*(level.factorize() for level in levels), strict=True)
+        return pd.MultiIndex(values, codes, names=self.level_names, verify_integrity=False)
 
 
 def as_series(values: Column, dtype: Dtype) -> pd.Series:
@@ -116,8 +130,36 @@ def as_series(values: Column, dtype: Dtype) -> pd.Series:
         values = contiguous(values)
         if not values.null_count and values.type == arrow_type(dtype):
             return pd.Series(fixed_values(values, dtype), copy=False)
-    array = to_pandas(values, dtype)
+    array = to_pandas(values, true_dtype(values, dtype))
     return pd.Series(array, dtype=array.dtype, copy=False)
+
+
+def as_column(values: pd.Series | pd.Index, dtype: Dtype) -> Column:
+    """Return values in the physical type of ``dtype``, or of a ``true_dtype`` if they need that."""
+    if values.dtype == dtype or dtype.kind not in "biu" or arrow_type(dtype) is None:
+        return conform(from_pandas(values), dtype)
+    column = pa.array(values, from_pandas=True)
+    try:
+        return conform(column, dtype)
+    except ValueError:
+        if pa.types.is_integer(column.type) and column.type.bit_width > 8 * dtype.itemsize:
+            return column
+        raise
+
+
+def true_dtype(column: Column, dtype: Dtype) -> Dtype:
+    """Return the dtype that pandas gives some values which were expected to have this one.
+
+    It differs for a sum that its narrow integer can't hold, and for a null where there is no room.
+    """
+    if not is_arrow(column) or dtype.kind not in "biu" or isinstance(dtype, pd.ArrowDtype):
+        return dtype
+    if column.null_count and isinstance(dtype, np.dtype):
+        return np.dtype(object if dtype.kind == "b" else np.float64)
+    if pa.types.is_integer(column.type) and column.type.bit_width > 8 * dtype.itemsize:
+        wide = np.dtype(column.type.to_pandas_dtype())
+        return wide if isinstance(dtype, np.dtype) else nullable(wide)
+    return dtype
 
 
 def levels_of(meta: pd.DataFrame) -> list[Level]:
@@ -133,7 +175,7 @@ def name_of(field: Field) -> str:
 
 def _array(column: Column, dtype: Dtype, field: Field) -> Any:
     try:
-        return to_pandas(column, dtype)
+        return to_pandas(column, true_dtype(column, dtype))
     except ValueError as error:
         raise _misfit(name_of(field), dtype, error) from error
 

@@ -24,7 +24,7 @@ from djoin.errors import LayoutError
 from djoin.frame.exec.validation import PLACE_AGAIN, misplaced_row
 from djoin.frame.operators.base import Operator
 from djoin.frame.operators.exchange import Scattered, Split
-from djoin.frame.operators.functions import MapExec, UnionExec, ValuesExec
+from djoin.frame.operators.functions import ChainExec, MapExec, ValuesExec
 from djoin.frame.writing.changes import Outcome, Resolver
 from djoin.frame.writing.rewriting import Dropped, Piece, Rewriter, Rewritten
 from djoin.frame.writing.stored_keys import KeyCast
@@ -199,7 +199,7 @@ class UpsertPlan:
         ]
         back, apply = Scattered(splits, len(groups), transport), partial(upserter.apply, count)
         applied = MapExec((outcomes, outcomes), "upsert", apply, back, groups)
-        return UnionExec((applied, MapExec((outcomes,), "counts", _counted)))
+        return ChainExec((applied, MapExec((outcomes,), "counts", _counted)))
 
 
 def _split_dropped(

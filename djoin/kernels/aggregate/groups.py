@@ -1,6 +1,6 @@
 """Numbers the groups of rows that have equal values in some columns.
 
-Each column is first turned into *codes*: small integers that are equal where its values are. Null
+Each column is first turned into *codes*: integers that are equal where its values are. Null
 and NaN share one code. The codes of several columns are then combined as the digits of a number.
 """
 
@@ -8,16 +8,20 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from djoin.kernels.columns.arrays import Column, contiguous
+from djoin.kernels.columns.arrays import Column, contiguous, is_arrow
 from djoin.kernels.columns.gather import RowSelection, gather, gather_numbers
-from djoin.kernels.compiled import Array, empty, fixed_values, loop, read_only
+from djoin.kernels.compiled import LOOKAHEAD, Array, empty, fixed_values, loop, prefetch, read_only
+from djoin.kernels.hash.buckets import key_hashes
+from djoin.kernels.keys.normalized_keys import floats, integers, null_mask
 
 # An array with a slot for each possible code is quicker than a hash table, if it stays this small.
 _FEW_SLOTS, _SLOTS_PER_ROW = 2**16, 8
 _ROWS_PER_GROUP = 32  # Groups that are larger than this are unlikely to settle any text.
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Codes(NamedTuple):
@@ -35,15 +39,24 @@ class Groups(NamedTuple):
 
 
 def codes_of(column: Column) -> Codes:
-    """Return the codes of an Arrow column."""
+    """Return the codes of a flat Arrow column or a categorical."""
+    if isinstance(column, pd.Categorical):
+        return Codes(column.codes.astype(np.int64) + 1, len(column.categories) + 1)
     column = contiguous(column)
     if pa.types.is_floating(column.type):  # Adding 0.0 turns -0.0 into 0.0.
-        column = pc.if_else(pc.is_nan(column), None, pc.add(column, pa.scalar(0, column.type)))
-    if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
-        values = fixed_values(column.cast(pa.int64()), np.int64)
-        low, high = int(values.min()), int(values.max())
-        if _fits_slots(high - low, len(values)):
-            return Codes(values - low, high - low + 1)
+        words = (floats(column) + 0.0).view(np.int64)
+        if (nulls := null_mask(column)) is not None:
+            words[nulls] = -1  # The bits of a NaN.
+        return _dense(_hashed(words))
+    if pa.types.is_primitive(column.type) and len(column) > column.null_count:
+        words, nulls = integers(column), null_mask(column)
+        if nulls is not None:  # A null's word is arbitrary, and would widen the span.
+            words = np.where(nulls, words[nulls.argmin()], words)
+        low, high = int(words.min()), int(words.max())
+        found = Codes(words - low, high - low + 1) if high - low < 2**62 else _dense(_hashed(words))
+        if nulls is not None:
+            found.values[nulls] = found.limit
+        return Codes(found.values, found.limit + (nulls is not None))
     encoded = pc.dictionary_encode(column, null_encoding="encode")
     return Codes(fixed_values(encoded.indices, np.int32), len(encoded.dictionary))
 
@@ -54,42 +67,64 @@ def groups_of(columns: Iterable[Codes], length: int) -> Groups:
     digits.fill(0)
     for codes in columns:
         if limit * codes.limit >= 2**63:
-            digits, firsts = _numbered(Codes(digits, limit))
-            limit = len(firsts)
+            digits, limit = _dense(_numbered(Codes(digits, limit)))
+        if limit * codes.limit >= 2**63:
+            codes = _dense(_numbered(codes))
         _append_digit(digits, read_only(codes.values), codes.limit)
         limit *= max(1, codes.limit)
     return _numbered(Codes(digits, limit))
 
 
 def groups_by_values(columns: Sequence[Column], length: int) -> Groups:
-    """Return the groups of rows that are equal in all of these Arrow columns.
+    """Return the groups of rows that are equal in all of these columns.
 
     Text is slow to hash, and often follows from another key, as a name does from an id. So it is
     first compared with that of each group's first row, and hashed only if it differs.
     """
-    texts = [contiguous(x) for x in columns if pa.types.is_large_string(x.type)]
-    others = [codes_of(x) for x in columns if not pa.types.is_large_string(x.type)]
+    texts = [contiguous(x) for x in columns if _is_text(x)]
+    others = [codes_of(x) for x in columns if not _is_text(x)]
     groups = groups_of(others, length)
     if texts and len(groups.first_rows) * _ROWS_PER_GROUP > length:
         firsts = gather_numbers(groups.first_rows, groups.ids)
         later = np.flatnonzero(firsts != np.arange(length))
         rows = RowSelection(later), RowSelection(firsts[later])
         texts = [x for x in texts if not gather(x, rows[0]).equals(gather(x, rows[1]))]
-    known = Codes(groups.ids, len(groups.first_rows))
-    return groups_of([known, *map(codes_of, texts)], length) if texts else groups
+    return groups_of([_dense(groups), *map(codes_of, texts)], length) if texts else groups
 
 
-def _fits_slots(limit: int, length: int) -> bool:
-    return limit <= max(_FEW_SLOTS, _SLOTS_PER_ROW * length)
+def group_hashes(columns: Sequence[Column]) -> Array:
+    """Return each row's key hash, as a join's shuffle would. A key with nulls gets its own too."""
+    hashes, nulls = key_hashes(columns)
+    if nulls is not None and len(columns) > 1:
+        rows = RowSelection(np.flatnonzero(nulls))
+        own = [key_hashes([gather(column, rows)])[0].astype(np.int64) for column in columns]
+        hashes[rows.numbers] = key_hashes(list(map(pa.array, own)))[0]
+    return hashes
+
+
+def _is_text(column: Column) -> bool:
+    return is_arrow(column) and bool(pa.types.is_large_string(column.type))
+
+
+def _dense(groups: Groups) -> Codes:
+    return Codes(groups.ids, len(groups.first_rows))
 
 
 def _numbered(codes: Codes) -> Groups:
     values, limit = codes
-    if not _fits_slots(limit, len(values)):
-        values, limit = codes_of(pa.array(values))
+    if limit > max(_FEW_SLOTS, _SLOTS_PER_ROW * len(values)):
+        return _hashed(values)
     slots, ids, first_rows = empty(limit, np.int32), empty(len(values)), empty(len(values))
     slots.fill(-1)
     count = _number(read_only(values), slots, ids, first_rows)
+    return Groups(ids, first_rows[:count])
+
+
+def _hashed(words: Array) -> Groups:
+    bits = (3 * len(words) // 2 + 1).bit_length()
+    slots, ids, first_rows = empty(2**bits, np.int32), empty(len(words)), empty(len(words))
+    slots.fill(-1)
+    count = _number_by_hash(read_only(words), slots, 64 - bits, ids, first_rows)
     return Groups(ids, first_rows[:count])
 
 
@@ -109,4 +144,27 @@ def _number(codes: Array, slots: Array, ids: Array, first_rows: Array) -> int:
             first_rows[count] = row
             count += 1
         ids[row] = slots[slot]
+    return count
+
+
+@loop
+def _slot_of(word: int, shift: int) -> np.uint64:
+    mixed = np.uint64(word) * _GOLDEN_RATIO
+    return ((mixed ^ (mixed >> np.uint64(32))) * _GOLDEN_RATIO) >> np.uint64(shift)
+
+
+@loop
+def _number_by_hash(words: Array, slots: Array, shift: int, ids: Array, first_rows: Array) -> int:
+    """Number the words through a table with linear probing. A slot holds a group's first row."""
+    count, mask, last = 0, np.uint64(len(slots) - 1), len(words) - 1
+    for row in range(len(words)):
+        prefetch(slots, _slot_of(words[min(row + LOOKAHEAD, last)], shift))
+        slot = _slot_of(words[row], shift)
+        while slots[slot] >= 0 and words[np.uint64(slots[slot])] != words[row]:
+            slot = (slot + np.uint64(1)) & mask
+        if slots[slot] < 0:
+            slots[slot], ids[row], first_rows[count] = row, count, row
+            count += 1
+        else:
+            ids[row] = ids[np.uint64(slots[slot])]
     return count

@@ -1,12 +1,16 @@
-"""Sums, counts and extremes of a column for each group. All of them skip nulls and NaN.
+"""Counts, sums, moments, extremes and ends of a column for each group. They skip nulls and NaN.
 
 ``ids`` gives each row its group, from 0 to below ``count``.
 """
 
-import numpy as np
-import pyarrow as pa
+from collections.abc import Sequence
 
-from djoin.kernels.columns.arrays import Column, contiguous
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from djoin.kernels.columns.arrays import Column, contiguous, is_arrow
 from djoin.kernels.columns.gather import RowSelection, gather
 from djoin.kernels.compiled import Array, loop, read_only
 from djoin.kernels.keys.normalized_keys import floats, integers, null_mask
@@ -20,36 +24,69 @@ def group_sizes(ids: Array, count: int) -> pa.Array:
 def group_counts(column: Column | None, ids: Array, count: int) -> pa.Array:
     """Return each group's number of values."""
     counts = np.zeros(count, np.int64)
-    _count(read_only(ids), None if column is None else _skipped(contiguous(column)), counts)
+    _count(read_only(ids), None if column is None else missing(column), counts)
     return pa.array(counts)
 
 
-def group_sums(column: Column, ids: Array, count: int, as_floats: bool = False) -> pa.Array:
-    """Return each group's sum as 64-bit values. A sum of integers wraps round, as in pandas."""
+def group_sums(
+    column: Column, ids: Array, count: int, as_floats: bool = False, skips_nan: bool = True
+) -> pa.Array:
+    """Return each group's sum as 64-bit values. A sum of integers wraps round, as in pandas.
+
+    A partial sum is NaN if it met both infinities. Only without ``skips_nan`` does that count.
+    """
     column, ids = contiguous(column), read_only(ids)
-    skip = _skipped(column) if column.null_count else None
+    skip = missing(column) if column.null_count else None
     if as_floats or pa.types.is_floating(column.type):
         sums = np.zeros((count, 2))
-        _add_floats(ids, read_only(floats(column)), skip, sums)
+        _add_floats(ids, read_only(floats(column)), skip, skips_nan, sums)
         return pa.array(sums[:, 0])
     totals = np.zeros(count, np.int64)
     _add_integers(ids, read_only(integers(column)), skip, totals)
+    if pa.types.is_duration(column.type):
+        return pa.array(totals).view(column.type)
     return pa.array(totals.view(np.uint64) if pa.types.is_unsigned_integer(column.type) else totals)
 
 
-def group_extremes(column: Column, ids: Array, count: int, highest: bool) -> Column:
-    """Return each group's lowest or highest number or time, or null if it has none."""
-    column = contiguous(column)
-    values = floats(column) if pa.types.is_floating(column.type) else integers(column)
-    if column.type == pa.uint64():
-        values = values ^ np.int64(-(2**63))
+def group_moments(columns: Sequence[Column], ids: Array, count: int) -> list[pa.Array]:
+    """Return each group's count, mean and sum of squared deviations, as floats.
+
+    ``columns`` is either one column of numbers, or three like the result, to be merged.
+    """
+    arrays = [floats(contiguous(column)) for column in columns]
+    if len(arrays) == 1:
+        counts, skip = np.ones(len(ids)), missing(columns[0])
+        arrays = [counts if skip is None else counts - skip, arrays[0], np.zeros(len(ids))]
+    moments = np.zeros((count, 3))
+    counts, means, squares = map(read_only, arrays)
+    _add_moments(read_only(ids), counts, means, squares, moments)
+    return [pa.array(moments[:, i]) for i in range(3)]
+
+
+def group_ends(column: Column, ids: Array, count: int, last: bool, skips_nulls: bool) -> Column:
+    """Return each group's first or last value, or null if it has none."""
     rows = np.full(count, -1, np.int64)
-    _find_extremes(read_only(ids), read_only(values), _skipped(column), highest, rows)
+    _find_ends(read_only(ids), missing(column) if skips_nulls else None, last, rows)
     return gather(column, RowSelection(rows))
 
 
-def _skipped(column: pa.Array) -> Array | None:
-    mask = null_mask(column)
+def group_extremes(column: Column, ids: Array, count: int, highest: bool) -> Column:
+    """Return each group's lowest or highest value, or null if it has none."""
+    column = contiguous(column)
+    if pa.types.is_primitive(column.type):
+        values = floats(column) if pa.types.is_floating(column.type) else integers(column)
+    else:
+        values = integers(pc.rank(column, tiebreaker="dense"))
+    if column.type == pa.uint64():
+        values = values ^ np.int64(-(2**63))
+    rows = np.full(count, -1, np.int64)
+    _find_extremes(read_only(ids), read_only(values), missing(column), highest, rows)
+    return gather(column, RowSelection(rows))
+
+
+def missing(column: Column) -> Array | None:
+    """Return a mask of any column's nulls and NaN. It may be None if there are none."""
+    mask = null_mask(contiguous(column)) if is_arrow(column) else np.asarray(pd.isna(column))
     return None if mask is None else read_only(mask)
 
 
@@ -68,10 +105,12 @@ def _add_integers(ids: Array, values: Array, skip: Array | None, totals: Array) 
 
 
 @loop
-def _add_floats(ids: Array, values: Array, skip: Array | None, sums: Array) -> None:
+def _add_floats(
+    ids: Array, values: Array, skip: Array | None, skips_nan: bool, sums: Array
+) -> None:
     """Add by Kahan's method, as pandas does. A group has its sum, and the error in that so far."""
     for row in range(len(ids)):
-        if values[row] != values[row] or (skip is not None and skip[row]):
+        if (skips_nan and values[row] != values[row]) or (skip is not None and skip[row]):
             continue
         group = np.uint64(ids[row])
         corrected = values[row] - sums[group, 1]
@@ -90,3 +129,23 @@ def _find_extremes(
             best = rows[np.uint64(ids[row])]
             if best < 0 or (values[row] > values[best] if highest else values[row] < values[best]):
                 rows[np.uint64(ids[row])] = row
+
+
+@loop
+def _add_moments(ids: Array, counts: Array, means: Array, squares: Array, moments: Array) -> None:
+    """Merge by Chan's method, which for single values is Welford's, as in pandas."""
+    for row in range(len(ids)):
+        if counts[row] > 0:
+            group = np.uint64(ids[row])
+            total, step = moments[group, 0] + counts[row], means[row] - moments[group, 1]
+            share = step * (counts[row] / total)
+            moments[group, 2] += squares[row] + share * moments[group, 0] * step
+            moments[group, 1] += share
+            moments[group, 0] = total
+
+
+@loop
+def _find_ends(ids: Array, skip: Array | None, last: bool, rows: Array) -> None:
+    for row in range(len(ids)):
+        if (skip is None or not skip[row]) and (last or rows[np.uint64(ids[row])] < 0):
+            rows[np.uint64(ids[row])] = row

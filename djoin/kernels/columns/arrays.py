@@ -196,6 +196,10 @@ def concat(columns: Sequence[Column]) -> Column:
         return first
     if is_arrow(first):
         chunks = [chunk for column in columns for chunk in getattr(column, "chunks", [column])]
+        if any(x.type != first.type for x in columns) and pa.types.is_integer(first.type):
+            # A sum that its narrow type can't hold stays wide.
+            widest = max((column.type for column in columns), key=lambda x: x.bit_width)
+            first, chunks = first.cast(widest), [chunk.cast(widest) for chunk in chunks]
         chained = pa.chunked_array(chunks, first.type)
         return contiguous(chained) if pa.types.is_primitive(first.type) else chained
     if isinstance(first, np.ndarray):

@@ -32,6 +32,7 @@ from djoin.plan.logical import (
     Project,
     sizing_columns,
 )
+from djoin.plan.scalar.expressions import can_fail
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Equi, Side, by_side
 from djoin.plan.statistics import InputStats, sized
 
@@ -82,7 +83,7 @@ class _Region:
             if isinstance(node, Join):
                 same_machines = node.promise.resources == top.promise.resources
                 return _is_reorderable(node) and same_machines and may_move(node)
-            if isinstance(node, Project) and node.column in keys:
+            if isinstance(node, Project) and (node.column in keys or can_fail(node.expression)):
                 return False
             return isinstance(node, Filter | Project) and inside(node.input)
 

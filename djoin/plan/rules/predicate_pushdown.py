@@ -22,7 +22,7 @@ each input goes down as well.
         Scan b                                          Scan b: b < 5 | b > 9
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -39,6 +39,7 @@ from djoin.plan.logical import (
     Sink,
     Table,
     UnaryNode,
+    Union,
     joins_of,
     unknown_node,
 )
@@ -63,6 +64,11 @@ def push_down_predicates(
                 replace(p, expression=x) for p in node.predicates for x in factored(p.expression)
             ]
             return push_down_predicates(node.input, reorder, [*own, *above])
+        case Union():
+            return node.with_inputs(
+                push_down_predicates(x, reorder, [_renamed(p, node.columns_in(i)) for p in above])
+                for i, x in enumerate(node.inputs)
+            )
         case Join():
             node = _inner_if_filtered(node, above) if reorder else node
             tests = [partial(_decides, node, side) for side in SIDES]
@@ -80,6 +86,10 @@ def push_down_predicates(
         for x, pushed in zip(node.inputs, below, strict=True)
     )
     return Filter((node,), tuple(kept)) if kept else node
+
+
+def _renamed(predicate: Predicate, columns: Mapping[ColumnId, ColumnId]) -> Predicate:
+    return replace(predicate, expression=renamed(predicate.expression, columns))
 
 
 def _divided(

@@ -25,6 +25,7 @@ from djoin.plan.logical import (
     LogicalNode,
     Table,
     UnaryNode,
+    Union,
     is_filtered,
     joins_of,
     tables_of,
@@ -124,6 +125,10 @@ def _equal_columns(node: LogicalNode, column: ColumnId, filterable: bool) -> set
                 x for x in passed if not filterable or node.commutes_with_filter(frozenset([x]))
             }
             stack.append((node.input, below))
+        elif isinstance(node, Union):
+            # No one input has all of a union's values, so it is the source of no filter.
+            for i, own in enumerate(node.inputs if filterable else ()):
+                stack.append((own, {node.sources[column][i] for column in columns}))
         elif not isinstance(node, Join):
             raise unknown_node(node)
         elif not (filterable and _checks_layout(node)):

@@ -16,67 +16,26 @@ Where only the number was promised, a ``Coalesce`` keeps that, and frees all bel
 
 from dataclasses import replace
 
-from djoin.plan.logical import (
-    Coalesce,
-    Filter,
-    Join,
-    LogicalNode,
-    Project,
-    Scan,
-    Sink,
-    Table,
-    UnaryNode,
-    unknown_node,
-)
-from djoin.plan.spec import SIDES, ByValues, Side
-from djoin.plan.strategies import probe_side, relies_on_partitions, spreads
+from djoin.plan.logical import Coalesce, CommonTable, Exposure, Join, LogicalNode, Scan, Sort
 
 
 def release_promises(plan: LogicalNode, reorder: bool) -> LogicalNode:
     """Return the plan with ``is_exposed`` false on each join whose partitions nothing can see."""
-    return _released(plan, is_exposed=True)
+    return _released(plan, Exposure.PARTITIONS)
 
 
-def _released(node: LogicalNode, is_exposed: bool) -> LogicalNode:
-    if is_exposed and not _promises_order(node):
-        return Coalesce((_released(node, is_exposed=False),), node.npartitions)
+def _released(node: LogicalNode, exposure: Exposure) -> LogicalNode:
+    if exposure == Exposure.PARTITIONS and (isinstance(node, Sort) or not node.is_ordered):
+        return Coalesce((_released(node, Exposure.ORDER),), node.npartitions)
+    exposure = exposure if node.is_ordered else Exposure.NONE
     match node:
-        case Scan() if not is_exposed and (empty := node.source.empty):
+        case Scan() if not exposure and (empty := node.source.empty):
             left = [number for number in node.partitions if number not in empty]
             return replace(node, partitions=left or node.partitions[:1])
-        case Table():
-            return node
-        case Sink():
-            exposed = [node.exposes_partitions] * len(node.inputs)
-        case UnaryNode():
-            exposed = [node.exposes_partitions(is_exposed)]
+        case CommonTable():
+            return replace(node, exposure=exposure)
         case Join():
-            node = replace(node, is_exposed=is_exposed)
-            exposed = [_exposes(node, side) for side in SIDES]
+            node = replace(node, is_exposed=bool(exposure))
         case _:
-            raise unknown_node(node)
-    return node.with_inputs(map(_released, node.inputs, exposed))
-
-
-def _promises_order(node: LogicalNode) -> bool:
-    """Whether anything is promised about which partition a row is in, or where in it."""
-    if isinstance(node, Filter | Project):
-        return _promises_order(node.input)
-    if not isinstance(node, Join):
-        return True
-    side = probe_side(node.promise.strategy)
-    return (
-        not spreads(node.promise.strategy) if side is None else _promises_order(node.inputs[side])
-    )
-
-
-def _exposes(join: Join, side: Side) -> bool:
-    """Whether a join needs a side's partitions as they were at its call."""
-    if not join.keeps_promise:
-        return False
-    if not isinstance(join.spec.match, ByValues):  # Ties between equal times go by the rows' order.
-        return True
-    strategy = join.promise.strategy
-    return relies_on_partitions(strategy, side) or (
-        join.is_exposed and side == probe_side(strategy)
-    )
+            pass
+    return node.with_inputs(map(_released, node.inputs, node.exposes(exposure)))

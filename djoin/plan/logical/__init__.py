@@ -1,8 +1,9 @@
 """The logical plan: a tree that says which rows a pipeline gives, and not how.
 
-There are four families of nodes: a ``Table`` has no input, a ``UnaryNode`` one and a ``Join`` two,
-and a ``Sink`` ends the tree. A rule knows a node only by its family and by what that makes it
-declare. Nothing is declared by default, so a new kind of node can't be rewritten wrongly unasked.
+There are five families of nodes: a ``Table`` has no input, a ``UnaryNode`` one, a ``Join`` two and
+a ``Union`` any number, and a ``Sink`` ends the tree. A rule knows a node only by its family and by
+what that makes it declare. Nothing is declared by default, so a new kind of node can't be rewritten
+wrongly unasked.
 """
 
 from __future__ import annotations
@@ -10,8 +11,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, Literal, Protocol
+
+import pandas as pd
 
 from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.keys.domains import Domain
@@ -19,20 +23,25 @@ from djoin.plan.estimates import (
     ColumnStats,
     Estimate,
     filtered,
+    grouped,
     joined,
     made_stats,
     output_sides,
+    unioned,
 )
-from djoin.plan.partitioners import Partitioner, RangesBySource
+from djoin.plan.partitioners import HashPartitioner, Partitioner, RangesBySource
 from djoin.plan.resources import Resources
-from djoin.plan.scalar.expressions import Expression, columns_of
-from djoin.plan.spec import LEFT, RIGHT, ByValues, Field, JoinSpec, Side
+from djoin.plan.scalar.expressions import Expression, can_fail, columns_of
+from djoin.plan.spec import LEFT, RIGHT, SIDES, ByValues, Field, JoinSpec, Side
 from djoin.plan.strategies import (
     Broadcast,
     JoinChoice,
     Shuffle,
     Transport,
     output_count,
+    probe_side,
+    relies_on_partitions,
+    spreads,
 )
 
 
@@ -83,6 +92,14 @@ class KeyTransfer:
     domain: Domain
 
 
+class Exposure(IntEnum):
+    """What a query's result can show of a node's rows, besides their values."""
+
+    NONE = 0
+    ORDER = 1  # Which of two rows comes first, over all partitions.
+    PARTITIONS = 2  # That, and which partition each is in.
+
+
 @dataclass(frozen=True, eq=False)
 class LogicalNode(ABC):
     """The base of the nodes."""
@@ -107,6 +124,15 @@ class LogicalNode(ABC):
     @abstractmethod
     def reads(self, wanted: Columns) -> Iterable[ColumnId]:
         """Return the columns that it reads besides the ``wanted`` ones, in order to give those."""
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether anything is promised about the order of its rows, or where each lies."""
+        return True
+
+    @abstractmethod
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        """Return what the result can show of each input, given what it can show of this node."""
 
     def with_inputs(self, inputs: Iterable[LogicalNode]) -> LogicalNode:
         new = tuple(inputs)
@@ -158,6 +184,14 @@ class Table(LogicalNode):
     def reads(self, wanted: Columns) -> Iterable[ColumnId]:
         return ()
 
+    def columns_read(self, wanted: Columns) -> Columns:
+        """Return the columns to read in order to give these: also those that its filters test."""
+        tested = columns_of(predicate.expression for predicate in self.predicates)
+        return wanted.union(tested, (transfer.column for transfer in self.transfers))
+
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        return ()
+
 
 class ScanSource(Protocol):
     """The files of a scan. ``empty`` has the partitions that pruning has left nothing of."""
@@ -183,6 +217,28 @@ class Opaque(Table):
     position: int
     owner: str  # Such as "the left side", for messages.
     is_repeatable: bool  # A rerun is sure to give each partition's rows in the same order.
+    is_lenient: bool = False  # Its integers may turn out to have nulls, as after Dask's merge.
+    fallbacks: Sequence[tuple[str, str]] = ()  # The steps that make it, and why they are Dask's.
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """The plan of rows that several parts of a query read. It follows any that it reads itself."""
+
+    number: int
+    plan: LogicalNode
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CommonTable(Table):
+    """One use of a ``definition``, which is computed once. The fields are that plan's columns."""
+
+    definition: Definition
+    exposure: Exposure = Exposure.PARTITIONS
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.definition.plan.is_ordered
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,13 +265,6 @@ class UnaryNode(LogicalNode):
     def commutes_with_filter(self, columns: Columns) -> bool:
         """Whether a filter on these of its columns gives the same rows below it as above."""
 
-    @abstractmethod
-    def exposes_partitions(self, is_exposed: bool) -> bool:
-        """Whether the result can show which of the input's partitions a row is in, or where in it.
-
-        ``is_exposed`` says whether it shows that of this node's own rows.
-        """
-
 
 @dataclass(frozen=True, eq=False)
 class Filter(UnaryNode):
@@ -233,13 +282,20 @@ class Filter(UnaryNode):
     def commutes_with_filter(self, columns: Columns) -> bool:
         return True
 
-    def exposes_partitions(self, is_exposed: bool) -> bool:
-        return is_exposed
+    @property
+    def is_ordered(self) -> bool:
+        return self.input.is_ordered
+
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        return [exposure]
 
 
 @dataclass(frozen=True, eq=False)
 class Project(UnaryNode):
-    """The rows with one more column, which an expression gives."""
+    """The rows with one more column, which an expression gives.
+
+    If that can fail, it is evaluated here for every row, and no filter passes below it.
+    """
 
     column: ColumnId
     expression: Expression
@@ -256,17 +312,25 @@ class Project(UnaryNode):
         return self.expression.columns if self.column in wanted else ()
 
     def commutes_with_filter(self, columns: Columns) -> bool:
-        return self.column not in columns
+        return self.column not in columns and not can_fail(self.expression)
 
-    def exposes_partitions(self, is_exposed: bool) -> bool:
-        return is_exposed
+    @property
+    def is_ordered(self) -> bool:
+        return self.input.is_ordered
+
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        return [exposure]
 
 
 @dataclass(frozen=True, eq=False)
 class RowNumbers(UnaryNode):
-    """The rows with their position in their partition, which is the index of a join's result."""
+    """The rows with their position in their partition, which is the index of a join's result.
+
+    ``across_partitions``, the numbers only rise in the order of all the rows, and have gaps.
+    """
 
     column: ColumnId
+    across_partitions: bool = False
 
     @cached_property
     def columns(self) -> Columns:
@@ -285,8 +349,8 @@ class RowNumbers(UnaryNode):
     def commutes_with_filter(self, columns: Columns) -> bool:
         return False
 
-    def exposes_partitions(self, is_exposed: bool) -> bool:
-        return True
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        return [max(exposure, Exposure.ORDER) if self.across_partitions else Exposure.PARTITIONS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -305,8 +369,8 @@ class Coalesce(UnaryNode):
     def commutes_with_filter(self, columns: Columns) -> bool:
         return True
 
-    def exposes_partitions(self, is_exposed: bool) -> bool:
-        return False
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        return [min(exposure, Exposure.ORDER)]
 
 
 @dataclass(frozen=True)
@@ -336,28 +400,43 @@ class Repartition(UnaryNode):
     def commutes_with_filter(self, columns: Columns) -> bool:
         return True
 
-    def exposes_partitions(self, is_exposed: bool) -> bool:
-        return True
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        is_shuffle = self.target.transport and isinstance(self.target.partitioner, HashPartitioner)
+        return [Exposure.ORDER if is_shuffle else Exposure.PARTITIONS]
 
 
-AggregateFunction = Literal["sum", "count", "size", "mean", "min", "max"]
+# ``first`` and ``last`` skip nulls, as pandas' do. ``first row`` and ``last row`` don't.
+AggregateFunction = Literal[
+    "size", "count", "sum", "mean", "var", "std", "min", "max", "any", "all",
+    "first", "last", "first row", "last row",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Measure:
-    """One total of an aggregate. ``size`` has no input."""
+    """One total of an aggregate. ``size`` has no input, and only ``var`` and ``std`` a ``ddof``."""
 
     function: AggregateFunction
     input: Expression | None
+    ddof: int = 1
+
+    @property
+    def needs_order(self) -> bool:
+        return self.function.startswith(("first", "last"))
 
 
 @dataclass(frozen=True, eq=False)
 class Aggregate(UnaryNode):
-    """One row for each group, in one partition. With ``dropna``, a null key makes no group."""
+    """One row for each group of equal ``keys``, in no order. With no key, it is always one row.
 
-    keys: Mapping[ColumnId, Expression]
+    A null in one of the keys ``dropna`` makes no group. With no measures, this is a distinct.
+    ``count`` is the number of partitions that Dask was promised.
+    """
+
+    keys: tuple[ColumnId, ...]
     measures: Mapping[ColumnId, Measure]
-    dropna: bool
+    dropna: Columns = frozenset()
+    count: int = 1
 
     @cached_property
     def columns(self) -> Columns:
@@ -365,39 +444,78 @@ class Aggregate(UnaryNode):
 
     @cached_property
     def npartitions(self) -> int:
-        return 1
+        return self.count
 
     @cached_property
     def estimate(self) -> Estimate | None:
-        return None
+        if (below := self.input.estimate) is None:
+            return None
+        found = grouped(below, self.keys)
+        columns = dict(found.columns)
+        for column, measure in self.measures.items():
+            picked = measure.input is not None and measure.needs_order
+            width = below.row_bytes(measure.input.columns) if measure.input and picked else 8
+            columns[column] = ColumnStats(width or 8, found.max_rows)
+        return replace(found, columns=columns)
 
     def reads(self, wanted: Columns) -> Iterable[ColumnId]:
-        totalled = (x.input for x in self.measures.values() if x.input is not None)
-        return columns_of([*self.keys.values(), *totalled])
+        totalled = (x.input for c, x in self.measures.items() if c in wanted and x.input)
+        return [*self.keys, *columns_of(totalled)]
 
     def commutes_with_filter(self, columns: Columns) -> bool:
+        # A filter can tell 0.0 from -0.0, which are one group.
+        has_floats = any(pd.api.types.is_float_dtype(column.dtype) for column in columns)
+        return bool(self.keys) and columns <= set(self.keys) and not has_floats
+
+    @property
+    def is_ordered(self) -> bool:
         return False
 
-    def exposes_partitions(self, is_exposed: bool) -> bool:
-        return False
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        needs_order = any(measure.needs_order for measure in self.measures.values())
+        return [Exposure.ORDER if needs_order else Exposure.NONE]
 
 
 @dataclass(frozen=True)
-class SortLimit:
-    """The first or last ``count`` rows of a stable sort, with pandas' options of these names."""
+class SortKey:
+    """One key of a sort. Its nulls come last, unless they are to come first."""
 
-    count: int
-    from_end: bool
-    ascending: bool | list[bool]
-    na_position: str
+    expression: Expression
+    descending: bool = False
+    nulls_first: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Sort(UnaryNode):
+    """The rows in the order of a stable sort, with all those of one first key in one partition.
+
+    ``count`` is the number of partitions that Dask was promised.
+    """
+
+    keys: Sequence[SortKey]
+    count: int = 1
+
+    @cached_property
+    def npartitions(self) -> int:
+        return self.count
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        return columns_of(key.expression for key in self.keys)
+
+    def commutes_with_filter(self, columns: Columns) -> bool:
+        return True
+
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        return [min(exposure, Exposure.ORDER)]
 
 
 @dataclass(frozen=True, eq=False)
 class TopN(UnaryNode):
-    """One end of the rows in the order of some keys, in one partition."""
+    """The first or last ``count`` rows of a stable sort by any ``keys``, in one partition."""
 
-    keys: Sequence[Expression]
-    limit: SortLimit
+    keys: Sequence[SortKey]
+    count: int
+    from_end: bool = False
 
     @cached_property
     def npartitions(self) -> int:
@@ -407,17 +525,51 @@ class TopN(UnaryNode):
     def estimate(self) -> Estimate | None:
         if (found := self.input.estimate) is None:
             return None
-        most = min(self.limit.count, found.max_rows)
+        most = min(self.count, found.max_rows)
         return replace(found, rows=min(most, found.rows), unfiltered_rows=most, max_rows=most)
 
     def reads(self, wanted: Columns) -> Iterable[ColumnId]:
-        return columns_of(self.keys)
+        return columns_of(key.expression for key in self.keys)
 
     def commutes_with_filter(self, columns: Columns) -> bool:
         return False
 
-    def exposes_partitions(self, is_exposed: bool) -> bool:
-        return True  # Rows that tie keep their order.
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        return [Exposure.ORDER]  # Rows that tie keep their order.
+
+
+@dataclass(frozen=True, eq=False)
+class Union(LogicalNode):
+    """The partitions of each input in turn. ``sources`` has each column's source in each input."""
+
+    sources: Mapping[ColumnId, Sequence[ColumnId]]
+
+    @cached_property
+    def columns(self) -> Columns:
+        return frozenset(self.sources)
+
+    @cached_property
+    def npartitions(self) -> int:
+        return sum(node.npartitions for node in self.inputs)
+
+    def columns_in(self, position: int) -> dict[ColumnId, ColumnId]:
+        """Map each of its columns to the one that gives it in an input."""
+        return {column: sources[position] for column, sources in self.sources.items()}
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return unioned(
+            [
+                node.estimate and node.estimate.renamed(self.columns_in(i))  # type: ignore[arg-type]
+                for i, node in enumerate(self.inputs)
+            ]
+        )
+
+    def reads(self, wanted: Columns) -> Iterable[ColumnId]:
+        return [source for column in wanted for source in self.sources[column]]
+
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        return [exposure] * len(self.inputs)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -491,18 +643,37 @@ class Join(LogicalNode):
         """Whether it must run by the strategy that its call chose."""
         return self.is_exposed or not (self.is_reordered or self.may_change_strategy)
 
+    @property
+    def is_ordered(self) -> bool:
+        if self.is_reordered:
+            return False
+        side = probe_side(self.promise.strategy)
+        return not spreads(self.promise.strategy) if side is None else self.inputs[side].is_ordered
+
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        strategy = self.promise.strategy
+        if not replace(self, is_exposed=bool(exposure)).keeps_promise:
+            return [Exposure.NONE] * 2
+        if not isinstance(self.spec.match, ByValues):  # Equal times go by the rows' order.
+            return [Exposure.PARTITIONS] * 2
+        passed = [exposure if side == probe_side(strategy) else Exposure.NONE for side in SIDES]
+        return [
+            Exposure.PARTITIONS if relies_on_partitions(strategy, side) else passed[side]
+            for side in SIDES
+        ]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sink(LogicalNode):
     """The root of a plan, which hands some expressions of each input to a ``consumer``.
 
-    That makes a frame's partitions, or writes them, and the planner doesn't look at it. If the sink
-    ``exposes_partitions``, they are those that the calls promised. They are then planned for the
-    size of the columns ``sized_by``, so that they don't depend on which are read.
+    That makes a frame's partitions, or writes them, and the planner doesn't look at it. The
+    ``exposure`` says what it can show of them. They are planned for the size of the columns
+    ``sized_by``, so that they don't depend on which are read.
     """
 
     outputs: Sequence[Sequence[Expression]]
-    exposes_partitions: bool
+    exposure: Exposure
     sized_by: Columns = frozenset()
     consumer: Any = None
 
@@ -520,6 +691,9 @@ class Sink(LogicalNode):
 
     def reads(self, wanted: Columns) -> Iterable[ColumnId]:
         return columns_of(x for own in self.outputs for x in own)
+
+    def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
+        return [self.exposure] * len(self.inputs)
 
 
 def unknown_node(node: object) -> NotImplementedError:

@@ -1,0 +1,70 @@
+"""The maker of one logical plan's columns, and of the nodes that add a column to some rows."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import count
+
+import numpy as np
+import pandas as pd
+
+from djoin.frame.bridge.relations import Translated
+from djoin.frame.schema.batch import name_of
+from djoin.kernels.columns.arrays import Dtype
+from djoin.plan.logical import ColumnId, LogicalNode, Project, RowNumbers
+from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, can_fail
+from djoin.plan.spec import Field, Level
+
+
+class ColumnMaker:
+    """The source of a plan's column ids. Each use of a table gets its own, as a self-join needs."""
+
+    def __init__(self) -> None:
+        self._numbers = count()
+
+    def column(self, field: Field, dtype: Dtype) -> ColumnId:
+        name = name_of(field) if isinstance(field, Level) else field
+        return ColumnId(next(self._numbers), name, dtype)
+
+    def as_columns(
+        self, rows: Translated, wanted: Iterable[Field]
+    ) -> tuple[LogicalNode, dict[Field, ColumnId]]:
+        """Return the node with a column for each of the wanted fields, and those columns."""
+        node, columns = rows.node, {}
+        for field in dict.fromkeys(wanted):
+            if isinstance(value := rows.fields[field], ColumnRef):
+                columns[field] = value.column
+            else:
+                columns[field] = self.column(field, value.dtype)
+                node = Project((node,), columns[field], value)
+        return node, columns
+
+    def evaluated(self, rows: Translated) -> Translated:
+        """Return the rows with each field that can fail computed now, before any row is dropped."""
+        node, columns = self.as_columns(rows, (x for x, y in rows.fields.items() if can_fail(y)))
+        return Translated(node, {**rows.fields, **{x: ref(y) for x, y in columns.items()}})
+
+    def numbered(self, rows: Translated, field: Field, across_partitions: bool) -> Translated:
+        column = self.column(field, np.dtype(np.int64))
+        node = RowNumbers((rows.node,), column, across_partitions)
+        return Translated(node, {**rows.fields, field: ref(column)})
+
+    def with_index(self, rows: Translated) -> Translated:
+        """Give rows that have no index, as most joins' results, the one that their frame shows."""
+        return rows if Level(0) in rows.fields else self.numbered(rows, Level(0), False)
+
+    def with_index_if_ordered(self, rows: Translated) -> Translated:
+        """Number rows that are about to move. Those in no order may as well be numbered later."""
+        return self.with_index(rows) if rows.node.is_ordered else rows
+
+
+def ref(column: ColumnId) -> ColumnRef:
+    return ColumnRef(column, column.dtype)
+
+
+def cast(value: Expression, dtype: Dtype) -> Expression:
+    """Return the expression in a dtype that pandas would give it beside others."""
+    if value.dtype == dtype:
+        return value
+    return FunctionCall(
+        "comparable", partial(pd.Series.astype, dtype=dtype), (value,), dtype, str(value)
+    )

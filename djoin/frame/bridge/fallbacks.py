@@ -1,0 +1,50 @@
+"""The steps that are left to Dask, with the reason for each."""
+
+from djoin.compat import operations, optimizer
+from djoin.compat.expr import Expr, identity_of
+from djoin.compat.fixes.scope import is_ours
+from djoin.compat.row_operations import is_row_wise
+from djoin.frame.bridge.finder import Finder
+from djoin.frame.bridge.recognition import open_inputs
+
+Fallback = tuple[str, str]  # A step's name, and why it is left to Dask.
+
+_NO_SUCH_STEP = "djoin plans no such step"
+_USERS_FUNCTION = "it runs a function that djoin can't see into"
+_SHARED = "another step of Dask's reads the same rows"
+_REASONS = {
+    "merge": "it is Dask's own, and not djoin.join",
+    **dict.fromkeys(("map_partitions", "map_overlap", "apply"), _USERS_FUNCTION),
+}
+
+
+def fallbacks_above(top: Expr, finder: Finder) -> list[Fallback]:
+    """Return Dask's steps from an expression down to the pipelines that it reads, in that order."""
+    recognized = finder.recognized
+
+    def inputs(expr: Expr) -> list[Expr]:
+        return [] if finder.pipeline_ending_in(expr) else open_inputs(expr)
+
+    found = []
+    for expr in optimizer.inputs_first(top, inputs):
+        name = identity_of(expr)
+        is_planned = is_ours(expr) or finder.pipeline_ending_in(expr)
+        if is_planned or not recognized.is_ours(expr) or _moves_no_rows(expr):
+            continue
+        step = operations.method_name(expr)
+        if name in recognized.relations:
+            reason = _SHARED
+        else:
+            reason = recognized.reasons.get(name, _REASONS.get(step, _NO_SUCH_STEP))
+        is_part_of_another = expr.ndim == 1 and is_row_wise(expr) and name not in recognized.reasons
+        if reason and not (is_part_of_another or (name in recognized.views and reason != _SHARED)):
+            found.append((step, reason))
+    return found[::-1]
+
+
+def _moves_no_rows(expr: Expr) -> bool:
+    """Whether a step only names or picks columns, or works on totals that are already made."""
+    if not optimizer.is_step_on_frames(expr) or not any(x.ndim for x in open_inputs(expr)):
+        return True
+    only_labels = operations.only_picks_columns(expr) or operations.relabels_by_position(expr)
+    return only_labels or optimizer.is_index(expr)
