@@ -280,6 +280,12 @@ def total_of(expr: Expr) -> tuple[Expr, str, dict[str, Any]] | None:
     return expr.frame.frame if is_of_index else expr.frame, _TOTALS[type(expr)], options
 
 
+def totalled_columns(expr: Expr) -> pd.Index:
+    """Return the index of a total of each of a frame's columns. Its meta's index is empty."""
+    numeric_only = "numeric_only" in expr._parameters and expr.numeric_only
+    return expr.frame._meta.count(numeric_only=bool(numeric_only)).index
+
+
 def value_counts_of(expr: Expr) -> dict[str, Any] | None:
     """Return the arguments of a Series' ``value_counts``, or None for any other step."""
     if type(expr) is not reductions.ValueCounts:

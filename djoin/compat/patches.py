@@ -22,7 +22,7 @@ from djoin.compat.fixes.scope import PartitionCount, Rewrite, holds_djoin, in_dj
 
 with private_imports():  # The unused ones have rules, and Dask would import them too late.
     from dask._expr import Expr
-    from dask.dataframe.dask_expr import _indexing, _shuffle  # noqa: F401
+    from dask.dataframe.dask_expr import _groupby, _indexing, _shuffle  # noqa: F401
     from dask.dataframe.dask_expr._collection import FrameBase
     from dask.dataframe.dask_expr._expr import Fused, Head, Tail
     from dask.dataframe.dask_expr._groupby import GroupByApplyConcatApply
@@ -162,6 +162,21 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
                 decimals.calculates_with_decimals,
             ),
             fault="It raises if the result's type would have over 38 digits, whatever the values.",
+        ),
+        Patch(
+            "decimal means",
+            Wrap([_groupby.GroupBy], "mean", decimals.mean_by_agg, decimals.groups_decimals),
+            fault="A groupby's mean of decimals raises, as it divides a sum of 38 digits.",
+        ),
+        Patch(
+            "decimal means in agg",
+            Wrap(
+                [_groupby.GroupbyAggregationBase],
+                "agg_args",
+                decimals.with_rounded_means,
+                decimals.aggregates_decimals,
+            ),
+            fault="So does a mean of decimals in ``agg``.",
         ),
         Patch(
             "property locks",

@@ -59,6 +59,10 @@ class Prunable(ABC):
     def keeping(self, flags: Array) -> "Prunable":
         """Return the fragment with only the parts whose flag is set, of which there are some."""
 
+    def rejoined(self, following: "Prunable") -> "Prunable | None":
+        """Return this and the next fragment as one, if only a merge join had cut them apart."""
+        return None
+
 
 @dataclass(frozen=True)
 class NoRows(Prunable):
@@ -119,6 +123,18 @@ class ScanFiles:
     @property
     def empty(self) -> set[int]:
         return {i for i, fragment in enumerate(self.fragments) if isinstance(fragment, NoRows)}
+
+    def rejoined(self, partitions: Sequence[int]) -> "ScanFiles":
+        """Undo a merge join's cuts among these partitions. Those that it unites become empty."""
+        fragments, whole = all_prunable(self.fragments), list(self.whole)
+        if not fragments or len(set(partitions)) < len(partitions):
+            return self
+        numbers = sorted(set(partitions) - self.empty)
+        for first, number in reversed(list(pairwise(numbers))):
+            if (both := fragments[first].rejoined(fragments[number])) is not None:
+                fragments[first], whole[first] = both, whole[first].rejoined(whole[number]) or both
+                fragments[number] = whole[number] = NoRows()
+        return ScanFiles(fragments, whole)
 
     def files(self) -> list[frozenset[str]]:
         """Return each fragment's files, including those that it now leaves unread."""

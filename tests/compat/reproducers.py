@@ -163,6 +163,13 @@ like_pandas(
     lambda f: decimals(9, 2).d.mul(2).astype(f.d.dtype),
     frame=decimals(38, 2),
 )
+for patch, mean in {
+    "decimal means": lambda f: f.groupby("k").d.mean().reset_index().sort_values("k"),
+    "decimal means in agg": lambda f: (
+        f.groupby("k").agg({"d": "mean", "j": "prod"}).sort_values("d")
+    ),
+}.items():
+    like_pandas(patch, "by a key", mean, frame=decimals(9, 2))
 
 
 def by_u(frame, **options):

@@ -103,7 +103,7 @@ def test_arithmetic_is_exact_in_a_pipeline_and_outside_one(sales, joined, name):
     for lazy in fused, outside:
         assert lazy.x.dtype == expected.dtype
         assert lazy.compute().sort_values("n").x.array.equals(expected)
-    assert "wide" in name or name == "taxed" or "x.notna()" in plan_of(fused[fused.x.notnull()])
+    assert not djoin.explain(fused.groupby("k").x.sum()).fallbacks
 
 
 @pytest.mark.parametrize(
@@ -188,6 +188,51 @@ def test_tests_and_choices_on_decimals_and_dates_stay_in_the_pipeline(sales, joi
     assert all(f"{x} > 1" in plan_of(lazy[lazy[x] > 1]) for x in ("year", "kept", "half"))
     found = lazy.compute().sort_values("n", ignore_index=True)
     pd.testing.assert_frame_equal(found, work(sales.merge(KEYS)).reset_index(drop=True))
+
+
+FUNCTIONS = ["sum", "mean", "min", "max", "count"]
+TOTALS = {
+    "by a key": lambda f: f.groupby("k").agg({"price": FUNCTIONS, "day": ["min", "max"]}),
+    "one mean": lambda f: f.groupby("k").wide.mean(),
+    "all means": lambda f: f.groupby("k").mean(numeric_only=True),
+    "of a Series": lambda f: f.off.groupby(f.n % 25).mean(),
+    "by a decimal": lambda f: f.groupby("off").wide.sum(),
+    "by objects": lambda f: f.astype({"n": object}).groupby("n").price.mean(),
+    "beside a product": lambda f: f.groupby("k").agg({"wide": "mean", "n": "prod"}),
+    "of a frame": lambda f: f[["price", "wide"]].sum(),
+    "of unlike columns": lambda f: f.mean(numeric_only=True),
+    "of other numbers": lambda f: f[["k", "n"]].max(),
+}
+
+
+@pytest.mark.parametrize("name", TOTALS)
+def test_totals_are_pandas_own(sales, joined, name):
+    expected = TOTALS[name](sales.merge(KEYS)).sort_index()
+    equal = pd.testing.assert_series_equal if expected.ndim == 1 else pd.testing.assert_frame_equal
+    for frame in joined, apart(joined):
+        lazy = TOTALS[name](frame)
+        found = lazy.compute().sort_index()
+        equal(found.astype(object), expected.astype(object), check_exact=name != "all means")
+        for x in found, lazy:
+            assert str(x.dtypes if x.ndim == 2 else x.dtype) == str(expected.dtypes)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_total_with_no_key_is_pandas_own(sales, joined, function):
+    rows = sales.merge(KEYS)
+    for frame, most in (joined, 0), (joined, ROWS), (apart(joined), ROWS):
+        for name in ("off", "wide") if function in ("sum", "mean") else ("wide", "day"):
+            found, expected = (getattr(f[f.n < most][name], function)() for f in (frame, rows))
+            assert str(found.compute()) == str(expected)
+
+
+def test_a_sum_of_over_38_digits_raises():
+    frame = pd.DataFrame({"k": 0, "x": amounts(["9" * 36] * 4, money(38))})
+    joined = djoin.join(dd.from_pandas(frame, 2), KEYS, "k")
+    for f in joined, apart(joined):
+        for total in f.x.sum(), f[["x"]].sum(), f.groupby("k").x.sum():
+            with pytest.raises(OverflowError, match="sum of decimals needs over 38 digits"):
+                total.compute()
 
 
 def test_ranges_of_decimals_and_dates_skip_files(tmp_path):

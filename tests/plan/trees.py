@@ -27,6 +27,9 @@ class Files:
 
     empty: frozenset = frozenset()
 
+    def rejoined(self, partitions):
+        return self
+
     def pruned(self, scan):
         return Files(frozenset(range(6))), 0.25
 

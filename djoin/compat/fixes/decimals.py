@@ -1,12 +1,13 @@
 """What Dask lacks for columns of Arrow decimals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from operator import methodcaller
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from djoin.compat import private_imports
 from djoin.compat.expr import Expr
@@ -18,15 +19,17 @@ with private_imports():
         Add,
         Blockwise,
         Div,
+        Eval,
         MethodOperator,
         Mul,
         OpAlignPartitions,
+        Query,
         Sub,
     )
     from dask.dataframe.dask_expr._merge import HashJoinP2P
     from dask.dataframe.dask_expr._shuffle import P2PShuffle
 
-ARITHMETIC = (Add, Sub, Mul, Div, MethodOperator, OpAlignPartitions)
+ARITHMETIC = (Add, Sub, Mul, Div, MethodOperator, OpAlignPartitions, Eval, Query)
 # Calls a function of pandas' on some operands, with arithmetic on decimals that keeps to 38 digits.
 Exactly = Callable[..., Any]
 
@@ -83,9 +86,7 @@ def keeping_decimals(lower: Callable[[Expr], Expr], shuffle: Expr) -> Expr:
 def calculates_with_decimals(step: Expr, *_: Any) -> bool:
     """Whether a step is in a query of djoin's, and has a column of decimals among its operands."""
     metas = [getattr(operand, "_meta", operand) for operand in step.operands]
-    dtypes = [x.dtype for x in metas if isinstance(x, pd.Series)]
-    dtypes += [dtype for x in metas if isinstance(x, pd.DataFrame) for dtype in x.dtypes]
-    return any(map(is_decimal, dtypes)) and holds_djoin(step)
+    return _has_decimals(metas) and holds_djoin(step)
 
 
 def calculated(exactly: Exactly, by_dask: Callable[..., Any], step: Expr, *args: Any) -> Any:
@@ -99,3 +100,55 @@ def calculated(exactly: Exactly, by_dask: Callable[..., Any], step: Expr, *args:
         return exactly(step.operation, *metas, **step._kwargs)
     task = by_dask(step, *args)
     return Task(task.key, exactly, task.func, *task.args, **task.kwargs)
+
+
+def aggregates_decimals(step: Expr) -> bool:
+    """Whether a groupby's ``agg`` is in a query of djoin's, and its frame has decimals."""
+    return _has_decimals([step.frame._meta]) and holds_djoin(step)
+
+
+def with_rounded_means(by_dask: Callable[[Expr], Any], step: Expr) -> dict[str, Any]:
+    """Return the functions that make up an ``agg``, with pandas' result for a mean of decimals."""
+    functions, rows = by_dask(step), step.frame._meta
+    for i, (label, function, column) in enumerate(step.spec):
+        dtype = function == "mean" and (rows if rows.ndim == 1 else rows[column]).dtype
+        if is_decimal(dtype):
+            _, _, options = functions["finalizers"][i]
+            functions["finalizers"][i] = label, _rounded_means, {**options, "dtype": dtype}
+    return dict(functions)
+
+
+def _rounded_means(
+    totals: pd.DataFrame, sum_column: Any, count_column: Any, dtype: pd.ArrowDtype
+) -> pd.Series:
+    scale, counts = dtype.pyarrow_dtype.scale, totals[count_column]
+    sums = pa.array(totals[sum_column]).cast(pa.decimal256(50, scale))
+    means = pc.divide(sums, pa.array(counts.where(counts > 0).astype("Int64")))
+    means = pc.round(means, scale, "half_towards_infinity").cast(dtype.pyarrow_dtype)
+    return pd.Series(pd.arrays.ArrowExtensionArray(means), totals.index)
+
+
+def groups_decimals(grouped: Any, *_: Any) -> bool:
+    """Whether a groupby is in a query of djoin's, and its frame has a column of decimals."""
+    return _has_decimals([grouped.obj._meta]) and holds_djoin(grouped.obj.expr)
+
+
+def mean_by_agg(
+    by_dask: Callable[..., Any],
+    grouped: Any,
+    numeric_only: bool = False,
+    split_out: int | None = None,
+    **options: Any,
+) -> Any:
+    """Return a groupby's mean. If that is of decimals, ask ``agg`` for it."""
+    meta = grouped._meta.mean(numeric_only)
+    if not _has_decimals([meta]):
+        return by_dask(grouped, numeric_only, split_out, **options)
+    functions = "mean" if meta.ndim == 1 else dict.fromkeys(meta.columns, "mean")
+    return grouped.agg(functions, split_out=split_out, **options)
+
+
+def _has_decimals(metas: Sequence[Any]) -> bool:
+    dtypes = [x.dtype for x in metas if isinstance(x, pd.Series)]
+    dtypes += [dtype for x in metas if isinstance(x, pd.DataFrame) for dtype in x.dtypes]
+    return any(map(is_decimal, dtypes))

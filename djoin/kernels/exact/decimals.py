@@ -245,13 +245,13 @@ def _method(name: str, symbol: str, is_reflected: bool = False) -> Callable[[Any
         if theirs is None or (hasattr(other, "__len__") and len(theirs) != len(ours)):
             return getattr(pd.arrays.ArrowExtensionArray(ours), name)(other)
         operands = (theirs, ours) if is_reflected else (ours, theirs)
-        return pd.arrays.ArrowExtensionArray(calculate(symbol, *operands))
+        return _ExactArray(calculate(symbol, *operands))
 
     return method
 
 
 class _ExactArray(pd.arrays.ArrowExtensionArray):  # type: ignore[misc]
-    """pandas' array of decimals, for the length of one operation, with exact arithmetic."""
+    """pandas' array of decimals, for the length of one call, with exact arithmetic."""
 
     __add__, __radd__ = _method("__add__", "+"), _method("__radd__", "+", True)
     __sub__, __rsub__ = _method("__sub__", "-"), _method("__rsub__", "-", True)

@@ -202,6 +202,9 @@ class ScanSource(Protocol):
     def pruned(self, scan: Scan) -> tuple[ScanSource, float]:
         """Return the parts that may pass the scan's predicates, and their share of the rows."""
 
+    def rejoined(self, partitions: Sequence[int]) -> ScanSource:
+        """Undo a merge join's cuts among these partitions. Those that it unites become empty."""
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Scan(Table):

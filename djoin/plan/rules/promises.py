@@ -29,9 +29,12 @@ def _released(node: LogicalNode, exposure: Exposure) -> LogicalNode:
         return Coalesce((_released(node, Exposure.ORDER),), node.npartitions)
     exposure = exposure if node.is_ordered else Exposure.NONE
     match node:
-        case Scan() if not exposure and (empty := node.source.empty):
-            left = [number for number in node.partitions if number not in empty]
-            return replace(node, partitions=left or node.partitions[:1])
+        case Scan() if not exposure:
+            # A merge join reads each row group in a task of its own, which no other step gains by.
+            source = node.source.rejoined(node.partitions)
+            if empty := source.empty:
+                left = [number for number in node.partitions if number not in empty]
+                return replace(node, source=source, partitions=left or node.partitions[:1])
         case CommonTable():
             return replace(node, exposure=exposure)
         case Join():

@@ -42,11 +42,13 @@ class RowGroups(Prunable):
     # The positions in the file of the rows that its table has deleted, in order.
     deleted: Array | None = dataclasses.field(default=None, compare=False, repr=False)
     known_footer: Footer | None = dataclasses.field(default=None, compare=False, repr=False)
+    # The row groups of the fragment that this was cut from for a merge join.
+    cut_from: Sequence[int] | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A footer is large, so another process reads it from the file.
         known = self.file, self.groups, self.names, self.constants, self.use_decoder, self.rows
-        return RowGroups, (*known, self.deleted)
+        return RowGroups, (*known, self.deleted, None, self.cut_from)
 
     @property
     def footer(self) -> Footer:
@@ -134,6 +136,18 @@ class RowGroups(Prunable):
 
     def keeping(self, flags: Array) -> "RowGroups":
         return dataclasses.replace(self, groups=list(compress(self.groups, flags)))
+
+    def rejoined(self, following: Prunable) -> "RowGroups | None":
+        if not (self.cut_from and isinstance(following, RowGroups)):
+            return None
+        if (self.file, self.cut_from) != (following.file, following.cut_from):
+            return None
+        deleted = [x.deleted for x in (self, following) if x.deleted is not None]
+        return dataclasses.replace(
+            self,
+            groups=[*self.groups, *following.groups],
+            deleted=np.concatenate(deleted) if deleted else None,
+        )
 
     def bounds(self, group: int, name: str) -> tuple[Any, Any, bool] | None:
         """Return what ``Footer.bounds`` does, also for a column that a folder gives."""

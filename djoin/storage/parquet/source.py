@@ -195,7 +195,7 @@ class ParquetSource(FilesInFolders):
                         file=fragment.file.path,
                     )
                 )
-                fragments.append(fragment.piece(range(i, i + 1)))
+                fragments.append(replace(fragment.piece(range(i, i + 1)), cut_from=fragment.groups))
         if len({kind_of(r.low[0]) for r in key_ranges if r.low[0] is not NULL}) > 1:
             return None  # Such as text in one file and bytes in another.
         return self._replace(fragments or None), key_ranges

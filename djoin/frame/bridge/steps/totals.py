@@ -31,6 +31,7 @@ from djoin.frame.bridge.steps.grouping import (
     rows_to_group,
 )
 from djoin.kernels.columns.arrays import Dtype, arrow_type
+from djoin.kernels.exact.decimals import MOST_DIGITS, is_short_decimal
 from djoin.plan.logical import AggregateFunction, Measure, Sort, SortKey
 from djoin.plan.scalar.functions import value_kind
 from djoin.plan.spec import Field, Level
@@ -38,6 +39,7 @@ from djoin.storage.source import dtypes_of
 
 _INT64 = np.dtype(np.int64)
 _SIZE = Measure("size", None)
+_NUMERIC = ("number", "bool")
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,8 @@ def _is_compiled(function: str, dtype: Dtype) -> bool:
         return kind not in ("other", "category")
     if function in ("any", "all"):
         return kind == "bool"
-    is_number = kind in ("number", "bool") or (kind == "arrow" and pa.types.is_integer(type_))
+    is_number = kind in _NUMERIC or (kind == "arrow" and pa.types.is_integer(type_))
+    is_number = is_number or is_short_decimal(type_)
     return is_number or (function == "sum" and kind == "time" and dtype.kind == "m")
 
 
@@ -174,6 +177,8 @@ def _is_compiled(function: str, dtype: Dtype) -> bool:
 def _dtype_of(function: str, dtype: Dtype) -> Dtype:
     if function in ("first", "last", "min", "max"):
         return dtype
+    if function == "sum" and is_short_decimal(arrow_type(dtype)):
+        return pd.ArrowDtype(pa.decimal128(MOST_DIGITS, dtype.pyarrow_dtype.scale))
     return example_values(dtype).groupby([0, 0]).agg(function).dtype
 
 
@@ -209,17 +214,22 @@ def total(expr: Expr, scope: Scope) -> Relation | None:
     frame, function, options = found
     if unknown := options.keys() - {"ddof"}:
         raise LeftToDask(f"it is given {min(unknown)}=")
-    view, meta = scope.view_of(frame), meta_of(expr)
+    meta, dtypes = meta_of(expr), column_dtypes(frame)
     if function == "size":
         totals = {function: _Total(_SIZE, None, _INT64)}
-        return _Totals((), totals).relation(expr, View(view.relation, {}), _scalar)
-    labels = list(view.columns) if expr.ndim == 0 else list(meta.index)
-    if not labels or (expr.ndim and value_kind(meta.dtype) not in ("number", "bool")):
+        return _Totals((), totals).relation(expr, View(scope.view_of(frame).relation, {}), _scalar)
+    index = operations.totalled_columns(expr) if expr.ndim else None
+    labels = list(dtypes if index is None else index)
+    # Dask's own sum of decimals may wrap, and its mean isn't rounded as pandas' is.
+    has_decimals = any(is_short_decimal(arrow_type(dtypes[label])) for label in labels)
+    rows = rows_to_group(frame, scope)[0] if has_decimals else scope.view_of(frame)
+    if not labels or (expr.ndim and not has_decimals and value_kind(meta.dtype) not in _NUMERIC):
         raise LeftToDask("its columns' totals have no one type")
-    totals = {x: _total_of_all(function, x, view.columns[x].dtype, options) for x in labels}
-    reshape = partial(_by_label, meta.index, meta.dtype) if expr.ndim else _scalar
-    view = View(view.relation, {label: view.columns[label] for label in labels})
-    return _Totals((), totals).relation(expr, view, reshape)
+    if isinstance(rows, View):
+        rows = View(rows.relation, {label: rows.columns[label] for label in labels})
+    totals = {x: _total_of_all(function, x, _dtypes_in(rows)[x], options) for x in labels}
+    reshape = partial(_by_label, index, meta.dtype) if expr.ndim else _scalar
+    return _Totals((), totals).relation(expr, rows, reshape)
 
 
 def _total_of_all(function: str, field: Field, dtype: Dtype, options: Mapping[str, Any]) -> _Total:

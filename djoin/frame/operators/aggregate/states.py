@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from djoin.kernels.aggregate.decimals import decimal_extremes, decimal_means, decimal_sums
 from djoin.kernels.aggregate.groups import Groups
 from djoin.kernels.aggregate.reductions import (
     group_counts,
@@ -18,6 +19,7 @@ from djoin.kernels.aggregate.reductions import (
     group_sums,
 )
 from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, is_arrow
+from djoin.kernels.exact.decimals import is_short_decimal
 from djoin.plan.logical import Measure
 from djoin.plan.scalar.expressions import ColumnRef, Expression
 
@@ -43,6 +45,10 @@ class State:
         """Return each group's state: from its values or, if this ``merges``, from its states."""
         ids, count, name = groups.ids, len(groups.first_rows), self.name
         match name:
+            case "sum" if _are_decimals(self.input):
+                return [decimal_sums(columns[0], ids, count)]
+            case "min" | "max" if _are_decimals(self.input):
+                return [decimal_extremes(columns[0], ids, count, highest=name == "max")]
             case "size" | "count" | "sum" | "float sum" if merges:
                 return [group_sums(columns[0], ids, count, skips_nan=False)]
             case "size":
@@ -65,7 +71,7 @@ def states_of(measure: Measure) -> list[State]:
     names: Sequence[_Name]
     match function := measure.function:
         case "mean":
-            names = "float sum", "count"
+            names = "sum" if _are_decimals(measure.input) else "float sum", "count"
         case "var" | "std":
             names = ["moments"]
         case "any" | "all":
@@ -87,6 +93,8 @@ def with_shared_inputs(measures: Sequence[Measure]) -> list[Measure]:
 def totals(measure: Measure, states: Sequence[Column], dtype: Dtype) -> Column:
     """Return a measure's values from its states' columns, in the physical type of its dtype."""
     match measure.function:
+        case "mean" if _are_decimals(measure.input):
+            found = decimal_means(states[0], states[1], arrow_type(dtype))
         case "mean":
             found = _divided(states[0], states[1])
         case "var" | "std":
@@ -97,6 +105,10 @@ def totals(measure: Measure, states: Sequence[Column], dtype: Dtype) -> Column:
         case _:
             found = states[0]
     return _narrowed(found, arrow_type(dtype)) if is_arrow(found) else found
+
+
+def _are_decimals(values: Expression | None) -> bool:
+    return values is not None and is_short_decimal(arrow_type(values.dtype))
 
 
 def _divided(sums: Column, counts: Column) -> Column:
