@@ -11,7 +11,7 @@ from copy import copy
 from itertools import count
 from typing import Any
 
-from djoin.compat.tasks import List, Task, TaskRef, key_split
+from djoin.compat.tasks import List, Task, TaskRef, key_split, producer_task
 
 _FOLD_FAN_IN = 16
 
@@ -22,6 +22,7 @@ class Graph:
     def __init__(self, token: str) -> None:
         self.token, self._suffix = token, ""
         self.tasks: dict[Any, Task] = {}
+        self._broadcast: set[Any] = set()
 
     def within(self, part: str) -> "Graph":
         """Return a view that adds to this graph, with stage names that end in ``-<part>``.
@@ -46,8 +47,16 @@ class Graph:
 
     def add(self, task: Task) -> TaskRef:
         """Put a task in the graph, and return a reference that other tasks can take as input."""
+        # Dask holds a task back until a worker has room, but only if it has very few inputs.
+        if len(task.dependencies) > 1 and task.dependencies <= self._broadcast:
+            task = producer_task(task.key, after, task)
         self.tasks[task.key] = task
         return task.ref()
+
+    def add_broadcast(self, task: Task) -> TaskRef:
+        """Add a task whose result goes to every worker, so that it is no reason to run anywhere."""
+        self._broadcast.add(task.key)
+        return self.add(task)
 
     def fold(
         self, stage: str, func: Callable[[list[Any]], Any], parts: Sequence[TaskRef]

@@ -211,7 +211,9 @@ class _PhysicalPlanner:
         }
         match choice.strategy:
             case Broadcast(side):
-                return BroadcastJoinExec(inputs, build_bytes=stats[side].max_bytes or 0, **shared)
+                return BroadcastJoinExec(
+                    inputs, build_bytes=stats[side].likely_bytes or 0, **shared
+                )
             case Shuffle():
                 return ShuffleJoinExec(inputs, **shared)
             case Aligned() | AlignedMerge():
@@ -221,7 +223,7 @@ class _PhysicalPlanner:
 
     def _stats(self, node: LogicalNode, operator: Operator) -> InputStats:
         columns, count = node.columns & self._sized_by, operator.properties.partitions
-        return sized(count, node.estimate, columns, logical.is_filtered(node))
+        return sized(count, node.estimate, columns, logical.is_filtered(node), expected_rows(node))
 
     def _choice(
         self, join: logical.Join, inputs: Sequence[Operator], stats: Sequence[InputStats]

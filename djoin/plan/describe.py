@@ -88,6 +88,8 @@ def counted(number: int, noun: str) -> str:
 
 def _input(stats: InputStats) -> str:
     parts = [counted(stats.npartitions, "partition"), _size(stats.nbytes)]
+    if stats.kept < 1:
+        parts.append(f"likely at most {format_bytes(stats.likely_bytes or 0)} after its filters")
     if stats.partitioner:
         how = "placed by" if stats.partitioner.n == stats.npartitions else "cut from"
         parts.append(f"{how} {stats.partitioner._describe()}")
@@ -104,6 +106,8 @@ def _reason(spec: JoinSpec, choice: JoinChoice) -> str:
             return "with no key, only a nested loop can find the pairs"
         case Broadcast(side):
             limit = format_bytes(choice.resources.broadcast_limit)
+            if (choice.stats[side].max_bytes or 0) > choice.resources.broadcast_limit:
+                return f"the {side} side is likely to fit in {limit}, and is spilled if it can't"
             return f"the {side} side fits in the {limit} that a worker can spare"
         case Aligned(partitioner):
             return f"both sides are placed by {partitioner._describe()}"
@@ -117,7 +121,7 @@ def _reason(spec: JoinSpec, choice: JoinChoice) -> str:
 
 def _movement(spec: JoinSpec, choice: JoinChoice) -> str:
     def side_text(side: Side) -> str:
-        return f"the {side} side ({_size(choice.stats[side].nbytes)})"
+        return f"the {side} side ({_size(choice.stats[side].likely_bytes)})"
 
     transport = choice.transport
     match choice.strategy:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dask.utils import format_bytes
@@ -30,7 +30,7 @@ from djoin.plan.spec import (
     by_side,
     per_side,
 )
-from djoin.plan.statistics import TINY_BYTES, InputStats, OutputStats, peak_build_bytes
+from djoin.plan.statistics import TINY_BYTES, InputStats, OutputStats
 from djoin.plan.storable import is_storable
 from djoin.plan.strategies import (
     Aligned,
@@ -47,6 +47,8 @@ from djoin.plan.strategies import (
 
 # Above this many shards a staged exchange's graph is too large even for a local scheduler.
 _MOST_STAGED_SHARDS = 100_000
+
+_CHEAP_BUILD_BYTES = 2**23
 
 _BREAKS_PARTITIONER = Rejection("its result wouldn't lie as partitioner= asks")
 
@@ -92,7 +94,7 @@ class _Selector:
 
     1. A merge, if both sides are sorted. It moves only slices, and needs no hash table.
     2. An aligned join, if both sides follow one partitioner. It moves nothing.
-    3. A broadcast, if one side fits a worker and its copies are smaller than a shuffle.
+    3. A broadcast, if one side is likely to fit a worker and its copies are less than a shuffle.
     4. A shuffle, which is always possible.
     """
 
@@ -256,19 +258,42 @@ class _Selector:
         if left is None or right is None:
             return LEFT if left is not None and left <= self.resources.broadcast_limit else RIGHT
         smaller = LEFT if left < right else RIGHT
-        # A join's result may outgrow its estimate. The other side will do instead, unless the
-        # result would then be in fewer partitions than that side has.
-        limit, (ours, theirs) = self.resources.broadcast_limit, by_side(smaller, *self.stats)
-        only_other_fits = (theirs.max_bytes or 0) <= limit < (ours.max_bytes or 0)
-        return (
-            smaller.other if only_other_fits and theirs.npartitions <= ours.npartitions else smaller
-        )
+        ours, theirs = by_side(smaller, *self.stats)
+        is_sure = self._is_sure_to_fit(smaller)
+        if not is_sure and self._is_sure_to_fit(smaller.other):
+            # The other will do instead, unless the result would then be in fewer partitions.
+            if not self._may_bet_on(smaller):
+                return smaller.other if theirs.npartitions <= ours.npartitions else smaller
+            if ours.is_guess:  # Many small partitions often list files that a function then reads.
+                return smaller.other if theirs.npartitions < ours.npartitions else smaller
+        # A small table is cheap to index, and its keys can filter the other as that is read.
+        if is_sure and (min(left, right) <= _CHEAP_BUILD_BYTES or theirs.is_guess):
+            return smaller
+        return min(smaller, smaller.other, key=lambda side: self._broadcast_bytes(side) or 0)
+
+    def _is_sure_to_fit(self, side: Side) -> bool:
+        return (self.stats[side].max_bytes or 0) <= self.resources.broadcast_limit
+
+    def _may_bet_on(self, side: Side) -> bool:
+        """Whether a side may be broadcast by its estimate, since being wrong costs only some time.
+
+        Each probe task would then read all of it from disk. That is slower than a shuffle by a
+        factor that grows with the side. And its rows that come out alone would be one partition.
+        """
+        stats, resources = self.stats[side], self.resources
+        full = stats.npartitions * resources.task_limit // 2 if stats.is_guess else 0
+        is_bearable = max(stats.nbytes or 0, full) <= resources.worker_memory
+        return self.spec.may_spill_broadcast and is_bearable and not self.spec.emits_alone(side)
+
+    def _broadcast_bytes(self, side: Side) -> int | None:
+        """Return the size by which a side is chosen for a broadcast."""
+        return self.stats[side].likely_bytes if self._may_bet_on(side) else self.stats[side].nbytes
 
     def _broadcast(self) -> Broadcast | Rejection:
         if self.spec.partitioner is not None:
             return _BREAKS_PARTITIONER
         side, resources = self._broadcast_side(), self.resources
-        size, rows = self.stats[side].nbytes, self.stats[side].rows
+        stats, size = self.stats[side], self._broadcast_bytes(side)
         if size is None:
             unsized = SIDES if isinstance(self.spec.match, ByValues) else [RIGHT]
             return Rejection(f"{_subject(unsized)} known to fit in a worker's memory")
@@ -277,17 +302,23 @@ class _Selector:
                 f"the {side} side takes about {format_bytes(size)}, above the "
                 f"{format_bytes(resources.broadcast_limit)} that a worker can spare"
             )
-        most = self.stats[side].max_bytes or size
-        if most > resources.broadcast_limit:
-            return Rejection(f"the {side} side is only estimated, and isn't sure to fit a worker")
-        if peak_build_bytes(self.spec.match, most, rows) > resources.max_build_bytes:
+        if not self._may_bet_on(side):
+            if not self._is_sure_to_fit(side):
+                return Rejection(
+                    f"the {side} side is only estimated, and isn't sure to fit a worker"
+                )
+            stats = replace(stats, kept=1.0)
+        if stats.build_weight(self.spec.match) > resources.max_build_bytes:
             return Rejection(f"the {side} side's hash table wouldn't fit in a worker")
         copied, moves = size * resources.workers, self._shuffle().moves
-        shuffled = total_bytes([self.stats[moved] for moved in SIDES if moves[moved]])
+        shuffled = total_bytes([self._likely(moved) for moved in SIDES if moves[moved]])
         if size > TINY_BYTES and shuffled is not None and copied > shuffled:
             other = f"a shuffle {format_bytes(shuffled)}" if shuffled else "no row needs to move"
             return Rejection(f"it would move {format_bytes(copied)}, and {other}")
         return self._broadcast_of(side)
+
+    def _likely(self, side: Side) -> InputStats:
+        return replace(self.stats[side], nbytes=self.stats[side].likely_bytes, kept=1.0)
 
     def _broadcast_of(self, side: Side) -> Broadcast:
         count = self.stats[side.other].npartitions
@@ -304,7 +335,9 @@ class _Selector:
         return count if fits else math.ceil(nbytes / resources.target_bytes)
 
     def _shuffle_count(self) -> int:
-        return self._partitions_for_output(partition_count(self.stats, self.resources))
+        # A task that gets more than is likely spills, and the result is sized without filters.
+        count = partition_count([self._likely(side) for side in SIDES], self.resources)
+        return self._partitions_for_output(count)
 
     def _shuffle(self) -> Shuffle:
         partitioner = self.spec.partitioner or self._partitioner_in_place()

@@ -190,6 +190,15 @@ class JoinSpec:
         """Whether ``validate`` or ``max_unmatched`` goes by the side's unmatched rows too."""
         return self.unique[side] or (self.is_gated and side == LEFT)
 
+    def needs_matches_of(self, side: Side) -> bool:
+        """Whether the result, or ``max_unmatched``, goes by which of the side's rows matched."""
+        return self.emits_alone(side) or (self.is_gated and side == LEFT)
+
+    @property
+    def may_spill_broadcast(self) -> bool:
+        """Whether a frame's build side goes to disk if it proves too large, and doesn't raise."""
+        return isinstance(self.match, Equi | Diff) and self.strategy == "auto"
+
     def may_prune(self, side: Side) -> bool:
         """Whether the side's rows whose key the other side lacks may go unread."""
         return isinstance(self.match, Equi) and not (self.preserves(side) or self.checks(side))

@@ -1,5 +1,6 @@
 """What the planner knows about a join's inputs. All of it comes from metadata."""
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from djoin.plan.spec import ByValues, Match
 TINY_BYTES = 2**20
 
 _ROW_NUMBER_BYTES = 8
+_FILTER_ERROR = 2  # Filters are taken to keep up to this many times the rows that are expected.
 
 # A temporal index has a hash table of the groups, and the times and row numbers in order.
 _TEMPORAL_INDEX_BYTES_PER_ROW = 80
@@ -40,14 +42,25 @@ class InputStats:
     """The size of one input, and how its rows lie by the join's keys. None means unknown."""
 
     npartitions: int
-    nbytes: int | None = None  # An estimate of the most that it takes in memory.
+    nbytes: int | None = None  # An estimate of its memory, should its filters keep every row.
     partitioner: Partitioner | None = None
     sorted_within: bool = False  # Each partition is surely sorted, since djoin sorted it.
     key_ranges: Sequence[KeyRange] | None = None  # Those that may hold rows, in the input's order.
     filtered: bool = False  # It may be far smaller than ``nbytes``.
-    rows: int = 0  # An estimate of the most that it has, to size an index by. 0 for a bag.
+    rows: int = 0  # Those of ``nbytes``, to size an index by. 0 for a bag.
     bound: int | None = None  # If it may be larger than ``nbytes``, a size that it can't exceed.
     largest_bytes: int = 0  # The largest partition, if they are files that could be cut finer.
+    is_guess: bool = False  # It comes from a step that may give any number of rows.
+    kept: float = 1.0  # The share of ``nbytes`` that its filters are likely to keep at most.
+
+    @property
+    def likely_bytes(self) -> int | None:
+        """The size that the input is likely not to exceed, after its filters."""
+        return self.nbytes and math.ceil(self.nbytes * self.kept)
+
+    def build_weight(self, match: Match) -> int:
+        """Return the memory that the input is likely to take at most as a build side."""
+        return peak_build_bytes(match, self.likely_bytes or 0, round(self.rows * self.kept))
 
     @property
     def max_bytes(self) -> int | None:
@@ -56,19 +69,31 @@ class InputStats:
 
 
 def sized(
-    npartitions: int, estimate: Estimate | None, columns: Iterable[Hashable], filtered: bool
+    npartitions: int,
+    estimate: Estimate | None,
+    columns: Iterable[Hashable],
+    filtered: bool,
+    expected_rows: float | None = None,
 ) -> InputStats:
-    """Return the statistics of an input of which these columns are read."""
+    """Return the statistics of an input of which these columns are read.
+
+    ``expected_rows`` is how many pass all of its filters, once those are known.
+    """
     if estimate is None:
         return InputStats(npartitions, filtered=filtered)
     width = estimate.row_bytes(columns) or _ROW_NUMBER_BYTES
-    likely, most = estimate.unfiltered_rows, estimate.max_rows
+    most = estimate.max_rows
+    likely = min(estimate.unfiltered_rows, most)
     return InputStats(
         npartitions,
-        round(min(likely, most) * width),
+        round(likely * width),
         filtered=filtered or not estimate.is_bounded,
-        rows=round(most if estimate.is_bounded else likely),
+        rows=round(likely),
         bound=round(most * width) if most > likely else None,
+        is_guess=not estimate.is_bounded,
+        kept=1.0
+        if expected_rows is None
+        else min(1.0, _FILTER_ERROR * expected_rows / max(1, likely)),
     )
 
 

@@ -6,4 +6,5 @@
   check over a whole input.
 - ``limits``: the memory guards. ``resources``: the machines that they are worked out from.
 - ``memory``: what the worker that runs a task can hold. ``resplit``: the spill of what it can't.
+- ``long_text``: results that Dask can spill without copying them.
 """

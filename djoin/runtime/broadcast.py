@@ -2,7 +2,8 @@
 
 It needs one side, the build side, to fit in a worker. That side's partitions are weighed where
 they are read, so that one too large fails before it is gathered. It then goes to each worker once.
-The probe side's partitions stay where they are, and keep their order. Nothing spills.
+The probe side's partitions stay where they are, and keep their order. Nothing here spills,
+but a frame's side that ``auto`` chose is gathered by other tasks, which do.
 
 If build rows come out alone, as in an outer join, no one probe knows which those are. So each
 probe also returns a *matched set* of the build rows that it met, and one last partition is made

@@ -15,6 +15,7 @@ from djoin.plan.spec import LEFT, RIGHT, ByTime, JoinSpec, NestedLoop, Side
 from djoin.plan.strategies import Shuffle
 from djoin.runtime.memory import budget
 
+_MOST_SPILLED = 4
 _RAISE_THE_LIMIT = Phrase("raise {} if that many rows are meant", Setting("output-limit"))
 
 
@@ -147,3 +148,14 @@ def require_broadcast_fits(
     if isinstance(spec.match, NestedLoop):  # It has no other strategy.
         raise LimitError(Message(cause, "make that side smaller", "give the workers more memory"))
     raise LimitError(Message(cause, Phrase("use {}", Option("strategy", "shuffle"))))
+
+
+def require_spilled_side_moves(side: Side, nbytes: int, resources: Resources) -> None:
+    """Raise if a spilled build side is so large that even its pieces can't go between workers."""
+    memory = budget(resources).worker_memory
+    if resources.workers > 1 and nbytes > _MOST_SPILLED * memory:
+        cause = (
+            f"The {side} side is too large to broadcast: it turned out to take "
+            f"{format_bytes(nbytes)}, above {_MOST_SPILLED} times a worker's {format_bytes(memory)}."
+        )
+        raise LimitError(Message(cause, Phrase("use {}", Option("strategy", "shuffle"))))

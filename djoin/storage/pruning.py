@@ -4,7 +4,7 @@ A part is skipped if the range of its values rules a predicate out, as ``plan.sc
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, compress, pairwise
 from typing import NamedTuple
@@ -38,6 +38,12 @@ class Prunable(ABC):
     def read_coded(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
         """Read as ``read`` does, but repeated text may come as an Arrow dictionary."""
         return self.read(fields, dtypes)
+
+    def read_in_pieces(
+        self, fields: Sequence[Field], dtypes: Sequence[Dtype]
+    ) -> Iterator[Batch] | None:
+        """Read a batch at a time if nothing bounds the fragment's size, and else return None."""
+        return None
 
     def pickable(self, fields: Sequence[Field]) -> Sequence[Field]:
         """Return those of the fields for which ``read_rows`` is less work than reading all rows."""

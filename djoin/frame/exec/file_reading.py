@@ -1,6 +1,6 @@
 """The reading of a fragment inside a task, with predicate transfer and late materialisation."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -36,11 +36,13 @@ class FileReader:
     filters: Sequence[tuple[Field, KeyFilter]]
     late: Collection[ColumnId] = ()
 
-    def rows(self, fragment: Fragment, *inputs: Any) -> Rows:
+    def rows(self, fragment: Fragment, *inputs: Any) -> Rows | Iterator[Rows]:
         columns = list(self.fields)
         if not isinstance(fragment, Prunable):
             return Rows.of(columns, fragment.read(*self._schema(columns)))
         fragment = self._within_ranges(fragment, inputs)
+        if (pieces := fragment.read_in_pieces(*self._schema(columns))) is not None:
+            return map(partial(Rows.of, columns), pieces)
         pickable = fragment.pickable([self.fields[x] for x in self.late]) if self.late else ()
         late = [x for x in columns if x in self.late and self.fields[x] in pickable]
         first = [x for x in columns if x not in late]

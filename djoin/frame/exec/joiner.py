@@ -283,16 +283,27 @@ class FrameJoiner(Joiner[Batch]):
         witnesses: Batch | None = None,
         unread_bytes: float = 0,
     ) -> None:
-        """Raise, naming the heaviest key, if the pairs would be too many. Else make room for them.
+        """Raise if the pairs would be too many, and else make room for them.
 
         ``unread_bytes`` is the size of a row's values in the columns that the batches leave out.
         """
-        if matches.count is None:
-            return
+        if matches.count is not None:
+            self.require_few_pairs(batches, build, matches, witnesses, unread_bytes)
+            make_room(int(matches.count.sum() * _row_bytes(batches, unread_bytes)))
+
+    def require_few_pairs(
+        self,
+        batches: Sequence[Batch],
+        build: Side,
+        matches: Matches,
+        witnesses: Batch | None = None,
+        unread_bytes: float = 0,
+    ) -> None:
+        """Raise, naming the heaviest key, if the pairs would exceed the limit on output."""
+        assert matches.count is not None
         total = int(matches.count.sum())
         row_bytes = exploding_row_bytes(batches, total, self.resources, unread_bytes)
         if row_bytes is None:
-            make_room(int(total * _row_bytes(batches, unread_bytes)))
             return
         row, probe_rows = matches.heaviest()
         width = len(self.domains)

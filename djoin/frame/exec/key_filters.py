@@ -84,9 +84,10 @@ class KeyFilter:
     transfer: KeyTransfer
     position: int | None = None
 
-    def summary(self, found: TransferredKeys | BuildSide[Batch] | None) -> TransferredKeys | None:
+    def summary(self, found: object) -> TransferredKeys | None:
+        """Return the summary of the keys, or None if they are too many, as a spilled side's are."""
         if not isinstance(found, BuildSide):
-            return found
+            return found if isinstance(found, TransferredKeys) else None
         return found.index(self._summary_of, variant=(self.position, self.transfer.domain))
 
     def _summary_of(self, batch: Batch) -> TransferredKeys | None:

@@ -27,8 +27,17 @@ class Meter:
         """Return what a function gives, and report its time and the length of that."""
         start = time.time()
         result = func(*args)
+        if isinstance(result, Iterator):
+            return self._each(result)
         self.report(len(result), start)
         return result
+
+    def _each(self, blocks: Iterator[Rows]) -> Iterator[Rows]:
+        start = time.time()
+        for rows in blocks:
+            self.report(len(rows), start)
+            yield rows
+            start = time.time()
 
     def report(self, rows: int, start: float) -> None:
         add_step(self.token, self.step, rows if self.counts_rows else None, time.time() - start)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,11 @@ class OutputBuilder:
         return Batch([self._column(c, batches, picks, length) for c in self.outputs], length)
 
     def _source(self, batches: Sequence[Batch], side: Side, field: Field) -> Column:
-        return batches[side].columns[self.inputs[side].fields.index(field)]
+        return batches[side].columns[self._positions[side][field]]
+
+    @cached_property
+    def _positions(self) -> list[dict[Field, int]]:
+        return [{field: i for i, field in enumerate(schema.fields)} for schema in self.inputs]
 
     def no_rows(self) -> Batch:
         return self.rows([shape.empty() for shape in self.inputs], [RowSelection(np.arange(0))] * 2)

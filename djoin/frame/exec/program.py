@@ -25,11 +25,13 @@ class Context:
 
     ``metrics`` are those of the task's last join, whose stage also covers the sink. They collect
     what any step defers. ``numbered`` says how many rows have got a number in each such column.
+    The task ``collects`` if its result is all of its rows, so that blocks would save no memory.
     """
 
     index: int
     last_join: JoinTag | None
     metrics: StageMetrics
+    collects: bool
     numbered: Counter[ColumnId] = field(default_factory=Counter)
 
 
@@ -56,11 +58,14 @@ class Collect:
 
     def consume(self, blocks: Iterable[Rows], metrics: StageMetrics) -> Batch:
         batches: list[Batch] = []
-        for rows in blocks:  # Only a join that multiplies its rows gives several.
+        source = None
+        for rows in blocks:
+            # A join that multiplies its rows gives several blocks from one batch.
+            multiplied, source = source is rows.origins[0].columns, rows.origins[0].columns
             nbytes = rows.copied_bytes(self.expressions)
             total = nbytes + sum(batch.nbytes for batch in batches)
             if self.join and total > 2 * rows.source_bytes():  # Their own size is no limit.
-                require_output_fits(self.join.spec, total, self.join.resources, bool(batches))
+                require_output_fits(self.join.spec, total, self.join.resources, multiplied)
             make_room(nbytes)
             batches.append(Batch([rows.values(x) for x in self.expressions], len(rows)))
         batch = Batch.concat(batches)
@@ -82,7 +87,7 @@ class Program:
     ) -> Batch | Probed:
         tag = self.last_join
         with stage(tag, "join", index) if tag else nullcontext(StageMetrics(False)) as metrics:
-            context = Context(index, tag, metrics)
+            context = Context(index, tag, metrics, isinstance(self.sink, Collect))
             blocks: Iterable[Rows] = [rows] if isinstance(rows, Rows) else rows
             for step, own in zip(self.steps, inputs, strict=True):
                 blocks = _through(step, blocks, own, context)

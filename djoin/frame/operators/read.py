@@ -180,7 +180,7 @@ def _key_filter(tasks: TaskBuilder, transfer: KeyTransfer) -> tuple[KeyFilter, G
         summarise = partial(KeyPart.of, transfer, most // table.properties.partitions)
         batches = table._filtered(tasks, [source], counts=False).batches([source])
         parts = [graph.add(graph.task("keys", i, summarise, x)) for i, x in enumerate(batches)]
-        return graph.add(graph.task("key-filter", 0, TransferredKeys.of, List(*parts)))
+        return graph.add_broadcast(graph.task("key-filter", 0, TransferredKeys.of, List(*parts)))
 
     return KeyFilter(transfer), tasks.once((source, transfer.domain), add_summary)
 

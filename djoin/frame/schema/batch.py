@@ -27,6 +27,7 @@ from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import fixed_values
 from djoin.messages import Message, Phrase, Python
 from djoin.plan.spec import Field, Level
+from djoin.runtime.long_text import spillable
 from djoin.storage.source import dtype_of, dtypes_of, empty_batch, values_of
 
 
@@ -96,7 +97,7 @@ class PandasConverter:
         """Return the partition. With no ``levels``, its index counts from 0."""
         blocks = []
         for i, (label, dtype) in enumerate(zip(self.labels, self.dtypes, strict=True)):
-            values = _array(columns[i], dtype, label)
+            values = spillable(_array(columns[i], dtype, label))
             blocks.append(
                 (values[None] if isinstance(values, np.ndarray) else values, np.array([i]))
             )

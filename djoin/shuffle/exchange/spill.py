@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
+import numpy as np
 
 from djoin.compat.worker import (
     active_worker,
@@ -67,6 +68,10 @@ class SpillFile:
     def read(self, start: int, nbytes: int) -> Array:
         with self.path.open("rb") as file:
             return read_bytes(file, start, nbytes)
+
+    def mapped(self, start: int, nbytes: int) -> Array:
+        """Return what ``read`` does, but as a memory map, of which only the used pages are read."""
+        return np.memmap(self.path, np.uint8, "c", start, nbytes)
 
     def spill(self, shard: Any) -> SpilledShard:
         """Append a shard, and return a reference to it, which keeps the file alive."""

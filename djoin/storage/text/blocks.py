@@ -17,6 +17,7 @@ from djoin.storage.text.file import LONGEST_ROW, TextFile, line_start, start_of_
 
 # How far past a block's nominal edge the search for a row's start looks at a time.
 _WINDOW = 2**20
+_PIECE = 2**24
 
 READ_AS_ONE_BLOCK = Phrase(
     "raise {} to over twice the file's size, on workers with ample memory for all of it",
@@ -80,20 +81,40 @@ class BlockReader:
 
     def _streamed(self, byte_range: range) -> TextRows:
         """Return the block of a file that is read from its start, and whose end is unknown."""
-        footer = self.text.footer
         with closing(self.text.chunks()) as chunks:
             between = _Ahead(chunks, byte_range.start).between
             start, stop = self._row_start(between, byte_range.start), sys.maxsize
             if byte_range.stop < self.text.size:
                 stop = self._row_start(between, byte_range.stop)
-            self._require_short_rows(between, start, stop)
-            # The rows are the last unless more lines than a footer's follow them.
-            ahead = _WINDOW
-            while len(after := between(stop, stop + ahead)) == ahead:
-                if start_of_last(after[: line_start(after, ahead)], footer):
-                    break
-                ahead *= 2
-            data = between(start, stop)
+            return self._rows_between(between, start, stop)
+
+    def to_the_end(self, edge: int) -> Iterator[TextRows]:
+        """Give the last block of such a file, in pieces if it is far longer than was estimated."""
+        with closing(self.text.chunks()) as chunks:
+            text = _Ahead(chunks, edge)
+            start, are_last = self._row_start(text.between, edge), False
+            while not are_last:
+                far, stop = max(start, self.text.size) + _PIECE, sys.maxsize
+                if text.between(far, far + 1):
+                    stop = start
+                    while stop < start + _PIECE:
+                        stop = self._past_rows(text.between, stop)
+                        stop += text.between(stop - 1, stop + 1) == b"\r\n"
+                rows = self._rows_between(text.between, start, stop)
+                start, are_last = stop, rows.are_last
+                text.forget(stop)
+                yield rows
+
+    def _rows_between(self, between: _Between, start: int, stop: int) -> TextRows:
+        footer = self.text.footer
+        self._require_short_rows(between, start, stop)
+        # The rows are the last unless more lines than a footer's follow them.
+        ahead = _WINDOW
+        while len(after := between(stop, stop + ahead)) == ahead:
+            if start_of_last(after[: line_start(after, ahead)], footer):
+                break
+            ahead *= 2
+        data = between(start, stop)
         if not start_of_last(after, footer):
             return TextRows(data[: start_of_last(data + after, footer)], start, True)
         if stop < start:

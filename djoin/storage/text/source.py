@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,7 +25,7 @@ from djoin.storage.pruning import Part, Prunable
 from djoin.storage.source import MOST_PIECES_UNCUT, Source, piece_bytes, require_columns
 from djoin.storage.text import numbers
 from djoin.storage.text import types as text_types
-from djoin.storage.text.blocks import TextRows
+from djoin.storage.text.blocks import BlockReader, TextRows
 from djoin.storage.text.file import TextFile
 from djoin.storage.text.misfit import KeyRule, misfit_error
 from djoin.storage.text.options import TextOptions, is_time, match_case
@@ -50,10 +50,34 @@ class TextBlock(Prunable):
     # The text of the columns that the file's key=value folders give.
     constants: Mapping[Any, str | None] = field(default_factory=dict, kw_only=True)
     rules: Mapping[Any, KeyRule] = field(default_factory=dict, kw_only=True)
+    piece: TextRows | None = field(default=None, kw_only=True)  # What to read instead, in a task.
+
+    def reader(self) -> BlockReader:
+        raise NotImplementedError
 
     def read_text(self) -> TextRows:
         """Read the block's text."""
-        raise NotImplementedError
+        return self.piece or self.reader().read(self.byte_range)
+
+    def read_in_pieces(
+        self, fields: Sequence[Field], dtypes: Sequence[Dtype]
+    ) -> Iterator[Batch] | None:
+        span = self.byte_range or range(self.text.size)
+        if self.text.file.compression is None or span.stop < self.text.size:
+            return None
+
+        def batches() -> Iterator[Batch]:
+            first = 0
+            with self.options.advising():
+                for piece in self.reader().to_the_end(span.start):
+                    batch = replace(self, piece=piece).read(fields, dtypes)
+                    numbers = pa.array(np.arange(first, first := first + len(batch)))
+                    pairs = zip(fields, batch.columns, strict=True)
+                    yield Batch(
+                        [numbers if isinstance(f, Level) else x for f, x in pairs], len(batch)
+                    )
+
+        return batches()
 
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
         """Read the block, and return its columns before they have a type and its row count."""

@@ -1,6 +1,6 @@
 """The operators that join, one for each strategy.
 
 ``base`` has what they share. ``broadcast`` runs inside the tasks of its probe side, as a ``probe``
-step. The ``partitioned`` ones have a task for each partition, and ``frame.strategies`` has its
-code.
+step. ``build`` gathers its build side, which is ``spilled`` if it proves too large. The
+``partitioned`` ones have a task for each partition, and ``frame.strategies`` has its code.
 """

@@ -3,32 +3,32 @@
 ``runtime.broadcast`` describes the strategy, and gathers the build side.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from djoin.compat.tasks import GraphNode, List, Task, TaskRef
+from djoin.compat.tasks import GraphNode, Task, TaskRef
 from djoin.errors import InputError
 from djoin.frame.exec.deferred import Deferred
 from djoin.frame.exec.input import BatchInput
-from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.operators.base import Description, Distribution, Operator, Properties, Requirement
 from djoin.frame.operators.builder import TaskBuilder
 from djoin.frame.operators.joins.base import JoinedRows, JoinExec, settle
+from djoin.frame.operators.joins.build import BatchBuilder, Built, SpillingBuilder
 from djoin.frame.operators.joins.probe import ProbeStep
+from djoin.frame.operators.joins.spilled import SpilledRows
 from djoin.frame.operators.stream import Stream
 from djoin.frame.strategies.hash_routing import BatchRouter
 from djoin.frame.strategies.shuffle import Splitter
-from djoin.graph import Graph, after
+from djoin.graph import after
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.compiled import Array
 from djoin.messages import Message, Option, Phrase
 from djoin.observe.marks import MOST_RECORDED_BYTES
 from djoin.observe.metrics import JoinTag, count_for, stage
-from djoin.plan.spec import LEFT, ByValues, Equi, NestedLoop, Side
+from djoin.plan.spec import ByValues, Equi, NestedLoop, Side
 from djoin.plan.strategies import Broadcast, Shuffle, output_count
-from djoin.runtime.broadcast import Builder
-from djoin.runtime.build_side import BuildSide
 from djoin.runtime.uniqueness import with_unique_keys
 
 
@@ -55,9 +55,7 @@ class BroadcastJoinExec(JoinExec):
 
     @property
     def _needs_matched_rows(self) -> bool:
-        """Whether its result, or ``max_unmatched``, goes by the build rows that no probe met."""
-        side = self.strategy.side
-        return self.spec.emits_alone(side) or (self.spec.is_gated and side == LEFT)
+        return self.spec.needs_matches_of(self.strategy.side)
 
     @property
     def _checks_probe_keys(self) -> bool:
@@ -104,13 +102,15 @@ class BroadcastJoinExec(JoinExec):
             rows.columns, [Task(None, _piece, ref, i, count) for ref in refs for i in range(count)]
         )
 
+    def stream_of_side(self, tasks: TaskBuilder, side: Side) -> Stream:
+        if self.read_twice(side):
+            columns: Any = self.template.schemas[side].fields
+            return Stream.of(columns, self.input(tasks, side).batches())
+        return self._in_pieces(tasks) if side == self.probe_side else self.sides[side].stream(tasks)
+
     def stream(self, tasks: TaskBuilder) -> Stream:
         side, graph, joiner = self.probe_side, self.graph(tasks), self.joiner(tasks)
-        if self.read_twice(side):
-            columns: Any = joiner.schemas[side].fields
-            stream = Stream.of(columns, self.input(tasks, side).batches())
-        else:
-            stream = self._in_pieces(tasks)
+        stream = self.stream_of_side(tasks, side)
         (build,) = tasks.values(self.inputs[side.other])
         step = self._probe_step(tasks, len(stream.sources))
         deferred: list[TaskRef] = []
@@ -187,30 +187,14 @@ class Replicated(Distribution):
 
     def add_exchange(self, tasks: TaskBuilder, inputs: Sequence[Operator]) -> list[GraphNode]:
         join, side = self.join, self.join.strategy.side
-        builder = _BatchBuilder(join.joiner(tasks), side)
-        return [builder.add_build(join.graph(tasks), join.input(tasks, side).batches())]
-
-
-@dataclass(frozen=True)
-class _BatchBuilder(Builder[Batch]):
-    joiner: FrameJoiner
-
-    def parts(self, graph: Graph, inputs: Sequence[GraphNode]) -> list[GraphNode]:
-        # A lone partition gathers nothing, so the build task reads and weighs it itself.
-        return [List(*inputs)] if len(inputs) == 1 else super().parts(graph, inputs)
-
-    def read(self, index: int, rows: Batch) -> Batch:
-        with stage(self.joiner.tag, "read", index) as metrics:
-            metrics.count_passed(len(rows), rows.nbytes)
-            return rows
-
-    def build(self, parts: Sequence[Batch], *_weighed: object) -> BuildSide[Batch]:
-        with stage(self.joiner.tag, "build", 0) as metrics:
-            build = super().build(parts)
-            self.joiner.count_rows(self.side, build.rows, metrics)
-            metrics.rows_out = len(build.rows)
-            metrics.bytes_out = metrics.counters["broadcast_bytes"] = build.rows.nbytes
-            return build
+        joiner, graph = join.joiner(tasks), join.graph(tasks)
+        if not join.spec.may_spill_broadcast:
+            return [BatchBuilder(joiner, side).add_build(graph, join.input(tasks, side).batches())]
+        rows = join.stream_of_side(tasks, side)
+        count = sum(isinstance(x, BroadcastJoinExec) for x in tasks.operators)
+        planned = join.choice.stats[side].build_weight(join.spec.match)
+        builder = SpillingBuilder(joiner, side, len(rows.sources), count, planned)
+        return [builder.add_build(graph, rows)]
 
 
 @dataclass(frozen=True)
@@ -222,9 +206,7 @@ class _LastTask:
     needs_matched_rows: bool
     defers: bool
 
-    def run(
-        self, build: BuildSide[Batch], deferred: Deferred, probed: Batch | None = None
-    ) -> Batch:
+    def run(self, build: Built, deferred: Deferred, probed: Batch | None = None) -> Batch:
         """Return the last probe's rows or, if given none, the build rows that come out alone."""
         joiner, side = self.step.joiner, self.step.side.other
         if self.needs_matched_rows:
@@ -233,14 +215,21 @@ class _LastTask:
                 raise _reordered_error(side)
             name, index = ("join", self.index) if probed is None else ("settle", 0)
             with stage(joiner.tag, name, index) as metrics:
-                mask = matched.mask()
-                joiner.count_matched(side, build.rows, mask, metrics)
+                for rows, mask in _with_masks(build, matched.mask()):
+                    joiner.count_matched(side, rows, mask, metrics)
                 if probed is None:
-                    lone = joiner.lone_rows(side, build.rows, mask)
-                    probed = joiner.output.partition([lone], metrics)
+                    lone = (joiner.lone_rows(side, *x) for x in _with_masks(build, matched.mask()))
+                    probed = joiner.output.partition(lone, metrics)
             deferred = Deferred.merge([deferred, *metrics.deferred])
         assert probed is not None
         return settle(joiner, probed, deferred) if self.defers else probed
+
+
+def _with_masks(build: Built, mask: Array) -> Iterator[tuple[Batch, Array]]:
+    """Give a build side's rows a batch at a time, each with its part of a mask of them all."""
+    for rows in build.batches() if isinstance(build, SpilledRows) else [build.rows]:
+        yield rows, mask[: len(rows)]
+        mask = mask[len(rows) :]
 
 
 def _reordered_error(side: Side) -> InputError:

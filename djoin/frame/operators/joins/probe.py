@@ -1,8 +1,9 @@
 """The step that probes a broadcast join's build side, inside the tasks of its probe side."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,15 +15,19 @@ from djoin.frame.exec.matched import MatchedBitmap
 from djoin.frame.exec.program import Context, FusedStep
 from djoin.frame.exec.rows import Origin, Rows
 from djoin.frame.operators.joins.base import JoinedRows
+from djoin.frame.operators.joins.build import Built
+from djoin.frame.operators.joins.spilled import SpilledRows, reduced
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import RowSelection, gather_numbers
+from djoin.kernels.compiled import Array
 from djoin.kernels.matches import Matches
 from djoin.observe.marks import Marks
 from djoin.observe.metrics import StageMetrics, add_marks, stage
 from djoin.plan.spec import Side, by_side
 from djoin.runtime.build_side import BuildSide
+from djoin.runtime.memory import budget
 
-# The pairs that a moved join makes at a time.
+# The most pairs that a probe which works in blocks makes at a time.
 _BLOCK_PAIRS = 2**21
 
 
@@ -31,8 +36,9 @@ class ProbeStep(FusedStep):
     """A probe by the rows of ``side``. Its one input is the build side.
 
     It passes on row numbers, which is late materialisation, unless it ``gathers`` the result's
-    columns at once. A join that the planner has ``moved`` may multiply rows that the written order
-    would have dropped first. So it never fails for its size, and gives its output in blocks.
+    columns at once. If it multiplies rows, it gives them in blocks, unless the task collects them
+    all anyway. A join that the planner has ``moved`` may multiply rows that the written order would
+    have dropped first. So it always works in blocks, and never fails for its size.
 
     With ``marks`` it defers a bitmap of the build rows that it matched. Given the number of
     ``recording_tasks``, it notes that in the task's record instead, which serves only the counters.
@@ -46,11 +52,39 @@ class ProbeStep(FusedStep):
     marks: bool
     recording_tasks: int
 
-    def checksum(self, build: BuildSide[Batch]) -> int:
-        return 0 if self.is_repeatable else self.joiner.checksum(build, self.side.other)
+    def checksum(self, build: Built) -> int:
+        if self.is_repeatable:
+            return 0
+        if isinstance(build, SpilledRows):
+            return build.checksum()
+        return self.joiner.checksum(build, self.side.other)
 
     def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
-        (build,), joiner = inputs, self.joiner
+        (build,) = inputs
+        if isinstance(build, SpilledRows):
+            return self._probe_spilled(rows, build, context)
+        return self._probe(rows, build, context, partial(self._mark, build, context))
+
+    def _probe_spilled(self, rows: Rows, spilled: SpilledRows, context: Context) -> Iterator[Rows]:
+        needed = self.joiner.spec.needs_matches_of(self.side.other)
+        matched = np.zeros(len(spilled) if needed else 0, bool)
+
+        def mark(numbers: Array, matches: Matches) -> None:
+            if needed:
+                matched[numbers[matches.build_matched()]] = True
+
+        for part in reduced(self.joiner, self.side, rows, spilled):
+            yield from self._probe(part.rows, part.build, context, partial(mark, part.numbers))
+            del part
+        if self.marks:  # With no checksum, the side's matched rows aren't counted.
+            checksum = self.checksum(spilled) if needed else None
+            bitmap = MatchedBitmap(np.packbits(matched), len(matched), checksum)
+            context.metrics.deferred.append(Deferred(matched={self.joiner.tag.id: bitmap}))
+
+    def _probe(
+        self, rows: Rows, build: BuildSide[Batch], context: Context, mark: Callable[[Matches], None]
+    ) -> Iterable[Rows]:
+        joiner = self.joiner
         is_last = context.last_join is not None and joiner.tag.id == context.last_join.id
         timed = (
             nullcontext(context.metrics) if is_last else stage(joiner.tag, "join", context.index)
@@ -58,7 +92,7 @@ class ProbeStep(FusedStep):
         with timed as metrics:
             matches = self._matches(rows, build, metrics)
             if self.marks or self.recording_tasks:
-                self._mark(MatchedBitmap.of(matches, self.checksum(build)), context)
+                mark(matches)
             if self.gathers:
                 batches = by_side(self.side, rows.batch(self._matched_by()), build.rows)
                 made = joiner.probed_rows(batches, self.side.other, matches)
@@ -67,14 +101,19 @@ class ProbeStep(FusedStep):
         if joiner.spec.is_semi_or_anti:
             kept = matches.probe_matched() == (joiner.spec.how == "semi")
             return [rows.take(RowSelection(np.flatnonzero(kept)))]
-        if matches.count is not None and self.moved:
-            return self._in_blocks(rows, build, matches)
-        if matches.count is not None:
-            keys = rows.batch(self._matched_by())
-            unread = max(0, rows.row_bytes() - keys.nbytes / max(1, len(keys)))
-            batches = by_side(self.side, keys, build.rows)
+        if matches.count is None:
+            return [self._paired(rows, build, matches)]
+        keys, row_bytes = rows.batch(self._matched_by()), rows.row_bytes()
+        batches = by_side(self.side, keys, build.rows)
+        if context.collects and not self.moved:
+            unread = max(0, row_bytes - keys.nbytes / max(1, len(keys)))
             joiner.guard(batches, self.side.other, matches, unread_bytes=unread)
-        return [self._paired(rows, build, matches)]
+            return [self._paired(rows, build, matches)]
+        if not self.moved:  # It never holds all pairs' values, but so many suggest a wrong key.
+            joiner.require_few_pairs(list(map(joiner.keys_of, batches)), self.side.other, matches)
+        row_bytes += build.rows.nbytes / max(1, len(build.rows))
+        size = budget(joiner.resources).target_bytes // max(1, round(row_bytes))
+        return self._in_blocks(rows, build, matches, min(_BLOCK_PAIRS, max(1, size)))
 
     def _matches(self, rows: Rows, build: BuildSide[Batch], metrics: StageMetrics) -> Matches:
         """Probe with each row, or once with each entry if the key is dictionary-coded."""
@@ -91,8 +130,9 @@ class ProbeStep(FusedStep):
             metrics.count_matched(self.side, len(rows), matches.matched_count)
         return matches
 
-    def _mark(self, bitmap: MatchedBitmap, context: Context) -> None:
-        tag, side, checksum = self.joiner.tag, str(self.side.other), bitmap.checksum or 0
+    def _mark(self, build: BuildSide[Batch], context: Context, matches: Matches) -> None:
+        tag, side, checksum = self.joiner.tag, str(self.side.other), self.checksum(build)
+        bitmap = MatchedBitmap.of(matches, checksum)
         if self.marks:
             context.metrics.deferred.append(Deferred(matched={tag.id: bitmap}))
         else:
@@ -123,10 +163,12 @@ class ProbeStep(FusedStep):
         columns = dict(zip(fields, build.rows.columns, strict=True))
         return rows.take(probes).beside(Origin(columns, len(build.rows), [partners], build))
 
-    def _in_blocks(self, rows: Rows, build: BuildSide[Batch], matches: Matches) -> Iterator[Rows]:
+    def _in_blocks(
+        self, rows: Rows, build: BuildSide[Batch], matches: Matches, size: int
+    ) -> Iterator[Rows]:
         assert matches.count is not None
         ends = np.cumsum(matches.count)
-        cuts = np.searchsorted(ends, np.arange(_BLOCK_PAIRS, matches.count.sum(), _BLOCK_PAIRS))
+        cuts = np.searchsorted(ends, np.arange(size, matches.count.sum(), size))
         for start, stop in pairwise([0, *np.unique(cuts).tolist(), len(rows)]):
             part = replace(
                 matches, start=matches.start[start:stop], count=matches.count[start:stop]

@@ -46,8 +46,8 @@ class _DelimitedBlock(TextBlock):
     uses_quotes: bool = False  # Whether the first block has a field that is clearly quoted.
     point_may_group: bool = False  # Whether 1.234 may be a thousand and more.
 
-    def read_text(self) -> TextRows:
-        return DelimitedReader.of(self.text, self.dialect).read(self.byte_range)
+    def reader(self) -> DelimitedReader:
+        return DelimitedReader.of(self.text, self.dialect)
 
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
         rows = self.read_text()

@@ -68,10 +68,13 @@ class _JsonLinesBlock(TextBlock):
         typed = replace(self, dtypes=dict(zip(fields, dtypes, strict=True)))
         return TextBlock.read(typed, fields, dtypes)
 
+    def reader(self) -> BlockReader:
+        return _LineReader(self.text, 0)
+
     def read_text(self) -> TextRows:
         # A range is read as it is stored, without a pass to decode it.
         span = self.byte_range or (range(self.text.file.size) if self.text.splittable else None)
-        return _LineReader(self.text, 0).read(span)
+        return self.piece or self.reader().read(span)
 
     def raw_columns(self, labels: Sequence[Any]) -> tuple[Mapping[Any, Any], int]:
         columns = {label: self._column(label) for label in labels}
