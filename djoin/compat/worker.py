@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from djoin.compat import private_imports, require_attributes
 from djoin.compat.system import MEMORY_LIMIT
@@ -17,9 +17,11 @@ with private_imports():
 
 __all__ = ["Reschedule", "dumps"]
 
+T = TypeVar("T")
+
 require_attributes(Worker, "_instances")
 require_attributes(WorkerState, "tasks", "ready", "executing", "executed_count")
-require_attributes(TaskState, "annotations", "metadata", "prefix")
+require_attributes(TaskState, "annotations", "dependencies", "metadata", "nbytes", "prefix")
 
 # Returns when a worker began the task that this thread runs, or None outside a worker's task.
 # Each attempt at a task has its own float object. This is a partial, which is quicker than a
@@ -101,7 +103,18 @@ def has_other_work(worker: Any) -> bool:
     return _on_event_loop(worker, waiting())
 
 
-def _on_event_loop(worker: Any, call: Coroutine[Any, Any, bool]) -> bool:
+def bytes_to_load(worker: Any) -> int:
+    """From a task, return the most that a task which waits for a thread must read from a spill."""
+
+    async def most() -> int:
+        spilled = getattr(worker.data, "slow", ())
+        inputs = (task.dependencies for task in worker.state.ready)
+        return max((sum(x.nbytes for x in own if x.key in spilled) for own in inputs), default=0)
+
+    return _on_event_loop(worker, most())
+
+
+def _on_event_loop(worker: Any, call: Coroutine[Any, Any, T]) -> T:
     return asyncio.run_coroutine_threadsafe(call, worker.loop.asyncio_loop).result(timeout=600)
 
 

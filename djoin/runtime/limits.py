@@ -155,7 +155,7 @@ def require_spilled_side_moves(side: Side, nbytes: int, resources: Resources) ->
     memory = budget(resources).worker_memory
     if resources.workers > 1 and nbytes > _MOST_SPILLED * memory:
         cause = (
-            f"The {side} side is too large to broadcast: it turned out to take "
-            f"{format_bytes(nbytes)}, above {_MOST_SPILLED} times a worker's {format_bytes(memory)}."
+            f"The {side} side is too large to broadcast: it takes {format_bytes(nbytes)}, "
+            f"above {_MOST_SPILLED} times a worker's {format_bytes(memory)}."
         )
         raise LimitError(Message(cause, Phrase("use {}", Option("strategy", "shuffle"))))

@@ -10,14 +10,17 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Collection, MutableMapping
+from collections.abc import Collection, Iterator, MutableMapping
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from djoin.compat import worker as workers
 from djoin.plan.resources import Resources
+
+T = TypeVar("T")
 
 # Shares of the worker's limit. By default Dask spills from 0.7, pauses at 0.8 and kills at 0.95.
 _LARGE, _RELEASE_ABOVE, _ROOM_BELOW = 0.06, 0.5, 0.85
@@ -28,6 +31,7 @@ _MOST_TURNS_GIVEN = 3
 
 # For each watched worker, the bytes that attempts at its tasks have reserved, by key and start.
 _reserved: MutableMapping[Any, dict[tuple[Any, Any], int]] = weakref.WeakKeyDictionary()
+_last_large: MutableMapping[Any, tuple[Any, int]] = weakref.WeakKeyDictionary()  # Stage and bytes.
 _waiting: set[Any] = set()  # The keys of the tasks that wait for room. One at a time has the turn.
 _turn = threading.Lock()
 _gave_way: deque[Any] = deque(maxlen=1000)  # The keys of the last tasks to give up their thread.
@@ -79,13 +83,36 @@ def make_room(nbytes: int) -> None:
     attempt = workers.running_key(), workers.attempt_start()
     if _reserved[worker].get(attempt, 0) >= nbytes:
         return
-    _waiting.add(attempt[0])
+    _last_large[worker] = _stage_of(attempt[0]), nbytes
+    with _turn_of(attempt[0]):
+        _wait_for_room(worker, attempt[0], nbytes)
+        _reserved[worker][attempt] = nbytes
+
+
+def once_there_is_room(value: T) -> T:
+    """Return a value once there is room for the large output that a task like this one last made.
+
+    A task calls it before it reads anything, since such an output may still fill the worker.
+    """
+    worker, key = workers.running_worker(), workers.running_key()
+    if worker is not None and (last := _last_large.get(worker)) and last[0] == _stage_of(key):
+        with _turn_of(key):
+            _wait_for_room(worker, key, last[1])
+    return value
+
+
+def _stage_of(key: Any) -> Any:
+    return key[0] if isinstance(key, tuple) else key
+
+
+@contextmanager
+def _turn_of(key: Any) -> Iterator[None]:
+    _waiting.add(key)
     with _turn:
         try:
-            _wait_for_room(worker, attempt[0], nbytes)
-            _reserved[worker][attempt] = nbytes
+            yield
         finally:
-            _waiting.discard(attempt[0])
+            _waiting.discard(key)
 
 
 def _wait_for_room(worker: Any, key: Any, nbytes: int) -> None:
@@ -93,10 +120,11 @@ def _wait_for_room(worker: Any, key: Any, nbytes: int) -> None:
     last_busy, collected = start, False
     while (now := time.monotonic()) < start + _PATIENCE_SECONDS:
         others = workers.running_keys(worker) - {key}
-        if (
-            workers.used_memory(worker) + _reserved_by(worker, others) + nbytes
-            <= _ROOM_BELOW * limit
-        ):
+        taken = workers.used_memory(worker) + _reserved_by(worker, others) + nbytes
+        if taken <= _ROOM_BELOW * limit:
+            # Dask loads the next task's spilled inputs, however full this one leaves the worker.
+            if taken + workers.bytes_to_load(worker) > _ROOM_BELOW * limit:
+                _give_way(worker, key)
             return
         if others - _waiting:
             last_busy = now
@@ -105,13 +133,19 @@ def _wait_for_room(worker: Any, key: Any, nbytes: int) -> None:
             collected = True
         elif workers.unspilled_bytes(worker) < _LARGE * limit:
             return
-        elif _gave_way.count(key) < _MOST_TURNS_GIVEN and workers.has_other_work(worker):
-            _gave_way.append(key)
-            raise workers.Reschedule
-        elif now > last_busy + _CONSUMER_SECONDS and not workers.spill_one(worker):
-            return
+        else:
+            _give_way(worker, key)
+            if now > last_busy + _CONSUMER_SECONDS and not workers.spill_one(worker):
+                return
         pa.default_memory_pool().release_unused()
         time.sleep(_POLL_SECONDS)
+
+
+def _give_way(worker: Any, key: Any) -> None:
+    """Have Dask run this task later, if one of another kind waits, and it seldom has before."""
+    if _gave_way.count(key) < _MOST_TURNS_GIVEN and workers.has_other_work(worker):
+        _gave_way.append(key)
+        raise workers.Reschedule
 
 
 def _reserved_by(worker: Any, keys: Collection[Any]) -> int:

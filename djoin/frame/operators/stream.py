@@ -18,6 +18,7 @@ from djoin.kernels.columns.batch import Batch
 from djoin.plan.logical import ColumnId
 from djoin.plan.scalar.expressions import ColumnRef, Expression
 from djoin.runtime.broadcast import add_probed
+from djoin.runtime.memory import once_there_is_room
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,10 @@ class Stream:
         tag = self.last_join.tag if self.last_join and self.is_probed else None
         program = Program([step for step, _ in self.steps], sink, tag, bool(self.waiting))
         inputs = [List(*own) if own else () for _, own in self.steps]
-        tasks = [Task(None, program.run, i, rows, *inputs) for i, rows in enumerate(self.sources)]
+        tasks = [
+            Task(None, program.run, Task(None, once_there_is_room, i), rows, *inputs)
+            for i, rows in enumerate(self.sources)
+        ]
         if not self.waiting:
             return tasks
         graph = self.waiting[-1][0]

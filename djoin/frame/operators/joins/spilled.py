@@ -1,8 +1,8 @@
 """A build side that turned out too large for a worker's memory, and so lies on its disk.
 
-Before a task probes some rows, it scans the hashes of that side's keys, and reads only the rows whose
-hash it has. That is a semi-join reduction. What is left is a build side like any other, so the
-probe keeps its order and its task. If too much is left, the task takes half of its rows at a time.
+Before a task probes some rows, it scans the hashes of that side's keys, and reads only the rows
+whose hash it has. That is a semi-join reduction. What is left is a build side like any other, so
+the probe keeps its order and its task. If too much is left, it takes half of its rows at a time.
 """
 
 from __future__ import annotations
@@ -73,7 +73,9 @@ class SpilledRows:
             for start in range(0, len(part), step):
                 rows = part.slice(start, min(start + step, len(part))).contiguous()
                 hashes = key_hashes(joiner.keys_of(rows).columns)[0]
-                blocks.append(_StoredBlock(replace(file.spill((rows, hashes)), read=file.mapped), len(rows)))
+                blocks.append(
+                    _StoredBlock(replace(file.spill((rows, hashes)), read=file.mapped), len(rows))
+                )
         return SpilledRows(blocks)
 
     def __len__(self) -> int:
