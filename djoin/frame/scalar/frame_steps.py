@@ -2,8 +2,7 @@
 
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,8 +18,7 @@ _Columns = Mapping[Any, Expression]
 _COUNT = np.dtype(np.int64)
 
 
-@dataclass(frozen=True)
-class FrameStep:
+class FrameStep(NamedTuple):
     """All of a step's columns in order, and the filter on its input's rows if it has one."""
 
     columns: _Columns

@@ -12,6 +12,7 @@ RECOGNIZERS: tuple[Recognizer, ...] = (
     rows.selection,
     rows.assignment,
     rows.filter_,
+    rows.on_whole_frame,
     rows.reset_index,
     rows.concat,
     totals.groupby,

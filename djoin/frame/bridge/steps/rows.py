@@ -10,6 +10,7 @@ import pandas as pd
 
 from djoin.compat import operations
 from djoin.compat.expr import Expr, input_of, meta_of
+from djoin.compat.row_operations import frame_operation
 from djoin.frame.bridge.columns import ColumnMaker, cast, ref
 from djoin.frame.bridge.relations import (
     DaskInput,
@@ -26,6 +27,7 @@ from djoin.frame.bridge.relations import (
     visible,
 )
 from djoin.frame.expr.inputs import in_memory, parquet_behind, under_selections
+from djoin.frame.scalar.frame_steps import frame_step
 from djoin.kernels.columns.arrays import Dtype, arrow_type, has_unknown_categories
 from djoin.plan.logical import Filter, Predicate, Union
 from djoin.plan.scalar.expressions import Constant, Expression, FunctionCall, conjuncts
@@ -77,6 +79,18 @@ def filter_(expr: Expr, scope: Scope) -> Relation | None:
         return None
     below = scope.view_of(input_of(expr))
     return filtered(expr, below, scope.values_of(mask, below))
+
+
+def on_whole_frame(expr: Expr, scope: Scope) -> View | Relation | None:
+    """Recognise a row-wise method of a DataFrame, such as ``query``, ``dropna`` or ``astype``."""
+    if expr.ndim != 2 or (operation := frame_operation(expr)) is None:
+        return None
+    below = scope.view_of(operation.frame)
+    if (step := frame_step(expr, below.columns, scope.translator(below))) is None:
+        raise LeftToDask("it has a part that isn't row-wise, or whose dtype depends on the rows")
+    columns, predicate = step
+    view = View(below.relation, labelled(columns))
+    return filtered(expr, view, predicate) if predicate else view
 
 
 def filtered(expr: Expr, below: View, predicate: Expression) -> Relation:
