@@ -34,7 +34,7 @@ from djoin.plan.resources import Resources
 from djoin.plan.rules.predicate_transfer import expected_rows
 from djoin.plan.scalar.expressions import ColumnRef
 from djoin.plan.selection import choose_join, choose_transport
-from djoin.plan.spec import SIDES, Field, Side
+from djoin.plan.spec import SIDES, Diff, Field, Side
 from djoin.plan.spreading import partitions_of_sort, spread_of_groups
 from djoin.plan.statistics import InputStats, OutputStats, sized
 from djoin.plan.strategies import Aligned, AlignedMerge, Broadcast, JoinChoice, Merge, Shuffle
@@ -250,7 +250,7 @@ class _PhysicalPlanner:
     def _joiner(self, join: logical.Join) -> FrameJoiner:
         """Return the joiner that gives the join's wanted columns, in order of their numbers."""
         call: JoinCall = join.call
-        tested = {column for _, column in join.tested}
+        tested = join.tested_columns
         schemas = [
             _schema(f"the {s} side", join.keys[s], self._wanted[join.inputs[s]], tested)
             for s in SIDES
@@ -267,7 +267,8 @@ class _PhysicalPlanner:
         builder = OutputBuilder(
             spec, resources, schemas, [*map(output, sorted(self._wanted[join]))]
         )
-        test = call.test and replace(call.test, columns=join.tested)
+        test = call.test if spec.has_condition or isinstance(spec.match, Diff) else None
+        test = test and replace(test, columns=join.tested).only(join.condition)
         shared = call.tag, spec, resources, join.domains, builder, test
         return TemporalJoiner(*shared, call.matcher) if call.matcher else FrameJoiner(*shared)
 

@@ -65,7 +65,8 @@ def _matching(spec: JoinSpec, inputs: Sequence[InputStats]) -> list[tuple[str, s
     if spec.has_condition and isinstance(spec.match, NestedLoop):
         left, right = (stats.rows for stats in inputs)
         pairs = f", about {left * right:,}" if left and right else ""
-        lines.append(("cost", f"the condition is tested on every pair of rows{pairs}, in blocks"))
+        cost = f"the condition is tested on every pair of rows{pairs}, in blocks"
+        lines.append(("cost", f"{cost}, unless it has a band to search"))
     elif spec.has_condition:
         lines.append(("condition", "tested on each pair of rows that match otherwise, in blocks"))
     if isinstance(spec.match, Diff):

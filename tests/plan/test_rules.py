@@ -28,7 +28,7 @@ def pushed(node, reorder=True):
     [
         ("inner", {}, "a.x", "inner(a[a.x > 5], b)"),
         ("inner", {}, "a.k", "inner(a[a.k > 5], b[b.k > 5])"),
-        ("inner", {"nulls_equal": True}, "a.k", "inner(a[a.k > 5], b)"),
+        ("inner", {"nulls_equal": True}, "a.k", "inner(a[a.k > 5], b[b.k > 5])"),
         ("left", {}, "a.k", "left(a[a.k > 5], b[b.k > 5])"),
         ("left", {}, "b.y", "inner(a, b[b.y > 5])"),
         ("outer", {}, "a.x", "filter[a.x > 5](outer(a, b))"),
@@ -105,7 +105,7 @@ def test_pruning_lowers_the_bound_and_keeps_the_partitions():
         ("semi", {}, "semi(a[a.k by b.k], b)"),
         ("left", {}, "left(a, b)"),
         ("anti", {}, "anti(a, b)"),
-        ("inner", {"nulls_equal": True}, "inner(a, b)"),
+        ("inner", {"nulls_equal": True}, "inner(a[a.k by b.k], b)"),
         ("inner", {"unique": PerSide(True, False)}, "inner(a, b)"),
         ("inner", {"max_unmatched": 0.5}, "inner(a, b)"),
     ],
@@ -157,11 +157,12 @@ def reordered(node, exposed=False, reorder=True):
     return text(reorder_joins(plan, reorder))
 
 
-def test_the_join_with_the_smallest_result_comes_first():
-    assert reordered(star()) == "inner(inner(facts, items[items.v > 1]), b)"
+@pytest.mark.parametrize("nulls_equal", [False, True])
+def test_the_join_with_the_smallest_result_comes_first(nulls_equal):
+    assert reordered(star(nulls_equal=nulls_equal)) == "inner(inner(facts, items[items.v > 1]), b)"
 
 
-@pytest.mark.parametrize("pin", [{"npartitions": 3}, {"nulls_equal": True}, {"how": "left"}])
+@pytest.mark.parametrize("pin", [{"npartitions": 3}, {"has_condition": True}, {"how": "left"}])
 def test_only_plain_inner_joins_move(pin):
     assert reordered(star(**pin)).endswith("(facts, b), items[items.v > 1])")
 

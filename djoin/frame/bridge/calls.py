@@ -92,6 +92,9 @@ def _join(join: JoinExpr, maker: ColumnMaker, sides: Sequence[Translated]) -> Tr
     (left, left_keys), (right, right_keys) = (
         _keys(maker, inputs[s], keys[s], call.spec.ignore, widened[s]) for s in SIDES
     )
+    tested = call.test.columns if call.test else ()
+    dtypes = [dtypes_of(meta_of(frame)) for frame in join.frames] if tested else []
+    refs = [ColumnRef(columns[side][field], dtypes[side][field]) for side, field in tested]
     node = logical.Join(
         (left, right),
         keys=(left_keys, right_keys),
@@ -101,7 +104,8 @@ def _join(join: JoinExpr, maker: ColumnMaker, sides: Sequence[Translated]) -> Tr
         call=call,
         made=made,
         all_null=all_null,
-        tested=[(s, columns[s][field]) for s, field in (call.test.columns if call.test else ())],
+        tested=[(side, columns[side][field]) for side, field in tested],
+        condition=dict(enumerate(call.test.predicates(refs) if call.test else ())),
     )
     return Translated(node, fields)
 

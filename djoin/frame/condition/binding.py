@@ -4,8 +4,10 @@ A condition sees the columns of the inner join. Text reads those that it names. 
 of them, since nothing says which it reads.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,10 @@ import pyarrow as pa
 from djoin.compat.expr import Expr
 from djoin.compat.row_operations import example_values
 from djoin.errors import InputError
+from djoin.frame.condition.bands import Inequality, band_of
 from djoin.frame.condition.evaluation import evaluate
 from djoin.frame.condition.parser import OWNER, Parser
+from djoin.frame.condition.parts import as_predicate, parts_of
 from djoin.frame.condition.values import Stored, Truth, is_text
 from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.expr.inputs import in_memory
@@ -28,7 +32,7 @@ from djoin.kernels.columns.arrays import Dtype, nullable
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import RowSelection, gather
 from djoin.kernels.compiled import Array
-from djoin.plan.scalar.expressions import Expression
+from djoin.plan.scalar.expressions import ColumnRef, Expression, columns_of
 from djoin.plan.spec import Field, Side
 from djoin.storage.source import empty_batch, require_columns, values_of
 from djoin.storage.text.source import TextSource
@@ -58,7 +62,8 @@ class Condition:
                 for name, (side, field) in zip(names, fields, strict=True)
             }
             evaluate(expression, examples)  # So that most faults come at the call.
-            test = _Text(fields, {x: replace(examples[x], column=None) for x in names}, expression)
+            described = {name: replace(examples[name], column=None) for name in names}
+            test = _Text(fields, described, parts_of(expression))
         else:
             meta = inner.meta()
             _try(self.given, meta)
@@ -88,12 +93,41 @@ def _example(frame: Expr, field: Field, dtype: Dtype) -> Stored:
 @dataclass(frozen=True)
 class _Text(PairTest):
     described: Mapping[str, Stored]  # Each column under its name in the text, with no values.
-    expression: Expression
+    parts: Sequence[Expression]  # Those that it joins with ``and``.
 
     def passes(self, pairs: Batch) -> Array:
         named = zip(self.described.items(), pairs.columns, strict=True)
-        found: Truth = evaluate(self.expression, {x: replace(y, column=c) for (x, y), c in named})
+        columns = {name: replace(own, column=values) for (name, own), values in named}
+        found: Truth = reduce(operator.and_, (evaluate(part, columns) for part in self.parts))
         return np.broadcast_to(found.true, len(pairs))
+
+    def predicates(self, refs: Sequence[ColumnRef]) -> list[Expression]:
+        named = dict(zip(self.described, refs, strict=True))
+        return [as_predicate(part, named, self.described) for part in self.parts]
+
+    def only(self, conjuncts: Collection[int]) -> PairTest:
+        parts = [self.parts[i] for i in conjuncts]
+        read = columns_of(parts)
+        columns = [x for name, x in zip(self.described, self.columns, strict=True) if name in read]
+        return _Text(columns, {x: own for x, own in self.described.items() if x in read}, parts)
+
+    @cached_property
+    def _sides(self) -> dict[str, Side]:
+        return {name: side for name, (side, _) in zip(self.described, self.columns, strict=True)}
+
+    @cached_property
+    def _inequalities(self) -> list[Inequality]:
+        return band_of(self.parts, self.described, self._sides)
+
+    @property
+    def band(self) -> Sequence[Field]:
+        return list(dict.fromkeys(name for x in self._inequalities for _, name in x.columns))
+
+    def least(self, side: Side, values: Batch) -> Sequence[Array]:
+        names = [name for name, own in self._sides.items() if own == side]
+        named = zip(names, values.columns, strict=True)
+        columns = {name: replace(self.described[name], column=own) for name, own in named}
+        return [x.least(side, columns, len(values)) for x in self._inequalities]
 
 
 @dataclass(frozen=True)

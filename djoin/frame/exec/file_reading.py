@@ -70,7 +70,8 @@ class FileReader:
     def _within_ranges(self, fragment: Prunable, inputs: Sequence[Any]) -> Prunable:
         flags = np.ones(len(fragment.parts()), bool) if inputs else None
         for (field, key_filter), found in zip(self.filters, inputs, strict=True):
-            summary = key_filter.summary(found)
+            # A file's statistics don't count NaN among the nulls, so no range rules those out.
+            summary = None if key_filter.transfer.keeps_nulls else key_filter.summary(found)
             if summary is not None and summary.is_empty:
                 return NoRows()
             if summary is not None and summary.bounds is not None:

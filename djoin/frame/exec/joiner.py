@@ -5,7 +5,7 @@ kernel gives ``Matches``, which are row numbers. They become the output in one g
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from djoin.frame.schema.batch import BatchSchema
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import RowSelection
 from djoin.kernels.compiled import Array
+from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.domains import Domain
 from djoin.kernels.keys.encoding import KeyEncoder, NormalizedKeys, count_null_keys
 from djoin.kernels.matches import ListedMatches, Matches
@@ -141,7 +142,8 @@ class FrameJoiner(Joiner[Batch]):
         index = self.index(build)
         keys = index.encoder.encode(batch)
         batches = by_side(side, batch, build.rows)
-        matches = self._meeting_condition(batches, side.other, index.table.probe(keys), pairs)
+        found = index.table.probe(keys)
+        matches = self._meeting_condition(batches, side.other, found, pairs, (build, index.table))
         if self.counts(metrics):
             metrics.count_rows(side, len(keys), keys.null_count)
             if self.spec.is_gated:
@@ -151,13 +153,20 @@ class FrameJoiner(Joiner[Batch]):
         return matches
 
     def _meeting_condition(
-        self, batches: Sequence[Batch], build: Side, candidates: Matches, pairs: bool = True
+        self,
+        batches: Sequence[Batch],
+        build: Side,
+        candidates: Matches,
+        pairs: bool = True,
+        shared: tuple[BuildSide[Batch], HashTable] | None = None,
     ) -> Matches:
         if not self.spec.has_condition:
             return candidates
         tester = self.tester(batches, build)
-        blocks = tester.passing(candidates.blocks(tester.block_size))
-        return self.listed(batches, build, blocks, pairs and not self.spec.is_semi_or_anti)
+        near = tester.within_band(candidates, shared)
+        blocks = tester.passing(near.blocks(tester.block_size))
+        found = self.listed(batches, build, blocks, pairs and not self.spec.is_semi_or_anti)
+        return found if near is candidates else _in_build_order(found)
 
     def tester(self, batches: Sequence[Batch], build: Side) -> PairTester:
         assert self.test is not None
@@ -313,6 +322,14 @@ class FrameJoiner(Joiner[Batch]):
             probe_rows = sum(found[-1] for found in counted if found[:-1] == key)
         rows = by_side(build, int(matches.count[row]), probe_rows)
         raise explosion(total, row_bytes, self.resources, key, rows)
+
+
+def _in_build_order(found: Matches) -> Matches:
+    """Return listed matches with each probe row's partners in order, as a hash table gives them."""
+    if found.count is None or found.order is None:
+        return found
+    offsets = np.repeat(np.arange(len(found.count)) * found.build_length, found.count)
+    return replace(found, order=np.sort(offsets + found.order) - offsets)
 
 
 def exploding_row_bytes(

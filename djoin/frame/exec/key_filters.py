@@ -100,7 +100,13 @@ class KeyFilter:
             flags = np.zeros(len(entries), bool)
             flags[summary.keys.select(*_tags(self.transfer, Batch([entries], len(entries))))] = True
             return rows_with_flag(codes, flags)
-        return summary.keys.select(*_tags(self.transfer, rows.batch([self.transfer.column])))
+        tags, unmatchable = _tags(self.transfer, rows.batch([self.transfer.column]))
+        kept = summary.keys.select(tags, unmatchable)
+        if not self.transfer.keeps_nulls or unmatchable is None:
+            return kept
+        flags = unmatchable.copy()  # The nulls are among these.
+        flags[kept] = True
+        return np.flatnonzero(flags)
 
 
 def _tags(transfer: KeyTransfer, keys: Batch) -> tuple[Array, Array | None]:

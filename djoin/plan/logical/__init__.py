@@ -84,12 +84,14 @@ class Predicate:
 class KeyTransfer:
     """A filter that keeps the rows whose ``column`` has a value that a smaller table has.
 
-    That table is the one with the column ``source``, after its own filters.
+    That table is the one with the column ``source``, after its own filters. Where null keys match,
+    the filter ``keeps_nulls`` too.
     """
 
     column: ColumnId
     source: ColumnId
     domain: Domain
+    keeps_nulls: bool = False
 
 
 class Exposure(IntEnum):
@@ -590,6 +592,8 @@ class Join(LogicalNode):
         from: an outer join's shared key, the indicator, and any whose type it changes.
     tested
         The columns that its condition reads, or that a diff compares, each after its side.
+    condition
+        The conjuncts of its condition that are still to be tested, by number, if they are known.
     is_exposed
         Whether the result can show which partition a row of this join is in, or where in it.
     is_reordered, moved
@@ -604,6 +608,7 @@ class Join(LogicalNode):
     made: Mapping[ColumnId, Mapping[Side, ColumnId]] = field(default_factory=dict)
     all_null: Collection[ColumnId] = ()  # Those of the made columns that have no value.
     tested: Sequence[tuple[Side, ColumnId]] = ()
+    condition: Mapping[int, Expression] = field(default_factory=dict)
     is_exposed: bool = True
     is_reordered: bool = False
     moved: bool = False
@@ -630,7 +635,13 @@ class Join(LogicalNode):
 
     def reads(self, wanted: Columns) -> Iterable[ColumnId]:
         sources = [c for made in wanted & self.made.keys() for c in self.made[made].values()]
-        return [*self.keys[LEFT], *self.keys[RIGHT], *(c for _, c in self.tested), *sources]
+        return [*self.keys[LEFT], *self.keys[RIGHT], *self.tested_columns, *sources]
+
+    @property
+    def tested_columns(self) -> Columns:
+        """Those of the ``tested`` columns that it still reads."""
+        known = self.condition.values()
+        return columns_of(known) if known else frozenset(column for _, column in self.tested)
 
     @property
     def may_change_strategy(self) -> bool:

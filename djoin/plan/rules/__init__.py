@@ -6,7 +6,9 @@ A rule's second argument says whether it may change which rows each join sees. I
 
 from djoin.plan.logical import CommonTable, Definition, LogicalNode, tables_of
 from djoin.plan.rules.common_tables import plan_for_readers
+from djoin.plan.rules.join_conditions import push_down_conditions
 from djoin.plan.rules.join_order import reorder_joins
+from djoin.plan.rules.null_keys import simplify_null_keys
 from djoin.plan.rules.partition_pruning import prune_partitions
 from djoin.plan.rules.predicate_pushdown import push_down_predicates
 from djoin.plan.rules.predicate_transfer import transfer_predicates
@@ -16,6 +18,8 @@ from djoin.plan.rules.unused_steps import remove_unused_steps
 
 RULES = (
     remove_unused_steps,
+    simplify_null_keys,
+    push_down_conditions,
     push_down_predicates,
     fuse_top_n,
     prune_partitions,

@@ -7,6 +7,10 @@ joined to it one at a time, the smallest result first.
 So every build side is a relation and never the result of a reordered join, whose size would have no
 useful bound. Predicate transfer makes up for that: it shrinks a relation as joining it would.
 
+Estimates can't see a hot key, so a join that may multiply rows never moves ahead of what was
+written to drop them first. A region stays as written if no order allows for that, or if the best
+one is expected to make far more rows.
+
 ::
 
     Join on item                           Join on store
@@ -21,7 +25,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from djoin.kernels.columns.arrays import arrow_type
-from djoin.plan.estimates import Estimate, key_domain
+from djoin.plan.estimates import ColumnStats, Estimate, key_domain
 from djoin.plan.logical import (
     ColumnId,
     Columns,
@@ -30,7 +34,9 @@ from djoin.plan.logical import (
     LogicalNode,
     Predicate,
     Project,
+    Table,
     sizing_columns,
+    walk,
 )
 from djoin.plan.scalar.expressions import can_fail
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Equi, Side, by_side
@@ -38,6 +44,8 @@ from djoin.plan.statistics import InputStats, sized
 
 # Results within this ratio count as equally large, since the estimates are no better.
 _TIE = 1.25
+_MUCH_WORSE = 2.0  # This many times the rows that the written order handles.
+_NEARLY_ALL = 0.9  # With this many distinct values for each row, some columns may be a key.
 
 
 def reorder_joins(plan: LogicalNode, reorder: bool) -> LogicalNode:
@@ -61,8 +69,15 @@ def _reordered(node: LogicalNode, sized_by: Columns) -> LogicalNode:
         )
         if len(region.joins) > 1 and all(relation.estimate for relation in region.relations):
             relations = [_reordered(relation, sized_by) for relation in region.relations]
-            return _ordered(region, relations, lambda x: size_of(x).nbytes or 0, is_large)
+            found = _ordered(region, relations, lambda x: size_of(x).nbytes or 0, is_large)
+            if found and _rows_handled(found) <= _MUCH_WORSE * _rows_handled(node):
+                return found
     return node.with_inputs(_reordered(below, sized_by) for below in node.inputs)
+
+
+def _rows_handled(tree: LogicalNode) -> float:
+    """Estimate the work of a tree, as the rows that its tables and its joins give."""
+    return sum(x.estimate.rows for x in walk(tree) if isinstance(x, Table | Join) and x.estimate)
 
 
 @dataclass
@@ -73,6 +88,8 @@ class _Region:
     relations: list[LogicalNode] = field(default_factory=list)
     predicates: list[Predicate] = field(default_factory=list)
     projects: list[Project] = field(default_factory=list)  # Each after those that it reads.
+    # The columns that must all be at hand to use any key of a join, for those that have to wait.
+    needs: dict[Join, Columns] = field(default_factory=dict)
 
     @staticmethod
     def below(top: Join, may_move: Callable[[Join], bool]) -> "_Region":
@@ -87,30 +104,62 @@ class _Region:
                 return False
             return isinstance(node, Filter | Project) and inside(node.input)
 
-        def add(node: LogicalNode) -> None:
+        def add(node: LogicalNode) -> tuple[Columns, bool]:
+            """Return the relations' columns below a node, and whether it tests several at once."""
             if not inside(node):
                 region.relations.append(node)
-                return
+                return node.columns, False
             if isinstance(node, Join):
-                keys.update(*node.keys)
-            for below in node.inputs:
-                add(below)
+                keys.update(*node.keys, node.tested_columns)
+            below, tests = zip(*map(add, node.inputs), strict=True)
+            columns, is_tested = frozenset[ColumnId]().union(*below), any(tests)
             if isinstance(node, Join):
                 region.joins.append(node)
-            elif isinstance(node, Filter):
+                if _may_multiply(node, trusts_counts=not is_tested):
+                    region.needs[node] = columns
+                elif node.spec.has_condition:
+                    region.needs[node] = node.tested_columns.union(*node.keys)
+                return columns, is_tested or node.spec.has_condition
+            if isinstance(node, Filter):
                 region.predicates += node.predicates
             elif isinstance(node, Project):
                 region.projects.append(node)
+            return columns, is_tested or isinstance(node, Filter)
 
         add(top)
         return region
+
+
+def _may_multiply(join: Join, trusts_counts: bool) -> bool:
+    """Whether a key may repeat on both sides of a join.
+
+    Few columns are known to be unique, so serial numbers pass for a key too. With
+    ``trusts_counts``, so does anything that has room for as many values as its table has rows.
+    """
+
+    def is_key(found: Estimate | None, keys: Sequence[ColumnId]) -> bool:
+        if found is None or found.is_unique_by(keys):
+            return found is not None
+        stats = [found.columns[key] for key in keys]
+        room = math.prod(own.distinct for own in stats) / max(1, *(x.table_rows for x in stats))
+        return any(map(_is_serial, stats)) or (trusts_counts and room >= _NEARLY_ALL)
+
+    return not any(is_key(join.inputs[side].estimate, join.keys[side]) for side in SIDES)
+
+
+def _is_serial(stats: ColumnStats) -> bool:
+    """Whether a column's range holds just as many integers as its table has rows."""
+    low, high = stats.values().low, stats.values().high
+    return isinstance(low, int) and isinstance(high, int) and high - low + 1 == stats.table_rows
 
 
 def _is_reorderable(join: Join) -> bool:
     """Whether the join's result is the same wherever it runs, and no argument fixes its place."""
     spec = join.spec
     plain = spec.how == "inner" and isinstance(spec.match, Equi)
-    plain &= not (spec.is_pinned or spec.nulls_equal or spec.has_condition)
+    # A condition that may fail must see only the pairs that it was written for.
+    is_safe = bool(join.condition) and not any(map(can_fail, join.condition.values()))
+    plain &= not spec.is_pinned and (is_safe or not spec.has_condition)
     typed = all(arrow_type(key.dtype) is not None for keys in join.keys for key in keys)
     return plain and typed and not join.made and all(d.form != "object" for d in join.domains)
 
@@ -134,8 +183,8 @@ def _ordered(
     relations: Sequence[LogicalNode],
     size_of: Callable[[LogicalNode], float],
     is_large: Callable[[LogicalNode], bool],
-) -> LogicalNode:
-    """Join a region's ``relations``, which have estimates, in a good order.
+) -> LogicalNode | None:
+    """Join a region's ``relations``, which have estimates, in a good order, if one is allowed.
 
     ``is_large`` says whether a relation is too large to broadcast.
     """
@@ -148,7 +197,9 @@ def _ordered(
     shuffled_on: tuple[ColumnId, ...] = ()
     while remaining:
         links = {x: [p for p in touching[x] if p.side_in(current) is not None] for x in remaining}
-        candidates = [x for x in remaining if links[x]]
+        candidates = [x for x in remaining if _is_ready(region, links[x], current, x)]
+        if not candidates:
+            return None
         rows = {x: _result_rows(current, x, links[x]) for x in candidates}
         # Part of a composite key, such as its country, could multiply the rows enormously, and
         # unseen. A join that is expected to multiply them is no better, though.
@@ -163,12 +214,32 @@ def _ordered(
         )
         if chosen in large:
             shuffled_on = _key_columns(links[chosen], current)
-        written = next((p.join for p in links[chosen] if p.join in unused), unused[0])
+        if (written := _stand_in(links[chosen], unused)) is None:
+            return None
         remaining.remove(chosen)
         unused.remove(written)
         current = _joined(written, current, chosen, links[chosen])
         current, predicates, projects = _with_ready_steps(current, predicates, projects)
     return current
+
+
+def _is_ready(
+    region: _Region, links: Sequence[_KeyPair], current: LogicalNode, relation: LogicalNode
+) -> bool:
+    """Whether a relation may be joined now by these keys, which one join must be able to match."""
+    joins, columns = {pair.join for pair in links}, current.columns | relation.columns
+    return (
+        len({join.spec.nulls_equal for join in joins}) == 1
+        and sum(join.spec.has_condition for join in joins) <= 1
+        and all(region.needs[join] <= columns for join in joins & region.needs.keys())
+    )
+
+
+def _stand_in(links: Sequence[_KeyPair], unused: Sequence[Join]) -> Join | None:
+    """Return the written join to use for these keys. One with a condition serves only its own."""
+    own = [pair.join for pair in links if pair.join in unused]
+    plain = (join for join in [*own, *unused] if not join.spec.has_condition)
+    return next((join for join in own if join.spec.has_condition), None) or next(plain, None)
 
 
 def _key_columns(links: Sequence[_KeyPair], node: LogicalNode) -> tuple[ColumnId, ...]:
@@ -204,6 +275,8 @@ def _joined(
         inputs=inputs,
         keys=(_key_columns(links, inputs[LEFT]), _key_columns(links, inputs[RIGHT])),
         domains=[pair.join.domains[pair.position] for pair in links],
+        spec=replace(written.spec, nulls_equal=links[0].join.spec.nulls_equal),
+        tested=[(LEFT if x in inputs[LEFT].columns else RIGHT, x) for _, x in written.tested],
         is_exposed=False,
         is_reordered=True,
         moved=any(inputs[s].columns != written.inputs[s].columns for s in SIDES),

@@ -139,7 +139,7 @@ def _is_null_extended(node: LogicalNode, column: ColumnId) -> bool:
 
 def _implied(join: Join, side: Side, others: Sequence[Predicate]) -> list[Predicate]:
     """Return the other side's predicates on a key, as predicates on this side's key."""
-    if not join.spec.may_prune(side) or join.spec.nulls_equal or join.spec.is_pinned:
+    if not join.spec.may_prune(side) or join.spec.is_pinned:
         return []
     found = []
     for ours, theirs in zip(join.keys[side], join.keys[side.other], strict=True):

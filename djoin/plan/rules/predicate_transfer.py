@@ -50,9 +50,11 @@ def transfer_predicates(tree: LogicalNode, reorder: bool) -> LogicalNode:
     most = min((most_keys(join.promise.resources) for join in joins_of(tree)), default=0)
     rank = {column: i for i, table in enumerate(tables) for column in table.fields}
     sources: dict[ColumnId, set[ColumnId]] = defaultdict(set)
-    for source, target in _key_pairs(tree):
+    drops_nulls: set[tuple[ColumnId, ColumnId]] = set()
+    for source, target, nulls_equal in _key_pairs(tree):
         if source in rank and rank[source] < rank.get(target, -1):
             sources[target].add(source)
+            drops_nulls |= set() if nulls_equal else {(source, target)}
     planned: list[Table] = []
     for table in tables:
         transfers, reductions = [], dict[ColumnId, float]()
@@ -61,7 +63,8 @@ def transfer_predicates(tree: LogicalNode, reorder: bool) -> LogicalNode:
             for source in sorted(sources[column], key=lambda c: (-rank[c], c)):
                 smaller, domain = planned[rank[source]], _domain(source, column)
                 if domain is not None and _pays(smaller, table, most):
-                    transfers.append(KeyTransfer(column, source, domain))
+                    keeps_nulls = (source, column) not in drops_nulls
+                    transfers.append(KeyTransfer(column, source, domain, keeps_nulls))
                     reductions |= _reductions_from(smaller)
                     break
         planned.append(replace(table, transfers=tuple(transfers), reductions=reductions))
@@ -87,13 +90,13 @@ def _stored_rows(table: Table) -> float:
     return math.inf if table.stored is None else table.stored.unfiltered_rows
 
 
-def _key_pairs(tree: LogicalNode) -> Iterator[tuple[ColumnId, ColumnId]]:
-    """Yield the (source, target) columns along which keys may transfer.
+def _key_pairs(tree: LogicalNode) -> Iterator[tuple[ColumnId, ColumnId, bool]]:
+    """Yield the source and target columns along which keys may transfer, and whether nulls match.
 
     A row can be dropped if its target value isn't among the source's values.
     """
     for join in joins_of(tree):
-        if join.spec.nulls_equal or _checks_layout(join):
+        if _checks_layout(join):
             continue
         if isinstance(join.promise.strategy, Merge) and not any(map(is_filtered, join.inputs)):
             continue  # It already leaves out what lies beyond the other side's keys.
@@ -101,7 +104,7 @@ def _key_pairs(tree: LogicalNode) -> Iterator[tuple[ColumnId, ColumnId]]:
             for ours, theirs in zip(join.keys[side], join.keys[side.other], strict=True):
                 targets = _equal_columns(join.inputs[side], ours, filterable=True)
                 for source in _equal_columns(join.inputs[side.other], theirs, filterable=False):
-                    yield from ((source, target) for target in targets)
+                    yield from ((source, target, join.spec.nulls_equal) for target in targets)
 
 
 def _checks_layout(join: Join) -> bool:
@@ -133,11 +136,7 @@ def _equal_columns(node: LogicalNode, column: ColumnId, filterable: bool) -> set
             raise unknown_node(node)
         elif not (filterable and _checks_layout(node)):
             spec = node.spec
-            if (
-                spec.how in ("inner", "semi")
-                and isinstance(spec.match, Equi)
-                and not spec.nulls_equal
-            ):
+            if spec.how in ("inner", "semi") and isinstance(spec.match, Equi):
                 pairs = zip(*node.keys, strict=True)
                 columns = columns.union(*(pair for pair in pairs if not columns.isdisjoint(pair)))
             stack += [

@@ -21,7 +21,7 @@ from djoin.observe.metrics import JoinTag, StageMetrics, stage
 from djoin.observe.outline import join_step
 from djoin.plan.describe import describe
 from djoin.plan.logical import ColumnId
-from djoin.plan.spec import LEFT, SIDES, ByTime, JoinSpec, Side
+from djoin.plan.spec import LEFT, SIDES, ByTime, ByValues, JoinSpec, Side
 from djoin.plan.strategies import JoinChoice
 
 
@@ -111,9 +111,13 @@ class JoinExec(RowOperator):
 
     def described(self, how: str = "", notes: Sequence[str] = ()) -> Description:
         words = [self.tag.plan._heading + how, *notes]
+        test = self.template.test if isinstance(self.spec.match, ByValues) else None
+        if band := test.band if test else ():
+            words.append(f"searches a band of {' and '.join(map(str, band))}")
         if self.moved:
             words.append("moved")
-        return Description(", ".join([*words, self.rows_text()]), steps=[join_step(self.tag)])
+        text = ", ".join([*words, self.rows_text()])
+        return Description(text, steps=[join_step(self.tag)], notable=bool(band))
 
 
 @dataclass(frozen=True)
