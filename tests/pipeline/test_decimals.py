@@ -137,6 +137,18 @@ def test_a_result_of_over_38_digits_raises_only_for_rows_that_reach_it():
     assert joined[joined.x * joined.x > 1].x.compute().tolist() == [Decimal("1.5")]
 
 
+def test_a_ratio_of_sums_stays_in_the_pipeline():
+    columns = {"x": amounts(["1", "1", "5"], money(15)), "y": amounts(["1", "2", "0"], money(15))}
+    joined = djoin.join(pd.DataFrame({"k": [0, 0, 1], **columns}), KEYS, "k")
+    sums = joined.groupby("k")[["x", "y"]].sum()
+    with pytest.raises(pa.ArrowInvalid, match="Divide by zero"):
+        sums.assign(share=sums.x / sums.y).compute()
+    sums = sums[sums.y != 0]
+    shares = sums.assign(share=sums.x / sums.y).sort_values("share")
+    assert not djoin.explain(shares).fallbacks
+    assert shares.compute().share.tolist() == [Decimal("0.66666666")]
+
+
 def test_the_advice_for_too_many_places_works():
     joined = djoin.join(pd.DataFrame({"k": [0], "x": amounts(["1.5"], money(38, 20))}), KEYS, "k")
     with pytest.raises(OverflowError, match=r"40 after the point\. Round them and cast"):

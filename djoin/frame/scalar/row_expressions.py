@@ -28,7 +28,7 @@ from djoin.plan.scalar.value_sets import FEW_VALUES, ValueSet, is_in_set
 
 _BOOL, _FLOAT = np.dtype(bool), np.dtype(np.float64)
 _WITH_ANY_LITERAL = ("isin", "astype", "map")
-_PARSING = ("astype", "to_datetime")  # These may well refuse a made-up value.
+_FUSSY = ("astype", "to_datetime", "/")  # These may well refuse a made-up value, such as 0.
 
 
 class Translator:
@@ -125,7 +125,7 @@ class Translator:
             variants.append(replace(call, args=floats, dtype=trials[1].empty))
         dtypes = [dtype for own in trials for dtype in own]
         raised = any(dtype is None for dtype in dtypes)
-        if call.dtype is None or (raised and name not in _PARSING):
+        if call.dtype is None or (raised and name not in _FUSSY):
             return None
         is_safe = not raised and all(map(function.cannot_fail, variants))
         if not (is_safe or all(map(function.is_row_wise, variants))):
