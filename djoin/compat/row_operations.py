@@ -146,6 +146,12 @@ def frame_operation(expr: Expr) -> FrameOperation | None:
     return found if found.frame.ndim == 2 else None
 
 
+def lazy_isin(expr: Expr) -> tuple[Expr, Expr] | None:
+    """Return both Series of an ``isin`` whose values Dask computes, or None for any other step."""
+    is_lazy = type(expr) is operations.Isin and getattr(expr.operands[1], "ndim", 0) == 1
+    return (expr.operands[0], expr.operands[1]) if is_lazy and expr.ndim == 1 else None
+
+
 def pandas_method(path: str, **options: Any) -> Callable[..., Any]:
     """Return a function that calls a Series' method or reads its property, such as ``dt.year``."""
     return partial(_call_method, path, options)

@@ -24,7 +24,9 @@ def calls_of_a_join(width, **options):
     return next(calls)
 
 
-@pytest.mark.parametrize("options", [{"strategy": "shuffle"}, {"broadcast": "left", "how": "outer"}])
+@pytest.mark.parametrize(
+    "options", [{"strategy": "shuffle"}, {"broadcast": "left", "how": "outer"}]
+)
 def test_ten_times_the_columns_take_at_most_ten_times_the_calls(options):
     calls_of_a_join(1, **options)  # This one loads the kernels.
     assert calls_of_a_join(600, **options) <= 10 * calls_of_a_join(60, **options)

@@ -77,6 +77,7 @@ class Finder:
             self._ends[name] = self.recognized.views.get(name, relation.view)
             if relation not in self._read_again:
                 self._pipeline_of[relation] = relation
+        self._for_dask.update(map(identity_of, relation.awaited))
         for below in relation.inputs:
             if isinstance(below, DaskInput):
                 self._for_dask.update(map(identity_of, below.parts))

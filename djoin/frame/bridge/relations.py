@@ -54,6 +54,8 @@ class Relation:
         or a call of djoin's.
     dtypes
         Those of its columns. They are pandas' own, which Dask's meta may not have.
+    awaited
+        The Series that Dask computes for the ``isin``s of its mask.
     is_row_step
         Whether each row stays where it was, if it stays at all. Alone, Dask does that as well.
     is_sorted
@@ -66,6 +68,7 @@ class Relation:
     inputs: Sequence[View | DaskInput] = ()
     build: Callable[..., Translated] | None = None
     dtypes: Mapping[Any, Dtype] = field(default_factory=dict)
+    awaited: Sequence[Expr] = ()
     is_row_step: bool = False
     is_sorted: bool = False
     reshape: Callable[[Any], Any] | None = None

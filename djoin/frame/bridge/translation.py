@@ -1,7 +1,7 @@
 """The translation of a pipeline's relations into its logical plan, as it was written."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -32,7 +32,8 @@ from djoin.frame.schema.batch import PandasConverter
 from djoin.plan import logical
 from djoin.plan.estimates import Estimate
 from djoin.plan.logical import Definition, Exposure, LogicalNode, walk
-from djoin.plan.scalar.expressions import ColumnRef, columns_of, substituted
+from djoin.plan.scalar.expressions import ColumnRef, columns_of, substituted, with_literals
+from djoin.plan.scalar.value_sets import PendingValues
 from djoin.plan.spec import SIDES
 from djoin.storage.pruning import ScanFiles
 from djoin.storage.source import dtypes_of
@@ -126,6 +127,10 @@ class _PlanBuilder:
     def relation(self, relation: Relation) -> Translated:
         expr = relation.step
         inputs = [self._input(relation, i, below) for i, below in enumerate(relation.inputs)]
+        if relation.awaited:
+            ((node, fields),) = inputs
+            fields = {x: with_literals(value, self._as_input) for x, value in fields.items()}
+            inputs = [Translated(node, fields)]
         if relation.build:
             return relation.build(self._maker, *inputs)
         if isinstance(expr, CallExpr):
@@ -134,6 +139,13 @@ class _PlanBuilder:
         source = ScanFiles.of([expr.fragment(i) for i in range(expr.npartitions)])
         scan = partial(logical.Scan, source=source, filtered=not expr.has_all_partitions)
         return self._table(scan, expr, expr.source.name, estimate(expr))
+
+    def _as_input(self, literal: Any) -> Any:
+        """Make pending values an input of the pipeline, and return any other literal as it is."""
+        if not isinstance(literal, PendingValues):
+            return literal
+        self.inputs.append(literal.source)
+        return replace(literal, source=len(self.inputs) - 1)
 
     def _input(self, reader: Relation, position: int, below: View | DaskInput) -> Translated:
         call = reader.step if isinstance(reader.step, CallExpr) else None

@@ -18,7 +18,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from djoin.compat.tasks import GraphNode
+from djoin.compat.expr import partition_key
+from djoin.compat.tasks import GraphNode, TaskRef
 from djoin.frame.exec.measured import measured_step
 from djoin.frame.exec.program import Context, FusedStep
 from djoin.frame.exec.rows import Rows
@@ -45,7 +46,7 @@ from djoin.plan.scalar.expressions import (
     with_literals,
 )
 from djoin.plan.scalar.functions import Bound, bounds_of
-from djoin.plan.scalar.value_sets import ValueSet
+from djoin.plan.scalar.value_sets import PendingValues, ValueSet, computed_set
 
 _DATE = pa.date32()
 
@@ -76,12 +77,16 @@ def filter_step(
     """
     inputs: list[GraphNode] = []
 
-    def add(values: ValueSet) -> GraphNode:
+    def add(values: ValueSet | PendingValues) -> GraphNode:
         graph = tasks.new_part()
-        return graph.add(graph.task("values", 0, after, values))
+        if isinstance(values, ValueSet):
+            return graph.add(graph.task("values", 0, after, values))
+        series = tasks.frames[values.source]
+        parts = (TaskRef(partition_key(series, i)) for i in range(series.npartitions))
+        return graph.add(graph.task("values", 0, computed_set, values.dtype, *parts))
 
     def as_input(literal: Any) -> Any:
-        if not isinstance(literal, ValueSet):
+        if not isinstance(literal, ValueSet | PendingValues):
             return literal
         inputs.append(tasks.once(literal, partial(add, literal)))
         return _StepInput(len(inputs) - 1)

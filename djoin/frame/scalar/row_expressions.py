@@ -17,14 +17,20 @@ import pandas as pd
 
 from djoin.compat.expr import Expr, identity_of, meta_of
 from djoin.compat.operations import column_taken
-from djoin.compat.row_operations import RowOperation, frame_operation, row_operation
+from djoin.compat.row_operations import RowOperation, frame_operation, lazy_isin, row_operation
 from djoin.frame.scalar.exact_comparisons import exact_arithmetic, exact_function
 from djoin.frame.scalar.query_text import parsed
 from djoin.frame.scalar.trials import TrialDtypes, tried
 from djoin.kernels.columns.arrays import has_unknown_categories
-from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, can_fail
+from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, can_fail, literals_in
 from djoin.plan.scalar.functions import FUNCTIONS, value_kind
-from djoin.plan.scalar.value_sets import FEW_VALUES, ValueSet, is_in_set
+from djoin.plan.scalar.value_sets import (
+    FEW_VALUES,
+    PendingValues,
+    ValueSet,
+    can_be_hashed,
+    is_in_set,
+)
 
 _BOOL, _FLOAT = np.dtype(bool), np.dtype(np.float64)
 _WITH_ANY_LITERAL = ("isin", "astype", "map")
@@ -55,9 +61,15 @@ class Translator:
         """Return the expression that gives the Series' values, if there is one."""
         return self.finished(self._translated(series))
 
+    def mask(self, series: Expr) -> Expression | None:
+        """Return the expression of a filter's mask, which may also have ``PendingValues``."""
+        found = self._translated(series)
+        is_safe = found is not None and found not in self._widened and not can_fail(found)
+        return found if is_safe else self.finished(found)
+
     def finished(self, found: Expression | None) -> Expression | None:
         """Return what ``call`` gave, if it may stand by itself as a column or a predicate."""
-        if found is None or found in self._widened:
+        if found is None or found in self._widened or pending_in(found):
             return None
         return found if self._takes_failing or not can_fail(found) else None
 
@@ -104,6 +116,9 @@ class Translator:
                 args.append(arg)
             is_same = operation.operator == "rename"
             found = args[0] if is_same else self.call(operation._replace(args=tuple(args)))
+        elif (pair := lazy_isin(series)) and (column := self.expression(pair[0])):
+            if can_be_hashed(meta_of(pair[1]).dtype, column.dtype):
+                found = _look_up("is_among", column, PendingValues(pair[1], column.dtype))
         elif (step := frame_operation(series)) and step.method == "eval":
             found = parsed(step.options, partial(self._column_of, step.frame), self.call)
         # Dask's own dtype is what the steps above were told.
@@ -160,7 +175,14 @@ def _is_literal(value: Any) -> bool:
 def _in_many(column: Expression, listed: Any) -> FunctionCall | None:
     """Return an ``isin`` of a long list as a look-up in a hash table, if it can be one."""
     wanted = ValueSet.of(listed, column.dtype) if len(listed) > FEW_VALUES else None
-    if not wanted:
-        return None
+    return _look_up("isin", column, wanted) if wanted else None
+
+
+def _look_up(name: str, column: Expression, wanted: ValueSet | PendingValues) -> FunctionCall:
     dtype = tried(pd.Series.isin, (column, [])).empty
-    return FunctionCall("isin", partial(is_in_set, dtype), (column, wanted), dtype)
+    return FunctionCall(name, partial(is_in_set, dtype), (column, wanted), dtype)
+
+
+def pending_in(expression: Expression) -> list[PendingValues]:
+    """Return the values that must be computed before an expression can be."""
+    return [x for x in literals_in(expression) if isinstance(x, PendingValues)]

@@ -108,6 +108,17 @@ def substituted(expression: Expression, value_of: Callable[[ColumnRef], Expressi
     return result
 
 
+def literals_in(expression: Expression) -> list[Any]:
+    """Return the literals that the calls of an expression take."""
+    found: list[Any] = []
+
+    def note(call: FunctionCall, args: tuple[Any, ...]) -> None:
+        found.extend(x for x in call.args if not isinstance(x, Expression))
+
+    _fold(expression, lambda same: None, note, lambda same: None)
+    return found
+
+
 def with_literals(expression: Expression, change: Callable[[Any], Any]) -> Expression:
     """Return the expression with a function applied to each literal that one of its calls takes."""
 

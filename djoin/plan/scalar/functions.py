@@ -243,8 +243,9 @@ def _bounds_of_between(call: FunctionCall) -> list[Bound]:
 
 # A "chain" is several operators in a row, and "truth" takes a value as true, false or null.
 _ONLY_IN_CONDITIONS = (*APPROXIMATE, "not in", *_names("floor ceil chain truth"))
-# A join's key in the form that it is matched in, and the number of true flags in a row.
-_DJOINS_OWN = _names("comparable count")
+# A join's key in the form that it is matched in, the number of true flags in a row, and an ``isin``
+# of values that a task computes.
+_DJOINS_OWN = _names("comparable count is_among")
 
 FUNCTIONS: Mapping[str, ScalarFunction] = MappingProxyType(
     {

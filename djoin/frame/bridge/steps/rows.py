@@ -28,6 +28,7 @@ from djoin.frame.bridge.relations import (
 )
 from djoin.frame.expr.inputs import in_memory, parquet_behind, under_selections
 from djoin.frame.scalar.frame_steps import frame_step
+from djoin.frame.scalar.row_expressions import pending_in
 from djoin.kernels.columns.arrays import Dtype, arrow_type, has_unknown_categories
 from djoin.plan.logical import Filter, Predicate, Union
 from djoin.plan.scalar.expressions import Constant, Expression, FunctionCall, conjuncts
@@ -78,7 +79,7 @@ def filter_(expr: Expr, scope: Scope) -> Relation | None:
     if (mask := operations.predicate_of(expr)) is None:
         return None
     below = scope.view_of(input_of(expr))
-    return filtered(expr, below, scope.values_of(mask, below))
+    return filtered(expr, below, scope.translator(below).mask(mask) or scope.values_of(mask, below))
 
 
 def on_whole_frame(expr: Expr, scope: Scope) -> View | Relation | None:
@@ -103,6 +104,7 @@ def filtered(expr: Expr, below: View, predicate: Expression) -> Relation:
         [below.with_columns(parts)],
         _filter,
         below.dtypes,
+        awaited=[values.source for values in pending_in(predicate)],
         is_row_step=True,
         is_sorted=below.relation.is_sorted,
     )

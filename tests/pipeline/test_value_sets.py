@@ -10,7 +10,7 @@ from djoin.compat.row_operations import RowOperation, listed_values
 from djoin.plan.scalar import value_sets
 from djoin.plan.scalar.expressions import ColumnRef, FunctionCall
 from tests.scalar.tables import drawn, in_batches, translator_of
-from tests.support import cut, parquet_reads
+from tests.support import cut, parquet_reads, rows
 
 FRAME = drawn(0)
 MANY = range(-2, 3000, 3)
@@ -68,3 +68,44 @@ def test_a_cluster_gets_the_values_in_one_task(client):
     found = wide[(wide.k + wide.v).isin(wanted)].optimize()
     assert sum("djoin-values" in str(key) for key in found.dask) == 1
     assert len(found.compute()) == 350
+
+
+def one_partition(series):
+    return series.repartition(npartitions=1) if hasattr(series, "dask") else series
+
+
+LAZY = {
+    "in": lambda f, items: f[f.item.isin(one_partition(items[items.brand == "b1"].item))],
+    "not in": lambda f, items: f.loc[~f.item.isin(one_partition(items.item)) & (f.day > 2)],
+    "or": lambda f, items: f[f.item.isin(one_partition(items.item * 7)) | (f.region == 1)],
+    "none": lambda f, items: f[f.day.isin(one_partition(items[items.item < 0].item))],
+    "its own": lambda f, items: f[f.store.isin(one_partition(f[f.item == 3].store))],
+    "a total": lambda f, items: f[f.qty.isin(one_partition(items.groupby("brand").item.min()))],
+}
+
+
+@pytest.mark.parametrize("where", ["threads", "cluster"])
+@pytest.mark.parametrize("name", LAZY)
+def test_a_filter_by_a_lazy_column_stays_in_its_pipeline(shop, name, where, request):
+    if where == "cluster":
+        request.getfixturevalue("client")
+    kept = LAZY[name](djoin.join(shop.sales, shop.stores), shop.items)
+    total = djoin.join(kept, shop.regions).groupby("country").qty.sum()
+    assert "is_among(a computed column)" in str(djoin.explain(total))
+    frames = shop.frames
+    expected = LAZY[name](frames["sales"].merge(frames["stores"]), frames["items"])
+    assert rows(kept.compute()) == rows(expected)
+    expected = expected.merge(frames["regions"]).groupby("country").qty.sum()
+    assert total.compute().to_dict() == expected.to_dict()
+
+
+@pytest.mark.parametrize("label", ["i", "x", "n", "s", "t"])
+def test_a_lazy_column_matches_nulls_as_in_pandas(label, tmp_path):
+    FRAME.to_parquet(tmp_path / "all.parquet")
+    frame = djoin.read(tmp_path / "all.parquet")
+    whole = frame.compute()
+    for step in (
+        lambda f: f[f[label].isin(f[f.i != 7][label])],
+        lambda f: f.assign(found=f[label].isin(f[f.i != 7][label])),
+    ):
+        assert rows(step(frame).compute()) == rows(step(whole))
