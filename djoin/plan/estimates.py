@@ -39,7 +39,7 @@ class ValueStats:
     high: Any = None
     distinct: int | None = None  # About the most distinct values that there are.
     may_hold_nulls: bool = True
-    is_unique: bool = False  # It is certain that no value repeats in its table.
+    is_counted: bool = False  # ``distinct`` is exact.
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,11 @@ class ColumnStats:
     @property
     def may_hold_nulls(self) -> bool:
         return self.null_extended or self.values().may_hold_nulls
+
+    @property
+    def is_unique(self) -> bool:
+        """Whether it is certain that no value repeats in its table."""
+        return self.values().is_counted and self.values().distinct == self.table_rows
 
     @property
     def distinct(self) -> float:
@@ -90,7 +95,7 @@ class Estimate:
         """Return whether it is certain that no two rows are equal in these columns."""
         stats = (self.columns[column] for column in columns if column in self.columns)
         return any(key <= {*columns} for key in self.unique) or any(
-            not found.repeated and found.values().is_unique for found in stats
+            not found.repeated and found.is_unique for found in stats
         )
 
     def with_unique(self, columns: Iterable[Hashable]) -> Estimate:
@@ -184,7 +189,7 @@ def _share_of_one(estimate: Estimate, predicate: Expression) -> float:
     parts = predicate.children
     stats = estimate.columns.get(first.column) if isinstance(first, ColumnRef) else None
     equal = _EQUAL if stats is None else 1 / stats.distinct
-    if stats and stats.distinct >= stats.table_rows and not stats.values().is_unique:
+    if stats and stats.distinct >= stats.table_rows and not stats.values().is_counted:
         equal = max(equal, _EQUAL)  # Nothing is known but the table's length.
     match predicate.function:
         case "==":
@@ -230,8 +235,13 @@ def key_domain(inputs: Sequence[Estimate], keys: KeyColumns) -> float:
     domain, most = 1.0, 1.0
     for pair in zip(*keys, strict=True):
         stats = [inputs[side].columns[pair[side]] for side in SIDES]
-        smaller = max(1.0, min(found.table_rows for found in stats))
-        domain *= min(smaller, max(found.distinct for found in stats))
+        first = min(stats, key=lambda found: found.table_rows)
+        smaller = max(1.0, first.table_rows)
+        counted = stats if all(x.values().is_counted for x in stats) else [first]
+        known = (
+            max(x.values().distinct or 1 for x in counted) if first.values().is_counted else smaller
+        )
+        domain *= min(known, smaller, max(found.distinct for found in stats))
         most = max(most, smaller)
     return min(domain, most)
 

@@ -39,7 +39,7 @@ def packed(tmp_path_factory):
 
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.exhaustive)])
 def test_a_gzip_csv_that_is_far_larger_than_its_estimate(small_worker, packed, workers):
-    keys = pd.DataFrame({"k": np.arange(4_000_000) * 100})
+    keys = pd.DataFrame({"k": np.arange(200_000) * 100, **dict.fromkeys("abcdefgh", 0)})
     with small_worker(workers=workers), djoin.track() as run:
         joined = djoin.join(dd.from_pandas(keys, npartitions=4), packed)
         assert "the right side fits" in str(djoin.explain(joined))
@@ -50,21 +50,21 @@ def test_a_gzip_csv_that_is_far_larger_than_its_estimate(small_worker, packed, w
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_function_that_gives_far_more_than_it_gets(small_worker, workers):
-    """1.2 GB that doesn't compress, from eight rows. Each worker gets it in pieces."""
+    """800 MB that doesn't compress, from eight rows. Each worker gets it in pieces."""
 
     def many(part):
-        first, rng = part.k.iloc[0] * 1_875_000, np.random.default_rng(0)
-        values = {f"v{i}": rng.random(1_875_000) for i in range(9)}
-        return pd.DataFrame({"k": np.arange(first, first + 1_875_000), **values})
+        first, rng = part.k.iloc[0] * 1_250_000, np.random.default_rng(0)
+        values = {f"v{i}": rng.random(1_250_000) for i in range(9)}
+        return pd.DataFrame({"k": np.arange(first, first + 1_250_000), **values})
 
     seeds = dd.from_pandas(pd.DataFrame({"k": range(8)}), npartitions=8)
     meta = {"k": "i8"} | {f"v{i}": "f8" for i in range(9)}
-    keys = dd.from_pandas(pd.DataFrame({"k": np.arange(1_600_000) * 10}), npartitions=8)
+    keys = dd.from_pandas(pd.DataFrame({"k": np.arange(400_000) * 40}), npartitions=8)
     with small_worker(workers=workers), djoin.track() as run:
         joined = djoin.join(keys, seeds.map_partitions(many, meta=meta))
         sums = joined.map_partitions(lambda part: int(part.k.sum())).compute()
-    assert sum(sums) == sum(range(0, 15_000_000, 10))
-    assert run.counters["join"]["spilled_bytes"] > 1.2e9
+    assert sum(sums) == sum(range(0, 10_000_000, 40))
+    assert run.counters["join"]["spilled_bytes"] > 800e6
 
 
 @pytest.fixture(scope="module")

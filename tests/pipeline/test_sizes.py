@@ -148,3 +148,17 @@ def test_a_step_of_dasks_keeps_an_estimate(sales, step, is_bounded):
 
 def test_nothing_hints_at_the_size_of_delayed_partitions(sales):
     assert size_of(dd.from_delayed([dask.delayed(sales[0])], meta=sales[0][:0])) is None
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_small_tables_repeated_keys_give_a_wide_result_more_partitions(
+    tmp_path, monkeypatch, is_stored
+):
+    monkeypatch.setattr("djoin.runtime.resources.MEMORY_LIMIT", 2**24)
+    keys = [f"k{i % 20}" for i in range(4000)]
+    five = pd.DataFrame({"k": keys[:100]})
+    five.to_parquet(tmp_path / "five.parquet")
+    texts = dd.from_pandas(pd.DataFrame({"k": keys, "text": "x" * 500}), npartitions=2)
+    result = djoin.join(texts, tmp_path / "five.parquet" if is_stored else five)
+    assert size_of(result).rows == len(result) == 20_000
+    assert result.npartitions >= 10

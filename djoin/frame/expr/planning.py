@@ -8,6 +8,7 @@ from djoin.compat.expr import Expr, frame_of, meta_of
 from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.expr.inputs import cut_finer
 from djoin.frame.expr.join import JoinCall, JoinExpr, estimate_join
+from djoin.frame.expr.sizes import with_counted_keys
 from djoin.frame.expr.statistics import analyze, with_measured_ranges
 from djoin.frame.schema.keys import KeyPairs, key_types
 from djoin.frame.schema.output import OutputSchema
@@ -22,6 +23,8 @@ from djoin.plan.statistics import OutputStats
 from djoin.plan.strategies import Merge, relies_on_partitions
 from djoin.runtime.resources import current_resources
 from djoin.storage.source import dtypes_of
+
+_FAN_OUT = 8
 
 
 def lazy_join(
@@ -52,6 +55,11 @@ def lazy_join(
         stats[side] = measured
     stats = comparable_ranges(spec, stats, types)
     estimates = [found.estimate for found in inputs]
+    for side in SIDES if width and not by_time else ():
+        # Metadata can't say whether keys repeat. That is worth a read if a task couldn't bear it.
+        share = (stats[side.other].nbytes or 0) / stats[side.other].npartitions
+        if (found := estimates[side]) and _FAN_OUT * share > resources.output_target:
+            estimates[side] = with_counted_keys(frames[side], found, keys[side])
     size = estimate_join(spec, estimates, keys, schema)
     output = OutputStats.of(size, estimates, [column.label for column in schema.columns])
     dtypes = [x for side in SIDES for x in map(dtypes_of(metas[side]).__getitem__, fields[side])]

@@ -18,11 +18,12 @@ from djoin.compat.expr import (
     meta_of,
 )
 from djoin.compat.operations import CsvFiles, GroupBy, groupby_of
-from djoin.frame.expr.inputs import frame_bytes, in_memory, parquet_behind
+from djoin.frame.expr.inputs import frame_bytes, in_memory, parquet_behind, whole_scan
 from djoin.frame.expr.join import JoinExpr
 from djoin.frame.expr.repartition import RepartitionExpr
 from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.scalar.row_expressions import Translator
+from djoin.frame.schema.batch import as_series
 from djoin.kernels.columns.arrays import Dtype, arrow_type
 from djoin.kernels.columns.values import plain
 from djoin.plan.estimates import UNBOUNDED, ColumnStats, Estimate, ValueStats, filtered, grouped
@@ -83,6 +84,19 @@ def estimate_bytes(expr: Expr, fields: Sequence[Field] | None = None) -> int | N
     if found is None or found.max_rows > found.unfiltered_rows:
         return None
     return round(found.max_rows * found.row_bytes(expr.columns if fields is None else fields))
+
+
+def with_counted_keys(frame: Expr, found: Estimate, keys: Sequence[Field]) -> Estimate:
+    """Return a frame's estimate after reading its keys, if it is a small table in one fragment."""
+    scan = whole_scan(frame)
+    if scan is None or scan.npartitions > 1 or found.max_rows > _COUNTED_ROWS:
+        return found
+    dtypes = [dtype_of(meta_of(frame), key) for key in keys]
+    batch, columns = scan.source.fragments[0].read(keys, dtypes), dict(found.columns)
+    for key, dtype, values in zip(keys, dtypes, batch.columns, strict=True):
+        stats = _Once(_value_stats, as_series(values, dtype))
+        columns[key] = replace(columns[key], table_rows=len(batch), values=stats)
+    return replace(found, columns=columns)
 
 
 def is_filtered(expr: Expr) -> bool:
@@ -153,7 +167,7 @@ def _value_stats(values: pd.Series) -> ValueStats:
     # Of the other kinds, pandas may tell two values apart that a join takes for equal.
     is_plain = values.dtype.kind in "iuM" or value_kind(values.dtype) in ("text", "category")
     distinct = values.nunique(dropna=False) if is_plain and len(values) <= _COUNTED_ROWS else None
-    return ValueStats(low, high, distinct, values.hasnans, is_unique=distinct == len(values))
+    return ValueStats(low, high, distinct, values.hasnans, is_counted=distinct is not None)
 
 
 def _of_persisted(partitions: Sequence[Any], dtypes: Mapping[Field, Dtype]) -> Estimate | None:
