@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from djoin.kernels.columns.arrays import objects
 from djoin.kernels.columns.values import NULL, kind_of
 from djoin.kernels.compiled import Array
 from djoin.kernels.exact.series import TESTS, compare_series, pandas_rounds
@@ -74,9 +75,12 @@ def _may_pass_one(predicate: FunctionCall, ref: ColumnRef, ranges: Ranges) -> Ar
         if found.low == found.high and not (found.may_hold_nulls or isinstance(found.low, float))
     }
     if known and alternatives:
-        lows = _series([found.low for found in known.values()], ref)
-        highs = _series([found.high for found in known.values()], ref)
-        passing = [[_reaches(bound, lows, highs) for bound in bounds] for bounds in alternatives]
+        lows, highs = [x.low for x in known.values()], [x.high for x in known.values()]
+        # pandas takes far longer to call, and compares integers and text as Python does.
+        types = {*map(type, [*lows, *highs]), *(type(x.value) for own in alternatives for x in own)}
+        is_plain = types == {str if isinstance(ref.dtype, pd.StringDtype) else int}
+        ends = [objects(x) if is_plain else _series(x, ref) for x in (lows, highs)]
+        passing = [[_reaches(bound, *ends) for bound in bounds] for bounds in alternatives]
         flags[list(known)] = np.any(np.all(passing, axis=1), axis=0)
     if exact and (not alternatives or predicate.function == "between"):
         values = _series(list(exact.values()), ref)
@@ -101,8 +105,10 @@ def _alternatives(predicate: FunctionCall, ref: ColumnRef) -> list[list[Bound]]:
     return [bounds] if (bounds := bounds_of(predicate)) else []
 
 
-def _reaches(bound: Bound, lows: pd.Series, highs: pd.Series) -> Array:
-    def passes(ends: pd.Series, operator: str) -> Array:
+def _reaches(bound: Bound, lows: pd.Series | Array, highs: pd.Series | Array) -> Array:
+    def passes(ends: pd.Series | Array, operator: str) -> Array:
+        if isinstance(ends, np.ndarray):
+            return np.asarray(TESTS[operator](ends, np.array(bound.value, object)))
         if pandas_rounds(ends, [bound.value]):
             return _true(compare_series(TESTS[operator], np.dtype(bool), ends, bound.value))
         return _true(TESTS[operator](ends, bound.value))
