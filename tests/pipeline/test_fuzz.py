@@ -187,6 +187,13 @@ def check(seed, tables, **more_settings):
             raise
 
 
+def spread_few_rows(patch):
+    """Have small totals and sorts planned as large ones are."""
+    patch.setattr("djoin.plan.spreading._FEW_ROWS", 1)
+    patch.setattr("djoin.frame.operators.sorting.sort._FEW_ROWS", 1)
+    patch.setattr("djoin.plan.rules.aggregate_pushdown._pays", lambda *_: True)
+
+
 def seeds(start, default, total, size=20, quick=40):
     """Runs of seeds. Those after the first ``quick`` are slow, and after ``default`` exhaustive."""
     tiers = [(quick, pytest.mark.slow), (default, pytest.mark.exhaustive)]
@@ -207,12 +214,12 @@ def test_random_pipelines_on_threads(run, tables, monkeypatch):
             if seed % 2:  # The shortcuts that only large tables get.
                 decode_small_files(patch)
                 patch.setattr("djoin.frame.exec.rows.MANY_ROWS", 0)
-                patch.setattr("djoin.plan.spreading._FEW_ROWS", 1)
+                spread_few_rows(patch)
             check(seed, tables)
 
 
 @pytest.mark.parametrize("run", seeds(100_000, 20, 100))
 def test_random_pipelines_on_workers(run, tables, client, monkeypatch):
-    monkeypatch.setattr("djoin.plan.spreading._FEW_ROWS", 1)
+    spread_few_rows(monkeypatch)
     for seed in run:
         check(seed, tables, **{"djoin.exchange": "p2p" if seed % 2 else "auto"})

@@ -20,6 +20,7 @@ class ColumnMaker:
 
     def __init__(self) -> None:
         self._numbers = count()
+        self._row_numbers: set[ColumnId] = set()
 
     def column(self, field: Field, dtype: Dtype) -> ColumnId:
         name = name_of(field) if isinstance(field, Level) else field
@@ -45,6 +46,7 @@ class ColumnMaker:
 
     def numbered(self, rows: Translated, field: Field, across_partitions: bool) -> Translated:
         column = self.column(field, np.dtype(np.int64))
+        self._row_numbers.add(column)
         node = RowNumbers((rows.node,), column, across_partitions)
         return Translated(node, {**rows.fields, field: ref(column)})
 
@@ -52,9 +54,14 @@ class ColumnMaker:
         """Give rows that have no index, as most joins' results, the one that their frame shows."""
         return rows if Level(0) in rows.fields else self.numbered(rows, Level(0), False)
 
-    def with_index_if_ordered(self, rows: Translated) -> Translated:
-        """Number rows that are about to move. Those in no order may as well be numbered later."""
-        return self.with_index(rows) if rows.node.is_ordered else rows
+    def with_index_to_move(self, rows: Translated) -> Translated:
+        """Number rows that are about to move. Those in no order are rather numbered afterwards."""
+        if rows.node.is_ordered:
+            return self.with_index(rows)
+        index = rows.fields.get(Level(0))
+        if isinstance(index, ColumnRef) and index.column in self._row_numbers:
+            return Translated(rows.node, {x: y for x, y in rows.fields.items() if x != Level(0)})
+        return rows
 
 
 def ref(column: ColumnId) -> ColumnRef:

@@ -30,6 +30,8 @@ from djoin.plan.spec import Field, Level
 from djoin.runtime.long_text import spillable
 from djoin.storage.source import dtype_of, dtypes_of, empty_batch, values_of
 
+_FEW_ROWS = 10_000
+
 
 @dataclass(frozen=True)
 class BatchSchema:
@@ -84,7 +86,7 @@ class PandasConverter:
     dtypes: Sequence[Dtype]
     level_names: Sequence[Any]
     level_dtypes: Sequence[Dtype]
-    sorts_levels: bool = True  # A ``MultiIndex`` needs that only if its rows are in order.
+    sorts_levels: bool = True  # Those of a ``MultiIndex``, even where that takes long.
 
     @staticmethod
     def of(meta: pd.DataFrame) -> PandasConverter:
@@ -119,7 +121,7 @@ class PandasConverter:
         return create_dataframe_from_blocks(blocks, index, self.labels.copy())
 
     def _multi_index(self, levels: Sequence[pd.Index]) -> pd.MultiIndex:
-        if self.sorts_levels:
+        if self.sorts_levels or len(levels[0]) <= _FEW_ROWS:
             return pd.MultiIndex.from_arrays(levels)
         codes, values = zip(*(level.factorize() for level in levels), strict=True)
         return pd.MultiIndex(values, codes, names=self.level_names, verify_integrity=False)

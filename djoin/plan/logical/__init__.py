@@ -17,7 +17,7 @@ from typing import Any, Literal, Protocol
 
 import pandas as pd
 
-from djoin.kernels.columns.arrays import Dtype
+from djoin.kernels.columns.arrays import Dtype, nullable
 from djoin.kernels.keys.domains import Domain
 from djoin.plan.estimates import (
     ColumnStats,
@@ -31,7 +31,7 @@ from djoin.plan.estimates import (
 )
 from djoin.plan.partitioners import HashPartitioner, Partitioner, RangesBySource
 from djoin.plan.resources import Resources
-from djoin.plan.scalar.expressions import Expression, can_fail, columns_of
+from djoin.plan.scalar.expressions import ColumnRef, Expression, can_fail, columns_of
 from djoin.plan.spec import LEFT, RIGHT, SIDES, ByValues, Field, JoinSpec, Side
 from djoin.plan.strategies import (
     Broadcast,
@@ -52,6 +52,7 @@ class ColumnId:
     number: int
     name: Any = field(compare=False)
     dtype: Dtype = field(compare=False)  # Where the column starts. An outer join may add nulls.
+    stage: int = 0  # Tells the partial totals of a column from that column.
 
     def __repr__(self) -> str:
         return repr(self.name)
@@ -354,6 +355,10 @@ class RowNumbers(UnaryNode):
     def commutes_with_filter(self, columns: Columns) -> bool:
         return False
 
+    @property
+    def is_ordered(self) -> bool:
+        return self.input.is_ordered
+
     def exposes(self, exposure: Exposure) -> Sequence[Exposure]:
         return [max(exposure, Exposure.ORDER) if self.across_partitions else Exposure.PARTITIONS]
 
@@ -411,9 +416,10 @@ class Repartition(UnaryNode):
 
 
 # ``first`` and ``last`` skip nulls, as pandas' do. ``first row`` and ``last row`` don't.
+# ``sum of sums`` doesn't skip NaN, which is the sum of both infinities.
 AggregateFunction = Literal[
     "size", "count", "sum", "mean", "var", "std", "min", "max", "any", "all",
-    "first", "last", "first row", "last row",
+    "first", "last", "first row", "last row", "sum of sums",
 ]  # fmt: skip
 
 
@@ -435,13 +441,15 @@ class Aggregate(UnaryNode):
     """One row for each group of equal ``keys``, in no order. With no key, it is always one row.
 
     A null in one of the keys ``dropna`` makes no group. With no measures, this is a distinct.
-    ``count`` is the number of partitions that Dask was promised.
+    ``count`` is the number of partitions that Dask was promised. If it ``is_shown_sorted``, a
+    result that shows its very rows has them in the order of the keys, whatever the plan.
     """
 
     keys: tuple[ColumnId, ...]
     measures: Mapping[ColumnId, Measure]
     dropna: Columns = frozenset()
     count: int = 1
+    is_shown_sorted: bool = False
 
     @cached_property
     def columns(self) -> Columns:
@@ -736,6 +744,14 @@ def with_tables(node: LogicalNode, change: Callable[[Table], Table]) -> LogicalN
     if isinstance(node, Table):
         return change(node)
     return node.with_inputs(with_tables(below, change) for below in node.inputs)
+
+
+def usual_order(node: LogicalNode) -> list[SortKey]:
+    """Return the keys by which a node's rows are sorted if the result shows them, or none."""
+    while isinstance(node, Filter | Project):
+        node = node.input
+    keys = node.keys if isinstance(node, Aggregate) and node.is_shown_sorted else ()
+    return [SortKey(ColumnRef(key, nullable(key.dtype))) for key in keys]
 
 
 def is_filtered(node: LogicalNode) -> bool:

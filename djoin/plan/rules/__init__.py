@@ -5,6 +5,7 @@ A rule's second argument says whether it may change which rows each join sees. I
 """
 
 from djoin.plan.logical import CommonTable, Definition, LogicalNode, tables_of
+from djoin.plan.rules.aggregate_pushdown import push_down_aggregates
 from djoin.plan.rules.common_tables import plan_for_readers
 from djoin.plan.rules.join_conditions import push_down_conditions
 from djoin.plan.rules.join_order import reorder_joins
@@ -27,6 +28,7 @@ RULES = (
     release_promises,
     reorder_joins,
     release_promises,  # A join that was reordered no longer relies on its inputs' layouts.
+    push_down_aggregates,
 )
 
 

@@ -4,6 +4,7 @@ A call promises Dask its result's number of partitions, and most strategies also
 an order. A node is *exposed* if the result can show those. Below an aggregate, or a join that moves
 its rows, it isn't: a join there may take another strategy, and a scan drop its empty partitions.
 Where only the number was promised, a ``Coalesce`` keeps that, and frees all below it.
+A ``groupby`` whose rows show is sorted, as by pandas, so that no plan gives it another order.
 
 ::
 
@@ -16,7 +17,16 @@ Where only the number was promised, a ``Coalesce`` keeps that, and frees all bel
 
 from dataclasses import replace
 
-from djoin.plan.logical import Coalesce, CommonTable, Exposure, Join, LogicalNode, Scan, Sort
+from djoin.plan.logical import (
+    Coalesce,
+    CommonTable,
+    Exposure,
+    Join,
+    LogicalNode,
+    Scan,
+    Sort,
+    usual_order,
+)
 
 
 def release_promises(plan: LogicalNode, reorder: bool) -> LogicalNode:
@@ -26,7 +36,8 @@ def release_promises(plan: LogicalNode, reorder: bool) -> LogicalNode:
 
 def _released(node: LogicalNode, exposure: Exposure) -> LogicalNode:
     if exposure == Exposure.PARTITIONS and (isinstance(node, Sort) or not node.is_ordered):
-        return Coalesce((_released(node, Exposure.ORDER),), node.npartitions)
+        shown = Sort((node,), order) if (order := usual_order(node)) else node
+        return Coalesce((_released(shown, Exposure.ORDER),), node.npartitions)
     exposure = exposure if node.is_ordered else Exposure.NONE
     match node:
         case Scan() if not exposure:

@@ -61,7 +61,7 @@ class _Distinct:
 
     def build(self, maker: ColumnMaker, rows: Translated) -> Translated:
         if self.keeps_index:
-            rows = maker.with_index_if_ordered(rows)
+            rows = maker.with_index_to_move(rows)
         else:
             rows = Translated(rows.node, columns_in(rows.fields))
         own = list(rows.fields)

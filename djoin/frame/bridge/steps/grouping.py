@@ -68,6 +68,7 @@ def aggregated(
     measures: Mapping[Field, tuple[Measure, Dtype]],
     dropna: Collection[Field] = (),
     count: int = 1,
+    is_shown_sorted: bool = False,
 ) -> Translated:
     """Return an aggregate, whose fields are its keys' and its measures'."""
     node, columns = maker.as_columns(rows, keys)
@@ -78,6 +79,7 @@ def aggregated(
         measures={made[field]: measure for field, (measure, _) in measures.items()},
         dropna=frozenset(columns[key] for key in dropna),
         count=count,
+        is_shown_sorted=is_shown_sorted,
     )
     fields: dict[Field, Expression] = {
         key: ColumnRef(columns[key], rows.fields[key].dtype) for key in keys

@@ -30,7 +30,7 @@ from djoin.frame.expr.inputs import in_memory, parquet_behind, under_selections
 from djoin.frame.scalar.frame_steps import frame_step
 from djoin.frame.scalar.row_expressions import pending_in
 from djoin.kernels.columns.arrays import Dtype, arrow_type, has_unknown_categories
-from djoin.plan.logical import Filter, Predicate, Union
+from djoin.plan.logical import Filter, Predicate, Union, usual_order
 from djoin.plan.scalar.expressions import Constant, Expression, FunctionCall, conjuncts
 from djoin.plan.scalar.functions import value_kind
 from djoin.plan.spec import Field, Level
@@ -138,7 +138,8 @@ def _reset_index(
     rows = maker.with_index(rows) if count else rows
     values = [*list(levels_in(rows.fields).values())[:count], *columns_in(rows.fields).values()]
     fields: dict[Field, Expression] = dict(zip(labels, values, strict=True))
-    return maker.with_index_if_ordered(Translated(rows.node, fields))
+    rows = Translated(rows.node, fields)
+    return maker.with_index(rows) if rows.node.is_ordered or usual_order(rows.node) else rows
 
 
 def concat(expr: Expr, scope: Scope) -> Relation | None:

@@ -39,7 +39,7 @@ def _require_keys(rows: View, labels: Sequence[Any]) -> None:
 
 
 def _sort(by: operations.SortBy, count: int, maker: ColumnMaker, rows: Translated) -> Translated:
-    node, fields = maker.with_index_if_ordered(rows)
+    node, fields = maker.with_index_to_move(rows)
     keys = [
         SortKey(fields[label], not ascending, by.nulls_first)
         for label, ascending in zip(by.labels, by.ascending, strict=True)
@@ -84,6 +84,6 @@ def _top_n(
     maker: ColumnMaker,
     rows: Translated,
 ) -> Translated:
-    node, fields = maker.with_index_if_ordered(rows) if labels or from_end else rows
+    node, fields = maker.with_index_to_move(rows) if labels or from_end else rows
     keys = [SortKey(fields[label], descending) for label in labels]
     return Translated(TopN((node,), keys, count, from_end), fields)

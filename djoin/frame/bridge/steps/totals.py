@@ -83,7 +83,8 @@ class _Totals:
             own[label]: (measure_of(x.measure, rows, x.field), x.dtype)
             for label, x in self.totals.items()
         }
-        node, found = aggregated(maker, rows, self.keys, measures, self.dropna, self.count)
+        is_one = self.count == 1
+        node, found = aggregated(maker, rows, self.keys, measures, self.dropna, self.count, is_one)
         fields = {label: found[hidden] for label, hidden in own.items()}
         fields |= {Level(i): found[key] for i, key in enumerate(self.keys)}
         order = [SortKey(fields[field], descending) for field, descending in self.order]

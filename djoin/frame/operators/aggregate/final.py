@@ -51,7 +51,7 @@ class FinalAggregateExec(RowOperator):
 
     def describe(self) -> Description:
         keys, measures = listed(self.aggregator.keys), self.aggregator.measures.values()
-        totals = [f"{x.function}({x.input or ''})" for x in measures if " row" not in x.function]
+        totals = [f"{x.function}({x.input or ''})" for x in measures if "row" not in x.function]
         title = f"group by {keys}" if totals else f"distinct by {keys}"
         title = title if keys else "total"
         where = "fused" if self.transport is None else counted(self.count, "partition")

@@ -25,7 +25,7 @@ from djoin.plan.scalar.expressions import ColumnRef, Expression
 
 _Name = Literal[
     "size", "count", "sum", "float sum", "moments", "min", "max",
-    "first", "last", "first row", "last row",
+    "first", "last", "first row", "last row", "sum of sums",
 ]  # fmt: skip
 
 
@@ -45,11 +45,13 @@ class State:
         """Return each group's state: from its values or, if this ``merges``, from its states."""
         ids, count, name = groups.ids, len(groups.first_rows), self.name
         match name:
-            case "sum" if _are_decimals(self.input):
+            case "sum" | "sum of sums" if _are_decimals(self.input):
                 return [decimal_sums(columns[0], ids, count)]
             case "min" | "max" if _are_decimals(self.input):
                 return [decimal_extremes(columns[0], ids, count, highest=name == "max")]
             case "size" | "count" | "sum" | "float sum" if merges:
+                return [group_sums(columns[0], ids, count, skips_nan=False)]
+            case "sum of sums":
                 return [group_sums(columns[0], ids, count, skips_nan=False)]
             case "size":
                 return [group_sizes(ids, count)]

@@ -42,6 +42,7 @@ from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.shards import ReceivedShards
 
 _KEYS_PER_RANGE = 100  # Enough that a range is within about a tenth of its fair share.
+_FEW_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,7 +69,7 @@ class SortExec(RowOperator):
         return Sorter(BatchSchema("", fields, dtypes, len(ordering.names)), ordering.descending)
 
     def requirements(self) -> Sequence[Requirement]:
-        cutter = _RangeCutter(self._sorter, Ordering.of(self.keys).leading, self.count)
+        cutter = _RangeCutter(self._sorter, Ordering.of(self.keys).leading, self.count, _FEW_ROWS)
         return [Requirement([0], _SampledRanges(cutter, self.transport))]
 
     def stream(self, tasks: TaskBuilder) -> Stream:
@@ -103,10 +104,16 @@ class _RangeCutter:
     sorter: Sorter
     width: int
     count: int
+    few_rows: int
 
     @property
     def _descending(self) -> Sequence[bool]:
         return (self.sorter.descending or ())[: self.width]
+
+    @property
+    def _most_keys(self) -> int:
+        """The size above which a sample lacks some of the keys."""
+        return max(_KEYS_PER_RANGE * self.count, self.few_rows)
 
     def sample(self, batch: Batch) -> Batch:
         weights = pa.array(np.ones(len(batch), np.int64))
@@ -117,7 +124,7 @@ class _RangeCutter:
         hashes = group_hashes(sample.columns[: self.width])
         ordered = np.sort(hashes)
         distinct = ordered[1:][ordered[1:] != ordered[:-1]]
-        if len(distinct) > (most := _KEYS_PER_RANGE * max(self.count, 40)):
+        if len(distinct) > (most := self._most_keys):
             sample = sample.take(np.flatnonzero(hashes < distinct[most]))
         groups = groups_by_values(sample.columns[: self.width], len(sample))
         weights = group_sums(sample.columns[-1], groups.ids, len(groups.first_rows))
@@ -125,6 +132,9 @@ class _RangeCutter:
         return Batch([*keys.columns, weights], len(keys))
 
     def boundaries(self, sample: Batch) -> list[Key]:
+        # Few rows all stay in the first partition, where Dask looks for a ``head``.
+        if len(sample) <= self._most_keys and sum(sample.columns[-1].to_numpy()) <= self.few_rows:
+            return []
         names = self.sorter.names[: self.width]
         return quantile_boundaries(sample, names, self._descending, self.count, among_nulls=True)
 
