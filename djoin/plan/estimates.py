@@ -196,7 +196,7 @@ def _share_of_one(estimate: Estimate, predicate: Expression) -> float:
             return equal
         case "!=" | "notna":
             return 1 - min(equal, _EQUAL)
-        case "isin":
+        case "isin" if not predicate.parameters:
             return min(0.9, equal * len(rest[0]))
         case "~":
             return max(0.1, 1 - _share(estimate, parts))

@@ -70,6 +70,11 @@ def plain(value):
     return None if pd.isna(value) else value
 
 
+def one(frame):
+    """The option by which Dask gives one partition."""
+    return {} if isinstance(frame, pd.DataFrame) else {"split_out": 1}
+
+
 def mapped(values, names):
     meta = {} if isinstance(values, pd.Series) else {"meta": (values.name, "str")}
     return values.map(names, **meta)
@@ -250,6 +255,12 @@ class Fuzzer:
                 "% 3": lambda f: f[c] % 3 != 1,
                 f">= {other}": lambda f: f[c] + 2 >= f[other],
             }
+            if both.expected[other].notna().any() and self.chance(0.5):
+                tests[f"<= max({other})"] = lambda f: f[c] + 1 <= f[other].max()
+            if self.is_djoins(both) and both.expected[other].dtype == dtype:
+                tests[f"in {other}"] = lambda f: f[c].isin(
+                    f[other].dropna().drop_duplicates(**one(f))
+                )
         name = self.pick(list(tests))
         return f"{c} {name}", tests[name]
 

@@ -91,7 +91,7 @@ def test_a_filter_by_a_lazy_column_stays_in_its_pipeline(shop, name, where, requ
         request.getfixturevalue("client")
     kept = LAZY[name](djoin.join(shop.sales, shop.stores), shop.items)
     total = djoin.join(kept, shop.regions).groupby("country").qty.sum()
-    assert "is_among(a computed column)" in str(djoin.explain(total))
+    assert "isin(computed values)" in str(djoin.explain(total))
     frames = shop.frames
     expected = LAZY[name](frames["sales"].merge(frames["stores"]), frames["items"])
     assert rows(kept.compute()) == rows(expected)

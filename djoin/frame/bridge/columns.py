@@ -7,11 +7,17 @@ from itertools import count
 import numpy as np
 import pandas as pd
 
-from djoin.frame.bridge.relations import Translated
+from djoin.frame.bridge.relations import Mask, Translated
 from djoin.frame.schema.batch import name_of
 from djoin.kernels.columns.arrays import Dtype
 from djoin.plan.logical import ColumnId, LogicalNode, Project, RowNumbers
-from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, can_fail
+from djoin.plan.scalar.expressions import (
+    ColumnRef,
+    Expression,
+    FunctionCall,
+    can_fail,
+    parameters_of,
+)
 from djoin.plan.spec import Field, Level
 
 
@@ -40,8 +46,17 @@ class ColumnMaker:
         return node, columns
 
     def evaluated(self, rows: Translated) -> Translated:
-        """Return the rows with each field that can fail computed now, before any row is dropped."""
-        node, columns = self.as_columns(rows, (x for x, y in rows.fields.items() if can_fail(y)))
+        """Return the rows with a column for each field that only a ``Project`` may compute.
+
+        One that can fail must see the rows before any is dropped. Only a projection and a filter
+        take parameters.
+        """
+        fields = (
+            field
+            for field, value in rows.fields.items()
+            if can_fail(value) or (parameters_of(value) and not isinstance(field, Mask))
+        )
+        node, columns = self.as_columns(rows, fields)
         return Translated(node, {**rows.fields, **{x: ref(y) for x, y in columns.items()}})
 
     def numbered(self, rows: Translated, field: Field, across_partitions: bool) -> Translated:

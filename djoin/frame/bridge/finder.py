@@ -9,9 +9,9 @@ Files are rather read again, since that costs less than keeping all of their col
 from collections import defaultdict
 
 from djoin.compat import optimizer
-from djoin.compat.expr import Expr, identity_of, inputs_of
+from djoin.compat.expr import Expr, identity_of, inputs_of, is_same
 from djoin.compat.operations import index_made_columns
-from djoin.compat.row_operations import is_row_wise
+from djoin.compat.row_operations import is_row_wise, lazy_isin
 from djoin.frame.bridge.recognition import Recognized, open_inputs
 from djoin.frame.bridge.relations import DaskInput, Relation, View
 from djoin.frame.expr.calls import CallExpr
@@ -42,7 +42,7 @@ class Finder:
         self.materialised: set[Relation] = set()
         for expr in reversed(parts):  # Each comes after all that read it.
             consumers = self._consumers[identity_of(expr)]
-            if consumers and all(map(self._takes_any_order, consumers)):
+            if consumers and all(self._takes_any_order(x, expr) for x in consumers):
                 self._free.add(identity_of(expr))
             if any(map(self._picks, consumers)):
                 self._picked.add(identity_of(expr))
@@ -56,6 +56,7 @@ class Finder:
                 self._exits[relation].append(expr)
             elif view and expr.ndim == 2:
                 self._exits[view.relation].append(expr)
+                self._for_dask.update(map(identity_of, view.parameters))
             else:
                 self._for_dask.update(map(identity_of, inputs_of(expr)))
         if relation and (self._exits[relation] or self._readers[relation]):
@@ -77,12 +78,12 @@ class Finder:
             self._ends[name] = self.recognized.views.get(name, relation.view)
             if relation not in self._read_again:
                 self._pipeline_of[relation] = relation
-        self._for_dask.update(map(identity_of, relation.awaited))
         for below in relation.inputs:
             if isinstance(below, DaskInput):
                 self._for_dask.update(map(identity_of, below.parts))
             else:
                 self._readers[below.relation].append(relation)
+                self._for_dask.update(map(identity_of, below.parameters))
 
     def _is_read_again(self, relation: Relation) -> bool:
         """Whether each reader of some files' rows reads the files by itself."""
@@ -108,7 +109,9 @@ class Finder:
                 return None  # Its rows are in pandas already.
         return view if filters or not isinstance(relation.step, ScanExpr) else None
 
-    def _takes_any_order(self, consumer: Expr) -> bool:
+    def _takes_any_order(self, consumer: Expr, expr: Expr) -> bool:
+        if (found := lazy_isin(consumer)) and is_same(found[1], expr):
+            return False  # Its values must stay in one partition.
         if optimizer.is_index(consumer):
             return all(
                 map(optimizer.is_length, self._consumers[identity_of(consumer)] or [consumer])

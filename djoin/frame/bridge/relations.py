@@ -16,7 +16,7 @@ from djoin.compat.expr import Expr, meta_of
 from djoin.frame.scalar.row_expressions import Translator
 from djoin.kernels.columns.arrays import Dtype
 from djoin.plan.logical import LogicalNode
-from djoin.plan.scalar.expressions import ColumnRef, Expression
+from djoin.plan.scalar.expressions import ColumnRef, Expression, parameters_of
 from djoin.plan.spec import Field, Level
 from djoin.storage.source import dtypes_of
 
@@ -54,8 +54,6 @@ class Relation:
         or a call of djoin's.
     dtypes
         Those of its columns. They are pandas' own, which Dask's meta may not have.
-    awaited
-        The Series that Dask computes for the ``isin``s of its mask.
     is_row_step
         Whether each row stays where it was, if it stays at all. Alone, Dask does that as well.
     is_sorted
@@ -68,7 +66,6 @@ class Relation:
     inputs: Sequence[View | DaskInput] = ()
     build: Callable[..., Translated] | None = None
     dtypes: Mapping[Any, Dtype] = field(default_factory=dict)
-    awaited: Sequence[Expr] = ()
     is_row_step: bool = False
     is_sorted: bool = False
     reshape: Callable[[Any], Any] | None = None
@@ -96,6 +93,11 @@ class View:
     @property
     def dtypes(self) -> dict[Any, Dtype]:
         return {label: value.dtype for label, value in self.columns.items()}
+
+    @property
+    def parameters(self) -> list[Expr]:
+        """What Dask must compute for its expressions."""
+        return [x.source for value in self.columns.values() for x in parameters_of(value)]
 
     def with_columns(self, more: Mapping[Any, Expression]) -> View:
         return View(self.relation, {**self.columns, **more})
@@ -126,6 +128,10 @@ class Hidden:
 
     def __str__(self) -> str:
         return self.name
+
+
+class Mask(Hidden):
+    """The label of one conjunct of a filter."""
 
 
 def labels_of(expr: Expr) -> list[Any]:

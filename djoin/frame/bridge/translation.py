@@ -32,8 +32,15 @@ from djoin.frame.schema.batch import PandasConverter
 from djoin.plan import logical
 from djoin.plan.estimates import Estimate
 from djoin.plan.logical import Definition, Exposure, LogicalNode, walk
-from djoin.plan.scalar.expressions import ColumnRef, columns_of, substituted, with_literals
-from djoin.plan.scalar.value_sets import PendingValues
+from djoin.plan.scalar.expressions import (
+    ColumnRef,
+    Expression,
+    Parameter,
+    columns_of,
+    parameters_of,
+    substituted,
+    with_literals,
+)
 from djoin.plan.spec import SIDES
 from djoin.storage.pruning import ScanFiles
 from djoin.storage.source import dtypes_of
@@ -43,7 +50,8 @@ from djoin.storage.source import dtypes_of
 class WrittenPipeline:
     """A logical plan, and what gives each field of its result, unless the plan has its sink.
 
-    ``inputs`` has the expression of each table that Dask computes. ``last`` is its last relation.
+    ``inputs`` has the expression of each table and parameter that Dask computes. ``last`` is the
+    last relation.
     """
 
     plan: LogicalNode
@@ -98,22 +106,9 @@ def _as_series(name: Any, frame: pd.DataFrame) -> pd.Series:
 def as_written(finder: Finder, last: View) -> WrittenPipeline:
     """Return the pipeline that gives a view."""
     builder = _PlanBuilder(finder)
-    plan, fields = _viewed(builder.relation(last.relation), last)
+    plan, fields = builder.view(builder.relation(last.relation), last)
     definitions = [definition for definition, _ in builder.common.values()]
     return WrittenPipeline(plan, fields, builder.inputs, definitions, last.relation)
-
-
-def _viewed(rows: Translated, view: View) -> Translated:
-    """Return a view, given its relation."""
-
-    def value_of(label: ColumnRef) -> Any:
-        return rows.fields[label.column]
-
-    columns = {
-        label: value_of(x) if isinstance(x, ColumnRef) else substituted(x, value_of)
-        for label, x in view.columns.items()
-    }
-    return Translated(rows.node, {**columns, **levels_in(rows.fields)})
 
 
 class _PlanBuilder:
@@ -121,16 +116,13 @@ class _PlanBuilder:
 
     def __init__(self, finder: Finder) -> None:
         self._finder, self._maker = finder, ColumnMaker()
+        self._parameters: dict[Parameter, Parameter] = {}
         self.inputs: list[Expr] = []
         self.common: dict[Relation, tuple[Definition, Fields]] = {}
 
     def relation(self, relation: Relation) -> Translated:
         expr = relation.step
         inputs = [self._input(relation, i, below) for i, below in enumerate(relation.inputs)]
-        if relation.awaited:
-            ((node, fields),) = inputs
-            fields = {x: with_literals(value, self._as_input) for x, value in fields.items()}
-            inputs = [Translated(node, fields)]
         if relation.build:
             return relation.build(self._maker, *inputs)
         if isinstance(expr, CallExpr):
@@ -140,12 +132,29 @@ class _PlanBuilder:
         scan = partial(logical.Scan, source=source, filtered=not expr.has_all_partitions)
         return self._table(scan, expr, expr.source.name, estimate(expr))
 
-    def _as_input(self, literal: Any) -> Any:
-        """Make pending values an input of the pipeline, and return any other literal as it is."""
-        if not isinstance(literal, PendingValues):
+    def view(self, rows: Translated, view: View) -> Translated:
+        """Return a view, given its relation."""
+
+        def value_of(label: ColumnRef) -> Expression:
+            return rows.fields[label.column]
+
+        def bound(value: Expression) -> Expression:
+            if isinstance(value, ColumnRef):
+                return value_of(value)
+            value = with_literals(value, self._placed) if parameters_of(value) else value
+            return substituted(value, value_of)
+
+        columns = {label: bound(value) for label, value in view.columns.items()}
+        return self._maker.evaluated(Translated(rows.node, {**columns, **levels_in(rows.fields)}))
+
+    def _placed(self, literal: Any) -> Any:
+        """Return a parameter with the position of its input, and any other literal as it is."""
+        if not isinstance(literal, Parameter):
             return literal
-        self.inputs.append(literal.source)
-        return replace(literal, source=len(self.inputs) - 1)
+        if literal not in self._parameters:
+            self._parameters[literal] = replace(literal, source=len(self.inputs))
+            self.inputs.append(literal.source)
+        return self._parameters[literal]
 
     def _input(self, reader: Relation, position: int, below: View | DaskInput) -> Translated:
         call = reader.step if isinstance(reader.step, CallExpr) else None
@@ -162,7 +171,7 @@ class _PlanBuilder:
             rows = self._common_table(relation)
         else:
             rows = self.relation(relation)
-        return self._maker.evaluated(_viewed(rows, below))
+        return self.view(rows, below)
 
     def _table(
         self, make: Callable[..., LogicalNode], frame: Expr, label: str, size: Estimate | None

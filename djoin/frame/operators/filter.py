@@ -11,24 +11,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from djoin.compat.expr import partition_key
-from djoin.compat.tasks import GraphNode, TaskRef
+from djoin.compat.tasks import GraphNode
 from djoin.frame.exec.measured import measured_step
 from djoin.frame.exec.program import Context, FusedStep
 from djoin.frame.exec.rows import Rows
 from djoin.frame.operators.base import Description, listed
 from djoin.frame.operators.builder import TaskBuilder
+from djoin.frame.operators.literals import with_given, with_step_inputs
 from djoin.frame.operators.project import FusedExec
 from djoin.frame.operators.stream import Stream
 from djoin.frame.schema.batch import as_series
-from djoin.graph import after
 from djoin.kernels.columns.arrays import Dtype, conform, contiguous
 from djoin.kernels.columns.gather import RowSelection
 from djoin.kernels.columns.select import rows_with_flag, rows_within
@@ -43,10 +42,8 @@ from djoin.plan.scalar.expressions import (
     can_fail,
     columns_of,
     evaluate,
-    with_literals,
 )
 from djoin.plan.scalar.functions import Bound, bounds_of
-from djoin.plan.scalar.value_sets import PendingValues, ValueSet, computed_set
 
 _DATE = pa.date32()
 
@@ -71,27 +68,9 @@ class FilterExec(FusedExec):
 def filter_step(
     tasks: TaskBuilder, predicates: Sequence[Predicate]
 ) -> tuple[FusedStep, list[GraphNode]]:
-    """Return the step for some predicates, and its inputs.
-
-    Each long list of values is an input, so that a worker gets it and indexes it only once.
-    """
-    inputs: list[GraphNode] = []
-
-    def add(values: ValueSet | PendingValues) -> GraphNode:
-        graph = tasks.new_part()
-        if isinstance(values, ValueSet):
-            return graph.add(graph.task("values", 0, after, values))
-        series = tasks.frames[values.source]
-        parts = (TaskRef(partition_key(series, i)) for i in range(series.npartitions))
-        return graph.add(graph.task("values", 0, computed_set, values.dtype, *parts))
-
-    def as_input(literal: Any) -> Any:
-        if not isinstance(literal, ValueSet | PendingValues):
-            return literal
-        inputs.append(tasks.once(literal, partial(add, literal)))
-        return _StepInput(len(inputs) - 1)
-
-    return FilterStep([with_literals(x.expression, as_input) for x in predicates]), inputs
+    """Return the step for some predicates, and its inputs."""
+    expressions, inputs = with_step_inputs(tasks, [x.expression for x in predicates])
+    return FilterStep(expressions), inputs
 
 
 def filter_step_outline(
@@ -99,13 +78,6 @@ def filter_step_outline(
 ) -> OutlineStep:
     tested = columns_of(predicate.expression for predicate in predicates)
     return OutlineStep(step, f"filter on {listed(sorted(tested))}", rows)
-
-
-@dataclass(frozen=True)
-class _StepInput:
-    """The stand-in for a literal that is one of a step's inputs."""
-
-    position: int
 
 
 class _Range(NamedTuple):
@@ -125,12 +97,12 @@ class FilterStep(FusedStep):
     predicates: Sequence[Expression]
 
     def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
-        ranges, others = self._split if rows.are_many else ((), self.predicates)
+        by_ranges = rows.are_many and not any(_may_be_wider(rows, x) for x in self._split[0])
+        ranges, others = self._split if by_ranges else ((), self.predicates)
         for found in ranges:
             rows = _keeping(rows, _within(rows, found))
         for predicate in others:
-            whole = with_literals(predicate, partial(_given, inputs)) if inputs else predicate
-            rows = _keeping(rows, _passing(rows, whole))
+            rows = _keeping(rows, _passing(rows, with_given(predicate, inputs)))
         return [rows]
 
     @cached_property
@@ -148,8 +120,12 @@ class FilterStep(FusedStep):
         return list(ranges.values()), others
 
 
-def _given(inputs: Sequence[Any], literal: Any) -> Any:
-    return inputs[literal.position] if isinstance(literal, _StepInput) else literal
+def _may_be_wider(rows: Rows, wanted: _Range) -> bool:
+    """Whether a column of narrow integers may hold sums that they have no room for."""
+    if wanted.stored.kind != "i" or wanted.stored.itemsize == 8:
+        return False
+    origin = rows.origin_of(wanted.column)
+    return origin is None or origin.columns[wanted.column].type == pa.int64()
 
 
 def _keeping(rows: Rows, numbers: Array) -> Rows:

@@ -11,6 +11,7 @@ from djoin.frame.exec.program import Context, FusedStep
 from djoin.frame.exec.rows import Origin, Rows
 from djoin.frame.operators.base import Description, Properties, Requirement, RowOperator
 from djoin.frame.operators.builder import TaskBuilder
+from djoin.frame.operators.literals import with_given, with_step_inputs
 from djoin.frame.operators.stream import Stream
 from djoin.plan.logical import ColumnId
 from djoin.plan.scalar.expressions import Expression, can_fail
@@ -39,7 +40,8 @@ class ProjectExec(FusedExec):
     expression: Expression
 
     def stream(self, tasks: TaskBuilder) -> Stream:
-        return self.row_input().stream(tasks).then(_ProjectStep(self.column, self.expression))
+        (expression,), inputs = with_step_inputs(tasks, [self.expression])
+        return self.row_input().stream(tasks).then(_ProjectStep(self.column, expression), *inputs)
 
     def describe(self) -> Description:
         return Description(f"assign {self.column}")
@@ -62,9 +64,10 @@ class _ProjectStep(FusedStep):
     expression: Expression
 
     def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
-        if can_fail(self.expression):
-            return [rows.beside(Origin({self.column: rows.values(self.expression)}, len(rows)))]
-        return [rows.with_column(self.column, self.expression)]
+        expression = with_given(self.expression, inputs)
+        if can_fail(expression):
+            return [rows.beside(Origin({self.column: rows.values(expression)}, len(rows)))]
+        return [rows.with_column(self.column, expression)]
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def frame_step(expr: Expr, columns: _Columns, translator: Translator) -> FrameSt
         return _without_nulls(columns, translator, **options)
     if method in ("query", "loc"):
         if method == "loc":
-            mask = translator.mask(options["mask"])
+            mask = translator.expression(options["mask"])
         else:
             mask = translator.finished(parsed(options, columns.get, translator.call))
         return FrameStep(columns, mask) if mask and value_kind(mask.dtype) == "bool" else None

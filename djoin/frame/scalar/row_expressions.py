@@ -17,23 +17,35 @@ import pandas as pd
 
 from djoin.compat.expr import Expr, identity_of, meta_of
 from djoin.compat.operations import column_taken
-from djoin.compat.row_operations import RowOperation, frame_operation, lazy_isin, row_operation
+from djoin.compat.row_operations import (
+    RowOperation,
+    frame_operation,
+    lazy_isin,
+    listed_values,
+    row_operation,
+)
 from djoin.frame.scalar.exact_comparisons import exact_arithmetic, exact_function
 from djoin.frame.scalar.query_text import parsed
 from djoin.frame.scalar.trials import TrialDtypes, tried
-from djoin.kernels.columns.arrays import has_unknown_categories
-from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, can_fail, literals_in
+from djoin.kernels.columns.arrays import Dtype, has_unknown_categories
+from djoin.kernels.exact.series import TESTS
+from djoin.plan.scalar.expressions import (
+    ColumnRef,
+    Expression,
+    FunctionCall,
+    Parameter,
+    can_fail,
+)
 from djoin.plan.scalar.functions import FUNCTIONS, value_kind
 from djoin.plan.scalar.value_sets import (
     FEW_VALUES,
-    PendingValues,
     ValueSet,
-    can_be_hashed,
     is_in_set,
 )
 
 _BOOL, _FLOAT = np.dtype(bool), np.dtype(np.float64)
 _WITH_ANY_LITERAL = ("isin", "astype", "map")
+_WITH_TOTALS = (*TESTS, "between", "+", "-", "*", "/")
 _FUSSY = ("astype", "to_datetime", "/")  # These may well refuse a made-up value, such as 0.
 
 
@@ -61,15 +73,9 @@ class Translator:
         """Return the expression that gives the Series' values, if there is one."""
         return self.finished(self._translated(series))
 
-    def mask(self, series: Expr) -> Expression | None:
-        """Return the expression of a filter's mask, which may also have ``PendingValues``."""
-        found = self._translated(series)
-        is_safe = found is not None and found not in self._widened and not can_fail(found)
-        return found if is_safe else self.finished(found)
-
     def finished(self, found: Expression | None) -> Expression | None:
         """Return what ``call`` gave, if it may stand by itself as a column or a predicate."""
-        if found is None or found in self._widened or pending_in(found):
+        if found is None or found in self._widened:
             return None
         return found if self._takes_failing or not can_fail(found) else None
 
@@ -108,7 +114,11 @@ class Translator:
         if not isinstance(meta := meta_of(series), pd.Series):
             return None
         found = None
-        if operation := row_operation(series):
+        if listed := lazy_isin(series):
+            found = self._is_in_computed(*listed)
+        elif (operation := row_operation(series)) and any(map(_is_total, operation.args)):
+            found = self._with_totals(operation)
+        elif operation:
             args = []
             for arg in operation.args:
                 if isinstance(arg, Expr) and (arg := self._translated(arg)) is None:
@@ -116,13 +126,35 @@ class Translator:
                 args.append(arg)
             is_same = operation.operator == "rename"
             found = args[0] if is_same else self.call(operation._replace(args=tuple(args)))
-        elif (pair := lazy_isin(series)) and (column := self.expression(pair[0])):
-            if can_be_hashed(meta_of(pair[1]).dtype, column.dtype):
-                found = _look_up("is_among", column, PendingValues(pair[1], column.dtype))
         elif (step := frame_operation(series)) and step.method == "eval":
             found = parsed(step.options, partial(self._column_of, step.frame), self.call)
         # Dask's own dtype is what the steps above were told.
         return found if found and (found.dtype == meta.dtype or found in self._widened) else None
+
+    def _with_totals(self, operation: RowOperation) -> Expression | None:
+        """Return a comparison or some arithmetic with a total, which becomes a parameter."""
+        args, examples = [], []
+        for arg in operation.args:
+            is_series = isinstance(arg, Expr) and not _is_total(arg)
+            if is_series and (arg := self.expression(arg)) is None:
+                return None
+            args.append(Parameter(arg, "a total") if _is_total(arg) else arg)
+            examples.append(meta_of(arg) if _is_total(arg) else arg)
+        example = operation._replace(args=tuple(examples))
+        found = self.call(example) if operation.operator in _WITH_TOTALS else None
+        if not isinstance(found, FunctionCall) or found in self._widened:
+            return None
+        func = exact_function(operation, found.dtype) or exact_arithmetic(example) or operation.func
+        return replace(found, implementation=func, args=tuple(args))
+
+    def _is_in_computed(self, values: Expr, listed: Expr) -> Expression | None:
+        """Return an ``isin`` of a Series of one partition, which becomes a parameter."""
+        found = self.expression(values)
+        if found is None or value_kind(found.dtype) == "other":
+            return None
+        dtype = tried(pd.Series.isin, (found, [])).empty
+        wanted = Parameter(listed, "computed values", partial(_as_set, found.dtype))
+        return FunctionCall("isin", partial(_is_in, dtype), (found, wanted), dtype)
 
     def _typed(
         self, name: str, func: Callable[..., Any], args: tuple[Any, ...]
@@ -166,6 +198,22 @@ class Translator:
         return is_part and not self.may_be_null(call.args[0])
 
 
+def _is_total(operand: Any) -> bool:
+    return isinstance(operand, Expr) and operand.ndim == 0
+
+
+def _as_set(dtype: Dtype, listed: pd.Series | pd.Index) -> Any:
+    values = listed_values(listed)
+    return (ValueSet.of(values, dtype) if len(listed) > FEW_VALUES else None) or values
+
+
+def _is_in(dtype: Dtype, values: pd.Series, listed: Any) -> pd.Series:
+    if isinstance(listed, ValueSet):
+        return is_in_set(dtype, values, listed)
+    exact = exact_function(RowOperation("isin", pd.Series.isin, (values[:0], listed)), dtype)
+    return (exact or pd.Series.isin)(values, listed)
+
+
 def _is_literal(value: Any) -> bool:
     if isinstance(value, tuple):  # As for ``startswith``.
         return all(isinstance(item, str) for item in value)
@@ -175,14 +223,7 @@ def _is_literal(value: Any) -> bool:
 def _in_many(column: Expression, listed: Any) -> FunctionCall | None:
     """Return an ``isin`` of a long list as a look-up in a hash table, if it can be one."""
     wanted = ValueSet.of(listed, column.dtype) if len(listed) > FEW_VALUES else None
-    return _look_up("isin", column, wanted) if wanted else None
-
-
-def _look_up(name: str, column: Expression, wanted: ValueSet | PendingValues) -> FunctionCall:
+    if not wanted:
+        return None
     dtype = tried(pd.Series.isin, (column, [])).empty
-    return FunctionCall(name, partial(is_in_set, dtype), (column, wanted), dtype)
-
-
-def pending_in(expression: Expression) -> list[PendingValues]:
-    """Return the values that must be computed before an expression can be."""
-    return [x for x in literals_in(expression) if isinstance(x, PendingValues)]
+    return FunctionCall("isin", partial(is_in_set, dtype), (column, wanted), dtype)

@@ -48,6 +48,22 @@ class Constant:
 
 
 @dataclass(frozen=True, eq=False)
+class Parameter:
+    """A literal that is known only as the query runs: a total, or the values of an ``isin``.
+
+    ``source`` is the expression that Dask computes for it or, inside a plan, the position of that
+    among the pipeline's inputs. ``prepare`` is applied to its value once.
+    """
+
+    source: Any
+    text: str
+    prepare: Callable[[Any], Any] | None = None
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, eq=False)
 class FunctionCall:
     """A function of expressions and literals.
 
@@ -71,6 +87,11 @@ class FunctionCall:
     @cached_property
     def columns(self) -> frozenset[Any]:
         return columns_of(self.children)
+
+    @cached_property
+    def parameters(self) -> frozenset[Parameter]:
+        own = (arg for arg in self.args if isinstance(arg, Parameter))
+        return frozenset(own).union(*map(parameters_of, self.children))
 
     @cached_property
     def has_failing_call(self) -> bool:
@@ -100,23 +121,17 @@ def can_fail(expression: Expression) -> bool:
     return isinstance(expression, FunctionCall) and expression.has_failing_call
 
 
+def parameters_of(expression: Expression) -> frozenset[Parameter]:
+    """Return the parameters that any call in the expression takes."""
+    return expression.parameters if isinstance(expression, FunctionCall) else frozenset()
+
+
 def substituted(expression: Expression, value_of: Callable[[ColumnRef], Expression]) -> Expression:
     """Return the expression with another in place of each of its columns."""
     result: Expression = _fold(
         expression, value_of, lambda call, args: replace(call, args=args), lambda same: same
     )
     return result
-
-
-def literals_in(expression: Expression) -> list[Any]:
-    """Return the literals that the calls of an expression take."""
-    found: list[Any] = []
-
-    def note(call: FunctionCall, args: tuple[Any, ...]) -> None:
-        found.extend(x for x in call.args if not isinstance(x, Expression))
-
-    _fold(expression, lambda same: None, note, lambda same: None)
-    return found
 
 
 def with_literals(expression: Expression, change: Callable[[Any], Any]) -> Expression:
@@ -218,6 +233,8 @@ def _as_masked(join: Callable[..., Any], first: pd.Series, second: pd.Series) ->
 
 def rejects_nulls(predicate: Expression) -> bool:
     """Whether the predicate drops a row in which all of its columns are missing."""
+    if parameters_of(predicate):
+        return False
     try:
         found = evaluate(predicate, lambda ref: pd.Series(dtype=ref.dtype).reindex([0]), 1)
     except (TypeError, ValueError):

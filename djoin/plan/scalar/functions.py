@@ -79,7 +79,7 @@ class ScalarFunction:
 
 def bounds_of(predicate: Expression) -> list[Bound]:
     """Return the bounds that a predicate puts on a column."""
-    if not isinstance(predicate, FunctionCall):
+    if not isinstance(predicate, FunctionCall) or predicate.parameters:
         return []
     return FUNCTIONS[predicate.function].bounds(predicate)
 
@@ -243,9 +243,8 @@ def _bounds_of_between(call: FunctionCall) -> list[Bound]:
 
 # A "chain" is several operators in a row, and "truth" takes a value as true, false or null.
 _ONLY_IN_CONDITIONS = (*APPROXIMATE, "not in", *_names("floor ceil chain truth"))
-# A join's key in the form that it is matched in, the number of true flags in a row, and an ``isin``
-# of values that a task computes.
-_DJOINS_OWN = _names("comparable count is_among")
+# A join's key in the form that it is matched in, and the number of true flags in a row.
+_DJOINS_OWN = _names("comparable count")
 
 FUNCTIONS: Mapping[str, ScalarFunction] = MappingProxyType(
     {

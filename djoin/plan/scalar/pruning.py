@@ -46,7 +46,7 @@ def may_pass(predicate: Expression, ranges_of: Callable[[ColumnRef], Ranges], co
         if all(pd.api.types.is_bool_dtype(operand.dtype) for operand in operands):
             left, right = (may_pass(operand, ranges_of, count) for operand in operands)
             flags = left & right if predicate.function == "&" else left | right
-    elif len(predicate.columns) == 1:
+    elif len(predicate.columns) == 1 and not predicate.parameters:
         ref = _first_column(predicate)
         # Such as an order between text and a number, which ``==`` doesn't need.
         with suppress(TypeError, ValueError, ArithmeticError, NotImplementedError):

@@ -71,42 +71,8 @@ class ValueSet:
         return ValueSet, (self.values, self.dtype, self.matches_null)  # Without the table.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class PendingValues:
-    """The values of an ``isin`` that a task computes, for a column of ``dtype``.
-
-    ``source`` is their Series: first Dask's expression, and then its position among the pipeline's
-    inputs. Only a filter can wait for it.
-    """
-
-    source: Any
-    dtype: Dtype
-
-    def __repr__(self) -> str:
-        return "a computed column"
-
-
-def can_be_hashed(listed: Dtype, dtype: Dtype) -> bool:
-    """Return whether values of one dtype make a ``ValueSet`` for a column of another."""
-    types = arrow_type(dtype), arrow_type(listed)
-    return None not in types and _match_as_keys(dtype, *types, is_typed=True)
-
-
-def computed_set(dtype: Dtype, *partitions: pd.Series) -> ValueSet | pd.Series:
-    """Return the set of some pending values. They stay as they are if Dask mistook their dtype."""
-    listed = pd.concat(partitions)
-    is_numpy = isinstance(listed.dtype, np.dtype)
-    return ValueSet.of(listed.to_numpy() if is_numpy else listed.array, dtype) or listed
-
-
-def is_in_set(
-    result: Dtype, values: pd.Series, wanted: ValueSet | PendingValues | pd.Series
-) -> pd.Series:
+def is_in_set(result: Dtype, values: pd.Series, wanted: ValueSet) -> pd.Series:
     """Return what ``Series.isin`` does, in the dtype ``result``."""
-    if isinstance(wanted, PendingValues):  # As when the planner tries it on a file's range.
-        raise TypeError("The values aren't computed yet.")
-    if not isinstance(wanted, ValueSet):
-        return values.isin(wanted).astype(result)
     encoder, table = wanted._index
     flags = table.probe(encoder.encode(Batch([from_pandas(values)], len(values)))).probe_matched()
     if wanted.matches_null:

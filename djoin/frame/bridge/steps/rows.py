@@ -14,8 +14,8 @@ from djoin.compat.row_operations import frame_operation
 from djoin.frame.bridge.columns import ColumnMaker, cast, ref
 from djoin.frame.bridge.relations import (
     DaskInput,
-    Hidden,
     LeftToDask,
+    Mask,
     Relation,
     Scope,
     Translated,
@@ -28,7 +28,6 @@ from djoin.frame.bridge.relations import (
 )
 from djoin.frame.expr.inputs import in_memory, parquet_behind, under_selections
 from djoin.frame.scalar.frame_steps import frame_step
-from djoin.frame.scalar.row_expressions import pending_in
 from djoin.kernels.columns.arrays import Dtype, arrow_type, has_unknown_categories
 from djoin.plan.logical import Filter, Predicate, Union, usual_order
 from djoin.plan.scalar.expressions import Constant, Expression, FunctionCall, conjuncts
@@ -79,7 +78,7 @@ def filter_(expr: Expr, scope: Scope) -> Relation | None:
     if (mask := operations.predicate_of(expr)) is None:
         return None
     below = scope.view_of(input_of(expr))
-    return filtered(expr, below, scope.translator(below).mask(mask) or scope.values_of(mask, below))
+    return filtered(expr, below, scope.values_of(mask, below))
 
 
 def on_whole_frame(expr: Expr, scope: Scope) -> View | Relation | None:
@@ -98,20 +97,19 @@ def filtered(expr: Expr, below: View, predicate: Expression) -> Relation:
     """Return the relation of a step that keeps those of a view's rows which pass a predicate."""
     if value_kind(predicate.dtype) != "bool":
         raise LeftToDask(f"its mask is of {predicate.dtype}")
-    parts = {Hidden("a mask", i): part for i, part in enumerate(conjuncts(predicate))}
+    parts = {Mask("a mask", i): part for i, part in enumerate(conjuncts(predicate))}
     return Relation(
         expr,
         [below.with_columns(parts)],
         _filter,
         below.dtypes,
-        awaited=[values.source for values in pending_in(predicate)],
         is_row_step=True,
         is_sorted=below.relation.is_sorted,
     )
 
 
 def _filter(maker: ColumnMaker, rows: Translated) -> Translated:
-    masks = [value for field, value in rows.fields.items() if isinstance(field, Hidden)]
+    masks = [value for field, value in rows.fields.items() if isinstance(field, Mask)]
     # A mask that is an assigned column may have parts of its own.
     predicates = tuple(Predicate(part) for mask in masks for part in conjuncts(mask))
     return Translated(Filter((rows.node,), predicates), visible(rows.fields))
