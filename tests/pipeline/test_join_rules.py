@@ -43,7 +43,7 @@ def test_a_join_that_may_multiply_waits_for_what_drops_a_bot(
         seen = djoin.join(clicks, pages, on="page", condition=condition)
         seen = seen[seen.seconds > seen.least] if drop == "filter" else seen
         with djoin.track(reorder=True) as run:
-            count = len(djoin.join(seen, orders[orders.total < 3], on="user"))
+            count = len(djoin.join(seen, orders[orders.total < 1], on="user"))
     assert 0 < count < 20_000
     assert max(counters["output_rows"] for counters in run.counters.values()) <= 20_000
 

@@ -138,7 +138,8 @@ class KeyFilterStep(FusedStep):
         for key_filter, found in zip(self.filters, inputs, strict=True):
             if (summary := key_filter.summary(found)) is not None:
                 kept = len(key_filter.select(sample, summary))
-                if filter_pays(kept, len(sample)):
+                guards = key_filter.transfer.is_guard and kept < len(sample)
+                if guards or filter_pays(kept, len(sample)):
                     useful.append((kept, key_filter, summary))
         for _, key_filter, summary in sorted(useful, key=lambda entry: entry[0]):
             rows = rows.take(RowSelection(key_filter.select(rows, summary)))

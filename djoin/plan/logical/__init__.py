@@ -86,13 +86,15 @@ class KeyTransfer:
     """A filter that keeps the rows whose ``column`` has a value that a smaller table has.
 
     That table is the one with the column ``source``, after its own filters. Where null keys match,
-    the filter ``keeps_nulls`` too.
+    the filter ``keeps_nulls`` too. One that ``is_guard`` is applied however few rows it drops,
+    since a join that was moved might multiply those.
     """
 
     column: ColumnId
     source: ColumnId
     domain: Domain
     keeps_nulls: bool = False
+    is_guard: bool = False
 
 
 class Exposure(IntEnum):

@@ -7,9 +7,10 @@ joined to it one at a time, the smallest result first.
 So every build side is a relation and never the result of a reordered join, whose size would have no
 useful bound. Predicate transfer makes up for that: it shrinks a relation as joining it would.
 
-Estimates can't see a hot key, so a join that may multiply rows never moves ahead of what was
-written to drop them first. A region stays as written if no order allows for that, or if the best
-one is expected to make far more rows.
+Estimates can't see a hot key. So a join that may multiply rows never moves ahead of a filter over
+several relations, and one that is known to do so never moves ahead at all. If one does move, the
+key filters first drop what the joins that it passes would have. A region stays as written if no
+order allows for this, or if the best one is expected to make far more rows.
 
 ::
 
@@ -35,8 +36,10 @@ from djoin.plan.logical import (
     Predicate,
     Project,
     Table,
+    joins_of,
     sizing_columns,
     walk,
+    with_tables,
 )
 from djoin.plan.scalar.expressions import can_fail
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Equi, Side, by_side
@@ -71,8 +74,16 @@ def _reordered(node: LogicalNode, sized_by: Columns) -> LogicalNode:
             relations = [_reordered(relation, sized_by) for relation in region.relations]
             found = _ordered(region, relations, lambda x: size_of(x).nbytes or 0, is_large)
             if found and _rows_handled(found) <= _MUCH_WORSE * _rows_handled(node):
-                return found
+                is_risky = any(
+                    x.moved and _may_multiply(x, trusts_counts=False) for x in joins_of(found)
+                )
+                return with_tables(found, _guarded) if is_risky else found
     return node.with_inputs(_reordered(below, sized_by) for below in node.inputs)
+
+
+def _guarded(table: Table) -> Table:
+    """Have the key filters drop a hot key that a join, which now comes later, was to drop."""
+    return replace(table, transfers=tuple(replace(x, is_guard=True) for x in table.transfers))
 
 
 def _rows_handled(tree: LogicalNode) -> float:
