@@ -78,9 +78,8 @@ def long_texts(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(
-    "strategy", ["auto", pytest.param("shuffle", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("strategy", ["auto", "shuffle"])
 def test_a_fivefold_fan_out_of_long_text(small_worker, long_texts, tmp_path, strategy):
     five = pd.DataFrame({"k": [f"k{i % 200}" for i in range(1000)], "w": range(1000)})
     five.to_parquet(tmp_path / "five.parquet")

@@ -11,6 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import djoin
+from tests.support import cut
 
 FILES, ROWS, HOT = 24, 400_000, 240_000  # With ten columns that is 770 MB, and 60% of it is hot.
 
@@ -51,8 +52,8 @@ def many_to_many(parts, foreseen=False):
     """Each partition makes 7.4 million rows, which the guard counts as 395 MiB of its 400."""
     left = pd.DataFrame({"k": np.zeros(3700 * parts, int), "a": 1.0, "b": 2.0})
     right = pd.DataFrame({"k": np.zeros(2000, int), "c": 3.0})
-    left = dd.from_pandas(left, npartitions=parts)
-    return djoin.join(left if foreseen else left.map_partitions(pd.DataFrame.copy), right)
+    left = dd.from_pandas(left, npartitions=parts) if foreseen else cut(left, parts)
+    return djoin.join(left, right)
 
 
 @pytest.mark.parametrize("threads", [1, pytest.param(4, marks=pytest.mark.exhaustive)])
@@ -80,8 +81,7 @@ def test_a_lookup_of_long_texts(small_worker, strategy):
 
 @pytest.mark.exhaustive
 def test_wide_output_that_no_plan_could_foresee_is_refused(small_worker):
-    keys = dd.from_pandas(pd.DataFrame({"k": np.arange(300_000) % 100}), npartitions=1)
-    keys = keys.map_partitions(lambda part: part)
+    keys = cut(pd.DataFrame({"k": np.arange(300_000) % 100}), 1)
     with small_worker():
         with pytest.raises(djoin.LimitError, match="shuffle' with a larger npartitions"):
             lengths(djoin.join(keys, texts()))
@@ -147,8 +147,7 @@ def test_a_join_that_is_planned_before_there_are_workers(one_hot_run, tmp_path):
     ):
         result = djoin.join(one_hot_run, djoin.read(one_hot_run)[["v0", "v1", "v2", "v3"]], "v0")
         same = pd.DataFrame({"k": np.zeros(3300, int), "v": 1.0})  # Its square is 499 MiB.
-        unsized = dd.from_pandas(same, npartitions=1).map_partitions(pd.DataFrame.copy)
-        too_many = djoin.join(unsized, same, "k")
+        too_many = djoin.join(cut(same, 1), same, "k")
         cluster.adapt(minimum=1, maximum=1)
         assert sum(lengths(result)) == FILES * ROWS
         with pytest.raises(djoin.LimitError, match="above the limit of 400"):

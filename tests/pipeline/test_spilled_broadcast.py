@@ -1,6 +1,7 @@
 """A broadcast side that outgrows its estimate goes to disk, and the join's result is the same."""
 
 import gzip
+from functools import partial
 
 import dask
 import dask.dataframe as dd
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 import djoin
+from djoin.compat.client import WorkerSize
 from djoin.frame.operators.joins import spilled
 from djoin.plan.resources import Resources
 from tests.support import HOWS, expected_pairs, in_turns, keys_of, rows
@@ -83,8 +85,15 @@ def test_checks_see_every_row(no_room):
 
 def test_a_star_with_key_filters_and_a_total(no_room, shop):
     wide = djoin.join(djoin.join(djoin.join(shop.sales, shop.stores), shop.regions), shop.items)
-    found = wide[(wide.country == "C") & (wide.day == 1)].groupby("brand").qty.sum().compute()
-    expected = shop.wide.query("country == 'C' and day == 1").groupby("brand").qty.sum()
+    found = (
+        wide[(wide.country == "C") & (wide.day == 1) & (wide.qty == 3)]
+        .groupby("brand")
+        .qty.sum()
+        .compute()
+    )
+    expected = (
+        shop.wide.query("country == 'C' and day == 1 and qty == 3").groupby("brand").qty.sum()
+    )
     pd.testing.assert_series_equal(found.sort_index(), expected)
 
 
@@ -133,3 +142,47 @@ def test_a_compressed_file_that_outgrows_its_estimate_is_read_in_pieces(
     assert run.counters["join"]["right_rows"] == len(frame)
     assert rows(djoin.join(keys, table)) == rows(keys.merge(frame))
     assert len(pieces) > 10
+
+
+@pytest.fixture
+def two_workers(monkeypatch):
+    """Plan as for a cluster, whose graph also runs on threads."""
+    workers = [WorkerSize(threads=1, memory_limit=2**20)] * 2
+    monkeypatch.setattr("djoin.runtime.resources.planning_client", lambda: True)
+    monkeypatch.setattr("djoin.runtime.resources.worker_sizes", lambda _: workers)
+
+
+def grown(count):
+    """Return a frame of four partitions that is estimated at four rows."""
+
+    def many(part):
+        return pd.DataFrame({"k": np.arange(part.k.iloc[0], count, 4), "v": 1})
+
+    seeds = dd.from_pandas(pd.DataFrame({"k": range(4)}), npartitions=4)
+    return seeds.map_partitions(many, meta={"k": "i8", "v": "i8"})
+
+
+def test_a_cluster_still_holds_probes_back_though_they_have_many_inputs(two_workers, shop):
+    result = djoin.join(shop.sales, grown(40_000), left_on="item", right_on="k")
+    graph = dict(result.optimize().__dask_graph__())
+    probes = [task for key, task in graph.items() if "broadcast-join" in key[0]]
+    assert all(len(task.dependencies) == 5 and task.data_producer for task in probes)
+    with djoin.track() as run:
+        assert sorted(result.compute().k) == sorted(shop.frames["sales"].item)
+    assert run.counters["join"]["spilled_bytes"] > 40_000 * 16
+
+
+def test_a_side_that_is_too_large_to_send_is_refused_with_advice_that_works(two_workers, shop):
+    join = partial(djoin.join, shop.sales, grown(400_000), left_on="item", right_on="k")
+    with pytest.raises(djoin.LimitError, match="above 4 times a worker's.*strategy='shuffle'"):
+        join().compute()
+    assert len(join(strategy="shuffle").compute()) == 8000
+
+
+def test_a_probe_that_multiplies_for_a_total_works_in_blocks(monkeypatch):
+    monkeypatch.setattr("djoin.runtime.resources.MEMORY_LIMIT", 2**22)
+    left = dd.from_pandas(pd.DataFrame({"k": np.arange(200) % 2, "text": "x" * 500}), npartitions=1)
+    result = djoin.join(left, pd.DataFrame({"k": np.arange(200) % 2}), broadcast="right")
+    with pytest.raises(djoin.LimitError):
+        result.compute()
+    assert result.text.str.len().sum().compute() == 20_000 * 500
