@@ -218,7 +218,7 @@ def explain(result: Any) -> Plan:
 
     The plan says which strategy will run, what data it moves, why each other strategy wasn't
     chosen, and what would avoid a shuffle. For a pipeline it also shows the whole tree as it will
-    run, and its ``joins`` lists every join's plan.
+    run, its ``joins`` lists every join's plan, and its ``fallbacks`` the steps left to Dask.
 
     Examples
     --------

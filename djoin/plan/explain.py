@@ -11,6 +11,7 @@ class Plan:
 
     Print it, or read the strategy's name from ``strategy``. For a pipeline it is the plan of the
     join that was written last, followed by the whole tree, and ``joins`` has every join's plan.
+    ``fallbacks`` has the steps that are left to Dask. With no join, ``strategy`` is ``"none"``.
 
     Examples
     --------
@@ -31,7 +32,7 @@ class Plan:
     @property
     def joins(self) -> list["Plan"]:
         """The plan of each join that leads to the result, in the order of their creation."""
-        return list(self._joins) or [self]
+        return list(self._joins) or ([self] if self._lines else [])
 
     @property
     def fallbacks(self) -> list[tuple[str, str]]:
@@ -40,10 +41,10 @@ class Plan:
 
     @property
     def _heading(self) -> str:
-        return f"{self._title}: {self.strategy}"
+        return f"{self._title}: {self.strategy}" if self._lines else self._title
 
     def __repr__(self) -> str:
-        width = max(len(label) for label, _ in self._lines) + 2
+        width = max((len(label) for label, _ in self._lines), default=0) + 2
         lines = [
             fill(
                 text, 100, initial_indent=f"  {label:<{width}}", subsequent_indent=" " * (width + 2)
@@ -64,6 +65,9 @@ class Plan:
         tree = escape("\n".join(self._tree))
         pipeline = f"<p><b>pipeline</b></p><pre>{tree}</pre>" if tree else ""
         return f"<div><p><b>{escape(self._heading)}</b></p><table>{rows}</table>{pipeline}</div>"
+
+
+NO_JOIN = Plan("none", "a query with no join", ())
 
 
 def fallback_text(step: str, reason: str) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from djoin.compat.expr import Expr, breadth_first, carried_by
 from djoin.compat.fixes.meta import with_true_meta
+from djoin.compat.fixes.scope import holds_djoin
 from djoin.compat.optimizer import simplified
 from djoin.frame.bridge.expressions import PlannedExpr
 from djoin.frame.bridge.fallbacks import fallbacks_above
@@ -12,26 +13,29 @@ from djoin.frame.expr.lineage import nearest_plan
 from djoin.frame.operators.base import walk
 from djoin.frame.operators.describe import plans_of, tree_lines
 from djoin.frame.operators.read import DaskReadExec
-from djoin.plan.explain import Plan, fallback_text
+from djoin.plan.explain import NO_JOIN, Plan, fallback_text
 
 
 def explain(expr: Expr) -> Plan | None:
-    """Plan the expression as a compute would now. Return None if it has no join."""
-    if (last := nearest_plan(expr)) is None:
+    """Plan the expression as a compute would now. Return None if djoin has no part in it."""
+    if not holds_djoin(expr):
         return None
+    last = nearest_plan(expr)
     parts = list(breadth_first(simplified(expr)))
     roots = [part.pipeline.root for part in parts if isinstance(part, PlannedExpr)]
     persisted = [found.plan for part in parts if (found := carried_by(part)) and found.plan]
     to_run = [plan for root in roots for plan in plans_of(root)]
-    plans = {plan._created: plan for plan in (last, *persisted, *to_run)}
+    plans = {plan._created: plan for plan in (last, *persisted, *to_run) if plan}
     whole = with_true_meta(expr)
     above = fallbacks_above(whole, Finder(whole))
     reads = [x for root in roots for x in walk(root) if isinstance(x, DaskReadExec)]
     fallbacks = [*above, *(fallback for read in reads for fallback in read.fallbacks)]
     blocks = [[fallback_text(*x) for x in above], *(tree_lines(x, bool(fallbacks)) for x in roots)]
     trees = [line for lines in blocks if lines for line in ("", *lines)]
+    if last is None and not trees:
+        return None
     return replace(
-        plans[last._created],
+        plans[last._created] if last else NO_JOIN,
         _tree=tuple(trees[1:]),
         _fallbacks=tuple(reversed(fallbacks)),
         _joins=tuple(map(plans.__getitem__, sorted(plans))),
