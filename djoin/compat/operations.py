@@ -50,16 +50,7 @@ _TOTALS = {
     **{reductions.Any: "any", reductions.All: "all", reductions.Len: "size"},
 }
 # What users call the steps whose classes aren't named so.
-_METHOD_NAMES = {
-    "NLargest": "nlargest",
-    "NSmallest": "nsmallest",
-    "NUnique": "nunique",
-    "AsType": "astype",
-    "DropnaFrame": "dropna",
-    "DropnaSeries": "dropna",
-    "ColumnsSetter": "columns",
-    "Filter": "filter",
-}
+_METHOD_NAMES = {"ColumnsSetter": "columns"}
 
 
 def is_selection(expr: Expr) -> bool:
@@ -193,7 +184,12 @@ def method_name(expr: Expr) -> str:
     name = type(expr).__name__
     words = re.findall("[A-Z]+[a-z0-9]*", name.removesuffix("Align"))
     plain = [x for x in words if x not in ("Frame", "Series", "Blockwise")] or words
-    return _METHOD_NAMES.get(name, "_".join(plain).lower())
+    whole = "".join(plain).lower()
+    return _METHOD_NAMES.get(name, whole if hasattr(pd.Series, whole) else "_".join(plain).lower())
+
+
+def aligns_by_index(expr: Expr) -> bool:
+    return isinstance(expr, steps.MaybeAlignPartitions)
 
 
 def relabels_by_position(expr: Expr) -> bool:

@@ -25,7 +25,7 @@ with private_imports():  # The unused ones have rules, and Dask would import the
     from dask.dataframe.dask_expr import _groupby, _indexing, _shuffle  # noqa: F401
     from dask.dataframe.dask_expr._collection import FrameBase
     from dask.dataframe.dask_expr._expr import Fused, Head, Tail
-    from dask.dataframe.dask_expr._groupby import GroupByApplyConcatApply
+    from dask.dataframe.dask_expr._groupby import GroupBy, GroupByApplyConcatApply
     from dask.dataframe.dask_expr._merge import Merge
     from dask.dataframe.dask_expr._reductions import Len
     from dask.dataframe.tseries import resample  # noqa: F401
@@ -125,6 +125,13 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
             "fused inputs",
             Wrap([Fused], "simplify_once", lambda _, fused, *args, **kw: fused, in_djoin_query),
             fault="Optimising twice, as persist does, renames inputs that fused steps still read.",
+        ),
+        Patch(
+            "variance columns",
+            Wrap(
+                [GroupBy], "var std", rules.in_selected_order, lambda x, *_: holds_djoin(x.obj.expr)
+            ),
+            fault="A groupby's var and std give the columns in the frame's order, not as selected.",
         ),
         Patch(
             "sort sample",

@@ -230,9 +230,10 @@ def key_domain(inputs: Sequence[Estimate], keys: KeyColumns) -> float:
     """Estimate how many distinct keys the two sides draw theirs from.
 
     Distinct counts are upper limits, and loose ones for a foreign key. So the smaller table is
-    taken to hold the whole domain, as the table with the primary key does.
+    taken to hold the whole domain, as the table with the primary key does. Keys that come from
+    different tables multiply.
     """
-    domain, most = 1.0, 1.0
+    domains: dict[float, float] = {}  # By the length of the table.
     for pair in zip(*keys, strict=True):
         stats = [inputs[side].columns[pair[side]] for side in SIDES]
         first = min(stats, key=lambda found: found.table_rows)
@@ -241,9 +242,10 @@ def key_domain(inputs: Sequence[Estimate], keys: KeyColumns) -> float:
         known = (
             max(x.values().distinct or 1 for x in counted) if first.values().is_counted else smaller
         )
-        domain *= min(known, smaller, max(found.distinct for found in stats))
-        most = max(most, smaller)
-    return min(domain, most)
+        own = min(known, max(found.distinct for found in stats))
+        domains[smaller] = min(smaller, domains.get(smaller, 1.0) * own)
+    most = max(1.0, *domains, *(found.unfiltered_rows for found in inputs))
+    return min(math.prod(domains.values()), most)
 
 
 def output_sides(spec: JoinSpec) -> list[Side]:

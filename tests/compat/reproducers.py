@@ -116,6 +116,7 @@ like_pandas(
     "a sort's options",
     lambda f: f.sort_values(["x", "u"], na_position="first").head(5),
 )
+like_pandas("variance columns", "two", lambda f: f.groupby("k", sort=True)[["u", "x"]].std())
 like_pandas("length", "unlike series", lambda f: len(f.x[f.j == 1] + f.x))
 like_pandas("head push-down", "a total", lambda f: f.assign(u=f.u - f.u.max()).head(3))
 like_pandas(

@@ -48,6 +48,8 @@ def test_each_step_has_the_rows_that_pandas_finds(tables, tmp_path, request, whe
     found = [(x.step.depth, x.join or x.step.title.split("/")[0], x.rows) for x in steps(run)]
     found = [(depth, title.split()[0], rows) for depth, title, rows in found if "keys" not in title]
     assert [(title, rows) for _, title, rows in found] == [
+        ("result", passed.k.nunique()),
+        ("sort", passed.k.nunique()),
         ("group", passed.k.nunique()),
         ("filter", len(passed)),
         ("b", len(joined)),
@@ -57,7 +59,7 @@ def test_each_step_has_the_rows_that_pandas_finds(tables, tmp_path, request, whe
         ("read", 400),
         ("read", 30),
     ]
-    assert [depth for depth, _, _ in found[:6]] == [0, 1, 2, 3, 4, 5]
+    assert [depth for depth, _, _ in found[:8]] == list(range(8))
     assert all(x.seconds > 0 for x in steps(run))
     assert [x.step.estimate for x in steps(run) if x.step.title.startswith("read")] == [
         9000,

@@ -196,7 +196,8 @@ def test_a_partial_aggregate_may_pass_its_rows_on(groups):
 
 def test_a_concat_gives_pandas_dtypes():
     other = pd.DataFrame({"k": [0.5], "extra": [7], "s": ["z"]})
-    both = dd.concat([joined()[["k", "s", "large"]], dd.from_pandas(other, 1)], ignore_index=True)
+    with dask.config.set({"dataframe.convert-string": False}):
+        both = dd.concat([joined()[["k", "s", "large"]], other], ignore_index=True)
     assert not djoin.explain(both).fallbacks
     expected = pd.concat([FRAME[["k", "s", "large"]], other], ignore_index=True)
     assert_equal(both.compute().reset_index(drop=True), expected)
@@ -290,7 +291,9 @@ def test_a_query_plans_as_the_same_mask_does(shop):
 
 
 def test_three_text_keys_are_planned_on_a_cluster(client):
-    frame = FRAME.assign(t=FRAME.s + "t", u=pd.array(list("uv") * 6, pd.ArrowDtype(pa.large_string())))
+    frame = FRAME.assign(
+        t=FRAME.s + "t", u=pd.array(list("uv") * 6, pd.ArrowDtype(pa.large_string()))
+    )
     lazy = joined(frame).groupby(["s", "t", "u"]).k.sum()
     assert not djoin.explain(lazy).fallbacks
     assert_equal(lazy, frame.groupby(["s", "t", "u"]).k.sum())

@@ -112,6 +112,14 @@ def lowered_end(rule: DownRule, end: Expr) -> Expr | None:
     return rule(end) if lowered is None else lowered
 
 
+def in_selected_order(total: Callable[..., Any], groups: Any, *args: Any, **options: Any) -> Any:
+    """Return a total of some groups, with its columns in the order that they were selected in."""
+    result = total(groups, *args, **options)
+    if result.ndim == 1 or not isinstance(groups._slice, list):
+        return result
+    return result[[label for label in groups._slice if label in result.columns]]
+
+
 def _has_rows(operand: Any) -> bool:
     return isinstance(operand, Expr) and not isinstance(operand, steps._DelayedExpr)
 

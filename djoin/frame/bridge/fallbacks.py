@@ -34,6 +34,8 @@ def fallbacks_above(top: Expr, finder: Finder) -> list[Fallback]:
         step = operations.method_name(expr)
         if name in recognized.relations:
             reason = _SHARED
+        elif operations.aligns_by_index(expr):
+            reason = "it aligns other rows by their index"
         else:
             reason = recognized.reasons.get(name, _REASONS.get(step, _NO_SUCH_STEP))
         is_part_of_another = expr.ndim == 1 and is_row_wise(expr) and name not in recognized.reasons

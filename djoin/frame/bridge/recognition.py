@@ -57,12 +57,10 @@ class Recognized:
             return Relation(expr, list(map(self._call_input, expr.frames)), dtypes=dtypes)
         if isinstance(expr, ScanExpr) and expr.ndim == 2:
             return Relation(expr, dtypes=column_dtypes(expr))
-        meta = meta_of(expr) if optimizer.is_step_on_frames(expr) else None
-        if meta is None or isinstance(meta, pd.Index):
-            return None
-        if isinstance(meta, pd.DataFrame) and not meta.columns.is_unique:
+        found = next(filter(None, (recognize(expr, self) for recognize in RECOGNIZERS)), None)
+        if found and expr.ndim == 2 and not meta_of(expr).columns.is_unique:
             raise LeftToDask("it repeats a label")
-        return next(filter(None, (recognize(expr, self) for recognize in RECOGNIZERS)), None)
+        return found
 
     def _add(self, expr: Expr, found: View | Relation | None) -> None:
         if isinstance(found, Relation):

@@ -26,6 +26,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from djoin.kernels.columns.arrays import arrow_type, nullable
@@ -43,7 +44,7 @@ from djoin.plan.logical import (
     joins_of,
     unknown_node,
 )
-from djoin.plan.scalar.expressions import rejects_nulls, renamed
+from djoin.plan.scalar.expressions import ColumnRef, FunctionCall, rejects_nulls, renamed
 from djoin.plan.scalar.implications import factored, implied_on
 from djoin.plan.spec import SIDES, ByValues, Side
 from djoin.plan.strategies import probe_side, spreads
@@ -81,6 +82,7 @@ def push_down_predicates(
     below, kept = _divided(above, tests, derives=reorder)
     if isinstance(node, Join) and reorder:
         below = [[*below[s], *_implied(node, s, below[s.other])] for s in SIDES]
+        below = [[*below[s], *_keys_not_missing(node, s)] for s in SIDES]
     node = node.with_inputs(
         push_down_predicates(x, reorder, pushed)
         for x, pushed in zip(node.inputs, below, strict=True)
@@ -126,6 +128,16 @@ def _inner_if_filtered(join: Join, predicates: Sequence[Predicate]) -> Join:
         if found and rejects_nulls(found):
             return replace(join, spec=replace(spec, how="inner"))
     return join
+
+
+def _keys_not_missing(join: Join, side: Side) -> list[Predicate]:
+    """Return tests that drop the rows for which an outer join below has made a key null."""
+    if not join.spec.may_prune(side) or join.spec.nulls_equal or join.spec.is_pinned:
+        return []
+    keys = (key for key in join.keys[side] if _is_null_extended(join.inputs[side], key))
+    refs = (ColumnRef(key, nullable(key.dtype)) for key in keys)
+    tests = (FunctionCall("notna", pd.Series.notna, (ref,), np.dtype(bool)) for ref in refs)
+    return [Predicate(test, implied=True) for test in tests]
 
 
 def _is_null_extended(node: LogicalNode, column: ColumnId) -> bool:

@@ -83,7 +83,7 @@ def filter_(expr: Expr, scope: Scope) -> Relation | None:
 
 def on_whole_frame(expr: Expr, scope: Scope) -> View | Relation | None:
     """Recognise a row-wise method of a DataFrame, such as ``query``, ``dropna`` or ``astype``."""
-    if expr.ndim != 2 or (operation := frame_operation(expr)) is None:
+    if (operation := frame_operation(expr)) is None or expr.ndim != 2:
         return None
     below = scope.view_of(operation.frame)
     if (step := frame_step(expr, below.columns, scope.translator(below))) is None:
