@@ -148,7 +148,7 @@ class _PhysicalPlanner:
     def _sort(self, node: logical.Sort, below: Operator, common: Mapping[str, Any]) -> SortExec:
         refs = [ColumnRef(column, column.dtype) for column in common["columns"]]
         values, stats = [*Ordering.of(node.keys).expressions, *refs], self._stats(node, below)
-        count = partitions_of_sort(node.estimate, node.count, self._resources)
+        count = partitions_of_sort(node.estimate, node.count, below.properties.partitions)
         transport = choose_transport([stats], count, self._resources, [x.dtype for x in values])
         return SortExec(
             (CollectExec((below,), values),),

@@ -8,7 +8,7 @@ from djoin.plan.resources import Resources
 from djoin.plan.statistics import InputStats
 
 _FEW_ROWS = 2**16  # So many are done sooner in one task than they are spread.
-_TYPICAL_ROW_BYTES = 64
+_SOURCES_PER_PARTITION = 8  # For groups of which nothing is known.
 
 
 class Spread(NamedTuple):
@@ -23,14 +23,20 @@ def spread_of_groups(
 ) -> Spread | None:
     """Return how to exchange the groups of so many partitions, or None if they are surely few."""
     if groups is None or rows is None:
-        return Spread(sources, InputStats(sources))
-    if groups.max_rows <= _FEW_ROWS:
+        return Spread(math.ceil(sources / _SOURCES_PER_PARTITION), InputStats(sources))
+    width = groups.row_bytes(groups.columns)
+    if groups.max_rows <= _FEW_ROWS and groups.max_rows * width <= resources.target_bytes:
         return None
     partial_rows = min(rows.rows, groups.rows * sources)
-    nbytes = round(partial_rows * groups.row_bytes(groups.columns))
-    # A task needs more memory for each byte of narrow states than a join does for its rows.
-    count = math.ceil(2 * nbytes / resources.target_bytes)
-    count = max(count, min(resources.threads, int(partial_rows // (4 * _FEW_ROWS))), 1)
+    nbytes = round(partial_rows * width)
+    # Distinct counts are rough, so a partition must still fit if each row is its own group.
+    most_bytes = min(groups.max_rows, rows.unfiltered_rows) * width
+    count = max(
+        math.ceil(2 * nbytes / resources.target_bytes),  # Narrow states take more room to merge.
+        min(sources, math.ceil(8 * most_bytes / resources.task_limit)),
+        min(resources.threads, int(partial_rows // (4 * _FEW_ROWS))),
+        1,
+    )
     if count > resources.threads:
         count += -count % resources.threads  # So that no thread idles in the last round.
     return Spread(count, InputStats(sources, nbytes, filtered=True))
@@ -42,11 +48,11 @@ def partitions_of_groups(groups: Estimate, resources: Resources) -> int:
     return 1 if nbytes <= resources.task_limit else math.ceil(nbytes / resources.target_bytes)
 
 
-def partitions_of_sort(rows: Estimate | None, promised: int, resources: Resources) -> int:
-    """Return a sort's number of partitions. It is the same whichever columns are read."""
-    if rows is None:
-        return promised
-    if rows.max_rows <= _FEW_ROWS:
+def partitions_of_sort(rows: Estimate | None, promised: int, sources: int) -> int:
+    """Return a sort's number of partitions, given how many its input has.
+
+    If several were promised, it is the same whichever columns are read.
+    """
+    if rows is not None and rows.max_rows <= _FEW_ROWS:
         return 1
-    nbytes = rows.rows * _TYPICAL_ROW_BYTES
-    return promised if promised > 1 else max(1, math.ceil(nbytes / resources.target_bytes))
+    return promised if promised > 1 else sources

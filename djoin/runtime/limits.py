@@ -92,14 +92,14 @@ def require_partition_fits(nbytes: int, resources: Resources) -> None:
     raise LimitError(Message(cause, *remedies, _RAISE_THE_LIMIT))
 
 
-def require_groups_fit(sizes: Sequence[int], resources: Resources) -> None:
-    """Raise if these parts of an aggregate's result are too much to make one pandas frame of."""
+def require_groups_fit(nbytes: int, resources: Resources) -> None:
+    """Raise if so much of an aggregate's result is too much to make one pandas frame of."""
     resources = budget(resources)
     # A worker holds the parts, their concatenation and the frame.
-    if sum(sizes) <= (resources.output_bytes or resources.worker_memory // 3):
+    if nbytes <= (resources.output_bytes or resources.worker_memory // 3):
         return
     cause = (
-        f"The groups for one partition take {format_bytes(sum(sizes))}, and a worker has "
+        f"The groups for one partition take at least {format_bytes(nbytes)}, and a worker has "
         f"{format_bytes(resources.worker_memory)}."
     )
     remedy = Phrase("spread them over more partitions with {}", Python("split_out="))

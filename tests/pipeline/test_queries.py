@@ -128,6 +128,24 @@ def test_integers_that_dasks_merge_has_given_nulls():
         assert step(lazy).compute().dropna().to_dict() == step(expected).dropna().to_dict()
 
 
+@pytest.mark.usefixtures("sizes")
+def test_groups_that_tie_come_as_in_pandas():
+    frame = pd.DataFrame({"k": range(12), "a": np.arange(12)[::-1] // 2, "b": np.arange(12) % 2})
+    for step in (
+        lambda groups: groups.size().nlargest(3),
+        lambda groups: groups.size().reset_index().drop_duplicates("b").set_index("a"),
+        lambda groups: groups.k.sum().reset_index().groupby("b").k.last(),
+    ):
+        assert_equal(
+            step(joined(frame).groupby(["a", "b"])), step(frame.groupby(["a", "b"])), False
+        )
+
+
+@pytest.mark.usefixtures("sizes")
+def test_the_tail_of_a_renumbered_sort_counts_all_rows():
+    assert joined().sort_values("large", ignore_index=True).tail(2).index.tolist() == [10, 11]
+
+
 def test_two_computes_of_a_groupby_have_one_order_and_index(shop):
     wide = djoin.join(djoin.join(shop.sales, shop.stores), shop.items)
     totals, expected = (

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from djoin.compat import operations, optimizer
-from djoin.compat.expr import Expr, identity_of, inputs_of, meta_of
+from djoin.compat.expr import Expr, identity_of, input_of, inputs_of, meta_of
 from djoin.compat.fixes.scope import is_ours
 from djoin.frame.bridge.relations import (
     DaskInput,
@@ -40,6 +40,10 @@ class Recognized:
         self.reasons: dict[str, str] = {}
         self._ours: set[str] = set()
         self._translators: dict[Relation, Translator] = {}
+        steps = list(steps)
+        self._numbered_to_the_end = {
+            identity_of(input_of(x)) for x in steps if operations.is_tail_of_renumbered_sort(x)
+        }
         for expr in steps:
             if is_ours(expr) or any(identity_of(x) in self._ours for x in open_inputs(expr)):
                 self._ours.add(identity_of(expr))
@@ -57,6 +61,8 @@ class Recognized:
             return Relation(expr, list(map(self._call_input, expr.frames)), dtypes=dtypes)
         if isinstance(expr, ScanExpr) and expr.ndim == 2:
             return Relation(expr, dtypes=column_dtypes(expr))
+        if identity_of(expr) in self._numbered_to_the_end:
+            raise LeftToDask("its tail is numbered from the length of all its partitions")
         found = next(filter(None, (recognize(expr, self) for recognize in RECOGNIZERS)), None)
         if found and expr.ndim == 2 and not meta_of(expr).columns.is_unique:
             raise LeftToDask("it repeats a label")

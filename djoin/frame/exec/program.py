@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -55,6 +55,7 @@ class Collect:
 
     expressions: Sequence[Expression]
     join: Joiner[Batch] | None  # The last join before it, for the guard on its size.
+    guard: Callable[[int], None] | None = None  # Of the bytes of blocks that a task has spilled.
 
     def consume(self, blocks: Iterable[Rows], metrics: StageMetrics) -> Batch:
         batches: list[Batch] = []
@@ -66,6 +67,8 @@ class Collect:
             total = nbytes + sum(batch.nbytes for batch in batches)
             if self.join and total > 2 * rows.source_bytes():  # Their own size is no limit.
                 require_output_fits(self.join.spec, total, self.join.resources, multiplied)
+            if self.guard and batches:
+                self.guard(total)
             make_room(nbytes)
             batches.append(Batch([rows.values(x) for x in self.expressions], len(rows)))
         batch = Batch.concat(batches)

@@ -263,7 +263,9 @@ def _after_step(expr: Expr, below: Estimate, keeps_values: bool) -> Estimate:
     }
     max_row_bytes = kept.max_row_bytes + sum(stats.width for stats in made.values())
     result = replace(kept, columns={**kept.columns, **made}, max_row_bytes=max_row_bytes)
-    if (labels := operations.distinct_by(expr)) is None or not {*labels} <= result.columns.keys():
+    if (distinct := operations.distinct_of(expr)) is None:
+        return result
+    if not {*(labels := distinct[0] or expr.columns)} <= result.columns.keys():
         return result
     return replace(grouped(result, labels), columns=result.columns, max_row_bytes=max_row_bytes)
 
@@ -276,7 +278,9 @@ def _length(found: Estimate) -> float:
 def _sources(expr: Expr, dtypes: Mapping[Field, Dtype], keeps_values: bool) -> dict[Field, Field]:
     """Map the fields that a step passes on unchanged to what its input calls them."""
     if keeps_values:
-        return {x: x for x in dtypes if not (isinstance(x, Level) and operations.drops_index(expr))}
+        return {
+            x: x for x in dtypes if not (isinstance(x, Level) and operations.ignores_index(expr))
+        }
     levels = {field: field for field in dtypes if isinstance(field, Level)}
     labels = [field for field in dtypes if field not in levels]
     before = [field for field in _dtypes(input_of(expr)) if not isinstance(field, Level)]
@@ -285,7 +289,7 @@ def _sources(expr: Expr, dtypes: Mapping[Field, Dtype], keeps_values: bool) -> d
         return {x: x for x in labels} | {Level(i): x for i, x in names if x in before}
     if (count := operations.index_made_columns(expr)) is not None:
         return dict(zip(labels, [*map(Level, range(count)), *before], strict=False))
-    if operations.only_relabels(expr):
+    if operations.relabels_by_position(expr):
         return dict(zip(labels, before, strict=False)) | levels
     untouched = operations.untouched_columns(expr)
     return {new: old for old, new in untouched.items()} | levels if untouched is not None else {}

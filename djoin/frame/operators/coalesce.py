@@ -48,7 +48,7 @@ class CoalesceExec(RowOperator):
             if self.resources:
                 sizes = [graph.add(graph.task("weigh", i, sizeof, x)) for i, x in enumerate(refs)]
                 for i, (start, stop) in enumerate(edges):
-                    own = List(*sizes[start:stop])
+                    own = Task(None, sum, List(*sizes[start:stop]))
                     check = graph.task("weight", i, require_groups_fit, own, self.resources)
                     nodes[i] = Task(None, after, nodes[i], graph.add(check))
         nodes += [Task(None, empty_batch, [x.dtype for x in self.columns])] * (count - len(nodes))

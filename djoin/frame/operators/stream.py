@@ -34,6 +34,8 @@ class Stream:
     waiting
         What to call with the sum of all that the steps defer, once the tasks have their end. Each
         comes after its join's part of the graph.
+    guard
+        If the sources come in blocks: what raises if so many bytes of them can't be one partition.
     """
 
     sources: Sequence[GraphNode]
@@ -41,6 +43,7 @@ class Stream:
     last_join: FrameJoiner | None = None
     is_probed: bool = False
     waiting: tuple[tuple[Graph, Callable[[TaskRef], object]], ...] = ()
+    guard: Callable[[int], None] | None = None
 
     @staticmethod
     def of(columns: Sequence[ColumnId], batches: Sequence[GraphNode]) -> Stream:
@@ -70,7 +73,7 @@ class Stream:
 
     def collect(self, expressions: Sequence[Expression]) -> list[GraphNode]:
         """Return a node for each partition's batch of these expressions."""
-        return self.into(Collect(expressions, self.last_join))
+        return self.into(Collect(expressions, self.last_join, self.guard))
 
     def batches(self, columns: Sequence[Any]) -> list[GraphNode]:
         return self.collect([ColumnRef(column, column.dtype) for column in columns])

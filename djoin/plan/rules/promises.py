@@ -36,7 +36,8 @@ def release_promises(plan: LogicalNode, reorder: bool) -> LogicalNode:
 
 def _released(node: LogicalNode, exposure: Exposure) -> LogicalNode:
     if exposure == Exposure.PARTITIONS and (isinstance(node, Sort) or not node.is_ordered):
-        shown = Sort((node,), order) if (order := usual_order(node)) else node
+        order = usual_order(node, through_numbers=False)  # Those have their own input sorted.
+        shown = Sort((node,), order) if order else node
         return Coalesce((_released(shown, Exposure.ORDER),), node.npartitions)
     exposure = exposure if node.is_ordered else Exposure.NONE
     match node:

@@ -20,7 +20,7 @@ from djoin.frame.bridge.relations import (
     columns_in,
     labels_of,
 )
-from djoin.frame.bridge.steps.grouping import aggregated, require_key, rows_to_group
+from djoin.frame.bridge.steps.grouping import aggregated, in_usual_order, require_key, rows_to_group
 from djoin.plan.logical import Measure, Sort, SortKey
 from djoin.plan.spec import Field
 
@@ -64,7 +64,7 @@ class _Distinct:
             rows = maker.with_index_to_move(rows)
         else:
             rows = Translated(rows.node, columns_in(rows.fields))
-        own = list(rows.fields)
+        rows, own = in_usual_order(rows), list(rows.fields)
         if keeps_order := self.keeps_order and rows.node.is_ordered:
             rows = maker.numbered(rows, _POSITION, across_partitions=True)
         carried = {

@@ -20,7 +20,7 @@ from djoin.frame.bridge.relations import (
     labels_of,
 )
 from djoin.kernels.columns.arrays import Dtype, arrow_type
-from djoin.plan.logical import Aggregate, Measure
+from djoin.plan.logical import Aggregate, Measure, Sort, usual_order
 from djoin.plan.scalar.expressions import ColumnRef, Expression
 from djoin.plan.scalar.functions import value_kind
 from djoin.plan.spec import Field
@@ -59,6 +59,12 @@ def require_key(name: Any, dtype: Dtype) -> None:
 def has_nan_values(dtype: Dtype) -> bool:
     """Whether NaN is a value like any other in this dtype, and not a null."""
     return isinstance(dtype, pd.ArrowDtype) and bool(pa.types.is_floating(arrow_type(dtype)))
+
+
+def in_usual_order(rows: Translated) -> Translated:
+    """Return groups in pandas' order, for a step that takes the first or the last of some rows."""
+    order = usual_order(rows.node)
+    return Translated(Sort((rows.node,), order), rows.fields) if order else rows
 
 
 def aggregated(

@@ -1,4 +1,7 @@
-"""The steps that order rows: ``sort_values``, its ``head`` and ``tail``, and ``nlargest``."""
+"""The steps that order rows: ``sort_values``, its ``head`` and ``tail``, and ``nlargest``.
+
+Groups that tie come in the order of their keys, which is where pandas has them before it sorts.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,7 +15,7 @@ from djoin.frame.bridge.columns import ColumnMaker
 from djoin.frame.bridge.relations import LeftToDask, Relation, Scope, Translated, View, columns_in
 from djoin.frame.bridge.steps.grouping import require_key
 from djoin.kernels.columns.arrays import has_unknown_categories
-from djoin.plan.logical import Sort, SortKey, TopN
+from djoin.plan.logical import Sort, SortKey, TopN, usual_order
 from djoin.plan.scalar.functions import value_kind
 
 
@@ -44,7 +47,7 @@ def _sort(by: operations.SortBy, count: int, maker: ColumnMaker, rows: Translate
         SortKey(fields[label], not ascending, by.nulls_first)
         for label, ascending in zip(by.labels, by.ascending, strict=True)
     ]
-    return Translated(Sort((node,), keys, count), fields)
+    return Translated(Sort((node,), [*keys, *usual_order(node)], count), fields)
 
 
 def _renumbered(build: Any, maker: ColumnMaker, rows: Translated) -> Translated:
@@ -86,4 +89,4 @@ def _top_n(
 ) -> Translated:
     node, fields = maker.with_index_to_move(rows) if labels or from_end else rows
     keys = [SortKey(fields[label], descending) for label in labels]
-    return Translated(TopN((node,), keys, count, from_end), fields)
+    return Translated(TopN((node,), [*keys, *usual_order(node)], count, from_end), fields)

@@ -26,6 +26,7 @@ from djoin.frame.bridge.relations import (
 from djoin.frame.bridge.steps.grouping import (
     aggregated,
     has_nan_values,
+    in_usual_order,
     measure_of,
     require_key,
     rows_to_group,
@@ -76,6 +77,7 @@ class _Totals:
     def build(self, maker: ColumnMaker, rows: Translated) -> Translated:
         if any(isinstance(key, Level) for key in self.keys):
             rows = maker.with_index(rows)
+        rows = in_usual_order(rows)
         if self.distinct:
             rows = aggregated(maker, rows, [*self.keys, *self.distinct], {}, self.dropna)
         own = {label: Hidden(str(label), -1 - i) for i, label in enumerate(self.totals)}
@@ -215,6 +217,8 @@ def total(expr: Expr, scope: Scope) -> Relation | None:
     frame, function, options = found
     if unknown := options.keys() - {"ddof"}:
         raise LeftToDask(f"it is given {min(unknown)}=")
+    if isinstance(meta_of(frame), pd.Index):
+        raise LeftToDask("it is of an index")
     meta, dtypes = meta_of(expr), column_dtypes(frame)
     if function == "size":
         totals = {function: _Total(_SIZE, None, _INT64)}

@@ -17,6 +17,7 @@ from djoin.observe.outline import OutlineStep
 from djoin.plan.describe import counted
 from djoin.plan.resources import Resources
 from djoin.plan.strategies import Transport
+from djoin.runtime.limits import require_groups_fit
 from djoin.shuffle.exchange.shards import ReceivedShards
 
 
@@ -44,7 +45,8 @@ class FinalAggregateExec(RowOperator):
 
     def stream(self, tasks: TaskBuilder) -> Stream:
         finish = partial(_finished, self.aggregator, self.resources, tasks.meter(self.step))
-        return Stream([Task(None, finish, value) for value in tasks.values(*self.inputs)])
+        sources = [Task(None, finish, value) for value in tasks.values(*self.inputs)]
+        return Stream(sources, guard=partial(require_groups_fit, resources=self.resources))
 
     def stage(self) -> str:
         return "aggregate"

@@ -38,11 +38,14 @@ from djoin.plan.describe import counted
 from djoin.plan.logical import ColumnId, SortKey
 from djoin.plan.resources import Resources
 from djoin.plan.strategies import Transport
+from djoin.runtime.limits import require_partition_fits
+from djoin.runtime.memory import make_room
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.shards import ReceivedShards
 
 _KEYS_PER_RANGE = 100  # Enough that a range is within about a tenth of its fair share.
 _FEW_ROWS = 10_000
+_KEY_BYTES_PER_ROW = 24  # About what a task needs to hash or to route a key.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,7 +77,8 @@ class SortExec(RowOperator):
 
     def stream(self, tasks: TaskBuilder) -> Stream:
         sort = partial(_sorted, self._sorter, self.columns, self.resources, tasks.meter(self.step))
-        return Stream([Task(None, sort, received) for received in tasks.values(*self.inputs)])
+        sources = [Task(None, sort, received) for received in tasks.values(*self.inputs)]
+        return Stream(sources, guard=partial(require_partition_fits, resources=self.resources))
 
     def stage(self) -> str:
         return "sort"
@@ -116,6 +120,7 @@ class _RangeCutter:
         return max(_KEYS_PER_RANGE * self.count, self.few_rows)
 
     def sample(self, batch: Batch) -> Batch:
+        make_room(_KEY_BYTES_PER_ROW * len(batch))
         weights = pa.array(np.ones(len(batch), np.int64))
         return self.merge([Batch([*batch.columns[: self.width], weights], len(batch))])
 
@@ -139,6 +144,7 @@ class _RangeCutter:
         return quantile_boundaries(sample, names, self._descending, self.count, among_nulls=True)
 
     def split(self, boundaries: Sequence[Key], batch: Batch) -> dict[int, Batch]:
+        make_room(_KEY_BYTES_PER_ROW * len(batch) + batch.nbytes)
         ids = range_partition_ids(batch.first_columns(self.width), boundaries, self._descending)
         return batch.split(ids, self.count)
 
