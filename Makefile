@@ -33,9 +33,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Every table of docs/performance.md, in its order. It takes two hours, and 6 GB under DATA.
+# Every table of docs/performance.md, in its order. It takes three hours, and 7 GB under DATA.
 DATA ?= benchmarks/data
-bench: .venv/installed
+bench: .venv/installed .venv-tpcds/installed
+	.venv-tpcds/bin/python -m benchmarks.tpcds --data $(DATA)
 	$(BIN)/python -m benchmarks.tpch --data $(DATA)
 	$(BIN)/python -m benchmarks.tpch --decimals --data $(DATA)
 	$(BIN)/python -m benchmarks.tpch orders --data $(DATA)
@@ -47,11 +48,16 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.bags
 	$(BIN)/python -m benchmarks.tracking --data $(DATA)
 
+# BenchBox caps pyarrow below the release that the figures are for, so it is installed last and alone.
+.venv-tpcds/installed: PINS := tpcgen-cli keyring pydantic pyyaml requests "sqlglot<31" textcharts zstandard
+.venv-tpcds/installed: LAST := "benchbox==0.4.*"
+
 .venv-oldest/installed: PINS := dask==$(OLDEST_DASK) distributed==$(OLDEST_DASK)
 
-.venv/installed .venv-oldest/installed: pyproject.toml
+.venv/installed .venv-oldest/installed .venv-tpcds/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "djoin needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet uv  # pip takes minutes to resolve the S3 test server.
 	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --editable ".[dev]" $(PINS)
+	$(if $(LAST),$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --no-deps $(LAST))
 	touch $@

@@ -144,7 +144,7 @@ def join(
         What two rows must also meet to match, as in SQL's ``ON``. It is text in the syntax of
         ``DataFrame.query``, such as ``"price_x < price_y"``, or a function of a pandas frame that
         goes row by row. Both see the columns of the inner join, and null counts as false. With no
-        key, every pair of rows is tried.
+        key, every pair of rows is tried, unless the condition has a band.
     ignore
         The differences between text keys that don't count: ``case``, ``spaces`` around the key,
         leading ``zeros``, or the ``unicode`` form. The values come out unchanged.
