@@ -295,6 +295,12 @@ def test_explain_names_what_is_left_to_dask():
     assert lines.index("groupby: left to Dask, since it takes the total prod") < at
 
 
+def test_explain_names_the_steps_behind_a_total_that_a_filter_reads():
+    frame = joined()
+    kept = frame[frame.k < by_dask(joined()).k.max()].groupby("g").size()
+    assert [name for name, _ in djoin.explain(kept).fallbacks] == ["map_partitions", "max"]
+
+
 def test_explain_takes_a_query_with_no_join(shop):
     plan = djoin.explain(shop.sales.groupby("store").qty.sum().cumsum())
     assert (plan.strategy, plan.joins) == ("none", [])

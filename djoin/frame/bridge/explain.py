@@ -27,7 +27,8 @@ def explain(expr: Expr) -> Plan | None:
     to_run = [plan for root in roots for plan in plans_of(root)]
     plans = {plan._created: plan for plan in (last, *persisted, *to_run) if plan}
     whole = with_true_meta(expr)
-    above = fallbacks_above(whole, Finder(whole))
+    finder = Finder(whole)
+    above = fallbacks_above([whole, *finder.parameters.values()], finder)
     reads = [x for root in roots for x in walk(root) if isinstance(x, DaskReadExec)]
     fallbacks = [*above, *(fallback for read in reads for fallback in read.fallbacks)]
     blocks = [[fallback_text(*x) for x in above], *(tree_lines(x, bool(fallbacks)) for x in roots)]

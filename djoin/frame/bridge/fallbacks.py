@@ -1,5 +1,7 @@
 """The steps that are left to Dask, with the reason for each."""
 
+from collections.abc import Iterable
+
 from djoin.compat import operations, optimizer
 from djoin.compat.expr import Expr, identity_of
 from djoin.compat.fixes.scope import is_ours
@@ -18,16 +20,16 @@ _REASONS = {
 }
 
 
-def fallbacks_above(top: Expr, finder: Finder) -> list[Fallback]:
-    """Return Dask's steps from an expression down to the pipelines that it reads, in that order."""
+def fallbacks_above(tops: Iterable[Expr], finder: Finder) -> list[Fallback]:
+    """Return Dask's steps from some expressions down to the pipelines that they read."""
     recognized = finder.recognized
 
     def inputs(expr: Expr) -> list[Expr]:
         return [] if finder.pipeline_ending_in(expr) else open_inputs(expr)
 
     found = []
-    for expr in optimizer.inputs_first(top, inputs):
-        name = identity_of(expr)
+    steps = {identity_of(x): x for top in tops for x in optimizer.inputs_first(top, inputs)}
+    for name, expr in steps.items():
         is_planned = is_ours(expr) or finder.pipeline_ending_in(expr)
         if is_planned or not recognized.is_ours(expr) or _moves_no_rows(expr):
             continue
@@ -39,14 +41,14 @@ def fallbacks_above(top: Expr, finder: Finder) -> list[Fallback]:
         else:
             reason = recognized.reasons.get(name, _REASONS.get(step, _NO_SUCH_STEP))
         is_part_of_another = expr.ndim == 1 and is_row_wise(expr) and name not in recognized.reasons
-        if reason and not (is_part_of_another or (name in recognized.views and reason != _SHARED)):
+        if not (is_part_of_another or (name in recognized.views and reason != _SHARED)):
             found.append((step, reason))
     return found[::-1]
 
 
 def _moves_no_rows(expr: Expr) -> bool:
-    """Whether a step only names or picks columns, or works on totals that are already made."""
+    """Whether a step only names or picks columns or partitions, or works on finished totals."""
     if not optimizer.is_step_on_frames(expr) or not any(x.ndim for x in open_inputs(expr)):
         return True
     only_labels = operations.only_picks_columns(expr) or operations.relabels_by_position(expr)
-    return only_labels or optimizer.is_index(expr)
+    return only_labels or optimizer.is_index(expr) or optimizer.picks_partitions(expr)

@@ -38,6 +38,7 @@ class Finder:
         self._pipeline_of: dict[Relation, Relation] = {}
         self._ends: dict[str, View] = {}
         self._read_again: set[Relation] = set()
+        self.parameters: dict[str, Expr] = {}
         self.common: set[Relation] = set()
         self.materialised: set[Relation] = set()
         for expr in reversed(parts):  # Each comes after all that read it.
@@ -56,7 +57,7 @@ class Finder:
                 self._exits[relation].append(expr)
             elif view and expr.ndim == 2:
                 self._exits[view.relation].append(expr)
-                self._for_dask.update(map(identity_of, view.parameters))
+                self._add_parameters(view)
             else:
                 self._for_dask.update(map(identity_of, inputs_of(expr)))
         if relation and (self._exits[relation] or self._readers[relation]):
@@ -83,7 +84,12 @@ class Finder:
                 self._for_dask.update(map(identity_of, below.parts))
             else:
                 self._readers[below.relation].append(relation)
-                self._for_dask.update(map(identity_of, below.parameters))
+                self._add_parameters(below)
+
+    def _add_parameters(self, view: View) -> None:
+        found = {identity_of(expr): expr for expr in view.parameters}
+        self.parameters |= found
+        self._for_dask.update(found)
 
     def _is_read_again(self, relation: Relation) -> bool:
         """Whether each reader of some files' rows reads the files by itself."""

@@ -185,7 +185,6 @@ class _PlanBuilder:
     def _from_dask(self, below: DaskInput, owner: str, size: Estimate | None) -> Translated:
         frame = below.frame
         is_pandas = in_memory(under_selections(frame)[0]) is not None
-        fallbacks = (x for part in below.parts for x in fallbacks_above(part, self._finder))
         opaque = partial(
             logical.Opaque,
             position=len(self.inputs),
@@ -193,7 +192,7 @@ class _PlanBuilder:
             is_repeatable=is_pandas,
             is_lenient=below.is_lenient,
             filtered=is_filtered(frame),
-            fallbacks=tuple(fallbacks),
+            fallbacks=fallbacks_above(below.parts, self._finder),
         )
         self.inputs.append(frame)
         return self._table(opaque, frame, "a pandas frame" if is_pandas else "a Dask frame", size)

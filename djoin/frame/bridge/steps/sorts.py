@@ -61,7 +61,7 @@ def end_of_sort(expr: Expr, scope: Scope) -> Relation | None:
         return None
     below, (count, from_end) = scope.view_of(input_of(expr)), found
     if not below.relation.is_sorted or count < 0 or isinstance(meta_of(expr), pd.Index):
-        raise LeftToDask("")  # Dask only cuts a partition short.
+        return None
     build = partial(_top_n, (), False, count, from_end)
     return Relation(expr, [below], build, below.dtypes, is_sorted=True)
 
