@@ -6,11 +6,11 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
-
-import dask
 
 from benchmarks.engines import cluster
 from benchmarks.tpcds.data import TABLES
@@ -52,35 +52,39 @@ def _verdict(folder: Path, number: int, answers: dict[str, Any]) -> str:
     equal = [name for name, x in others.items() if ours and all(are_equal(y, x) for y in ours)]
     verdict = f"equals {' and '.join(equal)}" if equal else "equals no other"
     if ours and "dask-cluster" in others.keys() - equal:
-        with dask.config.set(scheduler="threads"):
-            again = with_djoin(folder, number, nulls_equal=True)
+        again = with_djoin(folder, number, nulls_equal=True)
         same = are_equal(again, others["dask-cluster"])
         verdict += f", {'and' if same else 'but not'} dask-cluster with nulls_equal"
     return verdict
 
 
 def compare(folder: Path, numbers: list[int], engines: list[str], repeats: int) -> None:
+    answers: dict[int, dict[str, Any]] = defaultdict(dict)
+    seconds: dict[int, dict[str, float]] = defaultdict(dict)
+    failures = defaultdict(list)
+    # The scheduler runs in this process, and would slow the engines that don't use it.
+    for on_cluster in (False, True):
+        names = [name for name in engines if ("cluster" in name) == on_cluster]
+        with cluster() if on_cluster and names else nullcontext():
+            for number, name in product(numbers, names):
+                try:
+                    found = _timed(partial(ENGINES[name], folder, number), repeats)
+                    answers[number][name], seconds[number][name] = found
+                except Exception as error:
+                    failures[number].append(f"{name} fails with {type(error).__name__}")
     ratios = defaultdict(list)
-    with cluster(n_workers=2 if any("cluster" in name for name in engines) else 0) as client:
-        for number in numbers:
-            answers, figures, failures = {}, {}, []
-            for name in engines:
-                run = partial(ENGINES[name], folder, number)
-                with dask.config.set(scheduler=client if "cluster" in name else "threads"):
-                    try:
-                        answers[name], figures[name] = _timed(run, repeats)
-                    except Exception as error:
-                        failures.append(f"{name} fails with {type(error).__name__}")
-            for what, (first, second) in RATIOS.items():
-                if first in figures and second in figures:
-                    figures[what] = figures[first] / figures[second]
-                    ratios[what].append(figures[what])
-            words = [f"{name} {value:.2f}" for name, value in figures.items()]
-            words += [*failures, _verdict(folder, number, answers)]
-            print(f"Q{number:<3}", ", ".join(words), flush=True)
-    for what, found in ratios.items():
-        mean, spread = statistics.geometric_mean(found), f"{min(found):.2f} to {max(found):.2f}"
-        print(f"{what}, geometric mean of {len(found)} queries: {mean:.2f} ({spread})")
+    for number in numbers:
+        figures = seconds[number]
+        for what, (first, second) in RATIOS.items():
+            if first in figures and second in figures:
+                figures[what] = figures[first] / figures[second]
+                ratios[what].append(figures[what])
+        words = [f"{name} {value:.2f}" for name, value in figures.items()]
+        words += [*failures[number], _verdict(folder, number, answers[number])]
+        print(f"Q{number:<3}", ", ".join(words), flush=True)
+    for what, values in ratios.items():
+        mean, spread = statistics.geometric_mean(values), f"{min(values):.2f} to {max(values):.2f}"
+        print(f"{what}, geometric mean of {len(values)} queries: {mean:.2f} ({spread})")
 
 
 def main() -> None:

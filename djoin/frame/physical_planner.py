@@ -148,7 +148,8 @@ class _PhysicalPlanner:
     def _sort(self, node: logical.Sort, below: Operator, common: Mapping[str, Any]) -> SortExec:
         refs = [ColumnRef(column, column.dtype) for column in common["columns"]]
         values, stats = [*Ordering.of(node.keys).expressions, *refs], self._stats(node, below)
-        count = partitions_of_sort(node.estimate, node.count, below.properties.partitions)
+        count = partitions_of_sort(node.estimate, node.count, stats.npartitions, self._resources)
+        stats = replace(stats, nbytes=stats.likely_bytes, kept=1.0, filtered=True)
         transport = choose_transport([stats], count, self._resources, [x.dtype for x in values])
         return SortExec(
             (CollectExec((below,), values),),

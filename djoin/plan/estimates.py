@@ -62,6 +62,12 @@ class ColumnStats:
         return self.null_extended or self.values().may_hold_nulls
 
     @property
+    def is_serial(self) -> bool:
+        """Whether its range holds just as many integers as its table has rows, as an id's does."""
+        low, high = self.values().low, self.values().high
+        return isinstance(low, int) and isinstance(high, int) and high - low + 1 == self.table_rows
+
+    @property
     def is_unique(self) -> bool:
         """Whether it is certain that no value repeats in its table."""
         return self.values().is_counted and self.values().distinct == self.table_rows
@@ -230,13 +236,13 @@ def key_domain(inputs: Sequence[Estimate], keys: KeyColumns) -> float:
     """Estimate how many distinct keys the two sides draw theirs from.
 
     Distinct counts are upper limits, and loose ones for a foreign key. So the smaller table is
-    taken to hold the whole domain, as the table with the primary key does. Keys that come from
-    different tables multiply.
+    taken to hold the whole domain, as the table with the primary key does, unless only the other
+    has serial numbers. Keys that come from different tables multiply.
     """
     domains: dict[float, float] = {}  # By the length of the table.
     for pair in zip(*keys, strict=True):
         stats = [inputs[side].columns[pair[side]] for side in SIDES]
-        first = min(stats, key=lambda found: found.table_rows)
+        first = min(stats, key=lambda found: (not found.is_serial, found.table_rows))
         smaller = max(1.0, first.table_rows)
         counted = stats if all(x.values().is_counted for x in stats) else [first]
         known = (

@@ -312,7 +312,11 @@ class _Selector:
             return Rejection(f"the {side} side's hash table wouldn't fit in a worker")
         copied, moves = size * resources.workers, self._shuffle().moves
         shuffled = total_bytes([self._likely(moved) for moved in SIDES if moves[moved]])
-        if size > TINY_BYTES and shuffled is not None and copied > shuffled:
+        # A shuffle's samples and tasks take longer than copying a part of one partition.
+        is_cheap = size <= (
+            max(TINY_BYTES, resources.target_bytes // 4) if shuffled else TINY_BYTES
+        )
+        if not is_cheap and shuffled is not None and copied > shuffled:
             other = f"a shuffle {format_bytes(shuffled)}" if shuffled else "no row needs to move"
             return Rejection(f"it would move {format_bytes(copied)}, and {other}")
         return self._broadcast_of(side)

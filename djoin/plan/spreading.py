@@ -32,7 +32,8 @@ def spread_of_groups(
     # Distinct counts are rough, so a partition must still fit if each row is its own group.
     most_bytes = min(groups.max_rows, rows.unfiltered_rows) * width
     count = max(
-        math.ceil(2 * nbytes / resources.target_bytes),  # Narrow states take more room to merge.
+        # Narrow states take more room to merge. A join's estimate may be far too high, though.
+        min(2 * sources, math.ceil(2 * nbytes / resources.target_bytes)),
         min(sources, math.ceil(8 * most_bytes / resources.task_limit)),
         min(resources.threads, int(partial_rows // (4 * _FEW_ROWS))),
         1,
@@ -48,11 +49,14 @@ def partitions_of_groups(groups: Estimate, resources: Resources) -> int:
     return 1 if nbytes <= resources.task_limit else math.ceil(nbytes / resources.target_bytes)
 
 
-def partitions_of_sort(rows: Estimate | None, promised: int, sources: int) -> int:
+def partitions_of_sort(
+    rows: Estimate | None, promised: int, sources: int, resources: Resources
+) -> int:
     """Return a sort's number of partitions, given how many its input has.
 
     If several were promised, it is the same whichever columns are read.
     """
     if rows is not None and rows.max_rows <= _FEW_ROWS:
         return 1
-    return promised if promised > 1 else sources
+    is_small = rows is not None and rows.rows <= 4 * _FEW_ROWS and sources <= resources.threads
+    return promised if promised > 1 or is_small else sources

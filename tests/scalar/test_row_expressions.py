@@ -66,7 +66,7 @@ f.t.dt.year; f.t.dt.year.astype(str); f.t.dt.year * 100; f.i.where(f.b); f.b.whe
 f.i // f.small; f.i.where(f.b, f.x); f.i.clip(0.5); f.narrow // f.small
 f.s.map({'ash': 1}); f.s.map({'ash': True}); f.s.astype('category'); f.t.astype(str)
 f.span.astype(str); to_datetime(f.iso); f.x.fillna('none'); to_datetime(f.iso, format='ISO8601')
-to_datetime(f.x, unit='s'); f.x - f.x.mean(); f.s.map(str.upper)
+to_datetime(f.x, unit='s'); f.x // f.x.max(); f.s.map(str.upper)
 f.t.dt.tz_localize('CET', ambiguous='infer'); np.floor_divide(f.i, f.small)
 """
 

@@ -26,7 +26,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from djoin.kernels.columns.arrays import arrow_type
-from djoin.plan.estimates import ColumnStats, Estimate, key_domain
+from djoin.plan.estimates import Estimate, key_domain
 from djoin.plan.logical import (
     ColumnId,
     Columns,
@@ -153,15 +153,9 @@ def _may_multiply(join: Join, trusts_counts: bool) -> bool:
             return found is not None
         stats = [found.columns[key] for key in keys]
         room = math.prod(own.distinct for own in stats) / max(1, *(x.table_rows for x in stats))
-        return any(map(_is_serial, stats)) or (trusts_counts and room >= _NEARLY_ALL)
+        return any(own.is_serial for own in stats) or (trusts_counts and room >= _NEARLY_ALL)
 
     return not any(is_key(join.inputs[side].estimate, join.keys[side]) for side in SIDES)
-
-
-def _is_serial(stats: ColumnStats) -> bool:
-    """Whether a column's range holds just as many integers as its table has rows."""
-    low, high = stats.values().low, stats.values().high
-    return isinstance(low, int) and isinstance(high, int) and high - low + 1 == stats.table_rows
 
 
 def _is_reorderable(join: Join) -> bool:
