@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from djoin.plan.estimates import Estimate
 from djoin.plan.resources import Resources
+from djoin.plan.spec import Level
 from djoin.plan.statistics import InputStats
 
 _FEW_ROWS = 2**16  # So many are done sooner in one task than they are spread.
@@ -43,10 +44,20 @@ def spread_of_groups(
     return Spread(count, InputStats(sources, nbytes, filtered=True))
 
 
-def partitions_of_groups(groups: Estimate, resources: Resources) -> int:
-    """Return how many partitions to promise for some groups: one, unless a task can't hold them."""
-    nbytes = groups.rows * groups.row_bytes(groups.columns)
-    return 1 if nbytes <= resources.task_limit else math.ceil(nbytes / resources.target_bytes)
+def partitions_of_groups(groups: Estimate, usual: int, resources: Resources) -> int:
+    """Return how many partitions to promise for some groups: one, unless a task can't hold them.
+
+    Code may count on Dask's ``usual`` number, and estimates of combined keys are often far too
+    high. So only as many groups as the keys' own tables have rows can call for more.
+    """
+
+    def needed(rows: float) -> int:
+        nbytes = rows * groups.row_bytes(groups.columns)
+        return 1 if nbytes <= resources.task_limit else math.ceil(nbytes / resources.target_bytes)
+
+    keys = (stats for field, stats in groups.columns.items() if isinstance(field, Level))
+    credible = min(groups.rows, max((stats.table_rows for stats in keys), default=0))
+    return max(needed(credible), min(usual, needed(groups.rows)))
 
 
 def partitions_of_sort(

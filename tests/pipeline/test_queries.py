@@ -86,6 +86,30 @@ def test_distinct_values_and_their_counts(before, dropna):
     assert before(joined()).s.nunique().compute() == 5
 
 
+def test_one_of_a_frames_totals_can_be_looked_up():
+    assert joined()[["k", "large"]].sum().loc["k"].compute().tolist() == [66]
+
+
+def test_an_estimate_of_combined_keys_adds_no_partitions(shop):
+    pairs = djoin.join(shop.sales, shop.sales, on="day")
+    with dask.config.set({"djoin.partition-size": "1kB"}), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("djoin.runtime.resources.MEMORY_LIMIT", 2**23)
+        assert pairs.partitions[:2].groupby(["item_x", "item_y"]).size().npartitions == 1
+
+
+@pytest.mark.parametrize("exchange", ["tasks", "storage"])
+def test_groups_and_sorted_rows_go_by_any_exchange(exchange, tmp_path, monkeypatch):
+    spread_few_rows(monkeypatch)
+    settings = {"exchange": exchange, "exchange-directory": tmp_path, "partition-size": "100B"}
+
+    def query(f):
+        totals = f.groupby(["s", "c"], dropna=False).x.agg(["std", "first"]).reset_index()
+        return totals.sort_values(["s", "c"])
+
+    with dask.config.set({f"djoin.{name}": value for name, value in settings.items()}):
+        assert rows(query(joined()).round(9)) == rows(query(FRAME).round(9))
+
+
 def test_equal_values_have_no_variance():
     assert joined().groupby("g").x.std().compute()[1] == 0
 

@@ -53,8 +53,8 @@ class FoundPipeline(Operand):
 
     @property
     def divisions(self) -> tuple[Any, ...] | None:
-        is_known = self.exposure == Exposure.PARTITIONS and self.last.known_divisions
-        return tuple(self.last.divisions) if is_known else None
+        is_kept = self.exposure == Exposure.PARTITIONS or self.written.last.reshape
+        return tuple(self.last.divisions) if is_kept and self.last.known_divisions else None
 
 
 class PendingExpr(DjoinExpr, operands=["found", "labels"]):

@@ -15,9 +15,10 @@ from djoin.runtime.resources import current_resources
 def planned_partitions(step: Expr) -> int | None:
     """Return a step's number of partitions, or None if Dask's own answer holds."""
     if operations.may_split(step):
-        if (groups := estimate(step)) is None:
-            return operations.partitions_by_dask(step)
-        return partitions_of_groups(groups, current_resources())
+        usual, groups = operations.partitions_by_dask(step), estimate(step)
+        if groups is None or operations.groupby_of(step) is None:
+            return usual
+        return partitions_of_groups(groups, usual, current_resources())
     if operations.sort_of(step) is None or (count := operations.partitions_as_written(step)) == 1:
         return None
     is_planned = identity_of(step) in Recognized(inputs_first(step, open_inputs)).relations
