@@ -16,7 +16,10 @@ from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import NULL, Key
 from djoin.kernels.compiled import Array
 from djoin.kernels.keys.encoding import KeyEncoder, domains_for
+from djoin.kernels.sort.digits import order_by_digits
 from djoin.kernels.sort.order import count_not_above, sort_order
+
+MANY_ROWS = 2048  # Fewer are compared sooner than their keys become digits.
 
 
 def sort_batch(batch: Batch, names: Sequence[str], descending: Sequence[bool] = ()) -> Batch:
@@ -25,6 +28,10 @@ def sort_batch(batch: Batch, names: Sequence[str], descending: Sequence[bool] = 
     ``names`` describe those columns in errors.
     """
     domains = domains_for(batch, batch, [(name, name) for name in names])
+    if len(names) > 1 and len(batch) >= MANY_ROWS:
+        order = order_by_digits(batch.columns[: len(names)], descending or [False] * len(names))
+        if order is not None:
+            return batch.take(order)
     (keys,) = KeyEncoder(domains, descending=descending).learn(batch, ordered=True)
     return batch.take(sort_order(keys))
 
