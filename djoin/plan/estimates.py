@@ -13,7 +13,7 @@ import numbers
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,11 @@ class ColumnStats:
     @property
     def may_hold_nulls(self) -> bool:
         return self.null_extended or self.values().may_hold_nulls
+
+    @cached_property
+    def as_repeated(self) -> ColumnStats:
+        """The same after a join that may repeat its rows. Reordering asks for it many times."""
+        return replace(self, repeated=True)
 
     @property
     def is_serial(self) -> bool:
@@ -297,8 +302,8 @@ def joined(spec: JoinSpec, sides: Sequence[Estimate | None], keys: KeyColumns) -
         unfiltered_rows=min(most, unfiltered),
         max_rows=min(most, _MOST_ROWS if is_bounded else UNBOUNDED),
         columns={
-            name: _after_join(stats, repeats[side], spec.may_lack(side))
-            for side in SIDES
+            name: _after_join(stats, repeats[side], gains_nulls)
+            for side, gains_nulls in zip(SIDES, map(spec.may_lack, SIDES), strict=True)
             for name, stats in inputs[side].columns.items()
         },
         max_row_bytes=left.max_row_bytes + right.max_row_bytes,
@@ -333,7 +338,7 @@ def _most_rows(spec: JoinSpec, rows: Sequence[float], repeats: Sequence[bool]) -
 def _after_join(stats: ColumnStats, repeats: bool, gains_nulls: bool) -> ColumnStats:
     if gains_nulls:
         return replace(stats, null_extended=True, repeated=True, is_constant=False)
-    return replace(stats, repeated=True) if repeats and not stats.repeated else stats
+    return stats.as_repeated if repeats and not stats.repeated else stats
 
 
 def _unique_after(spec: JoinSpec, found: Estimate, keys: KeyColumns, side: Side) -> UniqueKeys:

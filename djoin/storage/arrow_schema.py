@@ -49,20 +49,22 @@ def meta_from_schema(
     ] or [pd.RangeIndex(0, name=next((x["name"] for x in index if isinstance(x, dict)), None))]
     columns = [name for name in dtypes if name not in stored]
     labels = _labels(columns, pandas_metadata)
-    meta = _empty_frame(labels, [dtypes[name] for name in columns], levels)
+    meta = empty_frame(labels, [dtypes[name] for name in columns], levels)
     names: dict[Field, str] = {Level(i): name for i, name in enumerate(stored)}
     return meta, names | dict(zip(labels, columns, strict=True))
 
 
-def _empty_frame(labels: pd.Index, dtypes: list[Dtype], levels: list[pd.Index]) -> pd.DataFrame:
+def empty_frame(labels: pd.Index, dtypes: list[Dtype], levels: list[pd.Index]) -> pd.DataFrame:
     """Return a frame with no rows, in time that grows only as the number of its columns."""
     positions: dict[Dtype, list[int]] = {}
-    blocks = []
+    blocks, made = [], dict[int, Any]()  # Most columns share a few dtype objects.
     for i, dtype in enumerate(dtypes):
         if isinstance(dtype, np.dtype):
             positions.setdefault(dtype, []).append(i)
         else:
-            blocks.append((_no_values(dtype), np.array([i])))
+            if id(dtype) not in made:
+                made[id(dtype)] = _no_values(dtype)
+            blocks.append((made[id(dtype)], np.array([i])))
     blocks += [(np.empty((len(at), 0), dtype), np.array(at)) for dtype, at in positions.items()]
     index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
     return create_dataframe_from_blocks(blocks, index, labels)

@@ -24,6 +24,7 @@ from djoin.plan.statistics import KeyRange
 COLUMNS_TO_READ = Option("columns")
 LEAVE_COLUMN_OUT = Phrase("leave the column out with {}", COLUMNS_TO_READ)
 MOST_PIECES_UNCUT = 4 / 3  # What is only a little above ``piece_bytes`` stays whole.
+_DTYPES = "_djoin_dtypes"
 
 
 class Fragment(Protocol):
@@ -48,6 +49,8 @@ class Source(ABC):
     name = "files"  # How a plan names it.
     num_rows: int  # For text files, an estimate.
     layout: Layout | None = None
+    divisions: tuple[Any, ...] | None = None  # The index values at which the fragments are cut.
+    is_loose = False  # Its integers and Booleans have NumPy's dtypes, even where they have nulls.
     lacking: Mapping[Any, str] = MappingProxyType({})
 
     def __init__(self, meta: pd.DataFrame, fragments: Sequence[Fragment]) -> None:
@@ -73,6 +76,10 @@ class Source(ABC):
     def value_stats(self, field: Field) -> ValueStats:
         """Return what the files' metadata says about a field's values."""
         return ValueStats()
+
+    def shown_dtype(self, field: Field, dtype: Dtype) -> Dtype:
+        """Return the dtype that pandas is sure to give a field, whose dtype in ``meta`` is this."""
+        return dtype
 
     def require_key(self, key: Field) -> None:
         """Raise if a file lacks a join's key, since none of that file's rows could match."""
@@ -117,7 +124,8 @@ class Source(ABC):
         """Return a copy with other fragments or attributes, which Dask sees as a new source."""
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), _token=uuid.uuid4().hex, **changes)
-        copy.fragments = self.fragments if fragments is None else fragments
+        if fragments is not None:
+            copy.fragments, copy.divisions = fragments, None
         return copy
 
 
@@ -162,13 +170,23 @@ def values_of(frame: pd.DataFrame, field: Field) -> pd.Series | pd.Index:
 
 
 def dtype_of(meta: pd.DataFrame, field: Field) -> Dtype:
-    return values_of(meta, field).dtype
+    return _dtypes(meta)[field]
 
 
 def dtypes_of(meta: pd.DataFrame | pd.Series) -> dict[Field, Dtype]:
     """Return the dtype of each column and then index level. A Series has one column, by name."""
-    columns = dict(meta.dtypes.items()) if meta.ndim == 2 else {meta.name: meta.dtype}
-    return columns | {Level(i): dtype_of(meta, Level(i)) for i in range(meta.index.nlevels)}
+    return dict(_dtypes(meta))
+
+
+def _dtypes(meta: pd.DataFrame | pd.Series) -> Mapping[Field, Dtype]:
+    # Planning asks hundreds of times. A meta never changes, and pandas doesn't copy this attribute.
+    found: dict[Field, Dtype] | None = vars(meta).get(_DTYPES)
+    if found is None:
+        found = dict(meta.dtypes.items()) if meta.ndim == 2 else {meta.name: meta.dtype}
+        levels = map(Level, range(meta.index.nlevels))
+        found |= {level: values_of(meta, level).dtype for level in levels}
+        vars(meta)[_DTYPES] = found
+    return found
 
 
 def require_columns(wanted: Sequence[Any], present: Sequence[Any], where: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ from djoin.kernels.columns.batch import Batch, column_bytes, gathered_bytes
 from djoin.kernels.columns.gather import RowSelection, decode_dictionary, gather, gather_numbers
 from djoin.kernels.compiled import Array, fixed_values
 from djoin.plan.logical import ColumnId
-from djoin.plan.scalar.expressions import ColumnRef, Expression, can_fail, evaluate
+from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, can_fail, evaluate
 from djoin.runtime.build_side import BuildSide
 
 MANY_ROWS = 50_000  # Fewer gain less from a shortcut than loading its kernel costs.
@@ -170,6 +171,9 @@ class Rows:
         """Return an expression's values in their physical type."""
         if isinstance(expression, ColumnRef):
             return self.column(expression.column)
+        if len(expression.columns) > 1 and _is_logic(expression):  # Each part may have a shortcut.
+            parts = (as_series(self.values(x), x.dtype) for x in expression.children)
+            return as_column(expression.implementation(*parts), expression.dtype)
         # A dictionary may have entries that none of the rows has, on which a call could fail.
         by_entry = len(expression.columns) == 1 and not can_fail(expression)
         coded = self.coded(*expression.columns) if by_entry else None
@@ -180,6 +184,12 @@ class Rows:
             return as_column(found, expression.dtype)
         found = evaluate(expression, lambda x: as_series(coded.values, x.dtype), len(coded.values))
         return gather(as_column(found, expression.dtype), coded.positions)
+
+
+def _is_logic(expression: Expression) -> TypeGuard[FunctionCall]:
+    if not isinstance(expression, FunctionCall) or expression.function not in ("&", "|"):
+        return False
+    return [part.dtype.kind for part in expression.children] == ["b", "b"]
 
 
 def _is_coded_text(values: Column, dtype: Dtype) -> bool:

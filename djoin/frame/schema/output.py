@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from djoin.frame.schema.labels import header
 from djoin.kernels.columns.arrays import Dtype
 from djoin.plan.spec import Field, Side
+from djoin.storage.arrow_schema import empty_frame
 
 INDICATOR = pd.CategoricalDtype(["left_only", "right_only", "both"])
 
@@ -51,13 +51,6 @@ class OutputSchema:
         return [*passed, *(field for own, field in self.tested if own == side)]
 
     def meta(self) -> pd.DataFrame:
-        meta = pd.DataFrame({i: _no_values(c.dtype) for i, c in enumerate(self.columns)})
-        meta.columns = header([column.label for column in self.columns], self.header_names)
+        labels = header([column.label for column in self.columns], self.header_names)
         levels = [pd.Index([], level.dtype, name=level.label) for level in self.levels]
-        if levels:
-            meta.index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-        return meta
-
-
-def _no_values(dtype: Dtype) -> Any:
-    return np.empty(0, dtype) if isinstance(dtype, np.dtype) else pd.array([], dtype)
+        return empty_frame(labels, [x.dtype for x in self.columns], levels or [pd.RangeIndex(0)])

@@ -13,7 +13,7 @@ filter on regions reaches the sales through the nations and the customers, befor
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from djoin.kernels.columns.arrays import arrow_type
@@ -23,6 +23,7 @@ from djoin.plan.logical import (
     Join,
     KeyTransfer,
     LogicalNode,
+    Scan,
     Table,
     UnaryNode,
     Union,
@@ -63,13 +64,26 @@ def transfer_predicates(tree: LogicalNode, reorder: bool) -> LogicalNode:
             for source in sorted(sources[column], key=lambda c: (-rank[c], c)):
                 smaller, domain = planned[rank[source]], _domain(source, column)
                 if domain is not None and _pays(smaller, table, most):
-                    keeps_nulls = (source, column) not in drops_nulls
-                    transfers.append(KeyTransfer(column, source, domain, keeps_nulls))
+                    found = KeyTransfer(column, source, domain, (source, column) not in drops_nulls)
+                    transfers.append(_from_its_origin(found, lambda x: planned[rank[x]]))
                     reductions |= _reductions_from(smaller)
                     break
         planned.append(replace(table, transfers=tuple(transfers), reductions=reductions))
     new = dict(zip(tables, planned, strict=True))
     return with_tables(tree, lambda table: new[table] if new[table].transfers else table)
+
+
+def _from_its_origin(transfer: KeyTransfer, table_of: Callable[[ColumnId], Table]) -> KeyTransfer:
+    """Skip a large source that only hands on another table's few keys, so it isn't read again."""
+    between = table_of(transfer.source)
+    is_whole = isinstance(between, Scan) and not (between.predicates or between.filtered)
+    if not is_whole or [x.column for x in between.transfers] != [transfer.source]:
+        return transfer
+    (first,) = between.transfers
+    keys, domain = expected_rows(table_of(first.source)), _domain(first.source, transfer.column)
+    if domain is None or keys is None or keys > _SMALL_SHARE * _stored_rows(between):
+        return transfer
+    return replace(transfer, source=first.source, domain=domain)
 
 
 def most_keys(resources: Resources) -> int:

@@ -26,6 +26,7 @@ from djoin.storage.paths.files import PARQUET_MAGIC, File
 from djoin.storage.source import LEAVE_COLUMN_OUT
 
 _ROWS_TO_JUDGE_CODES = 10_000  # With fewer, the dictionary itself takes much of the space.
+_FEW_ENTRIES = 16  # The header of a dictionary's page could pass for so many.
 _ALL_NULL = ValueRange(NULL, NULL, may_hold_nulls=True)
 
 # The encodings of text that Arrow can read as a dictionary.
@@ -72,6 +73,7 @@ class Footer:
         self.encrypted: set[str] = set()
         self.text_lengths: dict[tuple[int, int], float] = {}
         self._flat: dict[str, int] = {}  # The one leaf of each column that isn't nested.
+        self._ranges: dict[tuple[int, str], ValueRange | None] = {}
         self._table_schema = table_schema
         self.declared: dict[str, pa.Field] = {}
         if table_schema is not None:
@@ -171,6 +173,12 @@ class Footer:
         counted = all(stored == b"\0" for stored in counts)
         return not counted and bool(self.schema.field(name).nullable)
 
+    def has_nulls(self, name: str) -> bool:
+        """Return True only if the statistics of a flat column count a null."""
+        leaf = self._flat.get(name)
+        counts = () if leaf is None else (group.chunks[leaf][NULLS] for group in self.groups)
+        return any(stored not in (None, b"\0") for stored in counts)
+
     def bounds(self, group: int, name: str) -> tuple[Any, Any, bool] | None:
         """Return a row group's ``value_range`` as a range of keys, in which nulls sort last.
 
@@ -191,6 +199,11 @@ class Footer:
         This alone decides which statistics can be trusted. A writer may shorten or round the
         bounds, so they needn't be values of the column.
         """
+        if (group, name) not in self._ranges:
+            self._ranges[group, name] = self._value_range(group, name)
+        return self._ranges[group, name]
+
+    def _value_range(self, group: int, name: str) -> ValueRange | None:
         if name not in self.leaves:
             return None if self.counts_rows(name) else _ALL_NULL
         if (leaf := self._flat.get(name)) is None or name in self.encrypted:
@@ -236,9 +249,16 @@ class Footer:
         if name not in self.leaves or name in self.encrypted or rows < _ROWS_TO_JUDGE_CODES:
             return None
         bits = 8 * self.stored_bytes(group, name) / rows
-        has_codes = self.chunk(group, self.leaves[name][0]).has_dictionary_page
-        # Under one bit, the values come in runs, which hide their number.
-        return int(2 ** round(bits)) if has_codes and 1 <= bits < 12 else None
+        chunk = self.chunk(group, self.leaves[name][0])
+        if not chunk.has_dictionary_page or bits >= 12:
+            return None
+        # Runs of equal values take fewer bits, but the dictionary still has a few bytes for each.
+        is_text = self.stored_leaves[self.leaves[name][0]].physical_type in _BYTES
+        longest = max(len(end or b"") for end in chunk.statistics.bounds) if is_text else 0
+        entries = (chunk.data_page_offset - chunk.byte_range.start) // (4 + longest)
+        if bits < 1:
+            return entries if is_text and longest and entries > _FEW_ENTRIES else None
+        return max(int(2 ** round(bits)), entries if entries > _FEW_ENTRIES else 0)
 
     def is_low_cardinality(self, groups: Sequence[int], name: str) -> bool:
         """Return whether a column is text with few distinct values in these row groups.

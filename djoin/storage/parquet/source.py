@@ -105,6 +105,7 @@ class ParquetSource(FilesInFolders):
             )
             for file, footer, values, gone in zip(by_file, footers, constants, deleted, strict=True)
         ]
+        self._stats: dict[tuple[str, Field], ValueStats] = {}
         super().__init__(meta, self._files)
 
     def nbytes(self, fields: Sequence[Field]) -> int:
@@ -141,6 +142,12 @@ class ParquetSource(FilesInFolders):
                 yield whole.piece(groups, range(start, stop))
 
     def value_stats(self, field: Field) -> ValueStats:
+        # Each join asks again. A copy of the source has a new token, and may have other types.
+        if (self._token, field) not in self._stats:
+            self._stats[self._token, field] = self._value_stats(field)
+        return self._stats[self._token, field]
+
+    def _value_stats(self, field: Field) -> ValueStats:
         name = self.names.get(field)
         groups = [(fragment, i) for fragment in self._files for i in fragment.groups]
         if name is None or not groups:
