@@ -1,6 +1,7 @@
 """Join large datasets on Dask. Only the names exported here are public.
 
 - ``join`` joins by equal keys, and ``join_asof``, ``join_between`` and ``join_overlap`` by time.
+- ``accelerate`` has djoin run Dask's own ``merge`` and ``read_parquet``, in code that is unchanged.
 - ``diff`` finds the rows that differ between two tables.
 - ``explain`` gives a join's plan, and ``diagnose`` says why rows don't match.
 - ``read`` and ``write`` open files and store datasets, which ``upsert`` and ``compact`` change.
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from djoin.api.accelerating import accelerate
     from djoin.api.comparing import diff
     from djoin.api.diagnosing import diagnose
     from djoin.api.grouping import cogroup, group
@@ -51,6 +53,7 @@ __all__ = [
     "RangePartitioner",
     "Run",
     "ValidationError",
+    "accelerate",
     "cogroup",
     "compact",
     "diagnose",
@@ -71,8 +74,10 @@ __all__ = [
 ]
 
 # Dask, pandas and Numba take seconds to import, so each name is imported from its module on first
-# use. dask_setup isn't in __all__: only Dask looks it up, for `dask scheduler --preload djoin`.
+# use. Some aren't in __all__: only Dask looks up dask_setup, for `dask scheduler --preload djoin`,
+# and only IPython the two functions for `%load_ext djoin`.
 _HOMES = {
+    "api.accelerating": ("accelerate", "load_ipython_extension", "unload_ipython_extension"),
     "api.comparing": ("diff",),
     "api.diagnosing": ("diagnose",),
     "observe.diagnosis": ("Diagnosis",),

@@ -27,7 +27,7 @@ LAYERS = {
         ("errors", "messages", "choices"),
     ],
     "djoin.frame": [
-        ("writing", "diff"),
+        ("accelerate", "writing", "diff"),
         ("equi_join", "temporal_join", "diagnose"),
         "repartition",
         ("bridge", "condition"),

@@ -14,7 +14,13 @@ from typing import Any
 
 from benchmarks.engines import cluster
 from benchmarks.tpcds.data import TABLES
-from benchmarks.tpcds.engines import are_equal, with_dask, with_djoin, with_polars
+from benchmarks.tpcds.engines import (
+    are_equal,
+    with_acceleration,
+    with_dask,
+    with_djoin,
+    with_polars,
+)
 
 # BenchBox's other queries use parts of pandas that Dask lacks.
 QUERIES = (
@@ -24,13 +30,18 @@ QUERIES = (
 )
 ENGINES = {
     "djoin": with_djoin,
+    "accelerate": with_acceleration,
     "polars": with_polars,
     "djoin-cluster": with_djoin,
+    "accelerate-cluster": with_acceleration,
     "dask-cluster": with_dask,
 }
 RATIOS = {
     "time against Polars": ("djoin", "polars"),
     "times as fast as stock Dask": ("dask-cluster", "djoin-cluster"),
+    "accelerate's time against djoin.join": ("accelerate", "djoin"),
+    "the same on the cluster": ("accelerate-cluster", "djoin-cluster"),
+    "accelerate, times as fast as stock Dask": ("dask-cluster", "accelerate-cluster"),
 }
 _ENOUGH_SECONDS = 3  # Of warm runs, after which an engine repeats no more.
 
@@ -48,13 +59,19 @@ def _timed(run: Callable[[], Any], repeats: int) -> tuple[Any, float]:
 def _verdict(folder: Path, number: int, answers: dict[str, Any]) -> str:
     """Say how djoin's answers compare with those of the other engines that gave one."""
     ours = [answer for name, answer in answers.items() if name.startswith("djoin")]
-    others = {name: answer for name, answer in answers.items() if not name.startswith("djoin")}
+    others = {
+        name: answer for name, answer in answers.items() if name in ("polars", "dask-cluster")
+    }
     equal = [name for name, x in others.items() if ours and all(are_equal(y, x) for y in ours)]
     verdict = f"equals {' and '.join(equal)}" if equal else "equals no other"
     if ours and "dask-cluster" in others.keys() - equal:
         again = with_djoin(folder, number, nulls_equal=True)
         same = are_equal(again, others["dask-cluster"])
         verdict += f", {'and' if same else 'but not'} dask-cluster with nulls_equal"
+    accelerated = [answer for name, answer in answers.items() if name.startswith("accelerate")]
+    if accelerated and (stock := others.get("dask-cluster")) is not None:
+        same = all(are_equal(answer, stock) for answer in accelerated)
+        verdict += f", accelerate {'equals' if same else 'differs from'} dask-cluster"
     return verdict
 
 

@@ -40,6 +40,11 @@ def with_dask(folder: Path, number: int) -> Any:
     return _with_frames(dd.read_parquet, folder, number)
 
 
+def with_acceleration(folder: Path, number: int) -> Any:
+    with djoin.accelerate():
+        return with_dask(folder, number)
+
+
 def with_djoin(folder: Path, number: int, **options: Any) -> Any:
     """Run the same code, with ``djoin.read`` and ``djoin.join`` in the place of Dask's calls."""
 

@@ -25,6 +25,8 @@ def _ratios(seconds: Mapping[str, float]) -> dict[str, float]:
         ratios["time against the peer"] = seconds["djoin"] / min(peers)
     if {"djoin-cluster", "dask-cluster"} <= seconds.keys():
         ratios["times as fast as stock Dask"] = seconds["dask-cluster"] / seconds["djoin-cluster"]
+    if {"djoin", "accelerate"} <= seconds.keys():
+        ratios["accelerate's time against djoin.join"] = seconds["accelerate"] / seconds["djoin"]
     return ratios
 
 

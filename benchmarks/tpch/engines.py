@@ -45,6 +45,13 @@ def with_dask(folder: Path, name: str) -> Any:
     return _frame(name, lambda table: dd.read_parquet(folder / table), dd.merge).compute()
 
 
+def with_acceleration(folder: Path, name: str) -> Any:
+    import djoin
+
+    with djoin.accelerate():
+        return with_dask(folder, name)
+
+
 def _read_by(name: str) -> list[str]:
     return [table for table in TABLES if re.search(rf"\b{table}\b", ALL[name])]
 
@@ -70,6 +77,7 @@ def with_polars(folder: Path, name: str) -> Any:
 ENGINES = {
     "duckdb": (with_duckdb, nullcontext),
     "djoin": (with_djoin, nullcontext),
+    "accelerate": (with_acceleration, nullcontext),
     "polars": (with_polars, nullcontext),
     "djoin-cluster": (with_djoin, cluster),
     "dask-cluster": (with_dask, cluster),

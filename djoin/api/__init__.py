@@ -3,6 +3,7 @@
 Their docstrings are the reference that users read.
 
 - ``joining``: ``join`` and ``explain``
+- ``accelerating``: ``accelerate``, and IPython's extension
 - ``temporal``: ``join_asof`` and ``join_between``
 - ``layout``: ``partition`` and ``sort``
 - ``grouping``: ``group`` and ``cogroup``

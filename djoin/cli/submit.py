@@ -3,6 +3,7 @@
 import runpy
 import sys
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +40,17 @@ class _JobCommand(Command):
     metavar="FILES",
     help=".py or .zip files that the job imports, sent to the scheduler and every worker.",
 )
+@click.option(
+    "--accelerate",
+    is_flag=True,
+    help="Run the job's own Dask merges and Parquet reads with djoin, as djoin.accelerate() does.",
+)
 @options.running
 def submit(
     job: Path,
     more_files: tuple[str, ...],
     py_files: list[str] | None,
+    accelerate: bool,
     job_arguments: list[str],
 ) -> Any:
     """Run a Python job with a Dask client ready, count its work, and exit as it does."""
@@ -61,7 +68,8 @@ def submit(
         for file in files:
             client.upload_file(str(file))
         try:
-            with session.observed(client, name=job.name):
+            speed = djoin.accelerate() if accelerate else nullcontext()
+            with speed, session.observed(client, name=job.name):
                 _run_job(job, job_arguments)
         except SystemExit as stop:
             return stop.code

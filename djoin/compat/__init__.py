@@ -8,6 +8,7 @@ would silently ignore an override of a method that it no longer has.
 - ``expr``, ``top_n``: the expressions of Dask DataFrames, and djoin's own kinds of them.
 - ``operations``, ``row_operations``: what one of Dask's steps does to a frame, and to each row.
 - ``optimizer``: what djoin's pass needs to walk and rebuild an expression.
+- ``takeover``: the hook through which ``accelerate`` gets Dask's merges and reads.
 - ``tasks``, ``bag``: the nodes of a task graph, and the graphs of bags.
 - ``local``, ``client``, ``scheduler``, ``worker``, ``system``: what runs the tasks.
 - ``p2p``, ``reruns``: the shuffle service, and results that the scheduler keeps.

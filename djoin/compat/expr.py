@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import uuid
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -237,10 +237,19 @@ class DjoinExpr(Expr):  # type: ignore[misc]
     def _divisions(self) -> tuple[Any, ...]:
         return self.output_divisions() or (None,) * (self.output_count() + 1)
 
+    @property
+    def _npartitions(self) -> int:
+        """What Dask's own merge, for which a join may stand, calls its number of partitions."""
+        return self.output_count()
+
     __dask_graph__ = graph_if_lowered
 
     def _layer(self) -> dict[Any, Task]:
-        return self.build_tasks(self.deterministic_token)
+        # Dask asks twice in a row for the tasks of what it computes.
+        tasks: dict[Any, Task] | None = self.__dict__.pop("_tasks", None)
+        if tasks is None:
+            tasks = self.__dict__["_tasks"] = self.build_tasks(self.deterministic_token)
+        return tasks
 
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
         wanted = columns_wanted(self, parent, dependents)
@@ -263,7 +272,7 @@ class DjoinExpr(Expr):  # type: ignore[misc]
 class SourceExpr(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
     """The base of an expression with no input, into which Dask pushes its selections.
 
-    ``source`` has a ``meta``, and ``fragments`` that each make one partition.
+    ``source`` has a ``meta``, ``fragments`` that each make one partition, and ``divisions``.
     """
 
     _parameters = ["source", "columns", "_partitions"]
@@ -273,6 +282,10 @@ class SourceExpr(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
     def fragment_task(self, key: Any, fragment: Any) -> Task:
         """Return the task that makes a partition from a fragment."""
         raise NotImplementedError
+
+    def locations(self) -> Collection[str]:
+        """Return the files that it reads, by their names on their file system."""
+        return ()
 
     def fragment(self, index: int) -> Any:
         """Return the fragment behind one of the node's partitions."""
@@ -303,8 +316,8 @@ class SourceExpr(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
     def _name(self) -> str:
         return f"djoin-read-{self.deterministic_token}"
 
-    def _divisions(self) -> tuple[None, ...]:
-        return (None,) * (len(self.source.fragments) + 1)
+    def _divisions(self) -> tuple[Any, ...]:
+        return self.source.divisions or (None,) * (len(self.source.fragments) + 1)
 
     def _filtered_task(self, name: Any, index: int) -> Task:
         return self.fragment_task(name, self.source.fragments[index])

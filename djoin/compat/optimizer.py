@@ -10,6 +10,7 @@ from djoin.compat import private_imports
 from djoin.compat.expr import DjoinExpr, Expr, OptimizerBarrier, columns_wanted, graph_if_lowered
 from djoin.compat.operations import groupby_of
 from djoin.compat.row_operations import is_row_wise
+from djoin.compat.takeover import note_fallback, noted_fallback
 
 with private_imports():
     from dask._expr import Expr as BaseExpr
@@ -58,6 +59,8 @@ def with_new_inputs(expr: Expr, new: Mapping[str, Expr]) -> Expr:
         return expr
     operands = [new.get(x._name, x) if isinstance(x, BaseExpr) else x for x in expr.operands]
     result = type(expr)(*operands)
+    if noted := noted_fallback(expr):
+        note_fallback(result, *noted)
     if isinstance(expr, BaseSetIndexSortValues):
         _keep_sampled_divisions(expr, result)
     return result

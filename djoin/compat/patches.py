@@ -17,7 +17,7 @@ import pandas as pd
 from dask.dataframe.extensions import make_array_nonempty, make_scalar
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.fixes import decimals, persist, rules, scope, sorts
+from djoin.compat.fixes import decimals, partitions, persist, rules, scope, sorts
 from djoin.compat.fixes.scope import PartitionCount, Rewrite, holds_djoin, in_djoin_query
 
 with private_imports():  # The unused ones have rules, and Dask would import them too late.
@@ -28,6 +28,7 @@ with private_imports():  # The unused ones have rules, and Dask would import the
     from dask.dataframe.dask_expr._groupby import GroupBy, GroupByApplyConcatApply
     from dask.dataframe.dask_expr._merge import Merge
     from dask.dataframe.dask_expr._reductions import Len
+    from dask.dataframe.dask_expr._repartition import RepartitionToFewer
     from dask.dataframe.tseries import resample  # noqa: F401
 
 
@@ -151,6 +152,16 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
             fault="Partitions are lost if the optimiser adds some, and so is any sign of djoin.",
         ),
         Patch(
+            "large integers",
+            Wrap([RepartitionToFewer], "_layer", partitions.with_exact_concat, holds_djoin),
+            fault="Integers above 2**53 are rounded beside a partition that has floats.",
+        ),
+        Patch(
+            "overwritten input",
+            Wrap([Expr], "find_operations", partitions.with_our_reads, holds_djoin),
+            hook="Tells ``to_parquet`` which files djoin reads, lest it delete them first.",
+        ),
+        Patch(
             "shuffled decimals",
             Wrap([_shuffle.Shuffle, Merge], "_lower", decimals.keeping_decimals, in_djoin_query),
             fault="A peer-to-peer shuffle turns decimals into objects.",
@@ -189,6 +200,11 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
             "property locks",
             Addition("each cached_property of an expression", "Python 3.11", _remove_locks),
             fault="A sort waits for the cluster with a lock held that its scheduler may need.",
+        ),
+        Patch(
+            "acceleration",
+            Addition("the maker of collections, by compat.takeover", "``djoin.accelerate``"),
+            hook="Hands djoin each merge and Parquet read, once Dask has checked its arguments.",
         ),
         Patch(
             "local tasks",

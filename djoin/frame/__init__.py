@@ -3,6 +3,7 @@
 ``equi_join``, ``temporal_join``, ``diff`` and ``repartition`` turn a public function's checked
 arguments into a lazy frame. They use the folders, each of which imports only those below it:
 
+- ``accelerate``: Dask's own merges and Parquet reads, as djoin's joins and scans.
 - ``writing``: the graphs that write to a table, and change one.
 - ``diagnose``: the graph that says why rows don't match.
 - ``bridge``: the pass that finds the pipelines in Dask's expression, and has each planned as one.

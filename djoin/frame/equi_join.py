@@ -53,11 +53,16 @@ def join(
         inner = schema_of(replace(spec, how="inner"), indicator=None)
         schema, test = options.condition.bound(frames, schema, inner)
     result = lazy_join(spec, frames, keys, domains, schema, keys_text(keys), test)
-    if spec.npartitions is not None and spec.npartitions != result.npartitions:
-        if spec.npartitions > result.npartitions:  # By divisions, Dask may cut too few.
-            result = result.clear_divisions() if result.known_divisions else result
-        return result.repartition(npartitions=spec.npartitions)
-    return result
+    return in_partitions(result, spec.npartitions)
+
+
+def in_partitions(result: Any, count: int | None) -> Any:
+    """Return a join's lazy frame in the number of partitions that was asked for, if one was."""
+    if count is None or count == result.npartitions:
+        return result
+    if count > result.npartitions and result.known_divisions:  # By those, Dask may cut too few.
+        result = result.clear_divisions()
+    return result.repartition(npartitions=count)
 
 
 def ready_to_join(frames: Sequence[Expr], keys: KeyPairs, spec: JoinSpec) -> Sequence[Expr]:

@@ -85,8 +85,7 @@ def join(
     matcher: Matcher
     test = None
     if isinstance(rule, AsOf):
-        rule = replace(rule, tolerance=_tolerance(rule.tolerance, domains[0]))
-        matcher = AsOfMatcher(spec, resources, domains, scale, rule)
+        matcher = asof_matcher(spec, domains, scale)
         schema = output_schema(spec, metas, keys, dtypes, suffixes, None, by_index)
         on = keys_text((left, right))
     else:
@@ -107,6 +106,13 @@ def join(
         on += f" {right[0]} to {right[1]}"
     on += f" by {keys_text(by)}" if by[LEFT] else ""
     return lazy_join(spec, frames, keys, domains, schema, on, test, matcher)
+
+
+def asof_matcher(spec: JoinSpec, domains: Sequence[Domain], scale: TimeScale) -> AsOfMatcher:
+    """Return the matcher of an as-of join, after checking its tolerance."""
+    assert isinstance(spec.match, AsOf)
+    rule = replace(spec.match, tolerance=_tolerance(spec.match.tolerance, domains[0]))
+    return AsOfMatcher(spec, current_resources(), domains, scale, rule)
 
 
 def _time_fields(frame: Expr, side: Side, labels: Sequence[Any]) -> tuple[Field, ...]:

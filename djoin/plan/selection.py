@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 from djoin.choices import Strategy
 from djoin.errors import KeyTypeError, LayoutError, PlanError
 from djoin.kernels.columns.arrays import Dtype
-from djoin.kernels.columns.values import format_key
+from djoin.kernels.columns.values import format_key, plain
 from djoin.messages import Message, Option, Phrase, Python, Shell
 from djoin.plan.merge_partitions import first_overlap, plan_merge_partitions, with_hot_partitions
 from djoin.plan.partitioners import HashPartitioner, Partitioner
@@ -48,7 +48,7 @@ from djoin.plan.strategies import (
 # Above this many shards a staged exchange's graph is too large even for a local scheduler.
 _MOST_STAGED_SHARDS = 100_000
 
-_CHEAP_BUILD_BYTES = 2**23
+CHEAP_BUILD_BYTES = 2**23
 
 _BREAKS_PARTITIONER = Rejection("its result wouldn't lie as partitioner= asks")
 
@@ -111,6 +111,8 @@ class _Selector:
             )
             broadcast = self._broadcast_of(self._broadcast_side())
             return {"broadcast": broadcast, "merge": no_key, "aligned": no_key, "shuffle": no_key}
+        if by_divisions := self._merge_at_divisions():
+            return {"merge": by_divisions, "shuffle": self._shuffle()}
         merge, aligned = self._merge(), self._aligned()
         if self.spec.ignore:
             merge = aligned = Rejection("no layout holds for keys as ignore= compares them")
@@ -222,6 +224,14 @@ class _Selector:
             return Rejection(f"one key range would hold about {format_bytes(largest)}")
         return merge
 
+    def _merge_at_divisions(self) -> Merge | None:
+        """Return a merge of two indexes that is cut just where Dask would cut it."""
+        divisions, ranges = self.spec.divisions, [stats.key_ranges for stats in self.stats]
+        if divisions is None or any(x is None or first_overlap(x) for x in ranges):
+            return None
+        found = self._merge_by_ranges(strict=False).partitions
+        return Merge(replace(found, boundaries=[(plain(x),) for x in divisions[1:-1]]), False)
+
     def _forced_merge(self) -> Merge:
         try:
             for side in SIDES:
@@ -267,7 +277,11 @@ class _Selector:
             if ours.is_guess:  # Many small partitions often list files that a function then reads.
                 return smaller.other if theirs.npartitions < ours.npartitions else smaller
         # A small table is cheap to index, and its keys can filter the other as that is read.
-        if is_sure and (min(left, right) <= _CHEAP_BUILD_BYTES or theirs.is_guess):
+        if is_sure and (min(left, right) <= CHEAP_BUILD_BYTES or theirs.is_guess):
+            return smaller
+        # The other side may be smaller still after that. But building it would read this one twice.
+        is_cheap = (self._broadcast_bytes(smaller) or 0) <= 4 * CHEAP_BUILD_BYTES
+        if is_cheap and ours.kept < 1 and ours.npartitions <= theirs.npartitions:
             return smaller
         return min(smaller, smaller.other, key=lambda side: self._broadcast_bytes(side) or 0)
 

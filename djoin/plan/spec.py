@@ -133,8 +133,10 @@ class JoinSpec:
     """What the user asked of a join, apart from its inputs and keys.
 
     ``unique`` says which sides' keys ``validate`` requires to be unique. ``broadcast`` is the side
-    that the user told djoin to broadcast. ``match`` is the rule by which two rows match. The other
-    fields are the arguments of those names.
+    that the user told djoin to broadcast. ``match`` is the rule by which two rows match. A join
+    that ``is_merge`` stands for a call of Dask's, and marks a missing row as pandas does. Its
+    ``divisions`` are those that Dask would give the result, if it knows them. The other fields
+    are the arguments of those names.
     """
 
     how: How
@@ -149,6 +151,8 @@ class JoinSpec:
     has_condition: bool = False
     ignore: tuple[Ignore, ...] = ()
     max_unmatched: int | float | None = None
+    is_merge: bool = False
+    divisions: tuple[Any, ...] | None = None
 
     @property
     def is_gated(self) -> bool:
@@ -185,6 +189,13 @@ class JoinSpec:
         can be emitted only by a task that knows whether *any* row of the other side matched it.
         """
         return self.preserves(side) or (side == LEFT and self.how == "semi")
+
+    def adds_partition_for(self, side: Side) -> bool:
+        """Whether a broadcast side's rows that come out alone get a partition of their own.
+
+        A merge puts them in the last one, since code may count on the number that Dask gives.
+        """
+        return self.emits_alone(side) and (self.is_semi_or_anti or not self.is_merge)
 
     def checks(self, side: Side) -> bool:
         """Whether ``validate`` or ``max_unmatched`` goes by the side's unmatched rows too."""

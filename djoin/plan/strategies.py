@@ -104,7 +104,7 @@ JoinStrategy = Shuffle | Broadcast | Aligned | AlignedMerge | Merge
 def output_count(spec: JoinSpec, strategy: JoinStrategy, npartitions: Sequence[int]) -> int:
     """Return how many partitions a join's result has, given how many its inputs have."""
     match strategy:
-        case Broadcast(side, pieces) if not spec.emits_alone(side):
+        case Broadcast(side, pieces) if not spec.adds_partition_for(side):
             return npartitions[side.other] * pieces
         case Broadcast(side, pieces):  # The build rows that come out alone make a last partition.
             return 1 if spec.is_semi_or_anti else npartitions[side.other] * pieces + 1

@@ -36,22 +36,27 @@ def open_source(
     The arguments are those of ``djoin.read``.
     """
     require_distinct(columns or (), Option("columns"))
-    options, rest = options or TextOptions(), []
+    options = options or TextOptions()
     if format in (None, "parquet") and (table := table_at(path, storage_options)):
         snapshot = table(version)
         _require_no_text_options(snapshot.name, "parquet", options)
-        source, name = source_of(snapshot, columns), snapshot.name
+        source = source_of(snapshot, columns)
+        paths: Sequence[Path] = [snapshot.name]
     elif version is not None:
         raise InputError(Message(Phrase("{} is for Delta and Iceberg tables.", Option("version"))))
     else:
         source = _open_files(path, format, columns, options, storage_options)
-        first, *rest = [path] if isinstance(path, str | os.PathLike) else path
-        name = printable(os.fspath(first))
+        paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not isinstance(source, BucketedSource):  # A join cuts that, if it doesn't use the layout.
         source = source.cut(current_resources())
-    name = name.rstrip("/").rpartition("/")[2]
-    source.name = f"{name} and {len(rest):,} more" if rest else name
+    source.name = name_for(paths)
     return source
+
+
+def name_for(paths: Sequence[Path]) -> str:
+    """Return what a plan calls the files at some paths."""
+    name = printable(os.fspath(paths[0])).rstrip("/").rpartition("/")[2]
+    return f"{name} and {len(paths) - 1:,} more" if len(paths) > 1 else name
 
 
 def _open_files(

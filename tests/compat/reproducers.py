@@ -233,6 +233,15 @@ def a_wait_for_another_thread(lazy):
     assert waiting.divisions == (False,)
 
 
+@reproduces("large integers")
+def integers_beside_a_partition_with_nulls(lazy):
+    def ids(part):
+        return part.assign(id=np.nan if part.u.iloc[0] == 0 else 2**53 + 1)
+
+    frame = lazy(FRAME).repartition(npartitions=3).map_partitions(ids)
+    assert set(map(int, frame.compute().id.dropna())) == {2**53 + 1}
+
+
 def outcome(reproducer):
     """Return how a reproducer fails on Dask alone, or None if it passes."""
     try:

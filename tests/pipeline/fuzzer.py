@@ -196,6 +196,9 @@ class Fuzzer:
         if left.expected[a].dtype == right.expected[b].dtype and self.chance(0.3):
             right = right.then(f"rename({b}={a})", lambda f: f.rename(columns={b: a}))
             right_on[0] = a
+        return self.joined_on(left, right, left_on, right_on)
+
+    def joined_on(self, left, right, left_on, right_on):
         how = self.pick(["inner"] * 9 + ["left", *HOWS, "left_anti", "right_anti"])
         nulls_equal = self.chance(0.08)
         indicator = how not in ("semi", "anti") and self.chance(0.05) and f"from_{next(self.names)}"

@@ -35,7 +35,13 @@ def as_frame(found):
 
 
 def rounded(value):
-    return round(value, 9) if isinstance(value, float) else value
+    """A fraction without its last digits, which follow the order of a sum.
+
+    It is first moved off the powers of two, where those digits would decide the rounding.
+    """
+    if not isinstance(value, float):
+        return value
+    return near if (near := round(value, 7)).is_integer() else float(f"{value * 1.0137:.9g}")
 
 
 def rows_of(found):
@@ -44,9 +50,13 @@ def rows_of(found):
     )
 
 
+def assert_same_dtypes(found, expected):
+    assert list(found.dtypes.items()) == list(expected.dtypes.items())
+
+
 def assert_same(found, expected):
     assert rows_of(found) == rows_of(expected)
-    assert list(as_frame(found).dtypes.items()) == list(as_frame(expected).dtypes.items())
+    assert_same_dtypes(as_frame(found), as_frame(expected))
 
 
 def by_compute(lazy, expected, fuzzer):
@@ -71,7 +81,7 @@ def check_top(found, best, keys, everything):
         ours, theirs = ([rounded(plain(x)) for x in f[label]] for f in (found, best))
         assert ours == theirs
     assert rows_of(found) <= rows_of(everything)
-    assert list(found.dtypes.items()) == list(best.dtypes.items())
+    assert_same_dtypes(found, best)
 
 
 def as_rows(lazy, expected):
@@ -168,8 +178,8 @@ ENDINGS = [by_compute, by_compute, by_len, by_head, by_persist, by_partitions, b
 ENDINGS += [by_persist, by_sort_and_head, by_sort_and_head, by_nlargest, by_sort, by_totals]
 
 
-def check(seed, tables, **more_settings):
-    fuzzer = Fuzzer(seed, tables)
+def check(seed, tables, kind=Fuzzer, **more_settings):
+    fuzzer = kind(seed, tables)
     settings = {"dataframe.convert-string": False, **fuzzer.pick(SETTINGS), **more_settings}
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))
@@ -207,19 +217,29 @@ def seeds(start, default, total, size=20, quick=40):
     ]
 
 
+def check_on_threads(seed, tables, kind=Fuzzer):
+    with pytest.MonkeyPatch.context() as patch:
+        if seed % 2:  # The shortcuts that only large tables get.
+            decode_small_files(patch)
+            patch.setattr("djoin.frame.exec.rows.MANY_ROWS", 0)
+            patch.setattr("djoin.kernels.sort.ranges.MANY_ROWS", 1)
+            spread_few_rows(patch)
+        check(seed, tables, kind)
+
+
+def check_on_workers(seed, tables, kind=Fuzzer):
+    with pytest.MonkeyPatch.context() as patch:
+        spread_few_rows(patch)
+        check(seed, tables, kind, **{"djoin.exchange": "p2p" if seed % 2 else "auto"})
+
+
 @pytest.mark.parametrize("run", seeds(0, 200, 800))
-def test_random_pipelines_on_threads(run, tables, monkeypatch):
+def test_random_pipelines_on_threads(run, tables):
     for seed in run:
-        with monkeypatch.context() as patch:
-            if seed % 2:  # The shortcuts that only large tables get.
-                decode_small_files(patch)
-                patch.setattr("djoin.frame.exec.rows.MANY_ROWS", 0)
-                spread_few_rows(patch)
-            check(seed, tables)
+        check_on_threads(seed, tables)
 
 
 @pytest.mark.parametrize("run", seeds(100_000, 20, 100))
-def test_random_pipelines_on_workers(run, tables, client, monkeypatch):
-    spread_few_rows(monkeypatch)
+def test_random_pipelines_on_workers(run, tables, client):
     for seed in run:
-        check(seed, tables, **{"djoin.exchange": "p2p" if seed % 2 else "auto"})
+        check_on_workers(seed, tables)

@@ -162,3 +162,11 @@ def test_a_small_tables_repeated_keys_give_a_wide_result_more_partitions(
     result = djoin.join(texts, tmp_path / "five.parquet" if is_stored else five)
     assert size_of(result).rows == len(result) == 20_000
     assert result.npartitions >= 10
+
+
+def test_steps_on_a_whole_frame_keep_the_width_of_its_text():
+    texts = pd.DataFrame({"k": range(50)} | {f"t{i}": "some text" for i in range(20)})
+    frame = djoin.join(texts, texts[["k"]])
+    for _ in range(5):
+        frame = frame.fillna({"t0": ""})
+    assert djoin.join(frame, texts[["k"]]).npartitions == 1

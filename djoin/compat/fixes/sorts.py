@@ -8,7 +8,6 @@ categories by their values, not by their order.
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from djoin.compat import private_imports, require_attributes
@@ -24,9 +23,8 @@ require_attributes(sorts, "_SetPartitionsPreSetIndex")
 
 def sampled_without_nulls(sample: Callable[..., Any], frame: Expr, keys: Expr, *rest: Any) -> Any:
     """Return the bounds between a sort's partitions, and whether the keys are in order already."""
-    dtype = keys._meta.dtype
-    has_no_nulls = isinstance(dtype, np.dtype) and dtype.kind in "biu"
-    if has_no_nulls or not isinstance(keys._meta, pd.Series):
+    dtype = keys._meta.dtype  # Even NumPy's integers may turn out to have nulls.
+    if not isinstance(keys._meta, pd.Series):
         return sample(frame, keys, *rest)
     present = frame_of(keys).dropna().expr
     # Arrow's quantiles of decimals are floats, which may not fit the type.

@@ -1,6 +1,6 @@
 """What djoin needs to know about Dask's own DataFrame operations, read from their expressions.
 
-They are in ``reads``, ``frames``, ``totals`` and ``sorts``.
+They are in ``reads``, ``frames``, ``totals``, ``sorts``, ``merges`` and ``parquet``.
 """
 
 from djoin.compat.operations.frames import (
@@ -37,6 +37,7 @@ from djoin.compat.operations.reads import (
     pandas_behind,
     parquet_files,
     persisted_partitions,
+    reads_csv,
 )
 from djoin.compat.operations.sorts import (
     SortBy,
@@ -99,6 +100,7 @@ __all__ = [
     "persisted_partitions",
     "picks_some_rows",
     "predicate_of",
+    "reads_csv",
     "relabels_by_position",
     "renamed",
     "sets_index",

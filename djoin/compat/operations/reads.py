@@ -9,6 +9,7 @@ from djoin.compat import private_imports, require_attributes
 from djoin.compat.expr import Expr
 
 with private_imports():
+    from dask.dataframe.dask_expr._expr import ArrowStringConversion
     from dask.dataframe.dask_expr.io.io import FromGraph, FromMap, FromPandas
     from dask.dataframe.dask_expr.io.parquet import ReadParquetFSSpec, ReadParquetPyarrowFS
     from dask.dataframe.io.csv import _read_csv
@@ -73,12 +74,17 @@ class CsvFiles(NamedTuple):
     is_compressed: bool
 
 
+def reads_csv(expr: Expr) -> bool:
+    """Whether the step is a ``dask.dataframe.read_csv``, which checks each partition's dtypes."""
+    expr = expr.frame if isinstance(expr, ArrowStringConversion) else expr
+    return isinstance(expr, FromMap) and getattr(expr.operand("func"), "func", None) is _read_csv
+
+
 def csv_behind(expr: Expr) -> CsvFiles | None:
     """Return the files of a ``dask.dataframe.read_csv``, or None for any other step."""
-    read = expr.operand("func") if isinstance(expr, FromMap) else None
-    if read is None or getattr(read, "func", None) is not _read_csv:
+    if not (isinstance(expr, FromMap) and reads_csv(expr)):
         return None
-    blocks = expr.operand("iterables")[0]
+    read, blocks = expr.operand("func"), expr.operand("iterables")[0]
     sample = [block.args[:3] for block in blocks[:: 1 + len(blocks) // _MEASURED_BLOCKS]]
     # A file that isn't cut has no length yet, and asking for one is a request to its store.
     lengths = [file.fs.size(file.path) if length is None else length for file, _, length in sample]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from djoin.compat.expr import meta_of
-from djoin.frame.bridge.columns import ColumnMaker, cast
+from djoin.frame.bridge.columns import ColumnMaker, cast, ref, shows_loose_integers
 from djoin.frame.bridge.relations import Translated
 from djoin.frame.expr.calls import CallExpr
 from djoin.frame.expr.join import JoinExpr
@@ -23,10 +23,12 @@ from djoin.kernels.keys.normalized_keys import decoded
 from djoin.plan import logical
 from djoin.plan.float_keys import widened_keys
 from djoin.plan.logical import ColumnId, LogicalNode
-from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, columns_of
+from djoin.plan.scalar.expressions import ColumnRef, Constant, Expression, FunctionCall, columns_of
 from djoin.plan.spec import SIDES, Field, Level
 from djoin.storage.source import dtypes_of
 from djoin.storage.text.types import TEXT
+
+_BOOL = np.dtype(bool)
 
 
 def plan_of_call(call: CallExpr, maker: ColumnMaker, inputs: Sequence[Translated]) -> Translated:
@@ -39,7 +41,7 @@ def plan_of_call(call: CallExpr, maker: ColumnMaker, inputs: Sequence[Translated
             rows = _as_declared(call, 0, maker, inputs[0], dtypes)
             node, columns = maker.as_columns(rows, dtypes)
             keys = tuple(columns[key] for key in call.call.keys)
-            refs = {field: ColumnRef(columns[field], dtype) for field, dtype in dtypes.items()}
+            refs = {x: ColumnRef(columns[x], rows.fields[x].dtype) for x in dtypes}
             return Translated(logical.Repartition((node,), keys, call.call.target), refs)
         case SinkExpr():
             return Translated(_sink(call, maker, inputs), {})
@@ -53,7 +55,8 @@ def _as_declared(
     """Return an input with the fields that a call reads, in the dtypes that it was bound to."""
     node, fields = maker.with_index(rows) if Level(0) in read else rows
     dtypes = dtypes_of(meta_of(call.frames[position]))
-    return Translated(node, {**fields, **{x: cast(fields[x], dtypes[x]) for x in read}})
+    others = (x for x in read if not shows_loose_integers(fields[x], dtypes[x]))
+    return Translated(node, {**fields, **{x: cast(fields[x], dtypes[x]) for x in others}})
 
 
 def _sink(sink: SinkExpr, maker: ColumnMaker, frames: Sequence[Translated]) -> LogicalNode:
@@ -69,12 +72,19 @@ def _sink(sink: SinkExpr, maker: ColumnMaker, frames: Sequence[Translated]) -> L
 
 
 def _join(join: JoinExpr, maker: ColumnMaker, sides: Sequence[Translated]) -> Translated:
-    call, inputs, columns = join.call, [], []
+    call, inputs, columns, given = join.call, [], [], []
     for side in SIDES:
         read = [*call.keys[side], *call.schema.fields(side)]
-        node, own = maker.as_columns(_as_declared(join, side, maker, sides[side], read), read)
+        given.append(rows := _as_declared(join, side, maker, sides[side], read))
+        node, own = maker.as_columns(rows, read)
         inputs.append(node)
         columns.append(own)
+    marks = {}
+    for side in SIDES:
+        has_objects = any(column.dtype == object for column in columns[side].values())
+        if call.spec.is_merge and call.spec.may_lack(side) and has_objects:
+            marks[side] = maker.column("matched", _BOOL)
+            inputs[side] = logical.Project((inputs[side],), marks[side], Constant(True, _BOOL))
     outputs: dict[Field, OutputColumn] = {x.label: x for x in call.schema.columns}
     outputs |= {Level(i): level for i, level in enumerate(call.schema.levels)}
     fields: dict[Field, Expression] = {}
@@ -82,11 +92,17 @@ def _join(join: JoinExpr, maker: ColumnMaker, sides: Sequence[Translated]) -> Tr
     for field, output in outputs.items():
         sources = {side: columns[side][source] for side, source in output.sources.items()}
         column = next(iter(sources.values())) if len(sources) == 1 else None
+        shown = [given[side].fields[source] for side, source in output.sources.items()]
+        loose = (x.dtype for x in shown if shows_loose_integers(x, output.dtype))
+        dtype = next(loose, output.dtype)
         if column is None or not _same_physical_type(column.dtype, output.dtype):
             column = maker.column(field, output.dtype)
             made[column] = sources
             all_null |= {column} if output.all_null else set()
-        fields[field] = ColumnRef(column, output.dtype)
+        fields[field] = value = ColumnRef(column, dtype)
+        if column.dtype == object and len(sources) == 1 and (mark := marks.get(min(sources))):
+            args = value, ref(mark)
+            fields[field] = FunctionCall("comparable", _nan_if_missing, args, dtype, str(value))
     keys = [[columns[s][key] for key in call.keys[s]] for s in SIDES]
     widened = widened_keys(call.spec, [[key_type(x.dtype) for x in own] for own in keys])
     (left, left_keys), (right, right_keys) = (
@@ -108,6 +124,11 @@ def _join(join: JoinExpr, maker: ColumnMaker, sides: Sequence[Translated]) -> Tr
         condition=dict(enumerate(call.test.predicates(refs) if call.test else ())),
     )
     return Translated(node, fields)
+
+
+def _nan_if_missing(objects: pd.Series, marks: pd.Series) -> pd.Series:
+    """Put NaN in the rows that an outer join has added, as pandas does. A stored None stays."""
+    return objects.where(marks.notna(), np.nan)
 
 
 def _keys(

@@ -1,6 +1,7 @@
 """The maker of one logical plan's columns, and of the nodes that add a column to some rows."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from djoin.frame.bridge.relations import Mask, Translated
 from djoin.frame.schema.batch import name_of
-from djoin.kernels.columns.arrays import Dtype
+from djoin.kernels.columns.arrays import Dtype, nullable
 from djoin.plan.logical import ColumnId, LogicalNode, Project, RowNumbers
 from djoin.plan.scalar.expressions import (
     ColumnRef,
@@ -83,10 +84,28 @@ def ref(column: ColumnId) -> ColumnRef:
     return ColumnRef(column, column.dtype)
 
 
+def shows_loose_integers(value: Expression, dtype: Dtype) -> bool:
+    """Whether these are values of a loose ``dtype``, as the floats or objects that pandas has."""
+    is_loose = isinstance(dtype, np.dtype) and dtype.kind in "biu"
+    return bool(is_loose and value.dtype == (object if dtype.kind == "b" else np.float64))
+
+
+def without_floats(value: Expression, dtype: Dtype) -> Expression:
+    """Return a column of loose integers in their own ``dtype``, and any other value as it is."""
+    is_column = isinstance(value, ColumnRef) and value.column.dtype == dtype
+    return replace(value, dtype=dtype) if is_column else value
+
+
 def cast(value: Expression, dtype: Dtype) -> Expression:
     """Return the expression in a dtype that pandas would give it beside others."""
-    if value.dtype == dtype:
+    is_loose = isinstance(value, ColumnRef) and shows_loose_integers(value, value.column.dtype)
+    if value.dtype == dtype and not is_loose:
         return value
-    return FunctionCall(
-        "comparable", partial(pd.Series.astype, dtype=dtype), (value,), dtype, str(value)
+    return FunctionCall("comparable", partial(_converted, dtype), (value,), dtype, str(value))
+
+
+def _converted(dtype: Dtype, values: pd.Series) -> pd.Series:
+    # Only loose integers meet NumPy's as floats, and they stay loose.
+    return (
+        values if nullable(dtype) != dtype and values.dtype.kind in "fO" else values.astype(dtype)
     )

@@ -6,10 +6,12 @@ from djoin.compat.expr import Expr, breadth_first, carried_by
 from djoin.compat.fixes.meta import with_true_meta
 from djoin.compat.fixes.scope import holds_djoin
 from djoin.compat.optimizer import simplified
+from djoin.compat.takeover import noted_fallback
 from djoin.frame.bridge.expressions import PlannedExpr
 from djoin.frame.bridge.fallbacks import fallbacks_above
 from djoin.frame.bridge.finder import Finder
 from djoin.frame.expr.lineage import nearest_plan
+from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.operators.base import walk
 from djoin.frame.operators.describe import plans_of, tree_lines
 from djoin.frame.operators.read import DaskReadExec
@@ -18,7 +20,8 @@ from djoin.plan.explain import NO_JOIN, Plan, fallback_text
 
 def explain(expr: Expr) -> Plan | None:
     """Plan the expression as a compute would now. Return None if djoin has no part in it."""
-    if not holds_djoin(expr):
+    is_accelerated = any(map(_is_accelerated, breadth_first(expr)))
+    if not (is_accelerated or holds_djoin(expr)):
         return None
     last = nearest_plan(expr)
     parts = list(breadth_first(simplified(expr)))
@@ -33,7 +36,7 @@ def explain(expr: Expr) -> Plan | None:
     fallbacks = [*above, *(fallback for read in reads for fallback in read.fallbacks)]
     blocks = [[fallback_text(*x) for x in above], *(tree_lines(x, bool(fallbacks)) for x in roots)]
     trees = [line for lines in blocks if lines for line in ("", *lines)]
-    if last is None and not trees:
+    if last is None and not (trees or is_accelerated):
         return None
     return replace(
         plans[last._created] if last else NO_JOIN,
@@ -41,3 +44,7 @@ def explain(expr: Expr) -> Plan | None:
         _fallbacks=tuple(reversed(fallbacks)),
         _joins=tuple(map(plans.__getitem__, sorted(plans))),
     )
+
+
+def _is_accelerated(step: Expr) -> bool:
+    return bool(noted_fallback(step) or (isinstance(step, ScanExpr) and step.source.is_loose))

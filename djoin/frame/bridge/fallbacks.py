@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from djoin.compat import operations, optimizer
+from djoin.compat import operations, optimizer, takeover
 from djoin.compat.expr import Expr, identity_of
 from djoin.compat.fixes.scope import is_ours
 from djoin.compat.row_operations import is_row_wise
@@ -30,10 +30,15 @@ def fallbacks_above(tops: Iterable[Expr], finder: Finder) -> list[Fallback]:
     found = []
     steps = {identity_of(x): x for top in tops for x in optimizer.inputs_first(top, inputs)}
     for name, expr in steps.items():
+        if noted := takeover.noted_fallback(expr):
+            found.append(noted)
+            continue
         is_planned = is_ours(expr) or finder.pipeline_ending_in(expr)
         if is_planned or not recognized.is_ours(expr) or _moves_no_rows(expr):
             continue
         step = operations.method_name(expr)
+        if name in recognized.relations and operations.index_made_columns(expr) is not None:
+            continue  # It only names rows, which it does as well in Dask.
         if name in recognized.relations:
             reason = _SHARED
         elif operations.aligns_by_index(expr):

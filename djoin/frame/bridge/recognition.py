@@ -1,6 +1,7 @@
 """The recognition of an expression's steps, from its leaves up."""
 
 from collections.abc import Iterable
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
@@ -18,11 +19,14 @@ from djoin.frame.bridge.relations import (
 )
 from djoin.frame.bridge.steps import RECOGNIZERS
 from djoin.frame.expr.calls import CallExpr
+from djoin.frame.expr.inputs import has_true_dtypes
+from djoin.frame.expr.join import JoinExpr
 from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.expr.sink import SinkExpr
 from djoin.frame.expr.sizes import estimate
 from djoin.frame.scalar.row_expressions import Translator
 from djoin.plan.scalar.expressions import ColumnRef, Expression
+from djoin.plan.spec import SIDES
 
 ABOVE_DASK = "its input is left to Dask"
 
@@ -39,6 +43,7 @@ class Recognized:
         self.views: dict[str, View] = {}
         self.reasons: dict[str, str] = {}
         self._ours: set[str] = set()
+        self._loose: set[Relation] = set()  # Their NumPy integers may have nulls, or be floats.
         self._translators: dict[Relation, Translator] = {}
         steps = list(steps)
         self._numbered_to_the_end = {
@@ -58,7 +63,7 @@ class Recognized:
     def _recognized(self, expr: Expr) -> View | Relation | None:
         if isinstance(expr, CallExpr):
             dtypes = {} if isinstance(expr, SinkExpr) else column_dtypes(expr)
-            return Relation(expr, list(map(self._call_input, expr.frames)), dtypes=dtypes)
+            return Relation(expr, [self._call_input(expr, x) for x in expr.frames], dtypes=dtypes)
         if isinstance(expr, ScanExpr) and expr.ndim == 2:
             return Relation(expr, dtypes=column_dtypes(expr))
         if identity_of(expr) in self._numbered_to_the_end:
@@ -71,14 +76,30 @@ class Recognized:
     def _add(self, expr: Expr, found: View | Relation | None) -> None:
         if isinstance(found, Relation):
             self.relations[identity_of(expr)] = found
+            self._loose |= {found} if self._is_loose(found) else set()
             found = None if found.reshape or isinstance(expr, SinkExpr) else found.view
         if found is not None:
             self.views[identity_of(expr)] = found
             if expr.ndim == 1:
                 self.translator(found).parts[identity_of(expr)] = next(iter(found.columns.values()))
 
-    def _call_input(self, frame: Expr) -> View | DaskInput:
-        return self.views.get(identity_of(frame)) or DaskInput(frame, [frame])
+    def _call_input(self, call: CallExpr, frame: Expr) -> View | DaskInput:
+        is_merge = isinstance(call, JoinExpr) and call.call.spec.is_merge
+        return self.views.get(identity_of(frame)) or DaskInput(frame, [frame], is_lenient=is_merge)
+
+    def _is_loose(self, relation: Relation) -> bool:
+        step = relation.step
+        if isinstance(step, ScanExpr):
+            return bool(step.source.is_loose)
+        spec = step.call.spec if isinstance(step, JoinExpr) else None
+        if spec and spec.is_merge and any(map(spec.may_lack, SIDES)):
+            return True
+        return any(
+            below.relation in self._loose
+            if isinstance(below, View)
+            else not has_true_dtypes(below.frame)
+            for below in relation.inputs
+        )
 
     def view_of(self, expr: Expr) -> View:
         if found := self.views.get(identity_of(expr)):
@@ -122,13 +143,17 @@ class Recognized:
             view = self.views.get(identity_of(frame))
             return view.columns.get(label) if view and view.relation is relation else None
 
+        size = cache(partial(estimate, relation.step))
+
         def may_hold_nulls(ref: ColumnRef) -> bool:
-            found = estimate(relation.step)
+            found = size()
             stats = found.columns.get(ref.column) if found else None
             return stats is None or stats.may_hold_nulls
 
         if relation not in self._translators:
-            self._translators[relation] = Translator(column_of, may_hold_nulls, takes_failing=True)
+            self._translators[relation] = Translator(
+                column_of, may_hold_nulls, takes_failing=True, is_loose=relation in self._loose
+            )
         return self._translators[relation]
 
 

@@ -1,6 +1,6 @@
 """The translation of a pipeline's relations into its logical plan, as it was written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import pandas as pd
 from djoin.compat.expr import Expr, meta_of
 from djoin.compat.operations import as_frame
 from djoin.frame.bridge.calls import plan_of_call
-from djoin.frame.bridge.columns import ColumnMaker, ref
+from djoin.frame.bridge.columns import ColumnMaker, ref, without_floats
 from djoin.frame.bridge.fallbacks import fallbacks_above
 from djoin.frame.bridge.finder import Finder
 from djoin.frame.bridge.relations import (
@@ -41,7 +41,7 @@ from djoin.plan.scalar.expressions import (
     substituted,
     with_literals,
 )
-from djoin.plan.spec import SIDES
+from djoin.plan.spec import SIDES, Field
 from djoin.storage.pruning import ScanFiles
 from djoin.storage.source import dtypes_of
 
@@ -118,7 +118,7 @@ class _PlanBuilder:
         self._finder, self._maker = finder, ColumnMaker()
         self._parameters: dict[Parameter, Parameter] = {}
         self.inputs: list[Expr] = []
-        self.common: dict[Relation, tuple[Definition, Fields]] = {}
+        self.common: dict[Relation, tuple[Definition, Mapping[Field, ColumnRef]]] = {}
 
     def relation(self, relation: Relation) -> Translated:
         expr = relation.step
@@ -130,7 +130,12 @@ class _PlanBuilder:
         assert isinstance(expr, ScanExpr)
         source = ScanFiles.of([expr.fragment(i) for i in range(expr.npartitions)])
         scan = partial(logical.Scan, source=source, filtered=not expr.has_all_partitions)
-        return self._table(scan, expr, expr.source.name, estimate(expr))
+        node, fields = self._table(scan, expr, expr.source.name, estimate(expr))
+        shown = {
+            field: replace(value, dtype=expr.source.shown_dtype(field, value.dtype))
+            for field, value in fields.items()
+        }
+        return Translated(node, shown)
 
     def view(self, rows: Translated, view: View) -> Translated:
         """Return a view, given its relation."""
@@ -138,11 +143,15 @@ class _PlanBuilder:
         def value_of(label: ColumnRef) -> Expression:
             return rows.fields[label.column]
 
+        def as_declared(label: ColumnRef) -> Expression:
+            return without_floats(value_of(label), label.dtype)
+
         def bound(value: Expression) -> Expression:
             if isinstance(value, ColumnRef):
                 return value_of(value)
             value = with_literals(value, self._placed) if parameters_of(value) else value
-            return substituted(value, value_of)
+            # A test of integers is exact, and can skip files.
+            return substituted(value, as_declared if value.dtype.kind == "b" else value_of)
 
         columns = {label: bound(value) for label, value in view.columns.items()}
         return self._maker.evaluated(Translated(rows.node, {**columns, **levels_in(rows.fields)}))
@@ -204,8 +213,8 @@ class _PlanBuilder:
             refs = {x: ColumnRef(columns[x], value.dtype) for x, value in rows.fields.items()}
             self.common[relation] = Definition(len(self.common) + 1, node), refs
         definition, given = self.common[relation]
-        columns = {x: self._maker.column(x, value.dtype) for x, value in given.items()}
-        fields: Any = {columns[x]: next(iter(value.columns)) for x, value in given.items()}
+        columns = {x: self._maker.column(x, value.column.dtype) for x, value in given.items()}
+        fields: Any = {columns[x]: value.column for x, value in given.items()}
         size = definition.plan.estimate
         table = logical.CommonTable(
             label=f"shared rows {definition.number}",
@@ -215,4 +224,4 @@ class _PlanBuilder:
             filtered=logical.is_filtered(definition.plan),
             definition=definition,
         )
-        return Translated(table, {field: ref(column) for field, column in columns.items()})
+        return Translated(table, {x: ColumnRef(own, given[x].dtype) for x, own in columns.items()})

@@ -10,7 +10,7 @@ import pandas as pd
 
 from djoin.errors import KeyTypeError
 from djoin.frame.exec.deferred import Deferred
-from djoin.frame.schema.batch import BatchSchema
+from djoin.frame.schema.batch import BatchSchema, conform_loosely
 from djoin.frame.schema.output import OutputColumn
 from djoin.kernels.columns.arrays import Column, concat, conform
 from djoin.kernels.columns.batch import Batch, column_bytes, gathered_bytes
@@ -99,8 +99,9 @@ class OutputBuilder:
             gather(sources[LEFT], RowSelection(left[has_left])),
             gather(sources[RIGHT], RowSelection(right[~has_left])),
         )
+        convert = conform_loosely if self.spec.is_merge else conform
         try:
-            both = concat([conform(part, output.dtype) for part in parts])
+            both = concat([convert(part, output.dtype) for part in parts])
         except ValueError as error:
             raise KeyTypeError(
                 f"The outer join's key {output.label!r} is {output.dtype}, which can't hold one of "
@@ -112,4 +113,6 @@ class OutputBuilder:
 
 
 def _concat(parts: Sequence[Column], output: OutputColumn) -> Column:
-    return parts[0] if len(parts) == 1 else concat([conform(p, output.dtype) for p in parts])
+    if len(parts) == 1:
+        return parts[0]
+    return concat([conform_loosely(part, output.dtype) for part in parts])

@@ -55,7 +55,7 @@ def as_expr(data: Any, owner: str) -> Expr:
     require_distinct(list(data.columns), owner)
     if isinstance(data, dd.DataFrame):
         expr = _with_own_reader(input_with_true_meta(expr_of(data)))
-        _require_sound_footers(expr)
+        require_sound_footers(expr)
         return expr
     count = math.ceil(frame_bytes(data) / current_resources().read_bytes)
     return InMemory(Slices(data, max(1, min(count, len(data)))))
@@ -198,7 +198,7 @@ def parquet_behind(expr: Expr) -> ParquetSource | None:
         return None  # Dask's reader is more lenient, and has options that djoin's lacks.
 
 
-def _require_sound_footers(root: Expr) -> None:
+def require_sound_footers(root: Expr) -> None:
     """Raise if Dask is to read a Parquet file whose footer would make it lose rows, or abort."""
     # What lies below one of djoin's own steps was checked when that step was made.
     for step in inputs_first(root, lambda x: [] if isinstance(x, CallExpr) else x.dependencies()):
@@ -211,6 +211,8 @@ def _require_sound_footers(root: Expr) -> None:
 def _with_own_reader(expr: Expr) -> Expr:
     """Swap a plain ``read_parquet`` for a scan, which knows its footers and skips pandas."""
     read, filtered = under_selections(expr)
+    if isinstance(read, ScanExpr) and read.source.is_loose:
+        return _with_nullable_integers(expr, read, filtered)
     if not (operations.is_plain_read_parquet(read) and (found := operations.parquet_files(read))):
         return expr
     require_no_table_behind(given_paths(read), *found)
@@ -231,3 +233,19 @@ def _with_own_reader(expr: Expr) -> Expr:
     far = [x for x in theirs.select_dtypes("datetime64[ns]") if ours[x].dtype == "datetime64[us]"]
     meta = theirs.astype({label: ours[label].dtype for label in with_nulls + far})
     return substituted(expr, read, ScanExpr(source.with_dtypes(meta)))
+
+
+def _with_nullable_integers(expr: Expr, scan: ScanExpr, filtered: set[Field]) -> Expr:
+    """Give a ``read_parquet`` under ``accelerate`` the dtypes that it has in a join without."""
+    meta, source = scan.source.meta, scan.source
+    loose = {x: nullable(dtype) for x, dtype in meta.dtypes.items() if nullable(dtype) != dtype}
+    loose = {x: dtype for x, dtype in loose.items() if source.value_stats(x).may_hold_nulls}
+    if not loose or filtered.intersection(loose):
+        return expr
+    return with_source(expr, scan, source.with_dtypes(meta.astype(loose)))
+
+
+def has_true_dtypes(frame: Expr) -> bool:
+    """Whether each partition of a frame that Dask computes is sure to have the meta's dtypes."""
+    source = under_selections(frame)[0]
+    return in_memory(source) is not None or operations.reads_csv(source)

@@ -17,8 +17,8 @@ from djoin.kernels.keys.domains import Domain
 from djoin.observe.metrics import JoinTag
 from djoin.plan.describe import describe
 from djoin.plan.float_keys import comparable_ranges, usable_layouts
-from djoin.plan.selection import choose_join, needs_key_pass
-from djoin.plan.spec import SIDES, ByTime, JoinSpec
+from djoin.plan.selection import CHEAP_BUILD_BYTES, choose_join, needs_key_pass
+from djoin.plan.spec import SIDES, ByTime, JoinSpec, Side
 from djoin.plan.statistics import OutputStats
 from djoin.plan.strategies import Merge, relies_on_partitions
 from djoin.runtime.resources import current_resources
@@ -36,8 +36,12 @@ def lazy_join(
     on: str,
     test: PairTest | None = None,
     matcher: Matcher | None = None,
+    rather: Side | None = None,
 ) -> Any:
-    """Return the lazy frame of a join with this schema. ``on`` names the keys for ``explain``."""
+    """Return the lazy frame of a join with this schema. ``on`` names the keys for ``explain``.
+
+    If the side ``rather`` is surely small, the promise broadcasts it even if the other is smaller.
+    """
     resources, metas = current_resources(), list(map(meta_of, frames))
     fields = [list(dict.fromkeys([*keys[side], *schema.fields(side)])) for side in SIDES]
     by_time = isinstance(spec.match, ByTime)
@@ -63,7 +67,10 @@ def lazy_join(
     size = estimate_join(spec, estimates, keys, schema)
     output = OutputStats.of(size, estimates, [column.label for column in schema.columns])
     dtypes = [x for side in SIDES for x in map(dtypes_of(metas[side]).__getitem__, fields[side])]
-    promise = choose_join(spec, stats, resources, output, dtypes)
+    most = None if rather is None else stats[rather].max_bytes
+    is_cheap = spec.broadcast is None and most is not None and most <= CHEAP_BUILD_BYTES
+    wish = replace(spec, broadcast=rather) if is_cheap else spec
+    promise = choose_join(wish, stats, resources, output, dtypes)
     frames = [x.by_key_range if isinstance(promise.strategy, Merge) else x.frame for x in inputs]
     for side in SIDES:
         is_too_large = stats[side].largest_bytes > resources.task_limit
@@ -71,7 +78,7 @@ def lazy_join(
             frames[side] = cut_finer(frames[side], resources)
             stats[side] = replace(stats[side], npartitions=frames[side].npartitions)
             # It is of the same kind, with counts that follow the partitions.
-            promise = choose_join(spec, stats, resources, output, dtypes)
+            promise = choose_join(wish, stats, resources, output, dtypes)
     tag = JoinTag.new(spec.name, describe(spec, promise, on))
     call = JoinCall(tag, spec, on, keys, domains, schema, promise, estimates, size, matcher, test)
     return frame_of(JoinExpr(*frames, call))

@@ -1,6 +1,7 @@
 """The expressions that rows come from: files, and a pandas frame."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -11,6 +12,7 @@ from djoin.compat.expr import Operand, SourceExpr, meta_of
 from djoin.compat.tasks import DataNode, Task, producer_task
 from djoin.frame.schema.batch import PandasConverter, levels_of
 from djoin.plan.spec import Field
+from djoin.storage.pruning import all_prunable, files_of
 from djoin.storage.source import Fragment, Source
 
 
@@ -21,21 +23,38 @@ class ScanExpr(SourceExpr):
 
     @cached_property
     def _converter(self) -> PandasConverter:
-        return PandasConverter.of(meta_of(self))
+        converter = PandasConverter.of(meta_of(self))
+        dtypes = [  # Integers become floats by themselves, in just the partitions that have nulls.
+            self.source.shown_dtype(label, dtype) if dtype.kind == "b" else dtype
+            for label, dtype in zip(converter.labels, converter.dtypes, strict=True)
+        ]
+        return replace(converter, dtypes=dtypes)
+
+    def locations(self) -> Collection[str]:
+        return files_of(all_prunable(self.source.fragments))
 
     def fragment_task(self, key: Any, fragment: Fragment) -> Task:
         fields = [*self.columns, *levels_of(meta_of(self))]
-        return producer_task(key, _read, fragment, fields, self._converter)
+        is_numbered = isinstance(meta_of(self).index, pd.RangeIndex)
+        return producer_task(key, _read, fragment, fields, self._converter, is_numbered)
 
 
-def _read(fragment: Fragment, fields: Sequence[Field], converter: PandasConverter) -> pd.DataFrame:
+def _read(
+    fragment: Fragment, fields: Sequence[Field], converter: PandasConverter, is_numbered: bool
+) -> pd.DataFrame:
     batch = fragment.read(fields, [*converter.dtypes, *converter.level_dtypes])
     width = len(converter.labels)
-    return converter.frame(batch.columns[:width], batch.columns[width:], len(batch))
+    frame = converter.frame(batch.columns[:width], batch.columns[width:], len(batch))
+    if is_numbered and len(frame):  # A range takes no memory.
+        numbers = pd.RangeIndex(len(frame), name=frame.index.name) + int(frame.index[0])
+        frame.index = numbers if numbers.equals(frame.index) else frame.index
+    return frame
 
 
 class Slices(Operand):
     """A pandas frame, and the slices of rows that cut it into ``count`` partitions."""
+
+    divisions = None
 
     def __init__(self, frame: pd.DataFrame, count: int) -> None:
         super().__init__()

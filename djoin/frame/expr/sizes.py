@@ -23,7 +23,7 @@ from djoin.frame.expr.join import JoinExpr
 from djoin.frame.expr.repartition import RepartitionExpr
 from djoin.frame.expr.scan import ScanExpr
 from djoin.frame.scalar.row_expressions import Translator
-from djoin.frame.schema.batch import as_series
+from djoin.frame.schema.batch import as_series, levels_of
 from djoin.kernels.columns.arrays import Dtype, arrow_type
 from djoin.kernels.columns.values import plain
 from djoin.plan.estimates import UNBOUNDED, ColumnStats, Estimate, ValueStats, filtered, grouped
@@ -62,7 +62,10 @@ def _estimate(expr: Expr, of_input: Callable[[Expr], Estimate | None]) -> Estima
     if isinstance(frame := in_memory(expr), pd.DataFrame):
         return _of_pandas(frame, _dtypes(expr))
     if source := parquet_behind(expr):
-        return _of_source(source, _dtypes(expr))
+        size = _of_source(source, _dtypes(expr))
+        others = () if source.meta.index.names == meta.index.names else levels_of(meta)
+        index: dict[Hashable, ColumnStats] = dict.fromkeys(others, ColumnStats(8, size.rows))
+        return replace(size, columns={**size.columns, **index})  # Dask may have chosen another.
     if (partitions := operations.persisted_partitions(expr)) is not None:
         return _of_persisted(partitions, _dtypes(expr))
     if (files := operations.csv_behind(expr)) is not None:
@@ -255,9 +258,15 @@ def _after_step(expr: Expr, below: Estimate, keeps_values: bool) -> Estimate:
         found = _translator(frame, below).expression(predicate)
         below = filtered(below, [found]) if found else below
     kept = below.renamed(_sources(expr, dtypes, keeps_values))
-    guess = max(8, below.row_bytes(below.columns))
+    # A whole row's width for each column would multiply with every such step, as ``fillna`` is.
+    guess = max([8, *(below.row_bytes([field]) for field in below.columns)])
+    assigned = operations.assignments(expr)
+
+    def width(field: Field) -> float:
+        return guess if field in assigned else below.row_bytes([field]) or guess
+
     made = {
-        field: ColumnStats(_fixed_width(dtype) or guess, _length(below))
+        field: ColumnStats(_fixed_width(dtype) or width(field), _length(below))
         for field, dtype in dtypes.items()
         if field not in kept.columns
     }

@@ -43,7 +43,7 @@ def analyze(frame: Expr, keys: tuple[Field, ...], fields: Sequence[Field]) -> An
         return AnalyzedInput(frame, stats, size, frame)
     stats = with_layout(stats, layouts_of(frame), keys, len(keys))
     if stats.key_ranges is None and stats.partitioner is None:
-        scan = whole_scan(frame)
+        scan = None if frame.known_divisions else whole_scan(frame)
         if scan is not None and (found := scan.source.by_key_range(keys, nbytes or 0)):
             source, key_ranges = found
             stats = replace(stats, key_ranges=key_ranges)

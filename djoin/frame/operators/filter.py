@@ -28,7 +28,7 @@ from djoin.frame.operators.literals import with_given, with_step_inputs
 from djoin.frame.operators.project import FusedExec
 from djoin.frame.operators.stream import Stream
 from djoin.frame.schema.batch import as_series
-from djoin.kernels.columns.arrays import Dtype, conform, contiguous
+from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, contiguous, is_arrow
 from djoin.kernels.columns.gather import RowSelection
 from djoin.kernels.columns.select import rows_with_flag, rows_within
 from djoin.kernels.compiled import Array, fixed_values
@@ -97,9 +97,11 @@ class FilterStep(FusedStep):
     predicates: Sequence[Expression]
 
     def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
-        by_ranges = rows.are_many and not any(_may_be_wider(rows, x) for x in self._split[0])
-        ranges, others = self._split if by_ranges else ((), self.predicates)
+        ranges, others = self._split if rows.are_many else ((), self.predicates)
         for found in ranges:
+            if _has_another_type(rows.column(found.column), found.dtype):
+                others = self.predicates
+                break
             rows = _keeping(rows, _within(rows, found))
         for predicate in others:
             rows = _keeping(rows, _passing(rows, with_given(predicate, inputs)))
@@ -120,12 +122,9 @@ class FilterStep(FusedStep):
         return list(ranges.values()), others
 
 
-def _may_be_wider(rows: Rows, wanted: _Range) -> bool:
-    """Whether a column of narrow integers may hold sums that they have no room for."""
-    if wanted.stored.kind != "i" or wanted.stored.itemsize == 8:
-        return False
-    origin = rows.origin_of(wanted.column)
-    return origin is None or origin.columns[wanted.column].type == pa.int64()
+def _has_another_type(column: Column, dtype: Dtype) -> bool:
+    """Whether some values aren't held as their dtype says, as wide sums and loose integers."""
+    return not is_arrow(column) or bool(column.type != arrow_type(dtype))
 
 
 def _keeping(rows: Rows, numbers: Array) -> Rows:
@@ -135,7 +134,7 @@ def _keeping(rows: Rows, numbers: Array) -> Rows:
 def _within(rows: Rows, wanted: _Range) -> Array:
     if wanted.low > wanted.high:
         return np.arange(0)
-    column = contiguous(conform(rows.column(wanted.column), wanted.dtype))
+    column = contiguous(rows.column(wanted.column))
     values = fixed_values(column, wanted.stored)
     if pa.types.is_decimal(column.type):
         values = values[::2]  # The lower words, which hold all of the digits.

@@ -5,6 +5,8 @@ gives the same answer for a row wherever it runs, and whichever rows are beside 
 
 Some calls are *widened*: they give NumPy integers, or floats if any result is missing, as
 ``dt.year`` does. Such a call is translated only inside another whose dtype is the same for both.
+
+A column of loose integers is evaluated as pandas would have it: as floats where one is missing.
 """
 
 from collections.abc import Callable
@@ -25,6 +27,7 @@ from djoin.compat.row_operations import (
     row_operation,
 )
 from djoin.frame.scalar.exact_comparisons import exact_arithmetic, exact_function
+from djoin.frame.scalar.loose_calls import stays_loose, with_loose_operands
 from djoin.frame.scalar.query_text import parsed
 from djoin.frame.scalar.trials import TrialDtypes, tried
 from djoin.kernels.columns.arrays import Dtype, has_unknown_categories
@@ -53,9 +56,9 @@ class Translator:
     """The translator of the Series that one step reads.
 
     ``column_of`` gives the expression of a frame's column, or None if the step may not read that
-    frame. ``may_hold_nulls`` says whether such a column may have any. An expression that can fail
-    is given only with ``takes_failing``. ``parts`` has the identity of each Series that was
-    translated.
+    frame. ``may_hold_nulls`` says whether such a column may have any, which one of NumPy's integers
+    or Booleans can only if the frame ``is_loose``. An expression that can fail is given only with
+    ``takes_failing``. ``parts`` has the identity of each Series that was translated.
     """
 
     def __init__(
@@ -63,9 +66,10 @@ class Translator:
         column_of: Callable[[Expr, Any], Expression | None],
         may_hold_nulls: Callable[[ColumnRef], bool],
         takes_failing: bool = False,
+        is_loose: bool = False,
     ) -> None:
         self._column_of, self._may_hold_nulls = column_of, may_hold_nulls
-        self._takes_failing = takes_failing
+        self._takes_failing, self._is_loose = takes_failing, is_loose
         self._widened: set[Expression] = set()
         self.parts: dict[str, Expression | None] = {}
 
@@ -93,12 +97,25 @@ class Translator:
         func = exact_arithmetic(operation) or func
         if (dtype := tried(func, args).empty) is None or has_unknown_categories(dtype):
             return None
-        return self._typed(name, exact_function(operation, dtype) or func, args)
+        found = self._typed(name, exact_function(operation, dtype) or func, args)
+        if found is None or not (loose := list(filter(self._may_be_loose, found.children))):
+            return found
+        if found in self._widened and not (name in ("where", "mask") and args[0] is loose[0]):
+            return None
+        return with_loose_operands(found, loose)
+
+    def _may_be_loose(self, found: Expression) -> bool:
+        """Whether NumPy's integers or Booleans may turn out to have nulls, or to be floats."""
+        if not (self._is_loose and isinstance(found.dtype, np.dtype) and found.dtype.kind in "biu"):
+            return False
+        if isinstance(found, FunctionCall):
+            return stays_loose(found) and any(map(self._may_be_loose, found.children))
+        return isinstance(found, ColumnRef) and self._may_hold_nulls(found)
 
     def may_be_null(self, found: Expression) -> bool:
         """Whether the expression may give a null."""
         if isinstance(found.dtype, np.dtype) and found.dtype.kind in "biu":
-            return found in self._widened
+            return found in self._widened or self._may_be_loose(found)
         if isinstance(found, FunctionCall) and found.function == "to_datetime":
             return found.may_fail or self.may_be_null(found.args[0])
         return not isinstance(found, ColumnRef) or self._may_hold_nulls(found)
@@ -145,7 +162,9 @@ class Translator:
         if not isinstance(found, FunctionCall) or found in self._widened:
             return None
         func = exact_function(operation, found.dtype) or exact_arithmetic(example) or operation.func
-        return replace(found, implementation=func, args=tuple(args))
+        found = replace(found, implementation=func, args=tuple(args))
+        loose = list(filter(self._may_be_loose, found.children))
+        return with_loose_operands(found, loose) if loose else found
 
     def _is_in_computed(self, values: Expr, listed: Expr) -> Expression | None:
         """Return an ``isin`` of a Series of one partition, which becomes a parameter."""

@@ -24,6 +24,7 @@ from djoin.kernels.columns.arrays import (
     to_pandas,
 )
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.loose import fit_floats, is_floats, is_integers, may_be_loose
 from djoin.kernels.compiled import fixed_values
 from djoin.messages import Message, Phrase, Python
 from djoin.plan.spec import Field, Level
@@ -37,7 +38,8 @@ _FEW_ROWS = 10_000
 class BatchSchema:
     """The fields that a batch's unnamed columns stand for. The first ``width`` are the key.
 
-    If it ``is_lenient``, a partition's values may have the ``true_dtype`` of a field instead.
+    If it ``is_lenient``, values that don't fit a field's dtype keep their own type. Code that Dask
+    runs gets away with a false ``meta``, and so must code that djoin takes over.
     """
 
     owner: str  # Such as "the left side", for messages.
@@ -62,11 +64,9 @@ class BatchSchema:
         columns = []
         for field, dtype in zip(self.fields, self.dtypes, strict=True):
             values = values_of(frame, field)
+            convert = conform_loosely if self.is_lenient else conform
             try:
-                if self.is_lenient:
-                    columns.append(as_column(values, dtype))
-                else:
-                    columns.append(conform(from_pandas(values), dtype))
+                columns.append(convert(from_pandas(values), dtype))
             except ValueError as error:
                 raise _misfit(f"{name_of(field)} of {self.owner}", dtype, error) from error
         return Batch(columns, len(frame))
@@ -98,23 +98,15 @@ class PandasConverter:
     ) -> pd.DataFrame:
         """Return the partition. With no ``levels``, its index counts from 0."""
         blocks = []
-        for i, (label, dtype) in enumerate(zip(self.labels, self.dtypes, strict=True)):
-            values = spillable(_array(columns[i], dtype, label))
+        for i, dtype in enumerate(self.dtypes):
+            values = spillable(_in_true_dtype(columns[i], dtype))
             blocks.append(
                 (values[None] if isinstance(values, np.ndarray) else values, np.array([i]))
             )
+        arrays = map(_in_true_dtype, levels, self.level_dtypes)
         indexes = [
-            pd.Index(
-                _array(level, dtype, Level(i)),
-                # A categorical array's own categories are the true ones.
-                dtype=None if isinstance(dtype, pd.CategoricalDtype) else true_dtype(level, dtype),
-                copy=False,
-                name=name,
-                tupleize_cols=False,
-            )
-            for i, (level, name, dtype) in enumerate(
-                zip(levels, self.level_names, self.level_dtypes, strict=False)
-            )
+            pd.Index(array, dtype=array.dtype, copy=False, name=name, tupleize_cols=False)
+            for array, name in zip(arrays, self.level_names, strict=False)
         ] or [pd.RangeIndex(length)]
         index = indexes[0] if len(indexes) == 1 else self._multi_index(indexes)
         # Unlike the DataFrame constructor, this neither copies nor infers types for objects.
@@ -133,32 +125,53 @@ def as_series(values: Column, dtype: Dtype) -> pd.Series:
         values = contiguous(values)
         if not values.null_count and values.type == arrow_type(dtype):
             return pd.Series(fixed_values(values, dtype), copy=False)
-    array = to_pandas(values, true_dtype(values, dtype))
+    array = _in_true_dtype(values, dtype)
     return pd.Series(array, dtype=array.dtype, copy=False)
 
 
 def as_column(values: pd.Series | pd.Index, dtype: Dtype) -> Column:
-    """Return values in the physical type of ``dtype``, or of a ``true_dtype`` if they need that."""
-    if values.dtype == dtype or dtype.kind not in "biu" or arrow_type(dtype) is None:
-        return conform(from_pandas(values), dtype)
-    column = pa.array(values, from_pandas=True)
+    """Return values in the physical type of ``dtype``, or in their own if they need that."""
+    return conform_loosely(from_pandas(values), dtype)
+
+
+def conform_loosely(column: Column, dtype: Dtype) -> Column:
+    """Convert a column to the physical type of ``dtype``, unless that can't hold its values."""
+    if may_be_loose(dtype) and is_floats(column):
+        return column.cast(pa.float64())
     try:
         return conform(column, dtype)
     except ValueError:
-        if pa.types.is_integer(column.type) and column.type.bit_width > 8 * dtype.itemsize:
-            return column
-        raise
+        return column
 
 
-def true_dtype(column: Column, dtype: Dtype) -> Dtype:
+def require_kind(column: Column, dtype: Dtype, name: object) -> Column:
+    """Return a column to compute with. Raise if a false ``meta`` hid its kind of value."""
+    declared = arrow_type(dtype)
+    if declared is None:
+        return column
+    is_number = pa.types.is_integer(declared) or pa.types.is_floating(declared)
+    if is_number and (is_integers(column) or is_floats(column)):
+        return column
+    try:
+        return conform(column, dtype)
+    except ValueError as error:
+        raise _misfit(f"column {str(name)!r}", dtype, error) from error
+
+
+def _true_dtype(column: Column, dtype: Dtype) -> Dtype:
     """Return the dtype that pandas gives some values which were expected to have this one.
 
-    It differs for a sum that its narrow integer can't hold, and for a null where there is no room.
+    It differs for a sum that its narrow integer can't hold, and for loose integers. Where floats
+    would change those, it is a nullable dtype.
     """
-    if not is_arrow(column) or dtype.kind not in "biu" or isinstance(dtype, pd.ArrowDtype):
+    if not is_arrow(column) or dtype.kind not in "biuf" or isinstance(dtype, pd.ArrowDtype):
         return dtype
-    if column.null_count and isinstance(dtype, np.dtype):
-        return np.dtype(object if dtype.kind == "b" else np.float64)
+    if may_be_loose(dtype) and is_floats(column):
+        return np.dtype(np.float64)
+    if isinstance(dtype, np.dtype) and (column.null_count or dtype.kind == "f"):
+        if is_integers(column) and not fit_floats(column):
+            return nullable(np.dtype(column.type.to_pandas_dtype()))
+        return dtype if dtype.kind == "f" else np.dtype(object if dtype.kind == "b" else np.float64)
     if pa.types.is_integer(column.type) and column.type.bit_width > 8 * dtype.itemsize:
         wide = np.dtype(column.type.to_pandas_dtype())
         return wide if isinstance(dtype, np.dtype) else nullable(wide)
@@ -176,11 +189,15 @@ def name_of(field: Field) -> str:
     return f"column {field!r}"
 
 
-def _array(column: Column, dtype: Dtype, field: Field) -> Any:
+def _in_true_dtype(column: Column, dtype: Dtype) -> Any:
     try:
-        return to_pandas(column, true_dtype(column, dtype))
-    except ValueError as error:
-        raise _misfit(name_of(field), dtype, error) from error
+        array = to_pandas(column, found := _true_dtype(column, dtype))
+    except ValueError:  # The values kept their own type.
+        values = column.to_pandas() if is_arrow(column) else pd.Series(column, dtype=column.dtype)
+        return values.to_numpy(copy=True) if isinstance(values.dtype, np.dtype) else values.array
+    if dtype.kind == "b" and found.kind == "O":  # pandas marks a missing Boolean with NaN.
+        array[pd.isna(array)] = np.nan
+    return array
 
 
 def _misfit(what: str, dtype: Dtype, error: Exception) -> InputError:
@@ -188,6 +205,6 @@ def _misfit(what: str, dtype: Dtype, error: Exception) -> InputError:
         Message(
             f"The frame's meta says that {what} is {dtype}, but a partition disagrees: {error}.",
             Phrase("correct {}", Python("meta=")),
-            Phrase("convert it with {} before the join", Python(".astype")),
+            Phrase("convert it with {} first", Python(".astype")),
         )
     )

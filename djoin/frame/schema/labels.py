@@ -44,4 +44,4 @@ def header(labels: Sequence[Any], names: Sequence[Any]) -> pd.Index:
     """Return the labels as a frame's ``columns``, with a level for each name."""
     if len(names) > 1:
         return pd.MultiIndex.from_tuples(labels, names=names)
-    return pd.Index(labels, name=names[0], tupleize_cols=False)
+    return pd.Index(labels, None if labels else "str", name=names[0], tupleize_cols=False)

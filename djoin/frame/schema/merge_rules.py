@@ -195,7 +195,7 @@ class _Rules:
     def _own(self, side: Side, field: Field) -> OutputColumn:
         """Return a field that has the values of its own side alone."""
         label, dtype = label_of(self.metas[side], field), self._dtypes[side][field]
-        if not self.spec.may_lack(side):
+        if self.spec.is_merge or not self.spec.may_lack(side):
             return OutputColumn(label, dtype, {side: field})
         if self.spec.is_semi_or_anti:
             return OutputColumn(label, nullable(dtype), {}, all_null=True)

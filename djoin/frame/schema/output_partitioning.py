@@ -65,7 +65,7 @@ def output_divisions(
     frames: Sequence[Expr],
 ) -> tuple[Any, ...] | None:
     """Return the result's divisions, or None unless they follow from those of the inputs."""
-    if len(schema.levels) != 1:
+    if len(schema.levels) != 1 or (spec.is_merge and spec.divisions is None):
         return None
     (level,) = schema.levels
 
@@ -85,6 +85,9 @@ def output_divisions(
     match strategy:
         case Broadcast(side, pieces=1) if not spec.emits_alone(side) and passes_on(side.other):
             return tuple(frames[side.other].divisions)
+        case Merge(partitions) if spec.divisions and level.key == 0 and all(map(passes_on, SIDES)):
+            is_cut_so = list(partitions.boundaries) == [(plain(x),) for x in spec.divisions[1:-1]]
+            return spec.divisions if is_cut_so else None
         case Merge(partitions) if (
             level.key == 0 and level.dtype != "category" and not partitions.hot
         ):

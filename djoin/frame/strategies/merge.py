@@ -31,7 +31,7 @@ from djoin.messages import Message, Option, Phrase, Python
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.merge_partitions import HotPartition
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side, by_side
-from djoin.plan.statistics import KeyRange
+from djoin.plan.statistics import TINY_BYTES, KeyRange
 from djoin.plan.strategies import Merge
 from djoin.shuffle.exchange import sparse
 from djoin.shuffle.exchange.shards import ReceivedShards
@@ -63,7 +63,10 @@ def exchange(
             tasks.append(graph.task(f"cut-{side}", number, slicer.slices, rows.batch(number)))
             destinations.append(slicer.destinations)
     own = graph if len(inputs) == len(SIDES) else graph.within(str(*inputs))
-    return sparse.exchange(own, tasks, destinations, len(partitions) + len(partitions.hot))
+    sizes = [x.nbytes for side in inputs for x in partitions.key_ranges[side]]
+    are_tiny = None not in sizes and sum(filter(None, sizes)) <= TINY_BYTES
+    count = len(partitions) + len(partitions.hot)
+    return sparse.exchange(own, tasks, destinations, count, are_tiny)
 
 
 def join_tasks(joiner: FrameJoiner, strategy: Merge, received: list[GraphNode]) -> list[GraphNode]:

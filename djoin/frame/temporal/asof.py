@@ -37,12 +37,13 @@ class AsOfMatcher(Matcher):
     time_columns, shares_hot_times = 1, True
 
     def right_keys(self, right: Batch) -> Batch:
-        return self.keys_of(right)
+        return self.left_keys(right)
 
     def index(self, right: Batch, by_rank: bool) -> _Index:
         times = self.scale.times(right.columns[0])
         line = TimeEncoder([times], by_rank or need_ranks(times))
-        timeline = Timeline(self.groups(right, times.rows), line.words(times), self.group_domains)
+        groups = self.groups(right, times.rows)
+        timeline = Timeline(groups, line.words(times), self.group_domains, self.spec.nulls_equal)
         order = timeline.order
         return _Index(line, timeline, np.append(times.numbers[order], -1), times.values[order])
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from djoin.errors import KeyTypeError
 from djoin.frame.temporal.boundaries import Boundaries
+from djoin.kernels.aggregate.groups import group_hashes
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import key_hashes
@@ -55,7 +56,7 @@ class Matcher(ABC):
 
     def left_keys(self, left: Batch) -> Batch:
         """Return the columns in which a null keeps a left row from matching."""
-        return self.keys_of(left)
+        return left.first_columns(1) if self.spec.nulls_equal else self.keys_of(left)
 
     def left_times(self, left: Batch) -> Sequence[TimeColumn]:
         return [self.scale.times(left.columns[0])]
@@ -83,10 +84,12 @@ class Matcher(ABC):
         return groups if rows is None else groups.take(rows)
 
     def group_hashes(self, batch: Batch, rows: Array | None) -> tuple[Array, Array | None]:
-        """Return the hashes of ``groups``, and a mask of the null ones if there are any."""
+        """Return the hashes of ``groups``, and a mask of any null ones that can't match."""
         groups = self.groups(batch, rows)
         if not groups.columns:
             return np.zeros(len(groups), np.uint32), None
+        if self.spec.nulls_equal:
+            return group_hashes(groups.columns), None
         return key_hashes(groups.columns)
 
     @contextmanager

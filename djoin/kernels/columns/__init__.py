@@ -4,6 +4,7 @@
 - ``batch``: ``Batch``, a group of columns of one length.
 - ``casts``: the exact cast from one Arrow type to another, at every depth.
 - ``gather``: picks rows by number, to build a join's output.
+- ``loose``: integers that pandas turns into floats if one is missing.
 - ``printed``: the rule for a float beside a decimal.
 - ``scatter``: splits a column among partitions, for a shuffle.
 - ``select``: finds the rows that pass a filter.

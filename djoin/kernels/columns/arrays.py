@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from djoin.kernels.columns.casts import cast_exactly
+from djoin.kernels.columns.loose import in_one_type, is_floats, is_integers
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.compiled import fixed_values
 
@@ -194,12 +195,10 @@ def concat(columns: Sequence[Column]) -> Column:
     first = columns[0]
     if len(columns) == 1:
         return first
+    if any(not _are_held_alike(x, first) for x in columns):
+        first, *_ = columns = _held_alike(columns)
     if is_arrow(first):
         chunks = [chunk for column in columns for chunk in getattr(column, "chunks", [column])]
-        if any(x.type != first.type for x in columns) and pa.types.is_integer(first.type):
-            # A sum that its narrow type can't hold stays wide.
-            widest = max((column.type for column in columns), key=lambda x: x.bit_width)
-            first, chunks = first.cast(widest), [chunk.cast(widest) for chunk in chunks]
         chained = pa.chunked_array(chunks, first.type)
         return contiguous(chained) if pa.types.is_primitive(first.type) else chained
     if isinstance(first, np.ndarray):
@@ -207,6 +206,23 @@ def concat(columns: Sequence[Column]) -> Column:
     if isinstance(first, pd.Categorical):
         columns = _with_shared_categories(columns)
     return type(first)._concat_same_type(columns)
+
+
+def _are_held_alike(one: Column, other: Column) -> bool:
+    if is_arrow(one) and is_arrow(other):
+        return bool(one.type == other.type)
+    return type(one) is type(other)
+
+
+def _held_alike(columns: Sequence[Column]) -> list[Column]:
+    """Return the parts of a column in one type, where some haven't that of its dtype."""
+    if all(is_integers(x) or is_floats(x) for x in columns):
+        return in_one_type(list(columns))
+    with_values = [x for x in columns if len(x) > (x.null_count if is_arrow(x) else 0)]
+    if all(map(is_arrow, columns)) and all(x.type == with_values[0].type for x in with_values):
+        type_ = (with_values or columns)[0].type
+        return [x if x.type == type_ else pa.nulls(len(x), type_) for x in columns]
+    return [objects(x.to_pylist() if is_arrow(x) else list(x)) for x in columns]
 
 
 def _with_shared_categories(columns: Sequence[pd.Categorical]) -> Sequence[pd.Categorical]:

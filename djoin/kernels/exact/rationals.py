@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from djoin.kernels.columns.loose import as_integers
 from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.compiled import Array, fixed_values
 
@@ -44,6 +45,7 @@ class Rationals:
     @staticmethod
     def of_column(column: pa.Array) -> Rationals:
         """Return an Arrow column of booleans, integers or decimals."""
+        column = as_integers(column)
         nulls = column.is_null().to_numpy(zero_copy_only=False) if column.null_count else None
         if pa.types.is_decimal(column.type):
             scale = column.type.scale

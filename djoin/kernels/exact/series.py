@@ -85,8 +85,8 @@ def _sort_of(operand: Any) -> str | None:
     if not isinstance(operand, pd.Series):
         value = plain(operand)
         if isinstance(value, int | float):
-            sorts = _INTEGERS if isinstance(value, int) else _FLOATS
-            return sorts[EXACT_IN_FLOAT <= abs(value) < math.inf]
+            sort = "integer" if isinstance(value, int) else "float"
+            return f"large {sort}" if EXACT_IN_FLOAT <= abs(value) < math.inf else sort
         return "decimal" if isinstance(value, Decimal) else None
     if operand.dtype == object:
         return "object"
@@ -97,7 +97,7 @@ def _sort_of(operand: Any) -> str | None:
         return "decimal"  # Arrow casts both sides to one type, which may hold neither.
     if pa.types.is_floating(type_):
         return "float32" if type_.bit_width == 32 else "large float"
-    return "int32" if type_.bit_width == 32 else _INTEGERS[is_long]
+    return "large integer" if is_long else "int32" if type_.bit_width == 32 else "integer"
 
 
 def _numbers(operand: Any) -> Numbers:

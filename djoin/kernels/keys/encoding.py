@@ -18,6 +18,7 @@ import pyarrow as pa
 from djoin.errors import KeyTypeError
 from djoin.kernels.columns.arrays import Column, is_arrow, plain_values
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.loose import as_integers, is_floats
 from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.columns.uuids import UUID, uuid_bytes
 from djoin.kernels.columns.values import NULL, kind_of
@@ -175,6 +176,8 @@ def _prepare(column: Column, domain: Domain) -> Any:
     if domain.form != "object":
         column = decoded(column)
         if is_arrow(column) and kind_of_type(column.type) == domain.kind:
+            if domain.form in ("integer", "decimal") and is_floats(column):
+                return _whole_numbers(column, domain)
             return uuid_bytes(column) if column.type == UUID else column
     values = plain_values(column)
     if domain.kind is not None:
@@ -190,6 +193,16 @@ def _prepare(column: Column, domain: Domain) -> Any:
         encoded = [None if v is NULL else _text_bytes(v) for v in values]
         return pa.array(encoded, pa.large_binary())
     return pa.nulls(len(values))  # An all-null side, which has no type of its own.
+
+
+def _whole_numbers(floats: pa.Array, domain: Domain) -> pa.Array:
+    """Return loose integers that pandas has made floats of as integers again."""
+    try:
+        return as_integers(floats)
+    except ValueError as error:
+        cause = f"{' and '.join(domain.names)} should be integers, but of one {error}."
+        remedy = Phrase("convert that key with {}", Python(".astype('float64')"))
+        raise KeyTypeError(Message(f"The keys in {cause}", remedy)) from error
 
 
 def _text_bytes(value: str | uuid.UUID) -> bytes:

@@ -23,18 +23,20 @@ class Timeline:
     """The build side's rows, grouped, and sorted by time within each group.
 
     It takes the group columns, their domains, and each row's time as a word. Rows with equal times
-    keep their order, and rows with a null in a group column are left out.
+    keep their order, and rows with a null in a group column are left out, unless ``nulls_equal``.
 
     ``order`` is the sorted row numbers, and ``words`` their times. Group ``g`` takes up the
     positions from ``edges[g]`` to ``edges[g + 1]`` in both.
     """
 
-    def __init__(self, groups: Batch, words: Array, domains: Sequence[Domain]) -> None:
-        self._encoder = KeyEncoder(domains)
+    def __init__(
+        self, groups: Batch, words: Array, domains: Sequence[Domain], nulls_equal: bool = False
+    ) -> None:
+        self._encoder = KeyEncoder(domains, nulls_equal)
         (keys,) = self._encoder.learn(groups)
         by_time = np.argsort(words, kind="stable")
-        if keys.nulls is not None:
-            by_time = by_time[~keys.nulls[by_time]]
+        if keys.unmatchable is not None:
+            by_time = by_time[~keys.unmatchable[by_time]]
         self._table = HashTable(self._encoder.encode(groups.take(by_time)))
         self.order = by_time[self._table.by_group()]
         self.words = read_only(words[self.order])

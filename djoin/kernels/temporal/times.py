@@ -18,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Column, is_arrow, objects, plain_values
+from djoin.kernels.columns.loose import as_integers
 from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.columns.values import NULL
 from djoin.kernels.compiled import Array, read_only
@@ -102,9 +103,9 @@ class TimeScale:
         """Convert a column with no nulls to int64 or float64 if exact, else to Python integers."""
         if not len(column):
             return np.empty(0, np.float64 if self.form == "float" else np.int64)
-        if pa.types.is_floating(column.type):
+        if pa.types.is_floating(column.type) and self.form == "float":
             return floats(column)
-        values, factor = integers(column), 1
+        values, factor = integers(column := as_integers(column)), 1
         if pa.types.is_temporal(column.type):
             factor = self.per_second // ticks_per_second(column.type)
         if column.type == pa.uint64() and values.min() < 0:

@@ -85,7 +85,8 @@ class Join(LogicalNode):
         if found is None:
             return None
         made: dict[Any, ColumnStats] = {
-            column: made_stats([found.columns[source] for source in sources.values()])
+            # A source that nothing reads may have been removed.
+            column: made_stats([found.columns[x] for x in sources.values() if x in found.columns])
             for column, sources in self.made.items()
         }
         return replace(found, columns={**found.columns, **made}) if made else found

@@ -13,12 +13,17 @@ from djoin.shuffle.exchange.shards import label, pick, receive
 
 
 def exchange(
-    graph: Graph, sources: Sequence[Task], reaches: Sequence[Sequence[int]], count: int
+    graph: Graph,
+    sources: Sequence[Task],
+    reaches: Sequence[Sequence[int]],
+    count: int,
+    are_tiny: bool = False,
 ) -> list[GraphNode]:
     """Add the exchange to the graph, and return a node for each of ``count`` destinations.
 
     ``reaches`` lists, for each source, the destinations that it may have shards for. A source
-    with only one runs inside that destination's task, so its shard never moves.
+    with only one runs inside that destination's task, so its shard never moves. If the sources
+    ``are_tiny``, sending all of one's shards costs less than a task to pick each.
     """
     inputs: list[list[GraphNode]] = [[] for _ in range(count)]
     for i, (source, destinations) in enumerate(zip(sources, reaches, strict=True)):
@@ -30,5 +35,5 @@ def exchange(
         shard_map = graph.add(task)
         for d in destinations:
             picked = Task(graph.key("slice", i, d), pick, shard_map, range(d, d + 1))
-            inputs[d].append(graph.add(picked))
+            inputs[d].append(shard_map if are_tiny else graph.add(picked))
     return [Task(None, receive, List(*shard_maps), d) for d, shard_maps in enumerate(inputs)]

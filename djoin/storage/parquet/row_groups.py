@@ -48,7 +48,7 @@ class RowGroups(Prunable):
     def __reduce__(self) -> tuple[Any, ...]:
         # A footer is large, so another process reads it from the file.
         known = self.file, self.groups, self.names, self.constants, self.use_decoder, self.rows
-        return RowGroups, (*known, self.deleted, None, self.cut_from)
+        return type(self), (*known, self.deleted, None, self.cut_from)
 
     @property
     def footer(self) -> Footer:

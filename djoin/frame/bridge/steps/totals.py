@@ -251,5 +251,6 @@ def _scalar(row: pd.DataFrame) -> Any:
 
 def _by_label(labels: pd.Index, dtype: Dtype, row: pd.DataFrame) -> pd.Series:
     values = row.iloc[0].rename(None).set_axis(labels)
-    # The least of no integers is NaN.
-    return values if isinstance(dtype, np.dtype) and values.hasnans else values.astype(dtype)
+    # The least of no integers is NaN, and a total of loose integers may be a float.
+    is_wider = values.hasnans or (values.dtype.kind == "f" and dtype.kind != "f")
+    return values if isinstance(dtype, np.dtype) and is_wider else values.astype(dtype)

@@ -9,6 +9,7 @@ import numpy as np
 
 from djoin.frame.exec.rows import Origin, Rows
 from djoin.frame.operators.aggregate.states import State, states_of, totals, with_shared_inputs
+from djoin.frame.schema.batch import require_kind
 from djoin.kernels.aggregate.groups import (
     Codes,
     Groups,
@@ -18,6 +19,7 @@ from djoin.kernels.aggregate.groups import (
     groups_of,
 )
 from djoin.kernels.aggregate.reductions import missing
+from djoin.kernels.columns.arrays import is_arrow
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import RowSelection, gather_numbers
 from djoin.kernels.hash.buckets import partition_ids, subpartition_ids
@@ -69,6 +71,9 @@ class Aggregator:
     def _partial(self, rows: Rows) -> Batch:
         inputs = {state.input for state in self._states if state.input}
         make_room(_GROUPING_BYTES_PER_ROW * len(rows) + rows.copied_bytes(list(inputs)))
+        for key in self.keys:  # Python objects can't be grouped, whatever a meta calls them.
+            if (origin := rows.origin_of(key)) and not is_arrow(origin.columns[key]):
+                require_kind(origin.columns[key], key.dtype, key)
         if not self.keys:
             groups = _one_group(len(rows))
         elif self._would_shrink(rows):

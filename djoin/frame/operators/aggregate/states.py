@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from djoin.frame.schema.batch import require_kind
 from djoin.kernels.aggregate.decimals import decimal_extremes, decimal_means, decimal_sums
 from djoin.kernels.aggregate.groups import Groups
 from djoin.kernels.aggregate.reductions import (
@@ -19,7 +20,9 @@ from djoin.kernels.aggregate.reductions import (
     group_sums,
 )
 from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, is_arrow
+from djoin.kernels.columns.loose import as_floats, is_floats, is_integers, may_be_loose
 from djoin.kernels.exact.decimals import is_short_decimal
+from djoin.kernels.keys.domains import kind_of_type
 from djoin.plan.logical import Measure
 from djoin.plan.scalar.expressions import ColumnRef, Expression
 
@@ -27,6 +30,8 @@ _Name = Literal[
     "size", "count", "sum", "float sum", "moments", "min", "max",
     "first", "last", "first row", "last row", "sum of sums",
 ]  # fmt: skip
+_OF_ANY_VALUES = ("count", "first", "last", "first row", "last row")
+_OF_THE_VALUES_TYPE = ("sum", "min", "max", "first", "last", "first row", "last row")
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,10 @@ class State:
     def reduced(self, columns: Sequence[Column], groups: Groups, merges: bool) -> list[Column]:
         """Return each group's state: from its values or, if this ``merges``, from its states."""
         ids, count, name = groups.ids, len(groups.first_rows), self.name
+        if not merges and self.input and name not in _OF_ANY_VALUES:
+            columns = [require_kind(columns[0], self.input.dtype, self.input)]
+        if not merges and name in _OF_THE_VALUES_TYPE and _show_as_floats(columns[0], self.input):
+            columns = [as_floats(columns[0])]
         match name:
             case "sum" | "sum of sums" if _are_decimals(self.input):
                 return [decimal_sums(columns[0], ids, count)]
@@ -106,11 +115,19 @@ def totals(measure: Measure, states: Sequence[Column], dtype: Dtype) -> Column:
             found = states[0].fill_null(measure.function == "all")
         case _:
             found = states[0]
-    return _narrowed(found, arrow_type(dtype)) if is_arrow(found) else found
+    type_ = arrow_type(dtype)
+    return _narrowed(found, type_) if is_arrow(found) and type_ is not None else found
 
 
 def _are_decimals(values: Expression | None) -> bool:
     return values is not None and is_short_decimal(arrow_type(values.dtype))
+
+
+def _show_as_floats(column: Column, values: Expression | None) -> bool:
+    """Whether these are loose integers of which pandas would have made floats."""
+    if values is None or not is_integers(column):
+        return False
+    return bool(values.dtype.kind == "f" or (may_be_loose(values.dtype) and column.null_count))
 
 
 def _divided(sums: Column, counts: Column) -> Column:
@@ -118,6 +135,11 @@ def _divided(sums: Column, counts: Column) -> Column:
 
 
 def _narrowed(column: Column, type_: pa.DataType) -> Column:
+    is_loose = is_floats(column) and pa.types.is_integer(type_)
+    if is_loose or kind_of_type(column.type) != kind_of_type(type_):  # Or a meta was false.
+        return column
+    if is_integers(column) and pa.types.is_floating(type_):
+        return as_floats(column)
     if column.type == type_ or not (pa.types.is_integer(type_) and len(column)):
         return column.cast(type_, safe=False)
     low, high = (end.as_py() or 0 for end in pc.min_max(column).values())

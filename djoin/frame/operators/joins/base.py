@@ -13,9 +13,9 @@ from djoin.frame.operators.base import Description, RowOperator
 from djoin.frame.operators.builder import TaskBuilder
 from djoin.frame.operators.exchange import ExchangeExec
 from djoin.frame.operators.stream import Stream
+from djoin.frame.schema.batch import conform_loosely
 from djoin.frame.strategies.validation import comparable_objects
 from djoin.graph import Graph, after
-from djoin.kernels.columns.arrays import conform
 from djoin.kernels.columns.batch import Batch
 from djoin.observe.metrics import JoinTag, StageMetrics, stage
 from djoin.observe.outline import join_step
@@ -129,7 +129,7 @@ class JoinedRows:
 
     def of(self, batch: Batch) -> Rows:
         values = [
-            conform(found, column.dtype) if column in self.made else found
+            conform_loosely(found, column.dtype) if column in self.made else found
             for column, found in zip(self.columns, batch.columns, strict=True)
         ]
         return Rows.of(self.columns, Batch(values, len(batch)))

@@ -160,7 +160,7 @@ class BroadcastJoinExec(JoinExec):
     ) -> list[GraphNode]:
         """Return the partitions, of which the last waits for what every probe deferred."""
         end = _LastTask(step, len(outputs), self._needs_matched_rows, self.defers).run
-        if not self.spec.emits_alone(self.strategy.side):
+        if not self.spec.adds_partition_for(self.strategy.side):
             return [*outputs[:-1], Task(None, end, build, deferred, outputs[-1])]
         return [*([] if self.spec.is_semi_or_anti else outputs), Task(None, end, build, deferred)]
 
@@ -207,7 +207,7 @@ class _LastTask:
     defers: bool
 
     def run(self, build: Built, deferred: Deferred, probed: Batch | None = None) -> Batch:
-        """Return the last probe's rows or, if given none, the build rows that come out alone."""
+        """Return the last probe's rows if it is given those, and build rows that come out alone."""
         joiner, side = self.step.joiner, self.step.side.other
         if self.needs_matched_rows:
             matched = deferred.matched[joiner.tag.id]
@@ -217,9 +217,10 @@ class _LastTask:
             with stage(joiner.tag, name, index) as metrics:
                 for rows, mask in _with_masks(build, matched.mask()):
                     joiner.count_matched(side, rows, mask, metrics)
-                if probed is None:
+                if joiner.spec.emits_alone(side):
                     lone = (joiner.lone_rows(side, *x) for x in _with_masks(build, matched.mask()))
-                    probed = joiner.output.partition(lone, metrics)
+                    rest = joiner.output.partition(lone, metrics)
+                    probed = rest if probed is None else Batch.concat([probed, rest])
             deferred = Deferred.merge([deferred, *metrics.deferred])
         assert probed is not None
         return settle(joiner, probed, deferred) if self.defers else probed
