@@ -16,7 +16,7 @@ from djoin.frame.condition.evaluation import evaluate
 from djoin.frame.condition.values import Quoted, Stored
 from djoin.frame.scalar.row_expressions import Translator
 from djoin.kernels.columns.arrays import Dtype, arrow_type, from_pandas
-from djoin.kernels.exact.rationals import EXACT_IN_FLOAT
+from djoin.kernels.columns.loose import EXACT_IN_FLOAT
 from djoin.kernels.exact.series import TESTS
 from djoin.kernels.keys.domains import kind_of_type
 from djoin.plan.scalar.expressions import ColumnRef, Constant, Expression, FunctionCall

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from djoin.kernels.columns.casts import cast_exactly
 
-_EXACT_IN_FLOAT = 2**53
+EXACT_IN_FLOAT = 2**53  # A float64 holds every integer up to this.
 
 
 def may_be_loose(dtype: Any) -> bool:
@@ -32,7 +32,7 @@ def fit_floats(integers: Any) -> bool:
     """Whether float64 holds each of these integers, and tells it from its neighbours."""
     if integers.type.bit_width < 64:
         return True
-    return all(abs(end.as_py() or 0) <= _EXACT_IN_FLOAT for end in pc.min_max(integers).values())
+    return all(abs(end.as_py() or 0) <= EXACT_IN_FLOAT for end in pc.min_max(integers).values())
 
 
 def as_floats(integers: Any) -> Any:

@@ -17,9 +17,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from djoin.kernels.columns.loose import EXACT_IN_FLOAT
 from djoin.kernels.columns.printed import widened_as_printed
 from djoin.kernels.compiled import Array
-from djoin.kernels.exact.rationals import EXACT_IN_FLOAT, BinaryFunction, Rationals, either, take
+from djoin.kernels.exact.rationals import BinaryFunction, Rationals, either, take
 
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 

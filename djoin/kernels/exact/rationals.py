@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from djoin.kernels.columns.loose import as_integers
+from djoin.kernels.columns.loose import EXACT_IN_FLOAT, as_integers
 from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.compiled import Array, fixed_values
 
 MAX_DIGITS = 1000
-EXACT_IN_FLOAT = 2**53  # A float64 holds every integer up to this.
 _TOO_LARGE = 10**MAX_DIGITS
 _FLOAT_DIGITS = 15  # No two numbers of this many digits have the same nearest float64.
 

@@ -12,10 +12,11 @@ import pandas as pd
 import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Dtype, arrow_type, from_pandas, nullable, objects
+from djoin.kernels.columns.loose import EXACT_IN_FLOAT
 from djoin.kernels.columns.printed import as_printed
 from djoin.kernels.columns.values import is_null, plain
 from djoin.kernels.exact.numbers import Floats, Numbers, NumberSet, compare, nulls_of, numbers_of
-from djoin.kernels.exact.rationals import EXACT_IN_FLOAT, BinaryFunction, Rationals
+from djoin.kernels.exact.rationals import BinaryFunction, Rationals
 from djoin.kernels.keys.domains import kind_of_type
 from djoin.kernels.keys.normalized_keys import decoded
 
