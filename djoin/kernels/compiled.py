@@ -1,4 +1,4 @@
-"""What the Numba kernels share: three decorators, a few intrinsics, and access to buffers.
+"""What the Numba kernels share: four decorators, a few intrinsics, and access to buffers.
 
 An intrinsic is a machine operation that Numba doesn't offer, written in LLVM's IR. It can be called
 only from compiled code, and without its first parameter. Neither the intrinsics nor the kernels
@@ -30,11 +30,12 @@ LOOKAHEAD = 16
 BLOCK = 32
 # A counter that starts at a literal 0 makes Numba compile the functions that it is passed to twice.
 ZERO = cast(int, np.int64(0))
+_SMALL_BYTES = 2**17  # Below this, malloc reuses its pages too.
 
 
 def kernel(func: F, **options: Any) -> F:
     """Compile a function on its first call, to run without the GIL, and cache it on disk."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(func)
+    dispatcher = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(func)
     with suppress(RuntimeError):  # Neither the install nor the user's cache folder is writable.
         dispatcher._cache = KernelCache(func)
     return cast(F, dispatcher)
@@ -52,6 +53,11 @@ def loop(func: F) -> F:
 def subroutine(func: F) -> F:
     """Compile a long function as ``loop`` does, but don't force it into its callers."""
     return kernel(func, _nrt=False, forceinline=False)
+
+
+def brief(func: F) -> F:
+    """Compile a function as ``loop`` does, but keep the GIL: it ends sooner than a thread wakes."""
+    return kernel(func, _nrt=False, nogil=False)
 
 
 def _intrinsic(define: Callable[..., Any]) -> Any:
@@ -158,11 +164,15 @@ def store_bytes_at(_typer: Any, address: Any, source: Any, start: Any, count: An
 
 
 def empty(length: int, dtype: DTypeLike = np.int64) -> Array:
-    """Return an uninitialised array from Arrow's memory pool.
+    """Return an uninitialised array, from Arrow's memory pool unless it is small.
 
-    The pool reuses its pages, whereas ``np.empty`` would pay a page fault for each new one.
+    The pool reuses its pages, whereas ``np.empty`` would pay a page fault for each new one. But a
+    call to the pool gives up the GIL, and waiting for that costs more than a small array does.
     """
-    return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
+    nbytes = length * np.dtype(dtype).itemsize
+    if 0 < nbytes < _SMALL_BYTES:
+        return np.empty(length, dtype)
+    return np.frombuffer(pa.allocate_buffer(nbytes), dtype)
 
 
 def read_only(array: Array) -> Array:

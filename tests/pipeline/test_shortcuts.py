@@ -93,7 +93,7 @@ def test_other_columns_are_decompressed_only_where_rows_pass(tmp_path, monkeypat
     options = {"use_dictionary": False, "max_rows_per_page": 2000, "row_group_size": 40_000}
     pq.write_table(table, tmp_path / "a.parquet", **options)
     pages, snappy = [], chunks.CODECS["SNAPPY"]
-    monkeypatch.setitem(chunks.CODECS, "SNAPPY", lambda *x: pages.append(1) or snappy(*x))
+    monkeypatch.setitem(chunks.CODECS, "SNAPPY", lambda x, own: pages.extend(own) or snappy(x, own))
     wanted = table.take([5, 6, 70_001]).to_pandas()
     for use_decoder, expected_pages in ((True, 40 + 2 * 2), (False, 0)):
         pages.clear()

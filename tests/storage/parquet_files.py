@@ -106,6 +106,8 @@ def same(ours, theirs):
     ours.validate()
     if ours.type != theirs.type or ours.null_count != theirs.null_count:
         return False
+    if pa.types.is_dictionary(ours.type):  # Row groups may share a dictionary, or have their own.
+        return ours.cast(ours.type.value_type).equals(theirs.cast(ours.type.value_type))
     if pa.types.is_floating(ours.type):
         bits = pa.binary(ours.type.byte_width)
         return ours.combine_chunks().view(bits).equals(theirs.combine_chunks().view(bits))

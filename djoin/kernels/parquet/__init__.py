@@ -5,9 +5,10 @@ report damage by a negative result. Each buffer that they read or copy text into
 ``access.PADDING`` spare bytes.
 
 - ``access``: reading integers and copying bytes.
-- ``headers``: finds the pages of a column chunk, and reads their Thrift headers.
+- ``headers``: reads a page's Thrift header.
+- ``pages``: lists the pages of a column's chunks in a table, which the others go by.
 - ``runs``: Parquet's hybrid of repeated and bit-packed runs.
 - ``values``: the nulls, the booleans and the fixed-width values of a chunk's pages.
 - ``text``: finds and copies values of varying length.
-- ``decimals``: those that are stored as bytes of a fixed length.
+- ``decimals``: widens them to the two words that Arrow holds.
 """

@@ -1,15 +1,15 @@
-"""Decode decimals that are stored as bytes of a fixed length: integers, the highest byte first.
+"""Decode decimals, which are stored as integers, or as a fixed number of bytes, the highest first.
 
-A value is first decoded to its *end*: the offset in the buffer that follows it, or 0 for a null.
-Ends are words, so dictionaries and nulls work as they do for numbers, and only the rows that are
-wanted are then converted.
+One of bytes is first decoded to its *end*: the offset in the buffer that follows it, or 0 for a
+null. Ends are words, so dictionaries and nulls work as they do for numbers, and only the rows that
+are wanted are then converted.
 """
 
 import numpy as np
 
-from djoin.kernels.compiled import Array, loop, swap_bytes
+from djoin.kernels.compiled import Array, empty, loop, read_only, swap_bytes
 from djoin.kernels.parquet.access import word_at
-from djoin.kernels.parquet.values import FORM, PLACED, PLAIN, PRESENT, ROWS, START, STOP
+from djoin.kernels.parquet.pages import FORM, PLACED, PLAIN, PRESENT, ROWS, START, STOP
 
 
 @loop
@@ -40,3 +40,17 @@ def read_decimals(data: Array, ends: Array, width: int, words: Array) -> None:
             low = swap_bytes(word_at(data, ends[i] - 8))
             high = swap_bytes(word_at(data, ends[i] - width)) >> (128 - 8 * width)
         words[np.uint64(2 * i)], words[np.uint64(2 * i + 1)] = low, high
+
+
+def widened(integers: Array) -> Array:
+    """Return the two words of each decimal that is stored as an integer."""
+    words = empty(2 * len(integers))
+    _widen(read_only(integers), words)
+    return words
+
+
+@loop
+def _widen(integers: Array, words: Array) -> None:
+    for i in range(len(integers)):
+        low = np.int64(integers[i])
+        words[np.uint64(2 * i)], words[np.uint64(2 * i + 1)] = low, low >> 63

@@ -1,18 +1,19 @@
-"""Find the pages of a column chunk, and read their headers from Thrift's compact encoding.
+"""Read a page's header from Thrift's compact encoding.
 
 A header is a struct of integers, with one inner struct that depends on the page's type. It becomes
-a row of a table. Column ``n`` holds the header's field ``n``, and column ``INNER + n`` the inner
-struct's. A field that is absent is ``ABSENT``.
+an array. Item ``n`` holds the header's field ``n``, and item ``INNER + n`` the inner struct's. A
+field that is absent is ``ABSENT``.
 """
 
 import numpy as np
 
-from djoin.kernels.compiled import ZERO, Array, loop
+from djoin.kernels.compiled import Array, loop
 from djoin.kernels.parquet.access import varint_at
 
-# The columns. START is where the page's own bytes begin, and INNER has the inner struct's number.
-START, TYPE, SIZE, STORED_SIZE, CHECKSUM, INNER, COUNT = range(7)
-COLUMNS = INNER + 8
+# The items. INNER has the inner struct's number, and the last four are those of version 2.
+TYPE, SIZE, STORED_SIZE, CHECKSUM, INNER, COUNT, ENCODING, LEVEL_ENCODING = range(1, 9)
+V2_ENCODING, DEFINITION_BYTES, REPETITION_BYTES, IS_COMPRESSED = range(9, 13)
+ITEMS = INNER + 8
 ABSENT = -(2**32)
 
 DATA_PAGE, INDEX_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = range(4)
@@ -23,41 +24,10 @@ _LAST_FIELD = 8  # Of any struct in a header. A later version of the format may 
 
 
 @loop
-def scan_pages(data: Array, stop: int, rows: int, headers: Array) -> int:
-    """Fill ``headers`` with those of the pages that hold ``rows`` rows, and return their number.
-
-    Return ``DAMAGED`` if they don't add up, and ``UNUSUAL`` if there are too many of them or one is
-    of a kind that isn't known here.
-    """
-    at = pages = ZERO
-    while rows > 0:
-        if pages == len(headers):
-            return UNUSUAL
-        header = headers[pages]
-        at = _read_header(data, at, stop, header)
-        if at < 0:
-            return at
-        kind = header[TYPE]
-        if not DATA_PAGE <= kind <= DATA_PAGE_V2 or header[INNER] != kind + 5:
-            return DAMAGED
-        if kind == INDEX_PAGE:
-            return UNUSUAL
-        if header[SIZE] < 0 or header[COUNT] < 0:
-            return DAMAGED
-        if not 0 <= header[STORED_SIZE] <= stop - at:
-            return DAMAGED
-        header[START] = at
-        at += header[STORED_SIZE]
-        rows -= 0 if kind == DICTIONARY_PAGE else header[COUNT]
-        pages += 1
-    return DAMAGED if rows else pages
-
-
-@loop
-def _read_header(data: Array, at: int, stop: int, header: Array) -> int:
-    """Read one header into a row. Return where it ends, or ``DAMAGED`` or ``UNUSUAL``."""
-    for column in range(COLUMNS):
-        header[column] = ABSENT
+def read_header(data: Array, at: int, stop: int, header: Array) -> int:
+    """Read one header into an array. Return where it ends, or ``DAMAGED`` or ``UNUSUAL``."""
+    for item in range(ITEMS):
+        header[item] = ABSENT
     depth = field = 0
     outer = 0  # The numbers of the fields that are open, a byte each.
     while at < stop:
@@ -90,7 +60,7 @@ def _read_header(data: Array, at: int, stop: int, header: Array) -> int:
             if not 0 <= value <= stop - at:
                 return DAMAGED
             at += value
-        elif field < (COLUMNS - INNER if depth else INNER) and outer <= _LAST_FIELD:
+        elif field < (ITEMS - INNER if depth else INNER) and outer <= _LAST_FIELD:
             is_flag = outer == DATA_PAGE_V2 + 5 and field == 7
             if kind == _I32 and not is_flag:
                 header[depth * INNER + field] = (value & 0xFFFFFFFF) >> 1 ^ -(value & 1)

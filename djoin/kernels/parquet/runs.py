@@ -44,6 +44,35 @@ def look_up_runs(data: Array, at: int, stop: int, width: int, table: Array, out:
     return True
 
 
+@loop
+def pick_from_runs(
+    data: Array, at: int, stop: int, width: int, table: Array, rows: Array, row: int, out: Array
+) -> bool:
+    """Do as ``look_up_runs`` does, but for some ascending rows. The first code is ``row``'s."""
+    if width > 32:
+        return False
+    done, mask = ZERO, (1 << width) - 1
+    while done < len(rows):
+        header, at = varint_at(data, at, stop)
+        if not 1 < header < 2**32:
+            return False
+        # A repeated code is read as a packed one that takes no bits, but fills whole bytes.
+        is_packed, whole = header & 1, (width + 7) >> 3
+        count, step = ((header >> 1) * 8, width) if is_packed else (header >> 1, 0)
+        bits, own_mask = (width, mask) if is_packed else (8 * whole, (1 << 8 * whole) - 1)
+        while done < len(rows) and rows[np.uint64(done)] < row + count:
+            bit = at * 8 + (rows[np.uint64(done)] - row) * step
+            if bit + bits > stop * 8:
+                return False
+            code = word_at(data, bit >> 3) >> (bit & 7) & own_mask
+            if code >= len(table):
+                return False
+            out[np.uint64(done)] = table[np.uint64(code)]
+            done += 1
+        at, row = at + ((header >> 1) * width if is_packed else whole), row + count
+    return True
+
+
 @subroutine
 def look_up_packed(data: Array, at: int, width: int, table: Array, out: Array) -> bool:
     """Fill ``out`` from packed codes, which the caller knows to lie within ``data``."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from djoin.kernels.compiled import BLOCK, ZERO, Array, loop
 from djoin.kernels.parquet.access import copy, word_at
-from djoin.kernels.parquet.values import FORM, PLACED, PLAIN, PRESENT, ROWS, START, STOP
+from djoin.kernels.parquet.pages import FORM, PLACED, PLAIN, PRESENT, ROWS, START, STOP
 
 _LOW_HALF = 0xFFFFFFFF
 

@@ -1,23 +1,25 @@
-"""Decode the nulls and the fixed-width values of a column chunk's data pages.
-
-The pages are described by a table with a row for each. A page is ``data[START:STOP]``, and has
-``ROWS`` rows, of which ``PRESENT`` aren't null. It starts with ``LEVELS`` bytes of definition
-levels, which tell the nulls, and the rest holds the values that are present, in its ``FORM``.
-"""
+"""Decode the nulls and the fixed-width values of the data pages in a table of ``pages``."""
 
 import numpy as np
 
 from djoin.kernels.compiled import ZERO, Array, loop
 from djoin.kernels.parquet.access import copy, word_at
-from djoin.kernels.parquet.runs import look_up_packed, look_up_runs
-
-START, STOP, ROWS, PRESENT, LEVELS, FORM = range(6)
-PREFIXED = -1  # As LEVELS: the page's first four bytes give their length.
-NO_NULLS = -2  # As LEVELS: the page starts with its values.
-
-# The forms: values one after another, dictionary codes, booleans in runs, and values that are in
-# the output already.
-PLAIN, CODED, RUNS, PLACED = range(4)
+from djoin.kernels.parquet.pages import (
+    CODED,
+    ENTRIES,
+    FIRST_ENTRY,
+    FORM,
+    LEVELS,
+    NO_NULLS,
+    PLAIN,
+    PREFIXED,
+    PRESENT,
+    ROWS,
+    RUNS,
+    START,
+    STOP,
+)
+from djoin.kernels.parquet.runs import look_up_packed, look_up_runs, pick_from_runs
 
 FLAGS = np.arange(2, dtype=np.uint8)  # The table in which levels and booleans are looked up.
 _BIT = ZERO + 1
@@ -63,13 +65,38 @@ def read_values(data: Array, pages: Array, dictionary: Array, valid: Array, out:
             copy(out, row, data, at, present * out.itemsize)
         elif present and page[FORM] == CODED:
             width, part = np.int64(data[np.uint64(at)]), out[row : row + present]
-            if not look_up_runs(data, at + 1, stop, width, dictionary, part):  # type: ignore[arg-type]
+            entries = dictionary[page[FIRST_ENTRY] : page[FIRST_ENTRY] + page[ENTRIES]]
+            if not look_up_runs(data, at + 1, stop, width, entries, part):  # type: ignore[arg-type]
                 return -1
         elif page[FORM] == RUNS:
             return -1
         if present < page[ROWS]:
             _spread(out, row, present, page[ROWS], valid)
         row += page[ROWS]
+    return 0
+
+
+@loop
+def pick_values(data: Array, pages: Array, dictionary: Array, rows: Array, out: Array) -> int:
+    """Fill ``out`` with some ascending rows of pages with no nulls. Return 0, or -1."""
+    first_row = done = ZERO
+    for number in range(len(pages)):
+        page, end = pages[number], done
+        at, stop = page[START], page[STOP]
+        while end < len(rows) and rows[np.uint64(end)] < first_row + page[ROWS]:
+            end += 1
+        own, part = rows[done:end], out[done:end]
+        if page[FORM] == PLAIN and page[ROWS] * out.itemsize <= stop - at:
+            for i in range(len(own)):
+                part[i] = word_at(data, at + (own[i] - first_row) * out.itemsize)
+        elif page[FORM] == CODED and at < stop:
+            width = np.int64(data[np.uint64(at)])
+            entries = dictionary[page[FIRST_ENTRY] : page[FIRST_ENTRY] + page[ENTRIES]]
+            if not pick_from_runs(data, at + 1, stop, width, entries, own, first_row, part):  # type: ignore[arg-type]
+                return -1
+        else:
+            return -1
+        first_row, done = first_row + page[ROWS], end
     return 0
 
 

@@ -35,6 +35,7 @@ _BYTES = ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY")
 
 _ENCRYPTED_MAGIC = b"PARE"
 _TRAILER = struct.Struct("<I4s")  # The footer's length, and the magic bytes.
+_MOST_KEPT_CHUNKS = 1024  # A read asks for each several times, but a wide file has very many.
 _TAIL_BYTES = 2**16  # Most footers take one request.
 _LONGEST_LIST = 1_000_000  # Arrow's own limit.
 
@@ -74,6 +75,7 @@ class Footer:
         self.text_lengths: dict[tuple[int, int], float] = {}
         self._flat: dict[str, int] = {}  # The one leaf of each column that isn't nested.
         self._ranges: dict[tuple[int, str], ValueRange | None] = {}
+        self._chunks: dict[tuple[int, int], ChunkMetadata] = {}
         self._table_schema = table_schema
         self.declared: dict[str, pa.Field] = {}
         if table_schema is not None:
@@ -127,6 +129,8 @@ class Footer:
 
     def chunk(self, group: int, leaf: int) -> ChunkMetadata:
         """Return the description of a leaf in a row group. Raise if it is damaged or encrypted."""
+        if (known := self._chunks.get((group, leaf))) is not None:
+            return known
         stored = self.groups[group].chunks[leaf]
         if stored[TYPE] is None:
             name = self.stored_leaves[leaf].path
@@ -137,6 +141,9 @@ class Footer:
             consistency.check_chunk(chunk, self.stored_leaves[leaf], self._file_size)
         except ValueError as error:
             raise _damaged(self._path, error) from error
+        if len(self._chunks) >= _MOST_KEPT_CHUNKS:
+            self._chunks.clear()
+        self._chunks[group, leaf] = chunk
         return chunk
 
     def ranges_to_read(self, groups: Sequence[int], names: Sequence[str]) -> list[range]:

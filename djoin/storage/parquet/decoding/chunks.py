@@ -1,9 +1,11 @@
-"""Read a column chunk's bytes, check its pages' headers and checksums, and decompress the pages."""
+"""Read a column's chunks, check their pages' headers and checksums, and decompress the pages.
+
+Python takes a few steps for each chunk, and with Snappy none for a page. Threads that each took a
+step for every page would spend their time waiting for the GIL.
+"""
 
 import zlib
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from itertools import compress
 from typing import Any, NamedTuple
 
 import cramjam
@@ -11,20 +13,20 @@ import numpy as np
 import pyarrow as pa
 
 from djoin.kernels.compiled import Array, empty
-from djoin.kernels.parquet import headers
+from djoin.kernels.parquet import headers, pages
 from djoin.kernels.parquet.access import PADDING
-from djoin.kernels.parquet.values import CODED, NO_NULLS, PLACED, PLAIN, PREFIXED, RUNS
 from djoin.storage.parquet.metadata import ChunkMetadata
 
-# The spare bytes that an output needs before its first row, for the levels of a placed page.
-HEADROOM = 64
-
-_FEWEST_PAGE_ROWS = 1000  # Arrow is faster on smaller pages, since each costs a step in Python.
-_LARGEST_CHUNK = 2**31 - 1
+_FEWEST_PAGE_ROWS = 1000  # Arrow reads a column whose pages are smaller.
+_MOST_BYTES = 2**31 - 1
 _GREATEST_EXPANSION = 64  # A chunk may grow this much, even if its footer says less.
 
-_PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
-_FORMS = {_PLAIN: PLAIN, _PLAIN_DICTIONARY: CODED, _RLE_DICTIONARY: CODED, _RLE: RUNS}
+_DAMAGE = {
+    headers.DAMAGED: "its pages' headers don't describe {rows:,} rows",
+    pages.LATE_DICTIONARY: "a dictionary isn't its first page",
+    pages.MISFIT_LEVELS: "a page's levels don't fit in it",
+    pages.OVERSIZED: "its pages claim more bytes than the footer does",
+}
 
 
 class DamagedError(Exception):
@@ -35,195 +37,113 @@ class UnusualError(Exception):
     """A chunk turns out to be one for Arrow's reader."""
 
 
-def _zstd_into(source: memoryview, target: memoryview) -> int:
-    # Arrow's is faster than cramjam's, and raises unless it gets exactly this many bytes.
-    target[:] = memoryview(pa.decompress(source, len(target), "zstd")).cast("B")
-    return len(target)
-
-
-# By the format's names. Each fills a buffer, and returns how many bytes it wrote.
-CODECS: dict[str, Callable[[Any, Any], int]] = {
-    "SNAPPY": cramjam.snappy.decompress_raw_into,
-    "ZSTD": _zstd_into,
-}
-
-
-def among_kept(sizes: Sequence[int], rows: Array) -> tuple[Array, Array]:
-    """Return which runs hold any of these ascending rows, and the rows' numbers in those runs."""
-    lengths = np.array(sizes, np.int64)
-    counts = np.diff(np.searchsorted(rows, np.cumsum(lengths)), prepend=0)
-    if counts.all():
-        return counts > 0, rows
-    return counts > 0, rows - np.repeat(np.cumsum(lengths * (counts == 0)), counts)
-
-
-class _Page(NamedTuple):
-    start: int  # In the chunk's stored bytes.
-    stop: int
-    size: int  # Once it is decompressed.
-    rows: int
-    form: int
-    levels: int  # The bytes of definition levels, or PREFIXED or NO_NULLS.
-    skipped: int  # The bytes of repetition levels before those, which say nothing in a flat column.
-    is_compressed: bool
-
-
 class Pages(NamedTuple):
-    """A chunk's decompressed bytes, and tables of its pages for ``kernels.parquet.values``."""
+    """Some chunks' decompressed bytes, with tables of pages as in ``kernels.parquet.pages``."""
 
     data: Array
-    dictionary: Array  # One plain page, which has no rows if the chunk has no dictionary.
-    table: Array
+    dictionaries: Array  # As plain pages.
+    table: Array  # The data pages.
     has_levels: bool  # Some page's levels are still to be read, so it may have nulls.
-
-
-class ColumnChunk:
-    """One flat column of one row group, as it is stored. Its pages are known to hold ``rows``."""
-
-    def __init__(self, stream: Any, column: ChunkMetadata, nullable: bool) -> None:
-        self.rows, self._nullable, self._codec = column.num_values, nullable, column.compression
-        self.picked: Array | None = None  # The wanted rows among those of its pages, if not all.
-        where = column.byte_range
-        self._stored = empty(len(where) + PADDING, np.uint8)
-        stream.seek(where.start)
-        if stream.readinto(self._stored[: len(where)]) != len(where):
-            raise DamagedError("the file ends inside it")
-        self._dictionary = _Page(0, 0, 0, 0, PLAIN, NO_NULLS, 0, False)
-        self._pages: list[_Page] = []
-        for number, header in enumerate(self._headers(len(where))):
-            page = self._page(header)
-            if header[headers.TYPE] != headers.DICTIONARY_PAGE:
-                self._pages.append(page)
-            elif number:
-                raise DamagedError("a dictionary isn't its first page")
-            else:
-                self._dictionary = page
-        self._size = self._dictionary.size + sum(page.size for page in self._pages)
-        if self._size > max(column.total_uncompressed_size, _GREATEST_EXPANSION * len(where)):
-            raise DamagedError("its pages claim more bytes than the footer does")
-        if max(self._size, len(where)) > _LARGEST_CHUNK:
-            raise UnusualError
-
-    def keep(self, rows: Array) -> None:
-        """Drop the pages that have none of these ascending rows, and set ``picked``."""
-        flags, self.picked = among_kept([page.rows for page in self._pages], rows)
-        self._pages = list(compress(self._pages, flags))
-        self.rows = sum(page.rows for page in self._pages)
-        self._size = self._dictionary.size + sum(page.size for page in self._pages)
+    picked: Array | None  # The wanted rows among those of ``table``, if not all.
 
     @property
-    def is_all_coded(self) -> bool:
-        return all(page.form == CODED for page in self._pages)
+    def rows(self) -> int:
+        return int(self.table[:, pages.ROWS].sum())
 
-    def decompressed(self, out: memoryview | None = None, width: int = 0) -> Pages:
-        """Decompress the pages.
 
-        ``out`` has ``HEADROOM`` bytes, which are kept, and then room for the rows' values, of
-        ``width`` bytes each. Plain pages without nulls go straight there, and become ``PLACED``.
-        """
-        is_stored = self._codec == "UNCOMPRESSED"
-        data = self._stored if is_stored else empty(self._size + PADDING, np.uint8)
-        stored, scratch = self._stored.data, data.data
-        rows: list[tuple[int, ...]] = []
-        at, end, has_levels = 0, HEADROOM, False
-        for page in (self._dictionary, *self._pages):
-            start, stop, size, count, form, levels, skipped, _ = page
-            at, source = start if is_stored else at, stored[start:stop]
-            target = scratch[at : at + size]
-            all_valid = (
-                b"" if levels == NO_NULLS else _levels_without_nulls(count, levels == PREFIXED)
-            )
-            may_be_full = levels < 0 or levels == len(all_valid)
-            end += count * width if rows else 0
-            is_bare = may_be_full and not skipped and size == len(all_valid) + count * width
-            if is_stored:
-                pass
-            elif out is None or not (rows and form == PLAIN and is_bare):
-                self._decompress(page, source, target)
-            elif self._place(page, source, target, out[end - size : end], all_valid):
-                rows.append((at, at, count, count, NO_NULLS, PLACED))
-                continue
-            if may_be_full and target[skipped : skipped + len(all_valid)] == all_valid:
-                levels, skipped = NO_NULLS, skipped + len(all_valid)
-            has_levels |= levels != NO_NULLS
-            rows.append((at + skipped, at + size, count, count, levels, form))
-            at += size
-        table = np.array(rows, np.int64)
-        return Pages(data, table[:1], table[1:], has_levels)
+def read_pages(
+    stream: Any, chunks: Sequence[ChunkMetadata], nullable: bool, picked: Array | None
+) -> Pages:
+    """Read some chunks of one flat column and one codec. Their pages are known to hold their rows.
 
-    def _place(
-        self, page: _Page, source: memoryview, target: memoryview, place: memoryview, levels: bytes
-    ) -> bool:
-        """Decompress a page into its place in the output, and return whether it has these levels.
+    Given the ascending numbers of ``picked`` rows, it leaves out the pages that have none of them.
+    """
+    stored, table = _stored_pages(stream, chunks, nullable)
+    is_dictionary = table[:, pages.FORM] == pages.DICTIONARY
+    if picked is not None:
+        flags, picked = among_kept(np.where(is_dictionary, 0, table[:, pages.ROWS]), picked)
+        table, is_dictionary = table[flags | is_dictionary], is_dictionary[flags | is_dictionary]
+    if len(stored) + table[:, pages.SIZE].sum() > _MOST_BYTES:
+        raise UnusualError
+    try:
+        data = CODECS[chunks[0].compression](stored, table)
+    except (cramjam.DecompressionError, OSError) as error:
+        raise DamagedError(f"a page doesn't decompress ({error})") from error
+    has_levels = pages.skip_full_levels(data, table)
+    dictionaries = table[is_dictionary]
+    dictionaries[:, pages.FORM] = pages.PLAIN
+    return Pages(data, dictionaries, table[~is_dictionary], has_levels, picked)
 
-        If not, it is moved to ``target``. The levels land on the rows before, which are put back.
-        """
-        kept = bytes(place[: len(levels)])
-        self._decompress(page, source, place)
-        if not (fits := place[: len(levels)] == levels):
-            target[:] = place
-        place[: len(levels)] = kept
-        return fits
 
-    def _decompress(self, page: _Page, source: memoryview, target: memoryview) -> None:
-        if not page.is_compressed:
-            target[:] = source
-            return
-        if page.levels > 0 or page.skipped:  # Version 2 leaves its levels uncompressed.
-            head = page.skipped + max(page.levels, 0)
-            target[:head] = source[:head]
-            source, target = source[head:], target[head:]
-        try:
-            size = CODECS[self._codec](source, target) if len(target) else 0
-        except (cramjam.DecompressionError, OSError) as error:
-            raise DamagedError(f"a page doesn't decompress ({error})") from error
-        if size != len(target):
-            raise DamagedError("a page is shorter than its header says")
+def among_kept(sizes: Sequence[int] | Array, rows: Array) -> tuple[Array, Array]:
+    """Return which runs hold any of these ascending rows, and the rows' numbers in those runs."""
+    lengths = np.array(sizes, np.int64)
+    counts = np.searchsorted(rows, lengths.cumsum())
+    counts[1:] -= counts[:-1].copy()
+    if not (dropped := lengths * (counts == 0)).any():
+        return counts > 0, rows
+    return counts > 0, rows - np.repeat(dropped.cumsum(), counts)
 
-    def _headers(self, size: int) -> list[list[int]]:
-        table = np.empty((min(self.rows // _FEWEST_PAGE_ROWS, size) + 8, headers.COLUMNS), np.int64)
-        count = headers.scan_pages(self._stored, size, self.rows, table)
-        if count == headers.UNUSUAL:
-            raise UnusualError
-        if count == headers.DAMAGED:
-            raise DamagedError(f"its pages' headers don't describe {self.rows:,} rows")
-        found: list[list[int]] = table[:count].tolist()
-        return found
 
-    def _page(self, header: list[int]) -> _Page:
-        start, kind, size, stored_size, checksum, _, rows, encoding, level_encoding = header[:9]
-        stop, levels, skipped = start + stored_size, NO_NULLS, 0
-        is_compressed = self._codec != "UNCOMPRESSED"
-        if (
-            checksum != headers.ABSENT
-            and zlib.crc32(self._stored.data[start:stop]) != checksum % 2**32
-        ):
+def _stored_pages(
+    stream: Any, chunks: Sequence[ChunkMetadata], nullable: bool
+) -> tuple[Array, Array]:
+    """Return the chunks' bytes one after another, and the table of their pages there."""
+    at, places = pages.LENGTH_BYTES, []
+    stored = empty(at + sum(len(chunk.byte_range) for chunk in chunks) + PADDING, np.uint8)
+    for chunk in chunks:
+        size = len(chunk.byte_range)
+        stream.seek(chunk.byte_range.start)
+        if stream.readinto(stored[at : at + size]) != size:
+            raise DamagedError("the file ends inside it")
+        room = max(chunk.total_uncompressed_size, _GREATEST_EXPANSION * size)
+        places.append((at, at + size, chunk.num_values, room))
+        at += size
+    rows = sum(chunk.num_values for chunk in chunks)
+    most = min(rows // _FEWEST_PAGE_ROWS, at) + 8 * len(chunks)
+    table, header = np.empty((most, pages.COLUMNS), np.int64), np.empty(headers.ITEMS, np.int64)
+    is_compressed = chunks[0].compression != "UNCOMPRESSED"
+    count = pages.list_pages(stored, np.array(places), nullable, is_compressed, header, table)
+    if count == headers.UNUSUAL:
+        raise UnusualError
+    if count < 0:
+        raise DamagedError(_DAMAGE[count].format(rows=rows))
+    table = table[:count]
+    for page in table[table[:, pages.CHECKSUM] >= 0].tolist():
+        if zlib.crc32(stored.data[page[pages.START] : page[pages.STOP]]) != page[pages.CHECKSUM]:
             raise DamagedError("a page fails its checksum")
-        if kind == headers.DATA_PAGE_V2:
-            encoding, levels, skipped, flag = header[9:]
-            is_compressed &= flag != 0
-            if min(levels, skipped) < 0 or levels + skipped > min(size, stored_size):
-                raise DamagedError("a page's levels don't fit in it")
-            if not self._nullable:
-                levels, skipped = NO_NULLS, skipped + levels
-        elif kind == headers.DICTIONARY_PAGE:
-            encoding = _PLAIN if encoding in (_PLAIN, _PLAIN_DICTIONARY) else -1
-        elif self._nullable:
-            if level_encoding != _RLE:
-                raise UnusualError
-            levels = PREFIXED
-        if encoding not in _FORMS:
-            raise UnusualError
-        size = size if is_compressed else stored_size
-        return _Page(start, stop, size, rows, _FORMS[encoding], levels, skipped, is_compressed)
+    return stored, table
 
 
-@lru_cache(maxsize=64)
-def _levels_without_nulls(rows: int, is_prefixed: bool) -> bytes:
-    """Return the levels that writers give a page with no nulls: one run of ones."""
-    header, run = rows << 1, bytearray()
-    while header > 127:
-        run.append(header & 127 | 128)
-        header >>= 7
-    run += bytes([header, 1])
-    return (len(run).to_bytes(4, "little") if is_prefixed else b"") + bytes(run)
+def _from_snappy(stored: Array, table: Array) -> Array:
+    length, size = pages.splice_snappy(stored, table)
+    if length < 0:
+        raise DamagedError("a page isn't as long as its header says")
+    data = empty(size + PADDING, np.uint8)
+    cramjam.snappy.decompress_raw_into(stored.data[:length], data.data[:size])
+    return data
+
+
+def _from_zstd(stored: Array, table: Array) -> Array:
+    data = empty(int(table[:, pages.SIZE].sum()) + PADDING, np.uint8)
+    source, target, at = stored.data, data.data, 0
+    for start, stop, size, raw in table[
+        :, [pages.START, pages.STOP, pages.SIZE, pages.RAW]
+    ].tolist():
+        target[at : at + raw] = source[start : start + raw]
+        if size > raw:
+            # Arrow's is faster than cramjam's, and raises unless it gets exactly this many bytes.
+            found = pa.decompress(source[start + raw : stop], size - raw, "zstd")
+            target[at + raw : at + size] = memoryview(found).cast("B")
+        at += size
+    table[:, pages.STOP] = table[:, pages.SIZE].cumsum()
+    table[:, pages.START] = table[:, pages.STOP] - table[:, pages.SIZE]
+    return data
+
+
+# By the format's names. Each returns the pages' decompressed bytes, and points their table there.
+CODECS: dict[str, Callable[[Array, Array], Array]] = {
+    "UNCOMPRESSED": lambda stored, table: stored,
+    "SNAPPY": _from_snappy,
+    "ZSTD": _from_zstd,
+}

@@ -1,7 +1,6 @@
 """Decode the common kinds of Parquet column faster than Arrow's reader, and to the same values."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,19 +8,20 @@ import pyarrow as pa
 
 from djoin.kernels.columns.arrays import physical_type
 from djoin.kernels.columns.gather import gather_numbers
-from djoin.kernels.compiled import Array, empty
+from djoin.kernels.compiled import Array, empty, fixed_values, read_only
 from djoin.kernels.parquet import decimals, text, values
 from djoin.kernels.parquet.access import PADDING
+from djoin.kernels.parquet.pages import CODED, FORM, ROWS, SIZE
 from djoin.settings import setting
 from djoin.storage.parquet.decoding.chunks import (
     CODECS,
-    HEADROOM,
-    ColumnChunk,
     DamagedError,
     Pages,
     UnusualError,
+    read_pages,
 )
 from djoin.storage.parquet.footers import Footer
+from djoin.storage.parquet.metadata import ChunkMetadata
 from djoin.storage.parquet.writers import needs_arrow
 
 # An input that is smaller in both ways gains less than loading the kernels costs.
@@ -31,6 +31,8 @@ FEWEST_GROUP_ROWS = 30_000
 # of these, since they are in long runs. Above the second they are plain, and only Snappy gains.
 GAINFUL_SHARES = (0.01, 0.9)
 
+_RUN_BYTES = 2**25  # Neighbouring chunks are decoded as one, up to this size.
+_NO_FLAGS = np.empty(0, np.uint8)
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
 _OFFSETS = {
@@ -63,7 +65,7 @@ def _is_common(footer: Footer, groups: Sequence[int], name: str) -> bool:
     chunks = [footer.chunk(i, leaf) for i in groups]
     codecs = {chunk.compression for chunk in chunks}
     encodings = {encoding for chunk in chunks for encoding in chunk.encodings}
-    if not (codecs <= {"UNCOMPRESSED", *CODECS} and encodings <= _ENCODINGS):
+    if not (codecs <= CODECS.keys() and encodings <= _ENCODINGS):
         return False
     if stored.physical_type == "BYTE_ARRAY":
         # An extension type may have no hash.
@@ -94,60 +96,45 @@ def decode_column(
     This raises ``DamagedError``, or ``UnusualError`` if the pages show what the footer didn't.
     """
     type_, leaf = footer.schema.field(name).type, footer.leaves[name][0]
-    stored = footer.stored_leaves[leaf]
-    chunks, start = [], 0
-    for column in (footer.chunk(i, leaf) for i in groups):
-        chunks.append(ColumnChunk(stream, column, stored.max_definition_level > 0))
-        if picked is not None:
-            first, stop = np.searchsorted(picked, [start, start + column.num_values])
-            chunks[-1].keep(picked[first:stop] - start)
-        start += column.num_values
-    if type_ == pa.bool_():
-        return pa.chunked_array(map(_booleans, chunks))
-    if stored.physical_type == "FIXED_LEN_BYTE_ARRAY":
-        return pa.chunked_array([_fixed_decimals(x, type_, stored.length) for x in chunks])
+    stored, arrays, start = footer.stored_leaves[leaf], [], 0
     type_ = physical_type(type_) if type_ in _VIEWS else type_
-    if type_ not in _OFFSETS:
-        return pa.chunked_array([_numbers(chunks, type_, _WIDTHS[stored.physical_type])])
-    if coded and not all(chunk.is_all_coded for chunk in chunks):
-        raise UnusualError
-    return pa.chunked_array([(_coded_text if coded else _text)(chunk, type_) for chunk in chunks])
+    for chunks in _read_together([footer.chunk(i, leaf) for i in groups]):
+        own, stop = picked, start + sum(chunk.num_values for chunk in chunks)
+        if picked is not None and len(chunks) < len(groups):
+            own = picked[slice(*np.searchsorted(picked, [start, stop]))] - start
+        pages, start = read_pages(stream, chunks, stored.max_definition_level > 0, own), stop
+        if type_ == pa.bool_():
+            arrays.append(_booleans(pages))
+        elif stored.physical_type == "FIXED_LEN_BYTE_ARRAY":
+            arrays.append(_fixed_decimals(pages, type_, stored.length))
+        elif type_ in _OFFSETS:
+            arrays.append((_coded_text if coded else _text)(pages, type_))
+        else:
+            arrays.append(_numbers(pages, type_, _WIDTHS[stored.physical_type]))
+    return pa.chunked_array(arrays)
 
 
-def _numbers(chunks: Sequence[ColumnChunk], type_: pa.DataType, width: int) -> pa.Array:
-    """Decode the chunks of a fixed-width column into one array."""
-    rows = sum(chunk.rows for chunk in chunks)
-    buffer = empty(HEADROOM + rows * width, np.uint8)
-    out = buffer[HEADROOM:].view(f"i{width}")
-    valid = empty(rows, np.uint8)
-    row = nulls = 0
-    without_nulls = []
+def _read_together(chunks: Sequence[ChunkMetadata]) -> list[list[ChunkMetadata]]:
+    """Cut a column's chunks into runs that have one codec, and aren't large."""
+    runs: list[list[ChunkMetadata]] = []
+    room = 0
     for chunk in chunks:
-        pages, part = (
-            chunk.decompressed(buffer.data[row * width :], width),
-            slice(row, row + chunk.rows),
-        )
-        start, stop, count = pages.dictionary[0, :3].tolist()
-        _require(count * width <= stop - start, "dictionary")
-        dictionary = pages.data[start : start + count * width].view(out.dtype)
-        dictionary = np.require(dictionary, requirements="A")
-        nulls += _read_levels(pages, valid[part])
-        without_nulls += [] if pages.has_levels else [part]
-        _read_values(pages, dictionary, valid[part], out[part])
-        row += chunk.rows
-    for part in without_nulls if nulls else ():
-        valid[part] = 1
-    starts = accumulate((chunk.rows for chunk in chunks), initial=0)
-    if picks := [
-        x.picked + at for x, at in zip(chunks, starts, strict=False) if x.picked is not None
-    ]:
-        out, valid, nulls = _picked(np.concatenate(picks), out, valid, nulls)
-        rows = len(out)
+        room -= chunk.total_uncompressed_size
+        if not runs or room < 0 or chunk.compression != runs[-1][0].compression:
+            runs.append([])
+            room = _RUN_BYTES - chunk.total_uncompressed_size
+        runs[-1].append(chunk)
+    return runs
+
+
+def _numbers(pages: Pages, type_: pa.DataType, width: int) -> pa.Array:
+    dictionary = empty(_entry_count(pages, width), f"i{width}")
+    if len(dictionary):
+        values.read_values(pages.data, pages.dictionaries, dictionary, _NO_FLAGS, dictionary)
+    out, valid, nulls = _fixed_values(pages, dictionary)
+    rows = len(out)
     if pa.types.is_decimal128(type_):
-        halves = empty(2 * rows)
-        halves[::2] = out
-        np.right_shift(out, 8 * width - 1, out=halves[1::2])
-        out = halves
+        out = decimals.widened(out)
     elif _is_narrow(type_):
         narrow = empty(rows, f"i{type_.byte_width}")
         narrow[:] = out
@@ -155,52 +142,58 @@ def _numbers(chunks: Sequence[ColumnChunk], type_: pa.DataType, width: int) -> p
     return _array(type_, rows, valid, nulls, out)
 
 
-def _fixed_decimals(chunk: ColumnChunk, type_: pa.DataType, width: int) -> pa.Array:
-    pages, valid, ends = chunk.decompressed(), empty(chunk.rows, np.uint8), empty(chunk.rows)
-    start, stop, count = pages.dictionary[0, :3].tolist()
-    _require(count * width <= stop - start, "dictionary")
-    nulls = _read_levels(pages, valid)
+def _fixed_values(pages: Pages, dictionary: Array) -> tuple[Array, Array, int]:
+    """Return the wanted rows' values, their valid flags, and the number of nulls."""
+    if pages.picked is not None and not pages.has_levels:
+        rows, out = read_only(pages.picked), empty(len(pages.picked), dictionary.dtype)
+        _require(values.pick_values(pages.data, pages.table, dictionary, rows, out) == 0, "values")
+        return out, _NO_FLAGS, 0
+    (valid, nulls), out = _read_levels(pages), empty(pages.rows, dictionary.dtype)
+    _read_values(pages, dictionary, valid, out)
+    return _picked(pages.picked, out, valid, nulls)
+
+
+def _fixed_decimals(pages: Pages, type_: pa.DataType, width: int) -> pa.Array:
+    dictionary, ends = empty(_entry_count(pages, width)), empty(pages.rows)
+    decimals.place_ends(pages.dictionaries, width, dictionary)
+    valid, nulls = _read_levels(pages)
     _require(decimals.place_ends(pages.table, width, ends) == 0, "values")
-    _read_values(pages, start + width * np.arange(1, count + 1), valid, ends)
-    ends, valid, nulls = _picked(chunk.picked, ends, valid, nulls)
+    _read_values(pages, dictionary, valid, ends)
+    ends, valid, nulls = _picked(pages.picked, ends, valid, nulls)
     words = empty(2 * len(ends))
     decimals.read_decimals(pages.data, ends, width, words)
     return _array(type_, len(ends), valid, nulls, words)
 
 
-def _booleans(chunk: ColumnChunk) -> pa.Array:
-    pages = chunk.decompressed()
-    valid, out = empty(chunk.rows, np.uint8), empty(chunk.rows, np.uint8)
-    nulls = _read_levels(pages, valid)
+def _booleans(pages: Pages) -> pa.Array:
+    (valid, nulls), out = _read_levels(pages), empty(pages.rows, np.uint8)
     _require(values.read_booleans(pages.data, pages.table, values.FLAGS, valid, out) == 0, "values")
-    out, valid, nulls = _picked(chunk.picked, out, valid, nulls)
+    out, valid, nulls = _picked(pages.picked, out, valid, nulls)
     return _array(pa.bool_(), len(out), valid, nulls, np.packbits(out, bitorder="little"))
 
 
-def _coded_text(chunk: ColumnChunk, type_: pa.DataType) -> pa.Array:
-    """Decode a chunk of text that is all codes into a dictionary array."""
-    pages, valid, codes = (
-        chunk.decompressed(),
-        empty(chunk.rows, np.uint8),
-        empty(chunk.rows, np.int32),
-    )
-    spans = _dictionary_spans(pages)
-    nulls = _read_levels(pages, valid)
-    _read_values(pages, np.arange(len(spans), dtype=np.int32), valid, codes)
-    codes, valid, nulls = _picked(chunk.picked, codes, valid, nulls)
+def _coded_text(pages: Pages, type_: pa.DataType) -> pa.Array:
+    """Decode pages of text that are all codes into an array with one dictionary."""
+    if (pages.table[:, FORM] != CODED).any():
+        raise UnusualError
     # Arrow's dictionaries have 32-bit offsets, whatever the column's type.
     type_ = pa.string() if type_ in (pa.string(), pa.large_string()) else pa.binary()
-    entries = _array(type_, len(spans), valid, 0, *_copied(pages, spans, type_))
+    spans = _dictionary_spans(pages)
+    entries = _array(type_, len(spans), _NO_FLAGS, 0, *_copied(pages, spans, type_))
+    numbers = np.arange(len(spans), dtype=np.int32)
+    if len(pages.dictionaries) > 1:
+        united = entries.dictionary_encode()
+        entries, numbers = united.dictionary, fixed_values(united.indices, np.int32).copy()
+    codes, valid, nulls = _fixed_values(pages, numbers)
     indices = _array(pa.int32(), len(codes), valid, nulls, codes)
     return pa.DictionaryArray.from_arrays(indices, entries, safe=False)
 
 
-def _text(chunk: ColumnChunk, type_: pa.DataType) -> pa.Array:
-    pages, valid, spans = chunk.decompressed(), empty(chunk.rows, np.uint8), empty(chunk.rows)
-    nulls = _read_levels(pages, valid)
+def _text(pages: Pages, type_: pa.DataType) -> pa.Array:
+    (valid, nulls), spans = _read_levels(pages), empty(pages.rows)
     _require(text.place_spans(pages.data, pages.table, spans) == 0, "text")
     _read_values(pages, _dictionary_spans(pages), valid, spans)
-    spans, valid, nulls = _picked(chunk.picked, spans, valid, nulls)
+    spans, valid, nulls = _picked(pages.picked, spans, valid, nulls)
     return _array(type_, len(spans), valid, nulls, *_copied(pages, spans, type_))
 
 
@@ -214,11 +207,16 @@ def _picked(rows: Array | None, out: Array, valid: Array, nulls: int) -> tuple[A
     return gather_numbers(out, rows), valid, nulls
 
 
+def _entry_count(pages: Pages, least_bytes: int) -> int:
+    """Return the number of all dictionaries' entries. Raise unless each has so many bytes."""
+    table = pages.dictionaries
+    _require(bool((table[:, ROWS] * least_bytes <= table[:, SIZE]).all()), "dictionary")
+    return int(table[:, ROWS].sum())
+
+
 def _dictionary_spans(pages: Pages) -> Array:
-    start, stop, count = pages.dictionary[0, :3].tolist()
-    _require(4 * count <= stop - start, "dictionary")
-    spans = np.empty(count, np.int64)
-    _require(text.place_spans(pages.data, pages.dictionary, spans) == 0, "dictionary")
+    spans = empty(_entry_count(pages, 4))
+    _require(text.place_spans(pages.data, pages.dictionaries, spans) == 0, "dictionary")
     return spans
 
 
@@ -232,13 +230,14 @@ def _copied(pages: Pages, spans: Array, type_: pa.DataType) -> tuple[Array, Arra
     return offsets, data[:size]
 
 
-def _read_levels(pages: Pages, valid: Array) -> int:
-    """Return the number of nulls. ``valid`` is left unset if the pages have no levels."""
-    nulls = (
-        values.read_levels(pages.data, pages.table, values.FLAGS, valid) if pages.has_levels else 0
-    )
+def _read_levels(pages: Pages) -> tuple[Array, int]:
+    """Return each row's valid flag, which is only there if it may be 0, and the number of nulls."""
+    if not pages.has_levels:
+        return _NO_FLAGS, 0
+    valid = empty(pages.rows, np.uint8)
+    nulls = values.read_levels(pages.data, pages.table, values.FLAGS, valid)
     _require(nulls >= 0, "nulls")
-    return nulls
+    return valid, nulls
 
 
 def _read_values(pages: Pages, dictionary: Array, valid: Array, out: Array) -> None:
