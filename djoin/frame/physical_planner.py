@@ -235,7 +235,9 @@ class _PhysicalPlanner:
         room = resources.max_build_bytes - max(x.properties.build_bytes for x in inputs)
         fraction = min(resources.broadcast_fraction, max(0, room) / resources.worker_memory)
         sizes = [node.estimate for node in join.inputs]
-        output = OutputStats.of(join.estimate, sizes, join.columns & self._sized_by)
+        output = OutputStats.of(
+            join.estimate, sizes, join.columns & self._sized_by, expected_rows(join)
+        )
         dtypes = [x.dtype for node in join.inputs for x in node.columns & self._sized_by]
         resources = replace(resources, broadcast_fraction=fraction)
         choice = choose_join(join.spec, stats, resources, output, dtypes)

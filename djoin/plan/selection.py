@@ -349,8 +349,11 @@ class _Selector:
             nbytes > count * resources.output_limit
         ):  # The guard should stop that, as a likely mistake.
             nbytes = self.output.unmultiplied_bytes
-        fits = nbytes <= count * resources.output_target
-        return count if fits else math.ceil(nbytes / resources.target_bytes)
+        if nbytes <= count * resources.output_target:
+            return count
+        # The likely size is cut as usual. Should the filters keep every row, a part must still fit.
+        usual = math.ceil(nbytes * self.output.kept / resources.target_bytes)
+        return max(usual, math.ceil(nbytes / resources.task_limit))
 
     def _shuffle_count(self) -> int:
         # A task that gets more than is likely spills, and the result is sized without filters.

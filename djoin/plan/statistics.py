@@ -91,10 +91,13 @@ def sized(
         rows=round(likely),
         bound=round(most * width) if most > likely else None,
         is_guess=not estimate.is_bounded,
-        kept=1.0
-        if expected_rows is None
-        else min(1.0, _FILTER_ERROR * expected_rows / max(1, likely)),
+        kept=_kept(expected_rows, likely),
     )
+
+
+def _kept(expected_rows: float | None, rows: float) -> float:
+    """Return the share of some rows that filters are likely to keep at most."""
+    return 1.0 if expected_rows is None else min(1.0, _FILTER_ERROR * expected_rows / max(1, rows))
 
 
 @dataclass(frozen=True)
@@ -103,16 +106,22 @@ class OutputStats:
 
     nbytes: int = 0
     unmultiplied_bytes: int = 0  # Of at most twice the inputs' rows.
+    kept: float = 1.0  # The share of it that the filters below are likely to keep at most.
 
     @staticmethod
     def of(
-        result: Estimate | None, inputs: Sequence[Estimate | None], columns: Iterable[Hashable]
+        result: Estimate | None,
+        inputs: Sequence[Estimate | None],
+        columns: Iterable[Hashable],
+        expected_rows: float | None = None,
     ) -> "OutputStats":
         if result is None:
             return OutputStats()
         rows, width = result.unfiltered_rows, result.row_bytes(columns)
         doubled = 2 * sum(found.unfiltered_rows for found in inputs if found)
-        return OutputStats(round(rows * width), round(min(rows, doubled) * width))
+        return OutputStats(
+            round(rows * width), round(min(rows, doubled) * width), _kept(expected_rows, rows)
+        )
 
 
 def build_side_bytes(match: Match, nbytes: int, rows: int) -> int:
