@@ -200,6 +200,8 @@ def require_columns(wanted: Sequence[Any], present: Sequence[Any], where: str) -
 
 def require_distinct(labels: Sequence[Any], where: str | Option) -> None:
     """Raise if a label repeats. ``where`` names the labels' owner in the message."""
+    if all(type(label) is str for label in labels) and len(set(labels)) == len(labels):
+        return
     index = pd.Index(labels, dtype=object, tupleize_cols=False)
     if index.has_duplicates:
         repeated = index[index.duplicated()][0]

@@ -142,7 +142,7 @@ class KeyFilterStep(FusedStep):
                 if guards or filter_pays(kept, len(sample)):
                     useful.append((kept, key_filter, summary))
         for _, key_filter, summary in sorted(useful, key=lambda entry: entry[0]):
-            rows = rows.take(RowSelection(key_filter.select(rows, summary)))
+            rows = rows.take(RowSelection.present(key_filter.select(rows, summary)))
         if self.counted_by and rows is not before:
             self._count(self.counted_by, before, rows)
         return [rows]

@@ -19,7 +19,7 @@ from djoin.kernels.columns.arrays import (
     is_arrow,
 )
 from djoin.kernels.columns.batch import Batch, column_bytes, gathered_bytes
-from djoin.kernels.columns.gather import RowSelection, decode_dictionary, gather, gather_numbers
+from djoin.kernels.columns.gather import RowSelection, decode_dictionary, gather
 from djoin.kernels.compiled import Array, fixed_values
 from djoin.plan.logical import ColumnId
 from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, can_fail, evaluate
@@ -49,7 +49,7 @@ class Origin:
             # From the last, since each selection is usually shorter than the one before.
             rows = self.picks[-1]
             for earlier in reversed(self.picks[:-1]):
-                rows = RowSelection(gather_numbers(earlier.numbers, rows.numbers))
+                rows = earlier.at(rows)
             self.picks = [rows]
         return self.picks[0] if self.picks else None
 

@@ -2,7 +2,7 @@
 
 pandas evaluates a predicate, except in two cases. All comparisons of one column of numbers, dates
 or times with literals become one range, which a kernel tests. A predicate on dictionary-coded text
-is evaluated once for each entry.
+is evaluated once for each entry. Both also hold for the parts of an ``|``.
 """
 
 import datetime as dt
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ from djoin.frame.operators.project import FusedExec
 from djoin.frame.operators.stream import Stream
 from djoin.frame.schema.batch import as_series
 from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, contiguous, is_arrow
-from djoin.kernels.columns.gather import RowSelection
+from djoin.kernels.columns.gather import RowSelection, gather_numbers
 from djoin.kernels.columns.select import rows_with_flag, rows_within
 from djoin.kernels.compiled import Array, fixed_values
 from djoin.kernels.exact.decimals import WORD_DIGITS
@@ -41,6 +41,8 @@ from djoin.plan.scalar.expressions import (
     FunctionCall,
     can_fail,
     columns_of,
+    conjuncts,
+    disjuncts,
     evaluate,
 )
 from djoin.plan.scalar.functions import Bound, bounds_of
@@ -97,15 +99,38 @@ class FilterStep(FusedStep):
     predicates: Sequence[Expression]
 
     def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
+        return [self._filtered(rows, inputs, [])]
+
+    def _filtered(self, rows: Rows, inputs: Sequence[Any], picks: list[Array]) -> Rows:
+        """Return the rows that pass, and add to ``picks`` the numbers that each test kept."""
+
+        def keep(numbers: Array) -> Rows:
+            if len(numbers) == len(rows):
+                return rows
+            picks.append(numbers)
+            return rows.take(RowSelection.present(numbers))
+
         ranges, others = self._split if rows.are_many else ((), self.predicates)
         for found in ranges:
             if _has_another_type(rows.column(found.column), found.dtype):
                 others = self.predicates
                 break
-            rows = _keeping(rows, _within(rows, found))
+            rows = keep(_within(rows, found))
         for predicate in others:
-            rows = _keeping(rows, _passing(rows, with_given(predicate, inputs)))
-        return [rows]
+            if rows.are_many and predicate in self._branches:
+                rows = keep(_passing_any(rows, self._branches[predicate], inputs))
+            else:
+                rows = keep(_passing(rows, with_given(predicate, inputs)))
+        return rows
+
+    @cached_property
+    def _branches(self) -> dict[Expression, list["FilterStep"]]:
+        """A step for each branch of an ``|``, unless it may fail for rows that those skip."""
+        return {
+            predicate: [FilterStep(conjuncts(branch)) for branch in branches]
+            for predicate in self.predicates
+            if len(branches := disjuncts(predicate)) > 1 and not can_fail(predicate)
+        }
 
     @cached_property
     def _split(self) -> tuple[Iterable[_Range], Sequence[Expression]]:
@@ -127,8 +152,14 @@ def _has_another_type(column: Column, dtype: Dtype) -> bool:
     return not is_arrow(column) or bool(column.type != arrow_type(dtype))
 
 
-def _keeping(rows: Rows, numbers: Array) -> Rows:
-    return rows if len(numbers) == len(rows) else rows.take(RowSelection(numbers))
+def _passing_any(rows: Rows, branches: Sequence[FilterStep], inputs: Sequence[Any]) -> Array:
+    """Return the numbers of the rows that pass any of these steps."""
+    passes = np.zeros(len(rows), bool)
+    for branch in branches:
+        picks: list[Array] = []
+        branch._filtered(rows, inputs, picks)
+        passes[reduce(gather_numbers, picks) if picks else slice(None)] = True
+    return np.flatnonzero(passes)
 
 
 def _within(rows: Rows, wanted: _Range) -> Array:

@@ -53,7 +53,10 @@ def codes_of(column: Column) -> Codes:
         if nulls is not None:  # A null's word is arbitrary, and would widen the span.
             words = np.where(nulls, words[nulls.argmin()], words)
         low, high = int(words.min()), int(words.max())
-        found = Codes(words - low, high - low + 1) if high - low < 2**62 else _dense(_hashed(words))
+        if high - low < 2**62:
+            found = Codes(np.subtract(words, low, out=empty(len(words))), high - low + 1)
+        else:
+            found = _dense(_hashed(words))
         if nulls is not None:
             found.values[nulls] = found.limit
         return Codes(found.values, found.limit + (nulls is not None))
@@ -63,6 +66,9 @@ def codes_of(column: Column) -> Codes:
 
 def groups_of(columns: Iterable[Codes], length: int) -> Groups:
     """Return the groups of ``length`` rows that are equal in all of these codes."""
+    columns = list(columns)
+    if len(columns) == 1 and columns[0].values.dtype == np.int64:
+        return _numbered(columns[0])
     digits, limit = empty(length), 1
     digits.fill(0)
     for codes in columns:
@@ -76,20 +82,27 @@ def groups_of(columns: Iterable[Codes], length: int) -> Groups:
 
 
 def groups_by_values(columns: Sequence[Column], length: int) -> Groups:
-    """Return the groups of rows that are equal in all of these columns.
+    """Return the groups of rows that are equal in all of these columns."""
+    return groups_of(codes_of_all(columns, length), length)
+
+
+def codes_of_all(columns: Sequence[Column], length: int) -> list[Codes]:
+    """Return some codes that together are equal just where all of these columns are.
 
     Text is slow to hash, and often follows from another key, as a name does from an id. So it is
     first compared with that of each group's first row, and hashed only if it differs.
     """
     texts = [contiguous(x) for x in columns if _is_text(x)]
     others = [codes_of(x) for x in columns if not _is_text(x)]
+    if not (texts and others):
+        return [*others, *map(codes_of, texts)]
     groups = groups_of(others, length)
-    if texts and len(groups.first_rows) * _ROWS_PER_GROUP > length:
+    if len(groups.first_rows) * _ROWS_PER_GROUP > length:
         firsts = gather_numbers(groups.first_rows, groups.ids)
         later = np.flatnonzero(firsts != np.arange(length))
         rows = RowSelection(later), RowSelection(firsts[later])
         texts = [x for x in texts if not gather(x, rows[0]).equals(gather(x, rows[1]))]
-    return groups_of([_dense(groups), *map(codes_of, texts)], length) if texts else groups
+    return [_dense(groups), *map(codes_of, texts)]
 
 
 def group_hashes(columns: Sequence[Column]) -> Array:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from djoin.kernels.columns.arrays import Column, contiguous, is_arrow
 from djoin.kernels.columns.gather import RowSelection, gather
-from djoin.kernels.compiled import Array, loop, read_only
+from djoin.kernels.compiled import Array, empty, loop, read_only
 from djoin.kernels.keys.normalized_keys import floats, integers, null_mask
 
 
@@ -38,9 +38,11 @@ def group_sums(
     column, ids = contiguous(column), read_only(ids)
     skip = missing(column) if column.null_count else None
     if as_floats or pa.types.is_floating(column.type):
-        sums = np.zeros((count, 2))
+        sums, totals = empty(2 * count, np.float64).reshape(count, 2), empty(count, np.float64)
+        sums.fill(0)
         _add_floats(ids, read_only(floats(column)), skip, skips_nan, sums)
-        return pa.array(sums[:, 0])
+        totals[:] = sums[:, 0]
+        return pa.array(totals)
     totals = np.zeros(count, np.int64)
     _add_integers(ids, read_only(integers(column)), skip, totals)
     if pa.types.is_duration(column.type):

@@ -6,6 +6,7 @@ extension types stay the NumPy or pandas arrays that they were.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -77,10 +78,15 @@ def arrow_type(dtype: Dtype) -> pa.DataType | None:
 def nullable(dtype: Dtype) -> Dtype:
     """Return a dtype that holds the same values as this one, and also a missing value."""
     if isinstance(dtype, np.dtype) and dtype.kind in "biu":
-        return pd.array(np.empty(0, dtype)).dtype
+        return _masked(dtype)
     if isinstance(dtype, pd.IntervalDtype | pd.SparseDtype) and dtype.subtype.kind in "biu":
         return np.dtype(object)  # pandas would turn the integers into floats.
     return dtype
+
+
+@cache
+def _masked(dtype: np.dtype[Any]) -> Dtype:
+    return pd.array(np.empty(0, dtype)).dtype
 
 
 def from_pandas(values: pd.Series | pd.Index) -> Column:

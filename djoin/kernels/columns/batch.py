@@ -114,6 +114,8 @@ def column_bytes(column: Column) -> int:
         return int(column.codes.nbytes)
     if not is_arrow(column) and column.dtype == object:
         return len(column) * _OBJECT_BYTES
+    if isinstance(column, pa.NumericArray) and not column.null_count:
+        return len(column) * int(column.type.byte_width)  # ``nbytes`` gives up the GIL.
     return int(column.nbytes)
 
 

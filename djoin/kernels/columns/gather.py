@@ -36,6 +36,19 @@ class RowSelection:
     def __init__(self, numbers: Array) -> None:
         self.numbers = read_only(numbers)
 
+    @staticmethod
+    def present(numbers: Array) -> "RowSelection":
+        """Return the selection of numbers of which none is -1, which spares looking for one."""
+        rows = RowSelection(numbers)
+        rows.has_missing = False
+        return rows
+
+    def at(self, positions: "RowSelection") -> "RowSelection":
+        """Return the selection of the numbers at these positions, none of which may be -1."""
+        numbers = gather_numbers(self.numbers, positions.numbers)
+        is_whole = vars(self).get("has_missing") is False  # It isn't worth finding out here.
+        return RowSelection.present(numbers) if is_whole else RowSelection(numbers)
+
     def __len__(self) -> int:
         return len(self.numbers)
 

@@ -51,12 +51,17 @@ def integers(column: pa.Array) -> Array:
     """Return integers, booleans or a temporal type's ticks as int64. A uint64 keeps its bits."""
     if pa.types.is_temporal(column.type):
         column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
-    return fixed_values(column.cast(pa.int64(), safe=False), np.int64)
+    return fixed_values(_in_type(column, pa.int64()), np.int64)
 
 
 def floats(column: pa.Array) -> Array:
     """Return numbers as the nearest float64 values."""
-    return fixed_values(column.cast(pa.float64(), safe=False), np.float64)
+    return fixed_values(_in_type(column, pa.float64()), np.float64)
+
+
+def _in_type(column: pa.Array, type_: pa.DataType) -> pa.Array:
+    # Even a cast that has nothing to do gives up the GIL, and must wait to get it back.
+    return column if column.type == type_ else column.cast(type_, safe=False)
 
 
 def word_count(domain: Domain) -> int:

@@ -21,6 +21,9 @@ def order_by_digits(columns: Sequence[Column], descending: Sequence[bool]) -> Ar
     length = len(columns[0])
     words, limit = np.zeros(length, np.int64), 1
     for column, descends in zip(map(decoded, columns), descending, strict=True):
+        is_slow = not is_arrow(column) or not pa.types.is_primitive(column.type)
+        if is_slow and limit > length and _are_distinct(words):
+            break  # The keys so far leave no tie, as an id does before a name.
         nulls = null_mask(column) if is_arrow(column) else None
         if not is_arrow(column) or (values := _ordered_integers(column, nulls)) is None:
             return None
@@ -37,6 +40,11 @@ def order_by_digits(columns: Sequence[Column], descending: Sequence[bool]) -> Ar
         return np.argsort(words, kind="stable")
     # With its row number each word is distinct, so NumPy's fastest sort is stable too.
     return np.sort(words << bits | np.arange(length)) & ((1 << bits) - 1)
+
+
+def _are_distinct(words: Array) -> bool:
+    ordered = np.sort(words)
+    return bool((ordered[1:] != ordered[:-1]).all())
 
 
 def _ordered_integers(column: pa.Array, nulls: Array | None) -> Array | None:

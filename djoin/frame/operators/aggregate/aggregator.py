@@ -13,7 +13,7 @@ from djoin.frame.schema.batch import require_kind
 from djoin.kernels.aggregate.groups import (
     Codes,
     Groups,
-    codes_of,
+    codes_of_all,
     group_hashes,
     groups_by_values,
     groups_of,
@@ -100,13 +100,15 @@ class Aggregator:
     def _key_codes(self, rows: Rows) -> Iterator[Codes]:
         """Give codes that are equal only where the keys are. The merge unites what they split."""
         by_build_side: dict[Origin, list[ColumnId]] = {}
+        plain = []
         for key in self.keys:
             if (origin := rows.origin_of(key)) and origin.build:
                 by_build_side.setdefault(origin, []).append(key)
             elif coded := rows.coded(key):
                 yield Codes(coded.positions.numbers + 1, len(coded.values) + 1)
             else:
-                yield codes_of(rows.column(key))
+                plain.append(rows.column(key))
+        yield from codes_of_all(plain, len(rows))
         for origin, columns in by_build_side.items():
             yield _build_side_codes(origin, columns, len(rows))
 
