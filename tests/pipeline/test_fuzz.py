@@ -184,10 +184,10 @@ def check(seed, tables, kind=Fuzzer, **more_settings):
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))
         both = fuzzer.pipeline(fuzzer.pick([0, 1, 2, 2, 3, 3, 4, 5]))
+        while not fuzzer.is_djoins(both):  # It would test only Dask, which has its own faults.
+            both = fuzzer.pipeline(1)
         totalled = fuzzer.aggregate(both) if fuzzer.chance(0.4) else both
         ending = fuzzer.pick(ENDINGS)
-        if ending in (by_sort_and_head, by_sort, by_totals) and not fuzzer.is_djoins(both):
-            ending = by_compute  # No step is djoin's, and Dask's own have their faults.
         if fuzzer.chance(0.15):
             stack.enter_context(djoin.track(reorder=fuzzer.chance(0.5)))
         try:
