@@ -7,6 +7,7 @@ from typing import Any
 
 from djoin.bag.exec.joiner import BagJoiner
 from djoin.bag.exec.keys import Chunk, KeyOf
+from djoin.bag.exec.partitioning import transport_for
 from djoin.bag.inputs import KeyedBag, as_bag, estimate_bytes, new_bag
 from djoin.bag.lineage import with_lineage
 from djoin.bag.strategies import aligned, broadcast, merge, shuffle
@@ -29,7 +30,6 @@ from djoin.plan.strategies import (
     JoinStrategy,
     Merge,
     Shuffle,
-    Transport,
 )
 from djoin.runtime.resources import current_resources
 
@@ -47,8 +47,9 @@ def join(inputs: Sequence[Any], on: Any, side_keys: Sequence[Any], spec: JoinSpe
         stats[side] = replace(stats[side], key_ranges=_measure_key_ranges(sides[side], side))
     choice = choose_join(spec, stats, resources, OutputStats(), None)
     keys_text = "" if spec.how == "cross" else " = ".join(dict.fromkeys(map(str, keys)))
-    # The bag optimiser breaks the barrier of Dask's peer-to-peer shuffle.
-    strategy, transport = choice.strategy, Transport(peer_to_peer=False, max_fan=resources.max_fan)
+    strategy, most = choice.strategy, max(map(len, sides))
+    count = strategy.partitioner.n if isinstance(strategy, Shuffle) else most
+    transport = transport_for(stats, count, resources)
     plan = describe(spec, replace(choice, transport=transport), keys_text)
 
     graph = Graph(uuid.uuid4().hex)

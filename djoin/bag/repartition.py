@@ -17,22 +17,20 @@ from djoin.bag.exec.keys import Chunk, KeyOf
 from djoin.bag.exec.partitioning import (
     BufferedChunks,
     PartitionIdsOf,
-    exchange,
     run_bytes,
     shard_limit,
-    split,
+    shuffled,
 )
 from djoin.bag.exec.sort import Order, quantile_keys, sample_keys, sorted_rows, ties
 from djoin.bag.exec.spill_buffer import SpillBuffer
 from djoin.bag.inputs import KeyedBag, as_bag, new_bag
 from djoin.compat.client import require_blocking_allowed
-from djoin.compat.tasks import GraphNode, Task
+from djoin.compat.tasks import Task
 from djoin.errors import InputError
 from djoin.graph import Graph
 from djoin.kernels.columns.values import as_key
 from djoin.plan.layout import Layout, Lineage
 from djoin.plan.partitioners import HashPartitioner, Partitioner, RangePartitioner
-from djoin.plan.resources import Resources
 from djoin.plan.spec import descending_flags
 from djoin.runtime.resources import current_resources
 
@@ -113,7 +111,7 @@ def group(
         else:
             subgraph = graph.within(f"bag{position + 1}")
             ids_of = partitioner._partition_ids_of_values
-            received.append(_shuffle(subgraph, streams, ids_of, partitioner.n, resources))
+            received.append(shuffled(subgraph, streams, ids_of, partitioner.n, resources))
     outputs = [
         Task(None, _groups, grouping, run_bytes(resources), *parts)
         for parts in zip(*received, strict=True)
@@ -129,23 +127,12 @@ def _order(descending: Sequence[bool], compare: Compare) -> Order:
     return Order(descending, compare)
 
 
-def _shuffle(
-    graph: Graph, streams: Sequence[Task], ids_of: PartitionIdsOf, count: int, resources: Resources
-) -> list[GraphNode]:
-    """Return, for each of ``count`` output partitions, a nested task that gives its chunks."""
-    limit = shard_limit(resources)
-    sources = [
-        graph.task("split", i, split, s, ids_of, count, limit) for i, s in enumerate(streams)
-    ]
-    return exchange(graph, sources, count, resources)
-
-
 def _repartitioned(
     keyed: KeyedBag, ids_of: PartitionIdsOf, count: int, order: Order | None, lineage: Lineage
 ) -> Any:
     """Return the shuffled bag, with each partition sorted if there is an ``order``."""
     graph, resources = Graph(uuid.uuid4().hex), current_resources()
-    parts = _shuffle(graph, keyed.streams(), ids_of, count, resources)
+    parts = shuffled(graph, keyed.streams(), ids_of, count, resources)
     outputs = [Task(None, _records, order, run_bytes(resources), part) for part in parts]
     return new_bag(graph, "sort" if order else "partition", outputs, [keyed], lineage)
 

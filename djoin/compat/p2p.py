@@ -8,10 +8,13 @@ is lost, Dask starts the shuffle again. Each such attempt is a *run*, and has it
 How shards are packed and kept is up to the caller's ``ShardStore``.
 """
 
+import asyncio
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -21,6 +24,7 @@ from djoin.errors import LimitError
 
 with private_imports():
     from distributed import Reschedule
+    from distributed.comm import get_address_host
     from distributed.shuffle._core import (
         P2PBarrierTask,
         ShuffleRun,
@@ -35,30 +39,35 @@ with private_imports():
 
 require_attributes(ShuffleSpec, "output_partitions", "pick_worker", "create_run_on_worker")
 require_attributes(ShuffleRun, "_get_assigned_worker", "_shard_partition", "_get_output_partition")
-require_attributes(ShuffleRun, "send", "receive", "_receive", "raise_if_closed")
-require_attributes(ShuffleRun, "read", "deserialize")
+require_attributes(ShuffleRun, "_receive", "raise_if_closed")
+require_attributes(ShuffleRun, "read", "deserialize", "offload", "close")
+require_attributes(ShuffleRun, "inputs_done", "_write_to_comm")
 require_attributes(ShuffleWorkerPlugin, "add_partition", "get_output_partition")
 require_parameters(P2PBarrierTask, "spec")
+
+_BATCH_BYTES = 2**22
 
 
 class ShardStore(Protocol):
     """One worker's end of one run: it packs what the worker sends, and keeps what it receives.
 
-    A *bundle* is all the shards that one source sends to one worker. Dask requires it to be a
-    tuple of buffers, such as NumPy arrays.
+    A *bundle* is the bytes that one source sends to one worker at a time.
     """
 
-    def bundle(self, shards: Mapping[int, Any]) -> Any:
-        """Pack shards, given by destination. This runs in the source's task."""
+    def bundle(self, shards: Any, destinations: range, is_remote: bool) -> Any:
+        """Pack the shards for some destinations as a NumPy array, or return None if there are none.
 
-    def store(self, source: int, bundle: Any) -> int:
-        """Keep a bundle, and return its size in bytes. This runs on the worker's event loop.
-
-        It is called at most once for each source. A ``LimitError`` fails the whole run.
+        ``is_remote`` says whether they go to another host. This runs in the source's task.
         """
 
-    def collect(self, destination: int) -> Any:
-        """Return what has arrived for a destination. This runs in the destination's task."""
+    def store(self, bundles: Sequence[Any]) -> None:
+        """Keep some bundles. Several threads may call this, but only once for each bundle.
+
+        A ``LimitError`` fails the whole run.
+        """
+
+    def collect(self) -> Any:
+        """Return what has arrived. This runs in each destination's task."""
 
 
 def barrier_task(
@@ -66,22 +75,25 @@ def barrier_task(
     func: Callable[..., Any],
     senders: Sequence[TaskRef],
     destinations: int,
-    new_store: Callable[[Path], ShardStore],
+    new_store: Callable[[], ShardStore],
 ) -> Task:
     """Return the barrier task, which also declares the shuffle to Dask's scheduler.
 
-    It calls ``func`` with the id and the senders' results. Each worker calls ``new_store`` with a
-    folder that Dask makes for the run, and removes after it.
+    It calls ``func`` with the id and the senders' results. Each worker calls ``new_store`` once
+    for each run.
     """
     # In memory mode the buffers are unbounded, and a retried read finds nothing.
     spec = _Spec(id=shuffle_id, disk=True, destinations=destinations, new_store=new_store)
     return P2PBarrierTask(barrier_key(shuffle_id), func, shuffle_id, *senders, spec=spec)
 
 
-def send_shards(shuffle_id: str, source: int, shards: Mapping[int, Any]) -> int:
-    """Send a source's shards to their destinations' workers, and return the run's id."""
+def send_shards(shuffle_id: str, number: tuple[int, int], shards: Any) -> int:
+    """Send shards to their destinations' workers, and return the run's id.
+
+    A worker ignores them if it has already had a message of this ``number``.
+    """
     with _service_errors():
-        return int(get_worker_plugin().add_partition(shards, source, shuffle_id))
+        return int(get_worker_plugin().add_partition(shards, number, shuffle_id))
 
 
 def await_barrier(shuffle_id: str, run_ids: Sequence[int]) -> int:
@@ -91,9 +103,14 @@ def await_barrier(shuffle_id: str, run_ids: Sequence[int]) -> int:
 
 
 def collect_shards(shuffle_id: str, run_id: int, destination: int) -> Any:
-    """Return what the ``ShardStore`` of the destination's worker collects for it."""
+    """Return what the ``ShardStore`` of the destination's worker collects."""
     with _service_errors():
         return get_worker_plugin().get_output_partition(shuffle_id, run_id, destination)
+
+
+def is_own_barrier(task: Any, *_: Any) -> bool:
+    """Return whether a task is one that ``barrier_task`` made."""
+    return isinstance(task, P2PBarrierTask) and isinstance(task.spec, _Spec)
 
 
 @contextmanager
@@ -112,14 +129,14 @@ class _Spec(ShuffleSpec):  # type: ignore[misc]
     """The description of a shuffle, which the scheduler hands to each worker that takes part."""
 
     destinations: int
-    new_store: Callable[[Path], ShardStore]
+    new_store: Callable[[], ShardStore]
 
     @property
     def output_partitions(self) -> Iterator[int]:
         yield from range(self.destinations)
 
     def pick_worker(self, partition: int, workers: Sequence[str]) -> str:
-        return workers[partition % len(workers)]
+        return workers[partition * len(workers) // self.destinations]
 
     def create_run_on_worker(
         self, run_id: int, span_id: str | None, worker_for: dict[int, str], plugin: Any
@@ -146,7 +163,7 @@ class _Spec(ShuffleSpec):  # type: ignore[misc]
             "loop": worker.loop,
         }
         require_parameters(ShuffleRun.__init__, *options)
-        return _Run(worker_for, self.new_store(folder), **options)
+        return _Run(worker_for, self.new_store(), **options)
 
 
 class _Run(ShuffleRun):  # type: ignore[misc]
@@ -155,40 +172,82 @@ class _Run(ShuffleRun):  # type: ignore[misc]
     def __init__(self, worker_for: dict[int, str], store: ShardStore, **options: Any) -> None:
         super().__init__(**options)
         require_attributes(self, "local_address", "received", "total_recvd", "_exception")
-        self.worker_for, self.store = worker_for, store
+        self.worker_for = worker_for
+        self._store: ShardStore | None = store
+        self._storing, self._lock = asyncio.Lock(), threading.Lock()
+        self._lost: Exception | None = None
+        # Small messages wait for each other, since Dask takes milliseconds to send each batch.
+        self._unsent: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
+        self._unsent_bytes, others = 0, len(set(worker_for.values())) - 1
+        self._most_unsent = min(others * _BATCH_BYTES, options["memory_limiter_comms"].limit // 2)
+        self._ranges: dict[str, list[range]] = defaultdict(list)
+        for worker, own in groupby(sorted(worker_for), worker_for.__getitem__):
+            neighbours = list(own)
+            self._ranges[worker].append(range(neighbours[0], neighbours[-1] + 1))
+
+    @property
+    def store(self) -> ShardStore:
+        if (store := self._store) is None:
+            self.raise_if_closed()
+        assert store is not None
+        return store
 
     def _get_assigned_worker(self, destination: int) -> str:
         return self.worker_for[destination]
 
-    def _shard_partition(self, shards: Mapping[int, Any], source: int) -> dict[str, Any]:
-        by_worker: dict[str, dict[int, Any]] = defaultdict(dict)
-        for destination, shard in shards.items():
-            by_worker[self.worker_for[destination]][destination] = shard
-        return {worker: (source, self.store.bundle(own)) for worker, own in by_worker.items()}
+    def _shard_partition(self, shards: Any, number: tuple[int, int]) -> dict[str, Any]:
+        """Keep this worker's own part, and return the others' messages once enough of them wait."""
+        messages: dict[str, tuple[Any, ...]] = {}
+        host = get_address_host(self.local_address)
+        for worker, ranges in self._ranges.items():
+            is_remote = get_address_host(worker) != host
+            bundles = (self.store.bundle(shards, own, is_remote) for own in ranges)
+            if found := [bundle for bundle in bundles if bundle is not None]:
+                messages[worker] = *number, *found
+        if own_message := messages.pop(self.local_address, None):
+            self._keep([own_message])
+        with self._lock:
+            for worker, message in messages.items():
+                self._unsent[worker].append(message)
+                self._unsent_bytes += sum(bundle.nbytes for bundle in message[2:])
+            return self._take_unsent() if self._unsent_bytes >= self._most_unsent else {}
 
-    async def send(self, address: str, bundles: list[tuple[int, Any]]) -> Any:
-        if address == self.local_address:  # Dask would send it to itself over the network.
-            return await self.receive(bundles)
-        return await super().send(address, bundles)
+    def _take_unsent(self) -> dict[str, Any]:
+        unsent, self._unsent, self._unsent_bytes = dict(self._unsent), defaultdict(list), 0
+        return unsent
 
-    async def _receive(self, bundles: list[tuple[int, Any]]) -> None:
-        self.raise_if_closed()
-        for source, bundle in bundles:
-            if source in self.received:  # A retried source sends its shards again.
-                continue
-            try:
-                self.total_recvd += self.store.store(source, bundle)
-            except LimitError as error:
-                self._exception = error
-                raise
-            self.received.add(source)
+    async def inputs_done(self) -> None:
+        with self._lock:
+            unsent = self._take_unsent()
+        if unsent:
+            await self._write_to_comm(unsent)
+        await super().inputs_done()
+
+    async def _receive(self, batches: list[list[tuple[Any, ...]]]) -> None:
+        # A sender waits for this, so a worker that is slow to merge holds its senders back.
+        async with self._storing:
+            await self.offload(self._keep, [message for batch in batches for message in batch])
+
+    def _keep(self, messages: Sequence[Sequence[Any]]) -> None:
+        with self._lock:  # A retried source sends its messages again.
+            new = {(a, b): own for a, b, *own in messages if (a, b) not in self.received}
+            self.received.update(new)
+            bundles = [bundle for own in new.values() for bundle in own]
+            self.total_recvd += sum(bundle.nbytes for bundle in bundles)
+        try:
+            self.store.store(bundles)
+        except Exception as error:  # A retry would be ignored, so no destination may go on.
+            self._lost = self._exception = error
+            raise
 
     def _get_output_partition(self, destination: int, key: Any, **_: Any) -> Any:
-        try:
-            return self.store.collect(destination)
-        except FileNotFoundError:  # Dask removes the folder when it closes the run.
-            self.raise_if_closed()
-            raise
+        if self._lost:
+            raise self._lost
+        return self.store.collect()
+
+    async def close(self) -> None:
+        await super().close()
+        self._store = None  # Its files go once no task reads them, whoever still refers to the run.
 
     def read(self, path: Path) -> Any:
         raise NotImplementedError("Dask's own buffer is never written to.")

@@ -17,11 +17,13 @@ import pandas as pd
 from dask.dataframe.extensions import make_array_nonempty, make_scalar
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.fixes import decimals, partitions, persist, rules, scope, sorts
+from djoin.compat.fixes import decimals, inputs, partitions, persist, rules, scope, sorts
 from djoin.compat.fixes.scope import PartitionCount, Rewrite, holds_djoin, in_djoin_query
+from djoin.compat.p2p import is_own_barrier
 
 with private_imports():  # The unused ones have rules, and Dask would import them too late.
-    from dask._expr import Expr
+    from dask._expr import Expr, _ExprSequence
+    from dask.bag import core as bag_core
     from dask.dataframe.dask_expr import _groupby, _indexing, _shuffle  # noqa: F401
     from dask.dataframe.dask_expr._collection import FrameBase
     from dask.dataframe.dask_expr._expr import Fused, Head, Tail
@@ -101,6 +103,11 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
             "partition count",
             Wrap(counted_kinds, "_divisions", partial(scope.divisions, count_of), holds_djoin),
             hook="Says how many partitions a sort or a groupby will have, and samples nothing.",
+        ),
+        Patch(
+            "many inputs",
+            Wrap([_ExprSequence], "__dask_graph__", inputs.fused_graph, holds_djoin),
+            hook="Fuses an input of many partitions into the tasks of djoin's that read it.",
         ),
         Patch(
             "push-down",
@@ -220,6 +227,11 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
             "tracking",
             Addition("a scheduler's handlers and menu, by compat.scheduler", "a tracked cluster"),
             hook="Receives messages in order with a client's graphs, and lists djoin's page.",
+        ),
+        Patch(
+            "bag barrier",
+            Wrap([bag_core], "lazify_task", lambda _, task, *args: task, is_own_barrier),
+            hook="Keeps a peer-to-peer exchange's barrier as it is while a bag is optimised.",
         ),
         Patch(
             "reruns",

@@ -10,6 +10,7 @@ from djoin.frame.expr.join import JoinCall
 from djoin.frame.operators.aggregate.aggregator import Aggregator
 from djoin.frame.operators.aggregate.final import FinalAggregateExec
 from djoin.frame.operators.base import Operator, RowOperator
+from djoin.frame.operators.base import walk as operators_of
 from djoin.frame.operators.coalesce import CoalesceExec
 from djoin.frame.operators.filter import FilterExec
 from djoin.frame.operators.functions import CollectExec, MapExec, PartialExec
@@ -136,6 +137,10 @@ class _PhysicalPlanner:
         if node.keys and spread is not None:
             count, dtypes = spread.partitions, [column.dtype for column in aggregator.columns]
             transport = choose_transport([spread.partials], count, resources, dtypes)
+            # Files are known to be unchanged, and hashing every row's keys would take time.
+            reads = (x for x in operators_of(below) if isinstance(x, DaskReadExec))
+            may_differ = not all(read.is_repeatable for read in reads)
+            aggregator = replace(aggregator, checks_reruns=may_differ and count > 1)
         return FinalAggregateExec(
             (PartialExec((below,), aggregator, common["step"]),),
             aggregator=aggregator,

@@ -152,17 +152,6 @@ def store_at(_typer: Any, address: Any, value: Any) -> Any:
     return types.void(types.int64, value), emit
 
 
-@_intrinsic
-def store_bytes_at(_typer: Any, address: Any, source: Any, start: Any, count: Any) -> Any:
-    """Copy ``count`` bytes from ``source[start]`` to a raw memory address."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        origin = _address(context, builder, signature.args[1], args[1], args[2])
-        cgutils.raw_memcpy(builder, builder.inttoptr(args[0], origin.type), origin, args[3], 1)
-
-    return types.void(types.int64, source, types.int64, types.int64), emit
-
-
 def empty(length: int, dtype: DTypeLike = np.int64) -> Array:
     """Return an uninitialised array, from Arrow's memory pool unless it is small.
 

@@ -37,6 +37,14 @@ class Resources:
         return self.target_bytes
 
     @property
+    def merge_bytes(self) -> int:
+        """The shards that an exchange merges at once. That takes three times as much.
+
+        It doesn't shrink with the partitions, since each partition pays for each merged run.
+        """
+        return min(max(2**27, self.partition_bytes), self.thread_memory // 32)
+
+    @property
     def task_limit(self) -> int:
         """The most input that the planner knowingly gives one task."""
         return self.thread_memory // 4

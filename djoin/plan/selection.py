@@ -483,21 +483,27 @@ def choose_transport(
         suits = large or nbytes > resources.partition_bytes or shards > resources.max_fan**2
     else:
         suits = shards > _MOST_STAGED_SHARDS
+    common = Transport(
+        max_fan=resources.max_fan,
+        merge_bytes=resources.merge_bytes,
+        threads=resources.threads,
+        is_local=not resources.distributed,
+    )
     if resources.exchange == "storage" or (
         resources.exchange == "auto"
         and resources.exchange_directory is not None
         and (suits and resources.distributed)
         and (dtypes is not None and all(map(is_storable, dtypes)))
     ):
-        return Transport(directory=resources.exchange_directory)
+        return replace(common, directory=resources.exchange_directory)
     peer_to_peer = suits if resources.exchange == "auto" else resources.exchange == "p2p"
     if resources.distributed:
-        return Transport(peer_to_peer, resources.max_fan)
+        return replace(common, peer_to_peer=peer_to_peer)
     # Each source keeps to its share of the memory, so the limit holds whatever the estimates say.
     is_known = all(s.nbytes is not None and not s.filtered for s in stats)
     most = resources.most_held_shards(is_known)
     share = most // max(1, sum(s.npartitions for s in stats))
-    return Transport(peer_to_peer, resources.max_fan, on_disk=large, most_held=share)
+    return replace(common, peer_to_peer=peer_to_peer, on_disk=large, most_held=share)
 
 
 def not_sorted(side: Side, evidence: str) -> LayoutError:

@@ -21,6 +21,9 @@ class Transport:
     on_disk: bool = False  # Shards wait in files, since a local scheduler spills nothing.
     most_held: int | None = None  # If not on disk, a source with more bytes than this spills.
     directory: str | None = None  # The shared path or URL of a storage exchange, if this is one.
+    merge_bytes: int = 2**25  # Blocks of small shards are merged into runs of about this size.
+    threads: int = 1
+    is_local: bool = False  # It was chosen for a local scheduler.
 
     def spills(self, nbytes: int) -> bool:
         """Whether a source with this many bytes of shards puts them on disk."""

@@ -15,7 +15,7 @@ from djoin.plan.strategies import Shuffle, Transport
 from djoin.runtime.joiner import Joiner, PartT
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.shards import ReceivedShards
-from djoin.shuffle.routing import Role, ShufflePlan
+from djoin.shuffle.routing import ShufflePlan
 
 
 def with_unique_keys(
@@ -26,21 +26,25 @@ def with_unique_keys(
     npartitions: int,
     split_keys: Callable[[Shuffle, GraphNode], Sequence[Task]],
     transport: Transport,
+    parts_of: Callable[[ReceivedShards], Sequence[PartT]],
 ) -> list[GraphNode]:
     """Return the outputs, made to fail if a key repeats anywhere in the side.
 
-    ``split_keys`` gives the tasks that split the side's keys, for a strategy and its plan. Only
-    the last output waits for the check, so that the others stream and ``head`` stays quick.
+    ``split_keys`` gives the tasks that split the side's keys, for a strategy and its plan, and
+    ``parts_of`` the keys that one partition received. Only the last output waits for the check, so
+    that the others stream and ``head`` stays quick.
     """
     shuffle = Shuffle(HashPartitioner(npartitions), moves=BOTH, spreads=True)
     sources = split_keys(shuffle, DataNode(None, ShufflePlan(npartitions)))
     checks = [
-        graph.add(graph.task("validate", i, _check, joiner, side, i, received))
+        graph.add(
+            graph.task("validate", i, _check, joiner, side, i, Task(None, parts_of, received))
+        )
         for i, received in enumerate(all_to_all(graph, sources, npartitions, transport))
     ]
     return [*outputs[:-1], Task(None, after, outputs[-1], graph.fold("validated", len, checks))]
 
 
-def _check(joiner: Joiner[PartT], side: Side, index: int, received: ReceivedShards) -> None:
+def _check(joiner: Joiner[PartT], side: Side, index: int, parts: Sequence[PartT]) -> None:
     with stage(joiner.tag, "validate", index):
-        joiner.check_unique(side, [shard[side, Role.PLAIN] for _, shard in received])
+        joiner.check_unique(side, parts)

@@ -35,11 +35,13 @@ from djoin.observe.metrics import JoinTag, StageMetrics, stage
 from djoin.plan.resources import Resources
 from djoin.plan.spec import SIDES, JoinSpec, Side
 from djoin.plan.strategies import Shuffle
+from djoin.runtime.rerun_check import KeyChecksum
 from djoin.shuffle.routing import Role, ShufflePlan
 from djoin.shuffle.sampling import KeySketch, SkewSampler
 
 RowsT = TypeVar("RowsT")  # Rows in memory with their keys: a frame's batch, or a chunk of a bag.
-Routed: TypeAlias = Iterator[tuple[Role, int, RowsT]]  # Rows, after their role and partition id
+# Some rows with a slot for each or one for all: a role times the partitions, plus a partition id.
+Routed: TypeAlias = Iterator[tuple[RowsT, Array | int]]
 
 
 @dataclass(frozen=True)
@@ -92,13 +94,36 @@ class HashRouter(ABC, Generic[RowsT]):
         metrics: StageMetrics,
     ) -> Routed[RowsT]:
         """Split input partition ``source`` by the plan. ``by_position`` is as in ``assign``."""
-        if plan.tiny is not None:
-            yield from self._route_beside_tiny(side, source, plan, partition, metrics)
-            return
+        checksum = KeyChecksum()
+        if plan.tiny is None:
+            yield from self._route(side, source, plan, partition, by_position, metrics, checksum)
+        else:
+            summed = (self._summed(rows, checksum)[0] for rows in partition)
+            yield from self._route_beside_tiny(side, source, plan, summed, metrics)
+        checksum.require_same(sampled=plan.checksums[side].get(source))
+
+    def _summed(self, rows: RowsT, checksum: KeyChecksum) -> tuple[RowsT, Array, Array | None]:
+        """Add the keys that can match to a checksum, and return the rows with their ``hashes``."""
+        hashes, nulls = self.hashes(rows)
+        checksum.add_hashes(hashes if nulls is None or self.spec.nulls_equal else hashes[~nulls])
+        return rows, hashes, nulls
+
+    def _route(
+        self,
+        side: Side,
+        source: int,
+        plan: ShufflePlan,
+        partition: Iterable[RowsT],
+        by_position: bool,
+        metrics: StageMetrics,
+        checksum: KeyChecksum,
+    ) -> Routed[RowsT]:
         key_filter, spreads = plan.filters[side], self.strategy.spreads
         for rows in partition:
-            if spreads or key_filter:
-                hashes, nulls = self.hashes(rows)
+            if spreads or key_filter or source in plan.checksums[side]:
+                _, hashes, nulls = self._summed(rows, checksum)
+            else:
+                self.add_keys(rows, checksum)
             kept = None if key_filter is None else self._passing(key_filter, rows, hashes, nulls)
             # All rows are tested, and not a sample, since a rerun may get them in another order.
             if kept is not None and filter_pays(len(kept), len(hashes)):
@@ -107,16 +132,15 @@ class HashRouter(ABC, Generic[RowsT]):
                 rows, hashes = self.take(rows, kept), hashes[kept]
                 nulls = None if nulls is None else nulls[kept]
             if not spreads:
-                yield from self._in_role(Role.PLAIN, rows, self.partition_ids(rows), plan.count)
+                yield rows, self.partition_ids(rows)
                 continue
             assigned = plan.assign(self.spec, side, hashes, nulls, source, by_position)
-            for slot, part in self.split(rows, assigned.slots, plan.slot_count):
-                yield *plan.role_and_partition(slot), part
+            yield rows, assigned.slots
             if len(assigned.copied):
-                yield from self._to_every_salt(plan, Role.COPY, self.take(rows, assigned.copied))
+                yield self._to_every_salt(plan, Role.COPY, self.take(rows, assigned.copied))
             if len(assigned.witnessed):
                 witnesses = self.witnesses(rows, assigned.witnessed)
-                yield from self._to_every_salt(plan, Role.WITNESS, witnesses)
+                yield self._to_every_salt(plan, Role.WITNESS, witnesses)
 
     def _passing(
         self, key_filter: KeySet | tuple[int, int], rows: RowsT, hashes: Array, nulls: Array | None
@@ -146,17 +170,13 @@ class HashRouter(ABC, Generic[RowsT]):
         )
         for role, rows in made:
             if role is Role.JOINED:
-                yield role, source % plan.count, rows
+                yield rows, role * plan.count + source % plan.count
             else:
-                ids = partition_ids(self.hashes(rows)[0], count)
-                yield from self._in_role(role, rows, ids, count)
+                yield rows, role * plan.count + partition_ids(self.hashes(rows)[0], count)
 
-    def _to_every_salt(self, plan: ShufflePlan, role: Role, rows: RowsT) -> Routed[RowsT]:
+    def _to_every_salt(self, plan: ShufflePlan, role: Role, rows: RowsT) -> tuple[RowsT, Array]:
         numbers, ids = plan.to_every_salt(self.hashes(rows)[0])
-        return self._in_role(role, self.take(rows, numbers), ids, plan.count)
-
-    def _in_role(self, role: Role, rows: RowsT, ids: Array, count: int) -> Routed[RowsT]:
-        return ((role, partition, part) for partition, part in self.split(rows, ids, count))
+        return self.take(rows, numbers), role * plan.count + ids
 
     def join_by_role(
         self, received: Mapping[tuple[Side, Role], Sequence[Any]], metrics: StageMetrics
@@ -189,8 +209,8 @@ class HashRouter(ABC, Generic[RowsT]):
         """Return the rows of these numbers."""
 
     @abstractmethod
-    def split(self, rows: RowsT, ids: Array, count: int) -> Iterable[tuple[int, RowsT]]:
-        """Give each id below ``count`` that has any rows, with those rows in their order."""
+    def add_keys(self, rows: RowsT, checksum: KeyChecksum) -> None:
+        """Add the rows' keys to a checksum, where they need no hash to be placed."""
 
     @abstractmethod
     def witnesses(self, rows: RowsT, numbers: Array) -> RowsT:

@@ -6,7 +6,7 @@ that many neighbouring partitions. Keys are known here by their hash alone, so t
 hash are merely treated alike.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -29,6 +29,15 @@ class Role(IntEnum):
     COPY = 3  # A copy of a hot row of the lighter side, for the probe rows.
     WITNESS = 4  # Not a row, but a key that its side has, and how many rows have it.
     JOINED = 5  # A row of the result, made in the split task because the other side was tiny.
+
+
+def channel_of(side: Side, role: Role = Role.PLAIN) -> int:
+    """Return the channel in which an exchange carries a side's rows of one role."""
+    return side * len(Role) + role
+
+
+def side_and_role(channel: int) -> tuple[Side, Role]:
+    return Side(channel // len(Role)), Role(channel % len(Role))
 
 
 @dataclass(frozen=True)
@@ -73,16 +82,11 @@ class ShufflePlan:
     filters: Sequence[KeySet | tuple[int, int] | None] = (None, None)
     tiny: Side | None = None  # A side that turned out small enough to broadcast.
     build: Any = None  # That side's rows.
+    # For a side that the filters or ``build`` come from, the checksum of each partition's keys.
+    checksums: Sequence[Mapping[int, int]] = ({}, {})
 
     def __sizeof__(self) -> int:
         return sum(part.__sizeof__() for part in (*self.filters, self.build))
-
-    @property
-    def slot_count(self) -> int:
-        return self.count * (Role.LONE + 1)
-
-    def role_and_partition(self, slot: int) -> tuple[Role, int]:
-        return Role(slot // self.count), slot % self.count
 
     def lone_partitions(self, resources: Resources) -> int:
         """Return how many tasks share the tiny side's rows, and the witnesses sent for them."""

@@ -18,6 +18,7 @@ from djoin.plan.resources import Resources
 from djoin.plan.sampling import SamplePlan
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 from djoin.plan.statistics import TINY_BYTES
+from djoin.runtime.rerun_check import checksum_of, require_same
 from djoin.shuffle.routing import HotKeys, ShufflePlan
 
 FEWEST_HOT_ROWS = 100
@@ -41,6 +42,7 @@ class KeySketch:
     hashes: list[Array] | None  # All of the hashes, to make a key set from.
     bounds: tuple[int, int] | None  # The lowest and highest normalized key.
     parts: list[Any] | None  # The rows themselves, in case the side is tiny.
+    checksums: dict[int, int]  # Of each partition's keys, by its number.
 
     def __sizeof__(self) -> int:
         return sum(h.nbytes for h in self.hashes or ()) + (self.nbytes if self.parts else 0)
@@ -54,9 +56,16 @@ class SkewSampler:
     resources: Resources
 
     def sketch(
-        self, side: Side, hashes: Array, normalized: Array | None, nbytes: int, part: Any
+        self,
+        side: Side,
+        index: int,
+        hashes: Array,
+        normalized: Array | None,
+        nbytes: int,
+        part: Any,
     ) -> KeySketch:
         """Sketch one partition. ``hashes`` and ``normalized`` are of its keys that can match."""
+        require_same(checksum := checksum_of(hashes), "sample")
         hashes, rows = np.sort(hashes), len(hashes)
         least = max(2, rows // (4 * self._count))
         # Any run of ``least`` equal hashes includes one of every ``least``-th.
@@ -75,6 +84,7 @@ class SkewSampler:
             hashes=[hashes] if self.sample.filters_other(side) else None,
             bounds=bounds,
             parts=[part] if self.sample.may_broadcast(side) else None,
+            checksums={index: checksum},
         )
         return self.merge(side, [sketch])
 
@@ -99,6 +109,7 @@ class SkewSampler:
             hashes=_chained([s.hashes for s in sketches], hashes_fit),
             bounds=(min(b[0] for b in bounds), max(b[1] for b in bounds)) if bounds else None,
             parts=_chained([s.parts for s in sketches], nbytes <= share * self._tiny_bytes),
+            checksums={i: x for s in sketches for i, x in s.checksums.items()},
         )
 
     def plan(self, sketches: Sequence[KeySketch]) -> ShufflePlan:
@@ -108,7 +119,10 @@ class SkewSampler:
         for side in sorted((RIGHT, LEFT), key=sizes.__getitem__):
             pays = sizes[side] <= max(TINY_BYTES, sizes[side.other] / self.resources.workers)
             if sketches[side].parts is not None and pays:
-                return ShufflePlan(self._count, tiny=side, build=sketches[side].parts)
+                checksums = [sketches[s].checksums if s == side else {} for s in SIDES]
+                return ShufflePlan(
+                    self._count, tiny=side, build=sketches[side].parts, checksums=checksums
+                )
         rows = [sketches[side].rows * scales[side] for side in SIDES]
         spreads = self.sample.strategy.spreads
         hot = self._hot_keys(sketches, scales, sum(rows)) if spreads else HotKeys()
@@ -119,7 +133,8 @@ class SkewSampler:
             else None
             for side in SIDES
         ]
-        return ShufflePlan(self._count, hot, filters)
+        checksums = [sketches[s].checksums if filters[s.other] else {} for s in SIDES]
+        return ShufflePlan(self._count, hot, filters, checksums=checksums)
 
     @property
     def _count(self) -> int:

@@ -22,9 +22,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:Computing mixed collections")
 LEFT, RIGHT = [*range(4000), *[4000] * 3000, None], range(3000, 5000)
 KEYS = Counter([*range(5000), *[4000] * 2999])
 EXCHANGES = ("tasks", "p2p", "storage")
-PHASES = ("sample", "split", "pick", "build", "probe", "-join-")
+PHASES = ("sample", "split", "pick", "regroup", "barrier", "build", "probe", "-join-")
 PHASES_OF_STORAGE = [
-    pytest.param(f"exchange-{x}", marks=pytest.mark.exhaustive) for x in ("open", "index")
+    pytest.param(f"exchange-{x}", marks=pytest.mark.exhaustive)
+    for x in ("open", "tiles", "merge", "index")
 ]
 
 
@@ -66,16 +67,20 @@ def joins():
             left, right = (djoin.partition(x, "k", djoin.HashPartitioner(3)) for x in (left, right))
         elif way != "merge":
             left = left.map_partitions(counted_rows, meta=left._meta)
-        with dask.config.set({"djoin.exchange": way if way in EXCHANGES else "tasks"}):
+        exchange = way if way in EXCHANGES else "tasks"
+        # With so small a fan, these few shards take the rounds of merges that very many do.
+        with dask.config.set({"djoin.exchange": exchange, "djoin.max-fan": 3}):
             found[way] = djoin.join(left, right, how="outer", strategy=strategy, name=way)
-    for way in ("shuffle", "broadcast", "aligned", "merge"):
+    for way in ("shuffle", "p2p", "broadcast", "aligned", "merge"):
         sides = [db.from_sequence([(k,) for k in keys], npartitions=4) for keys in (LEFT, RIGHT)]
         if way == "aligned":
             sides = [djoin.partition(x, 0, djoin.HashPartitioner(3)) for x in sides]
-        count = 4 if way == "shuffle" else None  # Whatever the number of workers.
-        pairs = djoin.join(
-            *sides, 0, how="outer", strategy=way, npartitions=count, name=f"bag-{way}"
-        )
+        strategy = "shuffle" if way == "p2p" else way
+        count = 4 if strategy == "shuffle" else None  # Whatever the number of workers.
+        with dask.config.set({"djoin.exchange": "p2p" if way == "p2p" else "tasks"}):
+            pairs = djoin.join(
+                *sides, 0, how="outer", strategy=strategy, npartitions=count, name=f"bag-{way}"
+            )
         found[f"bag-{way}"] = pairs.map(lambda pair: (pair[0] or pair[1])[0])
     return found
 

@@ -23,7 +23,10 @@ def levels(partition_rows, row_bytes):
     sampler = SkewSampler(sample, Resources(True, 2, 2, 2**30, ALLOWANCE, 0.15, "auto", 32))
     sketch, merge = partial(sampler.sketch, LEFT), partial(sampler.merge, LEFT)
     found = [
-        [sketch(np.arange(n, dtype=np.uint32), None, n * row_bytes, "rows") for n in partition_rows]
+        [
+            sketch(0, np.arange(n, dtype=np.uint32), None, n * row_bytes, "rows")
+            for n in partition_rows
+        ]
     ]
     while len(last := found[-1]) > 1:
         found.append([merge(last[i : i + FAN_IN]) for i in range(0, len(last), FAN_IN)])

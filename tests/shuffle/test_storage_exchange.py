@@ -52,12 +52,13 @@ def held_at(gate, frame):
 
 
 @pytest.mark.parametrize("store", ["folder", "s3"], indirect=True)
-@pytest.mark.parametrize(("sources", "count"), [(1, 1), (1, 7), (9, 5)])
-def test_shards_arrive_in_source_order(store, sources, count, monkeypatch):
+@pytest.mark.parametrize(("sources", "count", "fan"), [(1, 1, 2), (1, 7, 9), (9, 5, 9), (9, 5, 2)])
+def test_shards_arrive_in_source_order(store, sources, count, fan, monkeypatch):
     monkeypatch.setattr(files, "INDEX_ENTRIES", 24)
-    monkeypatch.setattr(files, "READ_AHEAD_SHARDS", 4)
-    graph, keys = exchange(sources, count, Transport(directory=store.url))
-    assert len(graph) == sources + count + 2
+    monkeypatch.setattr(files, "READ_AHEAD_REQUESTS", 4)
+    graph, keys = exchange(sources, count, Transport(False, fan, directory=store.url))
+    merges = sources * count > fan**2
+    assert len(graph) == sources + count + 2 + 2 * merges
     with store.in_use():
         assert list(dask.get(graph, keys)) == expected(sources, count)
     assert not store.names()

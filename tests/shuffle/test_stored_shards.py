@@ -17,6 +17,7 @@ import djoin
 from djoin.kernels.columns.arrays import from_pandas, objects
 from djoin.kernels.columns.batch import Batch
 from djoin.plan.storable import is_storable
+from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.serialization import concat_bytes
 from djoin.shuffle.exchange.storage.arrow_shards import decode, encode
 
@@ -64,8 +65,12 @@ ARRAYS = [
 ]
 
 
+def encoded(rows):
+    return concat_bytes(encode(*Block.split(rows, 0, 1, to_all=True)))
+
+
 def stored(column):
-    return decode(concat_bytes(encode(Batch([column], len(column))))).columns[0]
+    return decode(encoded(Batch([column], len(column)))).rows.columns[0]
 
 
 def test_objects_keep_their_type_and_value():
@@ -87,8 +92,8 @@ def test_arrow_columns_of_any_shape():
     for column in (numbers[10:20], numbers[:0], pa.chunked_array(words), lists[1:], uuids):
         found = stored(column)
         assert (found.type, found.to_pylist()) == (column.type, column.to_pylist())
-    assert len(concat_bytes(encode(Batch([numbers[10:20]], 10)))) < 1000
-    assert len(decode(concat_bytes(encode(Batch([], 7))))) == 7
+    assert len(encoded(Batch([numbers[10:20]], 10))) < 1000
+    assert len(decode(encoded(Batch([], 7))).rows) == 7
 
 
 class Name(str):

@@ -13,6 +13,14 @@ from djoin.shuffle.exchange.spill import SpillFile
 MEMORY_PER_PICKLED_BYTE = 8
 
 
+def pickled(chunk: tuple[list[Any], ...]) -> bytes:
+    """Return a chunk's pickle. Raise if one of its records has none."""
+    try:
+        return bytes(dumps(chunk))
+    except Exception as error:  # Whatever a record's own __reduce__ raises.
+        raise InputError(f"A record can't be pickled, so it can't move: {error}") from error
+
+
 class SpillBuffer:
     """A sequence of pickled chunks that moves to a file once it exceeds ``limit`` bytes.
 
@@ -40,11 +48,11 @@ class SpillBuffer:
 
     def add(self, chunk: tuple[list[Any], ...]) -> None:
         """Append a chunk, which here is any tuple of lists. The first has an entry per record."""
-        try:
-            data = dumps(chunk)
-        except Exception as error:  # Whatever a record's own __reduce__ raises.
-            raise InputError(f"A record can't be pickled, so it can't move: {error}") from error
-        self.records += len(chunk[0])
+        self.extend(pickled(chunk), len(chunk[0]))
+
+    def extend(self, data: bytes, records: int) -> None:
+        """Append the pickles of some chunks, which hold so many records."""
+        self.records += records
         self._write(data)
 
     def __iter__(self) -> Iterator[Any]:

@@ -2,22 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from djoin.bag.exec.joiner import BagJoiner
 from djoin.bag.exec.keys import Chunk, null_flags
-from djoin.bag.exec.partitioning import BufferedChunks
+from djoin.bag.exec.partitioning import BufferedChunks, add_keys, buffers_of
 from djoin.bag.exec.spill_buffer import SpillBuffer
 from djoin.bag.inputs import KeyedBag
 from djoin.bag.strategies.hash_routing import ChunkRouter
 from djoin.compat.tasks import GraphNode, Task
 from djoin.graph import Graph
 from djoin.observe.metrics import stage
+from djoin.plan.resources import Resources
 from djoin.plan.strategies import Broadcast, Shuffle, Transport
 from djoin.runtime.broadcast import Builder, Probed, add_probed
 from djoin.runtime.build_side import BuildSide
+from djoin.runtime.rerun_check import KeyChecksum
 from djoin.runtime.uniqueness import with_unique_keys
+from djoin.shuffle.exchange.shards import ReceivedShards
 
 
 def outputs(
@@ -35,9 +39,16 @@ def outputs(
 
     def split_keys(shuffle: Shuffle, plan: GraphNode) -> list[Task]:
         keys = [Task(None, _keys_alone, stream) for stream in streams]
-        return ChunkRouter.of(joiner, shuffle).split_tasks(graph, side.other, keys, plan)
+        return ChunkRouter.of(joiner, shuffle).split_tasks(graph, side.other, keys, plan, transport)
 
-    return with_unique_keys(graph, nodes, joiner, side.other, len(probe), split_keys, transport)
+    parts_of = partial(_buffers, joiner.resources)
+    return with_unique_keys(
+        graph, nodes, joiner, side.other, len(probe), split_keys, transport, parts_of
+    )
+
+
+def _buffers(resources: Resources, received: ReceivedShards) -> list[SpillBuffer]:
+    return list(buffers_of(resources, received).values())
 
 
 def _keys_alone(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -68,12 +79,14 @@ class _Broadcast(Builder[SpillBuffer]):
     def read(self, index: int, rows: Iterable[Chunk]) -> SpillBuffer:
         joiner = self.joiner
         with stage(joiner.tag, "read", index) as metrics:
-            buffer = SpillBuffer(joiner.resources.target_bytes)
+            buffer, checksum = SpillBuffer(joiner.resources.target_bytes), KeyChecksum()
             metrics.count_rows(self.side, 0, 0)
             for chunk in rows:
                 buffer.add(chunk)
+                add_keys(chunk[0], checksum)
                 self.require_fits([joiner.weight(buffer)])  # One partition may be too much.
                 metrics.count_rows(self.side, len(chunk[0]), sum(null_flags(chunk[0]) or ()))
+            checksum.require_same("build")
             metrics.count_passed(buffer.records, buffer.nbytes)
             metrics.counters["broadcast_bytes"] = buffer.nbytes
             return buffer

@@ -1,8 +1,8 @@
 """The router of a bag shuffle: the hot-key protocol's operations on chunks of records."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from operator import attrgetter
@@ -12,7 +12,7 @@ import numpy as np
 
 from djoin.bag.exec.joiner import BagJoiner
 from djoin.bag.exec.keys import CHUNK_RECORDS, Chunk
-from djoin.bag.exec.partitioning import BufferedChunks, shard_limit, split_chunk
+from djoin.bag.exec.partitioning import BufferedChunks, add_keys, blocks_of, records_in, shard_limit
 from djoin.bag.exec.spill_buffer import SpillBuffer
 from djoin.bag.inputs import KeyedBag, in_stage
 from djoin.compat.tasks import GraphNode, Task, TaskRef
@@ -23,13 +23,13 @@ from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.partitioners import HashPartitioner
 from djoin.plan.sampling import SamplePlan
 from djoin.plan.spec import SIDES, Side
-from djoin.plan.strategies import Shuffle
+from djoin.plan.strategies import Shuffle, Transport
 from djoin.runtime.build_side import BuildSide
+from djoin.runtime.rerun_check import KeyChecksum
+from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.hot_keys import HashRouter
-from djoin.shuffle.routing import Role, ShufflePlan
+from djoin.shuffle.routing import Role, ShufflePlan, channel_of
 from djoin.shuffle.sampling import KeySketch, SkewSampler
-
-Shard = dict[tuple[Side, Role], SpillBuffer]  # What one split task has for one join task
 
 
 @dataclass(frozen=True)
@@ -91,35 +91,41 @@ class ChunkRouter(HashRouter[Chunk]):
                 buffer.add(chunk)
                 hashes.append(self.matchable_keys(chunk)[0])
             metrics.rows_in, nbytes = buffer.records, self.joiner.weight(buffer)
-            sketch = sampler.sketch(side, np.concatenate(hashes), None, nbytes, buffer)
+            sketch = sampler.sketch(side, index, np.concatenate(hashes), None, nbytes, buffer)
             return _Sampled(buffer, sketch)
 
     def split_tasks(
-        self, graph: Graph, side: Side, streams: Sequence[GraphNode], plan: GraphNode
+        self,
+        graph: Graph,
+        side: Side,
+        streams: Sequence[GraphNode],
+        plan: GraphNode,
+        transport: Transport,
     ) -> list[Task]:
         """Return the tasks that cut a side's partitions into shards."""
         return [
-            graph.task(f"split-{side}", i, self._shards, side, i, plan, stream)
+            graph.task(f"split-{side}", i, self._blocks, side, i, transport, plan, stream)
             for i, stream in enumerate(streams)
         ]
 
-    def _shards(
-        self, side: Side, index: int, plan: ShufflePlan, chunks: Iterable[Chunk]
-    ) -> dict[int, Shard]:
+    def _blocks(
+        self,
+        side: Side,
+        index: int,
+        transport: Transport,
+        plan: ShufflePlan,
+        chunks: Iterable[Chunk],
+    ) -> Iterator[Block]:
         with stage(self.tag, f"split-{side}", index) as metrics:
-            shards: dict[int, Shard] = defaultdict(dict)
-            sent = []
+            records = nbytes = 0
             routed = self.route(side, index, plan, chunks, by_position=False, metrics=metrics)
-            for role, partition, chunk in routed:
-                if (side, role) not in shards[partition]:
-                    shards[partition][side, role] = SpillBuffer(shard_limit(self.resources))
-                    if role != Role.WITNESS:
-                        sent.append(shards[partition][side, role])
-                shards[partition][side, role].add(chunk)
-            if plan.tiny is None:
-                metrics.count_shuffled(sum(s.records for s in sent), sum(s.nbytes for s in sent))
-            metrics.counters["spilled_bytes"] = sum(s.spilled_bytes for s in sent)
-            return dict(shards)
+            for block in blocks_of(routed, plan.count, self.resources):
+                if (role := Role(block.channel)) != Role.WITNESS:
+                    records, nbytes = records + records_in(block.rows), nbytes + block.nbytes
+                yield replace(block, channel=channel_of(side, role))
+            if plan.tiny is None or transport.moves_all:
+                metrics.count_shuffled(records, nbytes)
+            metrics.counters["spilled_bytes"] = nbytes if transport.spills(nbytes) else 0
 
     def hashes(self, rows: Chunk) -> tuple[Array, Array | None]:
         return value_hashes(rows[0])
@@ -131,8 +137,8 @@ class ChunkRouter(HashRouter[Chunk]):
         listed = numbers.tolist()
         return [rows[0][i] for i in listed], [rows[1][i] for i in listed]
 
-    def split(self, rows: Chunk, ids: Array, count: int) -> Iterable[tuple[int, Chunk]]:
-        return split_chunk(rows, ids, count)
+    def add_keys(self, rows: Chunk, checksum: KeyChecksum) -> None:
+        add_keys(rows[0], checksum)
 
     def witnesses(self, rows: Chunk, numbers: Array) -> Chunk:
         counts = Counter(map(rows[0].__getitem__, numbers.tolist()))

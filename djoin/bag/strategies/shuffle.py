@@ -17,7 +17,7 @@ import numpy as np
 
 from djoin.bag.exec.joiner import BagJoiner
 from djoin.bag.exec.keys import Chunk
-from djoin.bag.exec.partitioning import BufferedChunks, split
+from djoin.bag.exec.partitioning import BufferedChunks, buffers_of, split
 from djoin.bag.exec.spill_buffer import MEMORY_PER_PICKLED_BYTE, SpillBuffer
 from djoin.bag.inputs import KeyedBag
 from djoin.bag.strategies.aligned import in_place
@@ -31,7 +31,7 @@ from djoin.plan.strategies import Shuffle, Transport
 from djoin.runtime.resplit import part_count
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.shards import ReceivedShards
-from djoin.shuffle.routing import Role
+from djoin.shuffle.routing import Role, side_and_role
 
 
 def outputs(
@@ -47,7 +47,7 @@ def outputs(
         task
         for side in SIDES
         if strategy.moves[side]
-        for task in router.split_tasks(graph, side, streams[side], plan)
+        for task in router.split_tasks(graph, side, streams[side], plan, transport)
     ]
     received = all_to_all(graph, sources, count, transport)
     left, right = (
@@ -65,9 +65,8 @@ def _join(
     def made() -> Iterator[Iterable[Any]]:
         with stage(router.tag, "join", index) as metrics:
             buffers: dict[tuple[Side, Role], list[SpillBuffer]] = defaultdict(list)
-            for _, shard in received:
-                for side_and_role, buffer in shard.items():
-                    buffers[side_and_role].append(buffer)
+            for channel, buffer in buffers_of(router.resources, received).items():
+                buffers[side_and_role(channel)].append(buffer)
             sides = [
                 BufferedChunks(buffers[side, Role.PLAIN]) if chunks is None else chunks
                 for side, chunks in zip(SIDES, placed, strict=True)

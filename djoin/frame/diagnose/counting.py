@@ -29,9 +29,11 @@ from djoin.kernels.keys.near_miss import (
 from djoin.kernels.keys.normalized_keys import decoded
 from djoin.plan.float_keys import widened_keys
 from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec, Side
+from djoin.runtime.rerun_check import require_same_keys
+from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
 
-_Shard = tuple[Side, Batch, int]
+_NULLS = 2  # A side's keys go in the channel of its number, and its count of nulls this far on.
 # That is a side, its distinct keys with a last column of their row counts, and its null keys.
 
 
@@ -79,25 +81,28 @@ class KeyCounter:
             [relax(as_text(c)) if self._may_be_text(i) else c for i, c in columns], len(keys)
         )
 
-    def split(self, side: Side, index: int, batch: Batch) -> dict[int, _Shard]:
+    def split(self, side: Side, index: int, batch: Batch) -> list[Block]:
         """Count a partition's keys, and split them so that near misses also meet."""
+        require_same_keys(batch.columns)
         if self.ignore:
             batch = Batch([ignoring(self.ignore, column) for column in batch.columns], len(batch))
         keys, rows = self._distinct(side, batch, None)
         counted = Batch([*keys.columns, pa.array(rows)], len(keys))
         placed_by = self._relaxed(self._widened(side, keys), loosest)
-        shards = counted.split(buckets(placed_by.columns, self.count), self.count)
-        home, nulls = index % self.count, len(batch) - int(rows.sum())
-        shards.setdefault(home, counted.slice(0, 0))
-        return {at: (side, shard, nulls if at == home else 0) for at, shard in shards.items()}
+        ids = buckets(placed_by.columns, self.count) + side * self.count
+        nulls = Batch([pa.array([len(batch) - int(rows.sum())])], 1)
+        home = (_NULLS + side) * self.count + index % self.count
+        return [*Block.split(counted, ids, self.count), *Block.split(nulls, home, self.count)]
 
     def compare(self, index: int, received: ReceivedShards) -> Findings:
         """Match both sides' keys of one partition, and say what they show."""
-        found, shards = Findings(), [shard for _, shard in received]
+        found = Findings()
         keys, rows = [], []
         for side in SIDES:
-            found.counts[side, "nulls"] = sum(nulls for s, _, nulls in shards if s == side)
-            parts = [batch for s, batch, _ in shards if s == side]
+            found.counts[side, "nulls"] = sum(
+                sum(nulls.columns[0].to_pylist()) for _, nulls in received.of(_NULLS + side)
+            )
+            parts = [batch for _, batch in received.of(side)]
             whole = self.schemas[side].concat(
                 [part.first_columns(len(self.names)) for part in parts]
             )

@@ -8,7 +8,7 @@ from djoin.frame.schema.batch import BatchSchema
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.plan.strategies import Transport
-from djoin.shuffle.exchange.serialization import SpilledShard
+from djoin.shuffle.exchange.shards import LazyShard
 from djoin.shuffle.exchange.spill import SpillFile
 
 
@@ -51,10 +51,10 @@ class BatchInput:
         return replace(self, reader=reader)
 
 
-def _hold(batch: Batch, transport: Transport) -> Batch | SpilledShard:
+def _hold(batch: Batch, transport: Transport) -> Batch | LazyShard:
     return SpillFile().spill(batch) if transport.spills(batch.nbytes) else batch
 
 
-def _first_columns(held: Batch | SpilledShard, width: int) -> Batch:
-    batch: Batch = held.load() if isinstance(held, SpilledShard) else held
+def _first_columns(held: Batch | LazyShard, width: int) -> Batch:
+    batch: Batch = held.load() if isinstance(held, LazyShard) else held
     return batch.first_columns(width)

@@ -22,6 +22,7 @@ from djoin.observe.metrics import JoinTag, count_for
 from djoin.plan.logical import ColumnId, KeyTransfer
 from djoin.plan.spec import Side
 from djoin.runtime.build_side import BuildSide
+from djoin.runtime.rerun_check import checksum_of, other_keys_error, require_same
 
 _SAMPLED_ROWS = 2048
 
@@ -46,6 +47,12 @@ class KeyPart:
         except (NotImplementedError, OverflowError, ValueError):  # Such as a far-off date.
             extremes = [NULL]
         return KeyPart(tags, extremes)
+
+    @staticmethod
+    def remembered(part: "KeyPart | None") -> "KeyPart | None":
+        """Return a task's summary. Raise if an earlier run of the task gave one of other keys."""
+        require_same(checksum_of(part.tags) if part else 0, "keys")
+        return part
 
     def __sizeof__(self) -> int:
         return self.tags.nbytes
@@ -153,3 +160,22 @@ class KeyFilterStep(FusedStep):
         names = "filtered_rows", f"{by.side}_rows", f"{by.side}_unmatched"
         counters = dict.fromkeys(names, len(before) - len(after))
         count_for(by.tag, counters | {f"{by.side}_null_keys": nulls})
+
+
+@dataclass(frozen=True)
+class KeysKnownStep(FusedStep):
+    """The check that a table has no key beyond the summary that was made when it was first read.
+
+    Its partition may have been lost and computed again since. Other tables have by then dropped the
+    rows that a new key would match.
+    """
+
+    transfer: KeyTransfer
+
+    def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
+        if (summary := inputs[0]) is not None:
+            tags, unmatchable = _tags(self.transfer, rows.batch([self.transfer.source]))
+            matchable = len(tags) - (0 if unmatchable is None else int(unmatchable.sum()))
+            if len(summary.keys.select(tags, unmatchable)) < matchable:
+                raise other_keys_error()
+        return [rows]

@@ -1,7 +1,7 @@
 """The sorting of one partition's shards, in parts if they are too many to hold at once.
 
 A key may have more rows than a task can hold. So rows are cut into ranges of their key and then of
-their *source*, the input partition that they came from. That keeps the sort stable.
+their *source*, the input partition or the shard that they came in. That keeps the sort stable.
 """
 
 from collections.abc import Iterator, Sequence
@@ -56,12 +56,12 @@ class Sorter:
     def _by_ranges(self, received: ReceivedShards, count: int) -> Iterator[Batch]:
         sources = len(received.shards)
         sample = Batch.concat(
-            [self.sample(count, sources, source, shard) for source, shard in received]
+            [self.sample(count, sources, i, shard) for i, (_, shard) in enumerate(received)]
         )
         boundaries = self.boundaries_by_source(sample, count)
 
         def pieces() -> Iterator[tuple[int, int, Batch]]:
-            for source, shard in received:
+            for source, (_, shard) in enumerate(received):
                 ids = self.ids_by_source(boundaries, source, shard)
                 for number, piece in shard.split(ids, len(boundaries) + 1).items():
                     yield source, number, piece

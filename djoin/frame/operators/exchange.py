@@ -3,7 +3,7 @@
 The distributions here serve any operator. Each join strategy has its own.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,9 +13,10 @@ from djoin.frame.operators.builder import TaskBuilder
 from djoin.graph import after
 from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange import all_to_all
+from djoin.shuffle.exchange.blocks import Block
 
-# Takes a partition's number and its value, and gives its shards by their destinations.
-Split = Callable[[int, Any], Mapping[int, Any]]
+# Takes a partition's number and its value, and gives its blocks.
+Split = Callable[[int, Any], Sequence[Block]]
 
 
 @dataclass(frozen=True, eq=False)

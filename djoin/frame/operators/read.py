@@ -17,6 +17,7 @@ from djoin.frame.exec.key_filters import (
     KeyFilter,
     KeyFilterStep,
     KeyPart,
+    KeysKnownStep,
     TransferredKeys,
 )
 from djoin.frame.exec.measured import measured, measured_step
@@ -179,7 +180,8 @@ def _key_filter(tasks: TaskBuilder, transfer: KeyTransfer) -> tuple[KeyFilter, G
         most = 2 * min(most_keys(join.template.resources) for join in joins)
         summarise = partial(KeyPart.of, transfer, most // table.properties.partitions)
         batches = table._filtered(tasks, [source], counts=False).batches([source])
-        parts = [graph.add(graph.task("keys", i, summarise, x)) for i, x in enumerate(batches)]
+        summaries = enumerate(Task(None, summarise, batch) for batch in batches)
+        parts = [graph.add(graph.task("keys", i, KeyPart.remembered, x)) for i, x in summaries]
         return graph.add_broadcast(graph.task("key-filter", 0, TransferredKeys.of, List(*parts)))
 
     return KeyFilter(transfer), tasks.once((source, transfer.domain), add_summary)
@@ -235,6 +237,27 @@ class DaskReadExec(_HeldReadExec):
         found = super().describe()
         notes = [*found.notes, *(fallback_text(*fallback) for fallback in self.fallbacks)]
         return found._replace(notes=notes, notable=bool(notes))
+
+    def batches(self, tasks: TaskBuilder, schema: BatchSchema) -> BatchInput:
+        if self._summaries(tasks):
+            return self.stream(tasks).as_input(schema, self.is_repeatable)
+        return super().batches(tasks, schema)
+
+    def stream(self, tasks: TaskBuilder) -> Stream:
+        stream = super().stream(tasks)
+        for transfer, summary in self._summaries(tasks):
+            stream = stream.then(KeysKnownStep(transfer), summary)
+        return stream
+
+    def _summaries(self, tasks: TaskBuilder) -> list[tuple[KeyTransfer, GraphNode]]:
+        """Return the summaries of its keys for which a cluster reads it a second time."""
+        joins = (x for x in tasks.operators if isinstance(x, JoinExec))
+        if self.is_repeatable or not any(x.template.resources.distributed for x in joins):
+            return []
+        reads = (x for x in tasks.operators if isinstance(x, ReadExec))
+        own = {(x.source, x.domain): x for read in reads for x in read.transfers}
+        found = (_key_filter(tasks, x) for x in own.values() if x.source in self.columns)
+        return [(x.transfer, summary) for x, summary in found if x.position is None]
 
     def values(self, tasks: TaskBuilder) -> list[GraphNode]:
         """Return the pandas partitions as Dask gives them, before any filter."""

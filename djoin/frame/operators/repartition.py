@@ -37,7 +37,9 @@ from djoin.plan.partitioners import Partitioner, RangesBySource
 from djoin.plan.resources import Resources
 from djoin.runtime.limits import require_partition_fits
 from djoin.runtime.memory import make_room
+from djoin.runtime.rerun_check import require_same_keys
 from djoin.shuffle.exchange import sparse
+from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
 
 PartsFunction = Callable[[int, Iterable[Batch]], Any]  # Of a partition's number and its parts.
@@ -86,12 +88,13 @@ class RepartitionExec(RowOperator):
 
 def _split(
     sorter: Sorter, partitioner: Partitioner | RangesBySource, source: int, batch: Batch
-) -> dict[int, Batch]:
+) -> list[Block]:
+    require_same_keys(batch.columns[: sorter.schema.width])
     if isinstance(partitioner, RangesBySource):
         ids = sorter.ids_by_source(partitioner.boundaries, source, batch)
     else:
         ids = partitioner._partition_ids(batch.first_columns(sorter.schema.width))
-    return batch.split(ids, partitioner.n)
+    return Block.split(batch, ids, partitioner.n)
 
 
 def _whole(sorter: Sorter, resources: Resources, received: ReceivedShards) -> Batch:
@@ -137,6 +140,7 @@ class _FinerBuckets(Distribution):
 
 def _split_bucket(batch: Batch, width: int, finer: range) -> dict[int, Batch]:
     """Split bucket ``finer.start`` of ``finer.step`` into its buckets of ``finer.stop``."""
+    require_same_keys(batch.columns[:width])
     hashes, nulls = key_hashes(batch.columns[:width])
     ids = partition_ids(hashes, finer.stop)
     if nulls is not None:

@@ -23,6 +23,7 @@ from djoin.plan.sampling import SamplePlan
 from djoin.plan.spec import SIDES, Side, by_side
 from djoin.plan.strategies import Shuffle
 from djoin.runtime.build_side import BuildSide
+from djoin.runtime.rerun_check import KeyChecksum
 from djoin.shuffle.hot_keys import HashRouter
 from djoin.shuffle.routing import Role, ShufflePlan
 from djoin.shuffle.sampling import KeySketch, SkewSampler
@@ -59,7 +60,7 @@ class BatchRouter(HashRouter[Batch]):
             metrics.rows_in = len(batch)
             unread = len(self.joiner.schemas[side].fields) - len(batch.columns)
             nbytes = batch.nbytes + 8 * unread * len(batch)
-            return sampler.sketch(side, *self.matchable_keys(batch), nbytes, batch)
+            return sampler.sketch(side, index, *self.matchable_keys(batch), nbytes, batch)
 
     def broadcasts(self, plan: ShufflePlan) -> bool:
         return plan.tiny is not None
@@ -67,7 +68,7 @@ class BatchRouter(HashRouter[Batch]):
     def split_again(self, rows: PlainRows, count: int) -> Iterator[tuple[Side, int, Batch]]:
         for side, batch in rows:
             ids = subpartition_ids(self.hashes(batch)[0], count)
-            yield from ((side, number, part) for number, part in self.split(batch, ids, count))
+            yield from ((side, number, part) for number, part in batch.split(ids, count).items())
 
     def hashes(self, rows: Batch) -> tuple[Array, Array | None]:
         return key_hashes(self.joiner.keys_of(rows).columns)
@@ -84,8 +85,8 @@ class BatchRouter(HashRouter[Batch]):
     def take(self, rows: Batch, numbers: Array) -> Batch:
         return rows.take(numbers)
 
-    def split(self, rows: Batch, ids: Array, count: int) -> Iterable[tuple[int, Batch]]:
-        return rows.split(ids, count).items()
+    def add_keys(self, rows: Batch, checksum: KeyChecksum) -> None:
+        checksum.add(self.joiner.keys_of(rows).columns)
 
     def witnesses(self, rows: Batch, numbers: Array) -> Batch:
         keys = self.joiner.keys_of(rows).take(numbers)

@@ -11,6 +11,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+import numpy as np
+
 from djoin.compat.tasks import GraphNode, Task, TaskRef
 from djoin.frame.exec.input import BatchInput
 from djoin.frame.exec.joiner import FrameJoiner
@@ -23,12 +25,11 @@ from djoin.plan.strategies import Shuffle, Transport
 from djoin.runtime.limits import require_subpartition_fits
 from djoin.runtime.resplit import part_count, spilled_parts
 from djoin.shuffle.exchange import all_to_all
-from djoin.shuffle.exchange.shards import ReceivedShards, ShardMap, label, receive
-from djoin.shuffle.exchange.spill import waiting
+from djoin.shuffle.exchange.blocks import Block
+from djoin.shuffle.exchange.runs import Runs, receive, waiting
+from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.hot_keys import Routed
-from djoin.shuffle.routing import Role
-
-Shard = dict[tuple[Side, Role], Batch]  # What one split task has for one join task
+from djoin.shuffle.routing import Role, channel_of, side_and_role
 
 
 class PlainRows:
@@ -47,12 +48,12 @@ class PlainRows:
     def __iter__(self) -> Iterator[tuple[Side, Batch]]:
         self.other_roles = defaultdict(list)
         yield from self._in_place
-        for _, shard in self._received:
-            for (side, role), batch in shard.items():
-                if role == Role.PLAIN:
-                    yield side, batch
-                else:
-                    self.other_roles[side, role].append(batch)
+        for channel, batch in self._received:
+            side, role = side_and_role(channel)
+            if role == Role.PLAIN:
+                yield side, batch
+            else:
+                self.other_roles[side, role].append(batch)
 
 
 class Router(Protocol):
@@ -109,10 +110,10 @@ def exchange(
         splits = replace(splitter, stays=side in stays).tasks(graph, side, inputs[side], plan)
         for i, split in enumerate(splits):
             if side in stays:
-                shards = graph.add(split)
-                own = graph.task(f"stay-{side}", i, _own_shard, shards, i, transport)
+                blocks = graph.add(Task(split.key, _as_runs, split))
+                own = graph.task(f"stay-{side}", i, _own_shards, blocks, i, transport)
                 stayed[i].append(graph.add(own))
-                split = graph.task(f"leave-{side}", i, _other_shards, shards, i)
+                split = graph.task(f"leave-{side}", i, _other_shards, blocks, i, count)
             sources.append(split)
     nodes = []
     for i, received in enumerate(all_to_all(graph, sources, count, transport)):
@@ -122,16 +123,21 @@ def exchange(
     return nodes
 
 
-def _own_shard(shards: Mapping[int, Shard], index: int, transport: Transport) -> ShardMap:
-    own = {index: shards[index]} if index in shards else {}
-    return label(index, waiting(own, transport))
+def _as_runs(blocks: Sequence[Block]) -> Runs:
+    return Runs([[block] for block in blocks])
 
 
-def _other_shards(shards: Mapping[int, Shard], index: int) -> dict[int, Shard]:
-    return {partition: shard for partition, shard in shards.items() if partition != index}
+def _own_shards(runs: Runs, index: int, transport: Transport) -> Runs:
+    return waiting(runs.between(index, index + 1).blocks(), transport)
 
 
-def _with_own_shards(received: ReceivedShards, index: int, *own: ShardMap) -> ReceivedShards:
+def _other_shards(runs: Runs, index: int, count: int) -> list[Block]:
+    others = *runs.between(0, index).blocks(), *runs.between(index + 1, count).blocks()
+    # These are few, and as slices they would keep the rows that stay in memory.
+    return [replace(block, rows=block.rows.take(np.arange(len(block.rows)))) for block in others]
+
+
+def _with_own_shards(received: ReceivedShards, index: int, *own: Runs) -> ReceivedShards:
     return ReceivedShards([*receive(own, index).shards, *received.shards])
 
 
@@ -151,22 +157,24 @@ class Splitter:
 
     def _split(
         self, side: Side, index: int, is_repeatable: bool, plan: Any, batch: Batch
-    ) -> dict[int, Shard]:
+    ) -> list[Block]:
         with stage(self.router.joiner.tag, f"split-{side}", index) as metrics:
-            shards: dict[int, Shard] = defaultdict(dict)
-            sent = []
+            count = self.router.strategy.partitioner.n
             routed = self.router.route(side, index, plan, [batch], is_repeatable, metrics)
-            for role, partition, rows in routed:
-                shards[partition][side, role] = rows
-                if role != Role.WITNESS and not (self.stays and partition == index):
-                    sent.append(rows)
-            nbytes = sum(rows.nbytes for rows in sent) if metrics.tracked else 0
-            # Through tasks, rows that were joined on the spot needn't leave their worker.
-            if self.transport.moves_all or not self.router.broadcasts(plan):
-                metrics.count_shuffled(sum(map(len, sent)), nbytes)
-            metrics.counters["spilled_bytes"] = nbytes if self.transport.spills(nbytes) else 0
+            blocks = [block for rows, slots in routed for block in Block.split(rows, slots, count)]
+            if metrics.tracked:
+                self._count([x for x in blocks if x.channel != Role.WITNESS], index, plan, metrics)
             metrics.rows_in = len(batch)
-            return dict(shards)
+            return [replace(x, channel=channel_of(side, Role(x.channel))) for x in blocks]
+
+    def _count(self, sent: list[Block], index: int, plan: Any, metrics: StageMetrics) -> None:
+        if self.stays:
+            sent = _other_shards(_as_runs(sent), index, self.router.strategy.partitioner.n)
+        nbytes = sum(block.nbytes for block in sent)
+        # Through tasks, rows that were joined on the spot needn't leave their worker.
+        if self.transport.moves_all or not self.router.broadcasts(plan):
+            metrics.count_shuffled(sum(len(block.rows) for block in sent), nbytes)
+        metrics.counters["spilled_bytes"] = nbytes if self.transport.spills(nbytes) else 0
 
 
 def join(router: Router, index: int, received: ReceivedShards, *in_place: Batch | None) -> Any:

@@ -24,6 +24,7 @@ from djoin.kernels.hash.buckets import key_hashes
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.spec import RIGHT, SIDES, Side
 from djoin.plan.strategies import Shuffle
+from djoin.runtime.rerun_check import require_same_keys
 from djoin.shuffle.hot_keys import Routed
 from djoin.shuffle.routing import Role
 
@@ -63,17 +64,16 @@ class TemporalRouter:
         for batch in partition:
             if side == RIGHT:  # Counted here, before they are copied.
                 self.joiner.count_rows(side, batch, metrics)
-            shards = self._split(side, source, plan, batch, by_position)
-            yield from ((Role.PLAIN, *shard) for shard in shards)
+            require_same_keys(self.joiner.keys_of(batch).columns)
+            yield self._placed(side, source, plan, batch, by_position)
 
     def split_again(self, rows: PlainRows, count: int) -> Iterator[tuple[Side, int, Batch]]:
         size = _sample_size(count, rows.shard_count)
         samples = [self._sample(size, self.joiner.keys_of(batch)) for _, batch in rows]
         boundaries = self._boundaries(count, TimeSample.concat(samples))
         for source, (side, batch) in enumerate(rows):
-            yield from (
-                (side, *part) for part in self._split(side, source, boundaries, batch, True)
-            )
+            placed, ids = self._placed(side, source, boundaries, batch, True)
+            yield from ((side, *part) for part in placed.split(ids, boundaries.count).items())
 
     def join_by_role(
         self, received: Mapping[tuple[Side, Role], Sequence[Batch]], metrics: StageMetrics
@@ -104,9 +104,10 @@ class TemporalRouter:
             firsts = sample.quantiles(count)
         return Boundaries(count, firsts.hashes[1:], firsts.times[1:])
 
-    def _split(
+    def _placed(
         self, side: Side, source: int, boundaries: Boundaries, batch: Batch, by_position: bool
-    ) -> Iterable[tuple[int, Batch]]:
+    ) -> tuple[Batch, Array]:
+        """Return the rows, with any copies that they need, and each one's partition id."""
         matcher = self.joiner.matcher
         with matcher.comparing():
             if side == RIGHT or isinstance(matcher, OverlapMatcher):
@@ -115,7 +116,7 @@ class TemporalRouter:
                     batch = marked_copies(batch, self.joiner.schemas[side], rows)
                 else:
                     batch = batch.take(rows)
-                return batch.split(ids, boundaries.count).items()
+                return batch, ids
             times = matcher.scale.times(batch.columns[0])
             hashes, nulls = matcher.group_hashes(batch, times.rows)
             turns = source + np.arange(len(hashes)) if by_position else np.full(len(hashes), source)
@@ -126,7 +127,7 @@ class TemporalRouter:
         anywhere = source % boundaries.count
         if nulls is not None:
             ids[nulls] = anywhere
-        return batch.split(times.spread(ids, anywhere), boundaries.count).items()
+        return batch, times.spread(ids, anywhere)
 
 
 def _chosen_by_hash(hashes: Array, size: int) -> tuple[Array, Array]:

@@ -36,8 +36,13 @@ from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field
 from djoin.plan.strategies import Transport
 from djoin.runtime.memory import budget
+from djoin.runtime.rerun_check import require_same_keys
+from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.exchange.spill import buffered
+
+# The channels of the two exchanges. New rows go in the first, and what is about stored rows apart.
+_NEW, _STORED = range(2)
 
 
 class Placement(NamedTuple):
@@ -46,9 +51,10 @@ class Placement(NamedTuple):
     partitioner: Partitioner
     positions: Sequence[int]
 
-    def split(self, batch: Batch) -> dict[int, Batch]:
-        ids = self.partitioner._partition_ids(batch.select(self.positions))
-        return batch.split(ids, self.partitioner.n)
+    def split(self, batch: Batch, channel: int = 0) -> list[Block]:
+        keys, count = batch.select(self.positions), self.partitioner.n
+        require_same_keys(keys.columns)
+        return Block.split(batch, self.partitioner._partition_ids(keys) + channel * count, count)
 
 
 class TaskResult(NamedTuple):
@@ -75,7 +81,7 @@ class Upserter:
     fields: Sequence[Field | None]
     dtypes: Sequence[Dtype]
 
-    def split_changes(self, source: int, changes: Batch) -> dict[int, Batch]:
+    def split_changes(self, source: int, changes: Batch) -> list[Block]:
         changes = self.cast.batch(changes, self.resolver.schema.fields)
         self.resolver.require_keys(changes)
         return self.by_key.split(changes)
@@ -88,8 +94,8 @@ class Upserter:
         places = np.full(len(batch), piece.number), np.arange(len(batch))
         return Batch([*batch.columns, *absent, *map(pa.array, places)], len(batch))
 
-    def split_stored(self, source: int, piece: Piece) -> dict[int, Batch]:
-        return self.by_key.split(self.stored_keys(piece))
+    def split_stored(self, source: int, piece: Piece) -> list[Block]:
+        return self.by_key.split(self.stored_keys(piece), _STORED)
 
     def in_bucket(
         self, pieces: Sequence[Piece], bucket: int, changes: ReceivedShards
@@ -119,28 +125,26 @@ class Upserter:
             raise LayoutError(Message(cause, "write the table again from its source", *PLACE_AGAIN))
         return batch
 
-    def resolve(self, pieces: int, index: int, received: ReceivedShards) -> Outcome | None:
-        """Resolve the changes against the stored keys, which the first ``pieces`` sources give."""
-        stored, changes = _cut(received, pieces)
+    def resolve(self, index: int, received: ReceivedShards) -> Outcome | None:
+        """Resolve the changes against the stored keys."""
+        stored, changes = received.of(_STORED), received.of(_NEW)
         found = list(self.resolver.outcomes(changes, (shard for _, shard in stored)))
         if not found:
             return None
         added, dropped, counts = zip(*found, strict=True)
         return Outcome(Batch.concat(added), Batch.concat(dropped), sum(counts, Counter()))
 
-    def split_added(self, first: int, source: int, outcome: Outcome | None) -> dict[int, Batch]:
-        """Send new rows to their buckets or, with none, to their own task from ``first`` on."""
+    def split_added(self, count: int, source: int, outcome: Outcome | None) -> list[Block]:
+        """Send new rows to their buckets or, with none, each source's to one of the last tasks."""
         if outcome is None or not len(outcome.added):
-            return {}
-        return (
-            self.buckets.split(outcome.added) if self.buckets else {first + source: outcome.added}
-        )
+            return []
+        if self.buckets:
+            return self.buckets.split(outcome.added)
+        return Block.split(outcome.added, count - self.by_key.partitioner.n + source, count)
 
-    def apply(
-        self, sources: int, pieces: Sequence[Piece], number: int, received: ReceivedShards
-    ) -> TaskResult:
-        """Apply outcomes, whose added rows come from the first so many sources."""
-        (added, places), dropped = _cut(received, sources), Dropped()
+    def apply(self, pieces: Sequence[Piece], number: int, received: ReceivedShards) -> TaskResult:
+        """Apply outcomes: their added rows, and the places of the stored rows that they drop."""
+        added, places, dropped = received.of(_NEW), received.of(_STORED), Dropped()
         for _, batch in places:
             dropped.add(batch)
         return TaskResult(self._apply(number, pieces, added, dropped), Counter())
@@ -149,7 +153,7 @@ class Upserter:
         self, number: int, pieces: Sequence[Piece], added: ReceivedShards, dropped: Dropped
     ) -> Rewritten:
         files = {piece.file for piece in pieces if piece.number in dropped.masks}
-        if not (files or added.shards):
+        if not (files or any(len(batch) for _, batch in added)):
             return Rewritten()
         return self.rewriter.write_again(
             number,
@@ -157,11 +161,6 @@ class Upserter:
             dropped.masks,
             (self.resolver.table_of(batch) for _, batch in added if len(batch)),
         )
-
-
-def _cut(received: ReceivedShards, sources: int) -> tuple[ReceivedShards, ReceivedShards]:
-    first = [pair for pair in received.shards if pair[0] < sources]
-    return ReceivedShards(first), ReceivedShards(received.shards[len(first) :])
 
 
 @dataclass(frozen=True)
@@ -185,29 +184,28 @@ class UpsertPlan:
             by_bucket = Scattered(splits, len(groups), transport)
             return MapExec((changes,), "upsert", upserter.in_bucket, by_bucket, groups)
         pieces = sorted((piece for group in groups for piece in group), key=lambda x: x.number)
-        count, resolve = upserter.by_key.partitioner.n, partial(upserter.resolve, len(pieces))
+        count = upserter.by_key.partitioner.n
         by_key = Scattered([("split-stored", upserter.split_stored), *splits], count, transport)
         outcomes = MapExec(
-            (ValuesExec((), pieces), changes), "resolve", resolve, by_key, is_shared=True
+            (ValuesExec((), pieces), changes), "resolve", upserter.resolve, by_key, is_shared=True
         )
         group_of = np.zeros(len(pieces), np.int64)
         for number, group in enumerate(groups):
             group_of[[piece.number for piece in group]] = number
         splits = [
-            ("split-added", partial(upserter.split_added, len(groups) - count)),
+            ("split-added", partial(upserter.split_added, len(groups))),
             ("split-dropped", partial(_split_dropped, group_of, len(groups))),
         ]
-        back, apply = Scattered(splits, len(groups), transport), partial(upserter.apply, count)
-        applied = MapExec((outcomes, outcomes), "upsert", apply, back, groups)
+        back = Scattered(splits, len(groups), transport)
+        applied = MapExec((outcomes, outcomes), "upsert", upserter.apply, back, groups)
         return ChainExec((applied, MapExec((outcomes,), "counts", _counted)))
 
 
-def _split_dropped(
-    groups: Any, count: int, source: int, outcome: Outcome | None
-) -> dict[int, Batch]:
+def _split_dropped(groups: Any, count: int, source: int, outcome: Outcome | None) -> list[Block]:
     if outcome is None:
-        return {}
-    return outcome.dropped.split(groups[outcome.dropped.columns[0].to_numpy()], count)
+        return []
+    ids = groups[outcome.dropped.columns[0].to_numpy()]
+    return Block.split(outcome.dropped, ids + _STORED * count, count)
 
 
 def _counted(index: int, outcome: Outcome | None) -> TaskResult:

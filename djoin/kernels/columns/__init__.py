@@ -6,7 +6,7 @@
 - ``gather``: picks rows by number, to build a join's output.
 - ``loose``: integers that pandas turns into floats if one is missing.
 - ``printed``: the rule for a float beside a decimal.
-- ``scatter``: splits a column among partitions, for a shuffle.
+- ``scatter``: orders a column by partition, for a shuffle.
 - ``select``: finds the rows that pass a filter.
 - ``uuids``: UUID columns as bytes and as text.
 - ``values``: single key values as Python objects.

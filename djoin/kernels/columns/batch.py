@@ -67,6 +67,8 @@ class Batch:
         return Batch([gather(column, rows) for column in self.columns], len(rows))
 
     def slice(self, start: int, stop: int) -> Batch:
+        if stop - start == self.length:
+            return self
         return Batch([column[start:stop] for column in self.columns], stop - start)
 
     def select(self, positions: Sequence[int]) -> Batch:
@@ -81,28 +83,32 @@ class Batch:
         """Return one row's first ``width`` values, as plain Python values."""
         return tuple(plain_values(column[row : row + 1])[0] for column in self.columns[:width])
 
-    def split(self, partition_ids: Array, count: int) -> dict[int, Batch]:
-        """Split the rows among ``count`` partitions, given each row's partition id.
+    def ordered_by(self, partition_ids: Array, count: int) -> tuple[Batch, Array]:
+        """Order the rows by their partition ids, with a stable sort.
 
-        Return a batch for each partition that gets any rows. The rows keep their order.
+        Also return the number of rows in each partition, of which there are at least ``count``.
         """
         sizes, partition_ids = np.bincount(partition_ids, minlength=count), read_only(partition_ids)
-        non_empty = np.flatnonzero(sizes).tolist()
-        if len(non_empty) <= 1:
-            return dict.fromkeys(non_empty, self)
+        if np.count_nonzero(sizes) <= 1:
+            return self, sizes
 
         @cache  # Made at most once, and only if some column can't be scattered.
-        def rows_by_partition() -> list[RowSelection]:
-            order = empty(self.length)
-            edges = group_rows(partition_ids, count, order)
-            return [RowSelection(order[edges[i] : edges[i + 1]]) for i in non_empty]
+        def order() -> RowSelection:
+            rows = empty(self.length)
+            group_rows(partition_ids, len(sizes), rows)
+            return RowSelection.present(rows)
 
-        columns = [
-            scatter(column, partition_ids, sizes)
-            or [gather(column, rows) for rows in rows_by_partition()]
-            for column in map(contiguous, self.columns)
-        ]
-        return {i: Batch([c[n] for c in columns], int(sizes[i])) for n, i in enumerate(non_empty)}
+        starts, columns = sizes.cumsum() - sizes, []
+        for column in map(contiguous, self.columns):
+            scattered = scatter(column, partition_ids, starts)
+            columns.append(gather(column, order()) if scattered is None else scattered)
+        return Batch(columns, self.length), sizes
+
+    def split(self, partition_ids: Array, count: int) -> dict[int, Batch]:
+        """Return a slice of the ``ordered_by`` rows for each partition that gets any."""
+        rows, sizes = self.ordered_by(partition_ids, count)
+        edges = [0, *sizes.cumsum().tolist()]
+        return {i: rows.slice(edges[i], edges[i + 1]) for i in np.flatnonzero(sizes).tolist()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, ([_compact(column) for column in self.columns], self.length)
@@ -134,8 +140,20 @@ def gathered_bytes(column: Column, rows: RowSelection | None) -> int:
 
 
 def _compact(column: Column) -> Column:
-    """Copy an Arrow slice out of a larger buffer, all of which pickling would otherwise send."""
-    if is_arrow(column) and column.get_total_buffer_size() > 1.25 * column.nbytes + 64:
+    """Take an Arrow slice out of its larger buffers, all of which pickling would otherwise send."""
+    if not is_arrow(column):
+        return column
+    type_, rows = column.type, len(column)
+    if isinstance(column, pa.NumericArray) and rows and not column.null_count:
+        values = column.buffers()[1].slice(
+            column.offset * type_.byte_width, rows * type_.byte_width
+        )
+        return pa.Array.from_buffers(type_, rows, [None, values], 0)
+    if isinstance(column, pa.LargeStringArray | pa.LargeBinaryArray) and not column.null_count:
+        offsets, data = text_buffers(column)
+        own = offsets - offsets[0], data[offsets[0] : offsets[-1]]
+        return pa.Array.from_buffers(type_, rows, [None, *map(pa.py_buffer, own)], 0)
+    if column.get_total_buffer_size() > 1.25 * column.nbytes + 64:
         return pa.concat_arrays(getattr(column, "chunks", [column]))
     return column
 

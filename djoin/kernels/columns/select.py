@@ -18,6 +18,22 @@ def rows_with_flag(codes: Array, flags: Array) -> Array:
     return rows[: _select_flagged(read_only(codes), read_only(flags.view(np.uint8)), rows)]
 
 
+def rows_of_runs(starts: Array, lengths: Array) -> Array:
+    """Return the rows of some runs of neighbours, one run after another."""
+    rows = empty(int(lengths.sum()))
+    _list_runs(read_only(starts), read_only(lengths), rows)
+    return rows
+
+
+@loop
+def _list_runs(starts: Array, lengths: Array, rows: Array) -> None:
+    at = np.int64(0)
+    for run in range(len(starts)):
+        for i in range(lengths[run]):
+            rows[np.uint64(at + i)] = starts[run] + i
+        at += lengths[run]
+
+
 @loop
 def _select_within(values: Array, low: float, high: float, rows: Array) -> int:
     count = np.int64(0)

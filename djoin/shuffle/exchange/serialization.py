@@ -2,38 +2,49 @@
 
 A shard is pickled, but its arrays stay outside the pickle, so they are written and read without
 being copied into it. A *packed* shard is a header, the pickle, and then each array's buffer. The
-header is 64-bit integers: how many sections follow it, and the length of each. The header and
-every section are padded to a multiple of 16 bytes.
+header is 64-bit integers: how many sections follow it, the length of each, and then each one's
+length decompressed, or 0 if it isn't compressed. The header and every section are padded to a
+multiple of 16 bytes.
 """
 
 import pickle
 import struct
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 
 from djoin.compat.worker import dumps
 from djoin.kernels.compiled import Array, empty
 
 _ALIGNMENT = 16  # Arrow's kernels expect aligned values.
+_CODEC = "lz4"
+_LEAST_COMPRESSED_BYTES, _WORTH_COMPRESSING = 2**10, 0.9
 
 
-def pack(shard: Any) -> list[Any]:
-    """Return the blocks of bytes that make the packed shard when written one after another."""
+def pack(shard: Any, compresses: bool = False) -> list[Any]:
+    """Return the buffers that make the packed shard when written one after another."""
     buffers: list[pickle.PickleBuffer] = []
-    return framed([dumps(shard, buffer_callback=buffers.append), *(b.raw() for b in buffers)])
+    pickled = dumps(shard, buffer_callback=buffers.append)
+    return framed([pickled, *(buffer.raw() for buffer in buffers)], compresses)
 
 
-def framed(sections: list[Any]) -> list[Any]:
+def framed(sections: list[Any], compresses: bool = False) -> list[Any]:
     """Return the sections with their header and padding."""
-    header = struct.pack(f"{len(sections) + 1}q", len(sections), *map(len, sections))
+    stored = list(map(_compressed, sections)) if compresses else sections
+    sizes = [0 if x is own else len(own) for x, own in zip(stored, sections, strict=True)]
+    header = struct.pack(f"{2 * len(stored) + 1}q", len(stored), *map(len, stored), *sizes)
     return [
-        block
-        for section in (header, *sections)
-        for block in (section, bytes(-len(section) % _ALIGNMENT))
+        x for section in (header, *stored) for x in (section, bytes(-len(section) % _ALIGNMENT))
     ]
+
+
+def _compressed(section: Any) -> Any:
+    """Return a section compressed, or else itself if that would save little."""
+    if len(section) < _LEAST_COMPRESSED_BYTES:
+        return section
+    compressed = memoryview(pa.Codec(_CODEC).compress(section)).cast("B")
+    return compressed if len(compressed) < _WORTH_COMPRESSING * len(section) else section
 
 
 def unpack(packed: Array) -> Any:
@@ -45,11 +56,13 @@ def unpack(packed: Array) -> Any:
 def sections_of(packed: Array) -> list[memoryview]:
     """Return views of the sections that were framed."""
     (count,) = struct.unpack_from("q", packed.data)
-    offset, sections = 0, []
-    for length in (8 * (count + 1), *struct.unpack_from(f"{count}q", packed.data, 8)):
-        sections.append(packed[offset : offset + length].data)
+    numbers = struct.unpack_from(f"{2 * count}q", packed.data, 8)
+    offset, sections = 16 * (count + 1), []
+    for length, size in zip(numbers[:count], numbers[count:], strict=True):
+        section = packed[offset : offset + length].data
+        sections.append(memoryview(pa.decompress(section, size, _CODEC)) if size else section)
         offset += length + -length % _ALIGNMENT
-    return sections[1:]
+    return sections
 
 
 def concat_bytes(blocks: list[Any]) -> Array:
@@ -64,25 +77,3 @@ def read_bytes(file: IO[bytes], start: int, nbytes: int) -> Array:
     if file.readinto(data.data) != nbytes:  # type: ignore[attr-defined]
         raise OSError(f"The spill file {file.name} has been cut short.")
     return data
-
-
-@dataclass(frozen=True)
-class SpilledShard:
-    """A reference to a packed shard in a file that this process can read.
-
-    Pickling it reads the file, so another process receives the shard itself.
-    """
-
-    read: Callable[[int, int], Array]  # Takes an offset and a length.
-    start: int
-    nbytes: int
-    unpack: Callable[[Array], Any] = unpack
-
-    def load(self) -> Any:
-        return self.unpack(self.read(self.start, self.nbytes))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.unpack, (self.read(self.start, self.nbytes),)
-
-    def __sizeof__(self) -> int:
-        return self.nbytes

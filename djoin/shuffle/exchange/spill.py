@@ -5,8 +5,9 @@ import gc
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,8 @@ from djoin.compat.worker import (
 from djoin.errors import LimitError
 from djoin.kernels.compiled import Array
 from djoin.messages import Message
-from djoin.plan.strategies import Transport
-from djoin.shuffle.exchange.serialization import SpilledShard, pack, read_bytes
-from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.shuffle.exchange.serialization import pack, read_bytes, unpack
+from djoin.shuffle.exchange.shards import LazyShard, ReceivedShards
 
 _live_files: "weakref.WeakSet[SpillFile]" = weakref.WeakSet()
 _watched_workers: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -73,17 +73,26 @@ class SpillFile:
         """Return what ``read`` does, but as a memory map, of which only the used pages are read."""
         return np.memmap(self.path, np.uint8, "c", start, nbytes)
 
-    def spill(self, shard: Any) -> SpilledShard:
+    def spill(self, shard: Any) -> LazyShard:
         """Append a shard, and return a reference to it, which keeps the file alive."""
-        start = self.nbytes
-        self.append(pack(shard))
-        return SpilledShard(self.read, start, self.nbytes - start)
+        return self.spill_all([shard])[0]
 
+    def spill_all(self, shards: Iterable[Any]) -> list[LazyShard]:
+        """Do as ``spill`` does for each shard, but open the file once."""
+        references = []
 
-def spill_all(shards: Mapping[int, Any]) -> dict[int, SpilledShard]:
-    """Spill all of one source's shards to a new file."""
-    file = SpillFile()
-    return {destination: file.spill(shard) for destination, shard in shards.items()}
+        def buffers(start: int) -> Iterator[Any]:
+            for packed in map(pack, shards):
+                nbytes = sum(map(len, packed))
+                references.append(LazyShard(partial(self._load, start, nbytes), nbytes))
+                start += nbytes
+                yield from packed
+
+        self.append(buffers(self.nbytes))
+        return references
+
+    def _load(self, start: int, nbytes: int) -> Any:
+        return unpack(self.read(start, nbytes))
 
 
 def buffered(parts: Iterable[Any], nbytes: int) -> ReceivedShards:
@@ -96,18 +105,6 @@ def buffered(parts: Iterable[Any], nbytes: int) -> ReceivedShards:
             part = file.spill(part)
         shards.append((number, part))
     return ReceivedShards(shards)
-
-
-def waiting(shards: Mapping[int, Any], transport: Transport) -> Mapping[int, Any]:
-    """Return one source's shards as they wait for their destinations: on disk, if large."""
-    return spill_all(shards) if transport.spills(shard_bytes(shards)) else shards
-
-
-def shard_bytes(shards: Any) -> int:
-    """Return the memory that shards take. Dask's ``sizeof`` would only sample a large dict."""
-    if isinstance(shards, dict | tuple):
-        return sum(map(shard_bytes, shards.values() if isinstance(shards, dict) else shards))
-    return int(getattr(shards, "nbytes", 0))
 
 
 def spill_error(folder: object, reason: object) -> LimitError:
@@ -130,13 +127,15 @@ async def _collect_garbage_when_idle(worker: Any) -> None:
     if worker in _watched_workers:
         return
     _watched_workers.add(worker)
-    last_collected = None
+    last_seen = last_collected = None
     while _live_files and is_active(worker):
         await asyncio.sleep(1)
         counts = task_counts(worker)
-        if _live_files and not running_keys(worker) and counts != last_collected:
+        # A worker with many short tasks is often between two, so it must have run none of late.
+        if _live_files and not running_keys(worker) and last_seen == counts != last_collected:
             last_collected = counts
             gc.collect()
+        last_seen = counts
     _watched_workers.discard(worker)
 
 

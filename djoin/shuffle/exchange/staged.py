@@ -7,40 +7,45 @@ round each range is one destination. The graph stays near-linear in the number o
 no task has more than ``max_fan`` inputs, unless the exchange is so small that one round makes at
 most ``max_fan`` squared tasks.
 
-Shards are held as Dask holds any result, and are never opened or merged. Only neighbours are
-combined, so the shards stay in the order of their sources.
+Blocks are held as Dask holds any result. Each round merges those whose shards are small.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from djoin.compat.tasks import GraphNode, List, Task, TaskRef
 from djoin.graph import Graph, gc_paused
-from djoin.shuffle.exchange.shards import combine, label, pick, receive
+from djoin.plan.strategies import Transport
+from djoin.shuffle.exchange.blocks import Block
+from djoin.shuffle.exchange.runs import Merger, Runs, are_small, labelled, receive, waiting
 
 
 @gc_paused()
-def exchange(graph: Graph, sources: Sequence[Task], count: int, max_fan: int) -> list[GraphNode]:
+def exchange(
+    graph: Graph, sources: Sequence[Task], count: int, transport: Transport
+) -> list[GraphNode]:
     """Add the exchange to the graph, and return a node for each of ``count`` destinations."""
-    rounds = 1
+    rounds, max_fan = 1, transport.max_fan
     while max_fan**rounds < max(len(sources), count) and len(sources) * count > max_fan**2:
         rounds += 1
-    labelled = [graph.add(Task(source.key, label, i, source)) for i, source in enumerate(sources)]
-    # For each range of destinations, the shard maps that hold its shards, in source order.
-    maps_by_range = {range(count): labelled}
+    sent = [graph.add(Task(x.key, _send, transport, i, x)) for i, x in enumerate(sources)]
+    # For each range of destinations, the results that hold its shards.
+    by_range = {range(count): sent}
     for rounds_left in range(rounds, 1, -1):
-        maps_by_range = {
-            narrower: _combine_neighbours(
-                graph, _pick_from_each(graph, maps, narrower, rounds_left), narrower, rounds_left
-            )
-            for destinations, maps in maps_by_range.items()
-            for narrower in _split_range(destinations, rounds_left)
+        by_range = {
+            narrower: _regrouped(graph, transport, results, wider, narrower, rounds_left)
+            for wider, results in by_range.items()
+            for narrower in _split_range(wider, rounds_left)
         }
     return [
-        Task(None, receive, List(*_pick_from_each(graph, maps, range(d, d + 1), rounds_left=1)), d)
-        for destinations, maps in maps_by_range.items()
-        for d in destinations
+        Task(None, receive, List(*_picked(graph, results, wider, range(d, d + 1), 1)), d)
+        for wider, results in by_range.items()
+        for d in wider
     ]
+
+
+def _send(transport: Transport, source: int, blocks: Iterable[Block]) -> Runs:
+    return waiting(labelled(source, blocks), transport)
 
 
 def _fan(count: int, rounds: int) -> int:
@@ -53,24 +58,39 @@ def _split_range(destinations: range, rounds_left: int) -> list[range]:
     return [destinations[start : start + step] for start in range(0, len(destinations), step)]
 
 
-def _pick_from_each(
-    graph: Graph, maps: Sequence[TaskRef], destinations: range, rounds_left: int
-) -> list[TaskRef]:
-    """Add a small task beside each map, so that only the wanted shards cross the network."""
-    first = destinations.start
+def _picked(
+    graph: Graph, results: Sequence[TaskRef], wider: range, wanted: range, rounds_left: int
+) -> Sequence[TaskRef]:
+    """Add a small task beside each result, so that only the wanted shards cross the network."""
+    if wanted == wider:
+        return results
+    first, stop = wanted.start, wanted.stop
     return [
-        graph.add(Task(graph.key("pick", rounds_left, first, i), pick, shard_map, destinations))
-        for i, shard_map in enumerate(maps)
+        graph.add(Task(graph.key("pick", rounds_left, first, i), Runs.between, runs, first, stop))
+        for i, runs in enumerate(results)
     ]
 
 
-def _combine_neighbours(
-    graph: Graph, maps: list[TaskRef], destinations: range, rounds_left: int
+def _regrouped(
+    graph: Graph,
+    transport: Transport,
+    results: Sequence[TaskRef],
+    wider: range,
+    wanted: range,
+    rounds_left: int,
 ) -> list[TaskRef]:
-    first, fan = destinations.start, _fan(len(maps), rounds_left)
-    return [
-        graph.add(
-            Task(graph.key("regroup", rounds_left, first, i), combine, List(*maps[i : i + fan]))
-        )
-        for i in range(0, len(maps), fan)
-    ]
+    picked = _picked(graph, results, wider, wanted, rounds_left)
+    fan, regrouped = _fan(len(picked), rounds_left), []
+    for i in range(0, len(picked), fan):
+        key = graph.key("regroup", rounds_left, wanted.start, i)
+        regrouped.append(graph.add(Task(key, _regroup, transport, List(*picked[i : i + fan]))))
+    return regrouped
+
+
+def _regroup(transport: Transport, neighbours: Sequence[Runs]) -> Runs:
+    """Combine some neighbours' runs. Together they hold about as much as one source does."""
+    runs = [run for own in neighbours for run in own.runs]
+    small = (part for run in runs for part in run if are_small(part))
+    merged = waiting(Merger(transport.merge_bytes).merged(small), transport)
+    large = ([part for part in run if not are_small(part)] for run in runs)
+    return Runs([*filter(None, large), *merged.runs])

@@ -15,7 +15,7 @@ from dask.sizeof import sizeof
 
 from djoin.compat.local import ResultHooks
 from djoin.settings import size_setting
-from djoin.shuffle.exchange.serialization import SpilledShard
+from djoin.shuffle.exchange.shards import LazyShard
 from djoin.shuffle.exchange.spill import SpillFile
 
 T = TypeVar("T")
@@ -112,7 +112,7 @@ class _Local(Generic[T]):
     def _release(self, consume: Callable[[T], object]) -> None:
         while self._turn in self._waiting:
             value = self._waiting.pop(self._turn)
-            if isinstance(value, SpilledShard):
+            if isinstance(value, LazyShard):
                 value = value.load()
             else:
                 self._room += sizeof(value)

@@ -27,7 +27,9 @@ from djoin.observe.metrics import StageMetrics
 from djoin.plan.logical import ColumnId, Columns, Measure
 from djoin.plan.resources import Resources
 from djoin.runtime.memory import make_room
+from djoin.runtime.rerun_check import KeyChecksum
 from djoin.runtime.resplit import part_count, spilled_parts
+from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
 
 # Whether grouping shrinks some rows is judged from runs of neighbours, as keys may lie together.
@@ -38,11 +40,15 @@ _MERGING_FACTOR = 3  # Merging takes about this many times the memory of narrow 
 
 @dataclass(frozen=True)
 class Aggregator:
-    """The task sink of an aggregate, with the steps that follow it. Its fields are the node's."""
+    """The task sink of an aggregate, with the steps that follow it. Its fields are the node's.
+
+    It ``checks_reruns`` if its rows may differ when computed again, and its groups are exchanged.
+    """
 
     keys: Sequence[ColumnId]
     measures: Mapping[ColumnId, Measure]
     dropna: Columns
+    checks_reruns: bool = False
 
     @property
     def columns(self) -> list[ColumnId]:
@@ -61,11 +67,16 @@ class Aggregator:
 
     def consume(self, blocks: Iterable[Rows], metrics: StageMetrics) -> Batch:
         partials: list[Batch] = []
+        checksum = KeyChecksum()
         for rows in blocks:
+            if self.checks_reruns:
+                checksum.add(map(rows.column, self.keys))
             partials.append(self._partial(rows))
             # Each merge waits until the rows have doubled, so that all of them take linear time.
             if len(partials) > 1 and sum(map(len, partials[1:])) >= len(partials[0]):
                 partials = [self.merge(partials)]
+        if self.checks_reruns:
+            checksum.require_same("aggregate")
         return Batch.concat(partials)
 
     def _partial(self, rows: Rows) -> Batch:
@@ -130,15 +141,12 @@ class Aggregator:
             columns += state.reduced(batch.columns[own], groups, merges=True)
         return Batch(columns, len(groups.first_rows))
 
-    def split(self, count: int, source: int, partial: Batch) -> dict[int, Batch]:
+    def split(self, count: int, source: int, partial: Batch) -> list[Block]:
         """Split a partial aggregate among ``count`` partitions, as a join's shuffle would."""
-        shards = {0: partial}
-        if count > 1:
-            hashes = group_hashes(partial.columns[: len(self.keys)])
-            shards = partial.split(partition_ids(hashes, count), count)
+        keys = partial.columns[: len(self.keys)]
+        ids = partition_ids(group_hashes(keys), count) if count > 1 else 0
         # The first source reaches every partition, so that an empty one knows its states' types.
-        lacking = range(count if source == 0 else 0)
-        return dict.fromkeys(lacking, partial.take(np.arange(0))) | shards
+        return Block.split(partial, ids, count, to_all=source == 0)
 
     def merged(self, received: ReceivedShards, resources: Resources) -> Iterator[Batch]:
         """Merge a partition's shards. If they are too many, spill them and give it in parts."""

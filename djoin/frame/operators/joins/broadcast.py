@@ -30,6 +30,7 @@ from djoin.observe.metrics import JoinTag, count_for, stage
 from djoin.plan.spec import ByValues, Equi, NestedLoop, Side
 from djoin.plan.strategies import Broadcast, Shuffle, output_count
 from djoin.runtime.uniqueness import with_unique_keys
+from djoin.shuffle.exchange.shards import ReceivedShards
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -173,7 +174,9 @@ class BroadcastJoinExec(JoinExec):
                 graph, side, keys, plan
             )
 
-        return with_unique_keys(graph, outputs, joiner, side, len(keys), split_keys, transport)
+        return with_unique_keys(
+            graph, outputs, joiner, side, len(keys), split_keys, transport, _batches
+        )
 
 
 @dataclass(frozen=True)
@@ -248,6 +251,10 @@ def _count_matched(tag: JoinTag, side: Side, deferred: Deferred) -> None:
     if bitmap.checksum is not None:
         matched = int(bitmap.mask().sum())
         count_for(tag, {f"{side}_matched": matched, f"{side}_unmatched": bitmap.length - matched})
+
+
+def _batches(received: ReceivedShards) -> list[Batch]:
+    return [batch for _, batch in received]
 
 
 def _piece(batch: Batch, index: int, count: int) -> Batch:

@@ -27,6 +27,7 @@ from djoin.runtime.broadcast import Builder
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.limits import require_spilled_side_moves
 from djoin.runtime.memory import budget, make_room
+from djoin.runtime.rerun_check import KeyChecksum, require_same_keys
 
 Built = BuildSide[Batch] | SpilledRows
 _BuildPart = Batch | SpilledRows
@@ -52,6 +53,7 @@ class BatchBuilder(Builder[Batch]):
     def build(self, parts: Sequence[Batch], *_weighed: object) -> BuildSide[Batch]:
         with stage(self.joiner.tag, "build", 0) as metrics:
             build = super().build(parts)
+            require_same_keys(self.joiner.keys_of(build.rows).columns, "build")
             self.joiner.count_rows(self.side, build.rows, metrics)
             _count_built(build.rows, metrics)
             return build
@@ -121,8 +123,11 @@ class SpillingBuilder:
             require_spilled_side_moves(self.side, spilled.nbytes, joiner.resources)
             if joiner.spec.unique[self.side]:
                 self._check_unique(spilled, 1 + weight // budget(joiner.resources).task_limit)
-            for batch in spilled.batches() if metrics.tracked else ():
+            checksum = KeyChecksum()
+            for batch in spilled.batches() if metrics.tracked or checksum.is_kept else ():
                 joiner.count_rows(self.side, batch, metrics)
+                checksum.add(joiner.keys_of(batch).columns)
+            checksum.require_same("build")
             _count_built(spilled, metrics)
             metrics.counters["spilled_bytes"] = spilled.nbytes
         return None if in_pieces else spilled

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from djoin.plan.spec import Side
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.limits import require_broadcast_fits
 from djoin.runtime.memory import budget
-from djoin.shuffle.exchange.serialization import SpilledShard
+from djoin.shuffle.exchange.serialization import pack, unpack
 from djoin.shuffle.exchange.spill import SpillFile
 
 _BLOCK_BYTES = 2**25
@@ -39,11 +39,22 @@ _BLOCK_BYTES = 2**25
 class _StoredBlock:
     """Some rows on disk, with the hashes of their keys. Only the pages that are used are read."""
 
-    shard: SpilledShard
+    file: SpillFile
+    start: int
+    nbytes: int
     length: int
 
+    @staticmethod
+    def written(file: SpillFile, packed: Iterable[Any], length: int) -> _StoredBlock:
+        start = file.nbytes
+        file.append(packed)
+        return _StoredBlock(file, start, file.nbytes - start, length)
+
+    def packed(self) -> Array:
+        return self.file.mapped(self.start, self.nbytes)
+
     def load(self) -> tuple[Batch, Array]:
-        found: tuple[Batch, Array] = self.shard.load()
+        found: tuple[Batch, Array] = unpack(self.packed())
         return found
 
     @cached_property
@@ -73,9 +84,7 @@ class SpilledRows:
             for start in range(0, len(part), step):
                 rows = part.slice(start, min(start + step, len(part))).contiguous()
                 hashes = key_hashes(joiner.keys_of(rows).columns)[0]
-                blocks.append(
-                    _StoredBlock(replace(file.spill((rows, hashes)), read=file.mapped), len(rows))
-                )
+                blocks.append(_StoredBlock.written(file, pack((rows, hashes)), len(rows)))
         return SpilledRows(blocks)
 
     def __len__(self) -> int:
@@ -83,7 +92,7 @@ class SpilledRows:
 
     @property
     def nbytes(self) -> int:
-        return sum(block.shard.nbytes for block in self.blocks)
+        return sum(block.nbytes for block in self.blocks)
 
     def checksum(self) -> int:
         """Return a checksum of the values in row order."""
@@ -103,10 +112,8 @@ class SpilledRows:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Both ends hold the whole message. Rows that outgrew their estimate often compress well.
-        def packed(shard: SpilledShard) -> bytes:
-            return bytes(pa.compress(shard.read(shard.start, shard.nbytes), "zstd"))
-
-        return _received, ([(packed(x.shard), x.shard.nbytes, x.length) for x in self.blocks],)
+        sent = [(bytes(pa.compress(x.packed(), "zstd")), x.nbytes, x.length) for x in self.blocks]
+        return _received, (sent,)
 
     def __sizeof__(self) -> int:
         # Dask asks twice. By the answer in the task it fetches few such results at a time, and
@@ -117,8 +124,7 @@ class SpilledRows:
 def _received(packed: Sequence[tuple[bytes, int, int]]) -> SpilledRows:
     file, blocks = SpillFile(), []
     for data, nbytes, length in packed:
-        blocks.append(_StoredBlock(SpilledShard(file.mapped, file.nbytes, nbytes), length))
-        file.append([pa.decompress(data, nbytes, "zstd")])
+        blocks.append(_StoredBlock.written(file, [pa.decompress(data, nbytes, "zstd")], length))
     return SpilledRows(blocks)
 
 

@@ -40,7 +40,9 @@ from djoin.plan.resources import Resources
 from djoin.plan.strategies import Transport
 from djoin.runtime.limits import require_partition_fits
 from djoin.runtime.memory import make_room
+from djoin.runtime.rerun_check import require_same_keys
 from djoin.shuffle.exchange import all_to_all
+from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
 
 _KEYS_PER_RANGE = 100  # Enough that a range is within about a tenth of its fair share.
@@ -143,10 +145,12 @@ class _RangeCutter:
         names = self.sorter.names[: self.width]
         return quantile_boundaries(sample, names, self._descending, self.count, among_nulls=True)
 
-    def split(self, boundaries: Sequence[Key], batch: Batch) -> dict[int, Batch]:
+    def split(self, boundaries: Sequence[Key], batch: Batch) -> list[Block]:
         make_room(_KEY_BYTES_PER_ROW * len(batch) + batch.nbytes)
         ids = range_partition_ids(batch.first_columns(self.width), boundaries, self._descending)
-        return batch.split(ids, self.count)
+        if self.count > 1:
+            require_same_keys(batch.columns[: self.width])
+        return Block.split(batch, ids, self.count)
 
 
 @dataclass(frozen=True)
