@@ -1,12 +1,15 @@
 """Time the same shuffle in more and more partitions, as a scale model of a large job."""
 
 import argparse
+import math
 import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
+from unittest import mock
 
 import dask
 import dask.dataframe as dd
@@ -16,6 +19,9 @@ import pandas as pd
 import djoin
 from benchmarks.engines import cluster
 from benchmarks.measure import ENOUGH_SECONDS
+from djoin.plan.resources import Resources
+from djoin.shuffle.exchange.storage import files, tasks
+from djoin.shuffle.exchange.storage.tiles import cell_width, tiling
 
 ROWS = 12_000_000  # Of each side, which has a key and four floats.
 _ROW_BYTES = 40
@@ -62,12 +68,51 @@ def compare(exchange: str, counts: Sequence[int], repeats: int) -> None:
                 print(f"{exchange:<8}{count:6,}{medians[-1]:7.1f} s{ratio:6.1f} times", flush=True)
 
 
+def count_requests(count: int) -> None:
+    """Count a storage exchange's requests in a scale model, and work them out for 10 TB."""
+    counted, by_djoin = Counter[str](), files._read
+
+    def counting(folder: Any, ranges: Sequence[Any]) -> Any:
+        counted.update(found.name.rpartition(".")[2] for found in ranges)
+        return by_djoin(folder, ranges)
+
+    # As in the large job, a tile is half an input partition, and a piece never spans two tiles.
+    tile_bytes = ROWS * _ROW_BYTES // count // 2
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        dask.config.set({"djoin.exchange": "storage", "djoin.exchange-directory": folder}),
+        mock.patch.object(files, "_read", counting),
+        mock.patch.object(Resources, "merge_bytes", tile_bytes),
+        mock.patch.multiple(tasks, _LEAST_BYTES_TO_MERGE=1, LEAST_PIECE_BYTES=1),
+    ):
+        shuffle(count)
+    expected = _reads(2 * count, count, 2 * tile_bytes, tile_bytes)
+    print(f"{2 * count:,} inputs: {counted.total():,} reads counted, {expected:,} worked out")
+    for size, tile_bytes in ((2**27, 2**27), (2**30, 2**29)):
+        inputs = 10**13 // size
+        print(f"10 TB in {inputs:,} partitions: {_reads(inputs, inputs, size, tile_bytes):,} reads")
+
+
+def _reads(inputs: int, outputs: int, input_bytes: int, tile_bytes: int) -> int:
+    """Return the reads of the inputs' tables, of tiles' and outputs' pieces, and of the indexes."""
+    tiles = tiling(np.full(inputs, input_bytes), outputs, tile_bytes, 1)
+    groups = tiles.count // tiles.ranges
+    entries = inputs * math.ceil(outputs / cell_width(outputs))
+    first, second = (1 + n // files.INDEX_ENTRIES for n in (entries, outputs * groups))
+    indexes = tiles.count * min(first, 2) + outputs * second
+    return 2 * inputs + inputs * tiles.ranges + outputs * groups + indexes
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.shuffles", description=__doc__)
     parser.add_argument("--partitions", nargs="+", type=int, default=[50, 500, 2000])
     parser.add_argument("--exchanges", nargs="+", default=["p2p", "storage", "threads"])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--requests", action="store_true", help="count storage's reads instead")
     args = parser.parse_args()
+    if args.requests:
+        count_requests(args.partitions[0])
+        return
     for exchange in args.exchanges:
         compare(exchange, args.partitions, args.repeats)
 

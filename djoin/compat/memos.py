@@ -1,4 +1,4 @@
-"""A way for a task to remember a number from its first run, even if that run's worker is lost.
+"""A way for a task to remember numbers from its first run, even if that run's worker is lost.
 
 A task writes its *memos* in its metadata, which reaches the scheduler with its result. Once another
 task has been given that result, a plugin copies them to the task's annotations, which the scheduler
@@ -16,17 +16,16 @@ _MEMOS = "djoin-memos"  # Their name in a task's metadata and annotations, and t
 _served_workers: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
-def recall_or_note(name: str, value: int) -> int:
-    """Return what an earlier run of this task noted, if its result was used. Else note this."""
+def note(number: int) -> bool:
+    """Note a number. Return False if an earlier run of this task was used, and didn't note it."""
     worker = running_worker()
     if worker is None or (task := worker.state.tasks.get(running_key())) is None:
-        return value
+        return True
     if worker not in _served_workers:
         ask_scheduler(_install)
         _served_workers.add(worker)
-    task.metadata.setdefault(_MEMOS, {})[name] = value
-    earlier: dict[str, int] = (task.annotations or {}).get(_MEMOS, {})
-    return earlier.get(name, value)
+    task.metadata[_MEMOS] = list({*task.metadata.get(_MEMOS, ()), number})
+    return number in (task.annotations or {}).get(_MEMOS, [number])
 
 
 def _install(dask_scheduler: Any) -> None:

@@ -9,9 +9,10 @@ How shards are packed and kept is up to the caller's ``ShardStore``.
 """
 
 import asyncio
+import secrets
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
@@ -41,8 +42,8 @@ require_attributes(ShuffleSpec, "output_partitions", "pick_worker", "create_run_
 require_attributes(ShuffleRun, "_get_assigned_worker", "_shard_partition", "_get_output_partition")
 require_attributes(ShuffleRun, "_receive", "raise_if_closed")
 require_attributes(ShuffleRun, "read", "deserialize", "offload", "close")
-require_attributes(ShuffleRun, "inputs_done", "_write_to_comm")
-require_attributes(ShuffleWorkerPlugin, "add_partition", "get_output_partition")
+require_attributes(ShuffleRun, "add_partition", "inputs_done", "_write_to_comm")
+require_attributes(ShuffleWorkerPlugin, "get_or_create_shuffle", "get_output_partition")
 require_parameters(P2PBarrierTask, "spec")
 
 _BATCH_BYTES = 2**22
@@ -87,13 +88,11 @@ def barrier_task(
     return P2PBarrierTask(barrier_key(shuffle_id), func, shuffle_id, *senders, spec=spec)
 
 
-def send_shards(shuffle_id: str, number: tuple[int, int], shards: Any) -> int:
-    """Send shards to their destinations' workers, and return the run's id.
-
-    A worker ignores them if it has already had a message of this ``number``.
-    """
+def send_shards(shuffle_id: str, source: int, parts: Iterable[Any]) -> int:
+    """Send a source's shards, a part at a time, to their workers. Return the run's id."""
     with _service_errors():
-        return int(get_worker_plugin().add_partition(shards, number, shuffle_id))
+        run: _Run = get_worker_plugin().get_or_create_shuffle(shuffle_id)
+        return run.add_source(source, parts)
 
 
 def await_barrier(shuffle_id: str, run_ids: Sequence[int]) -> int:
@@ -171,11 +170,14 @@ class _Run(ShuffleRun):  # type: ignore[misc]
 
     def __init__(self, worker_for: dict[int, str], store: ShardStore, **options: Any) -> None:
         super().__init__(**options)
-        require_attributes(self, "local_address", "received", "total_recvd", "_exception")
+        require_attributes(
+            self, "local_address", "received", "total_recvd", "_exception", "transferred"
+        )
         self.worker_for = worker_for
         self._store: ShardStore | None = store
         self._storing, self._lock = asyncio.Lock(), threading.Lock()
         self._lost: Exception | None = None
+        self._attempts: dict[int, int] = {}  # The one whose messages are taken, for each source.
         # Small messages wait for each other, since Dask takes milliseconds to send each batch.
         self._unsent: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._unsent_bytes, others = 0, len(set(worker_for.values())) - 1
@@ -195,7 +197,28 @@ class _Run(ShuffleRun):  # type: ignore[misc]
     def _get_assigned_worker(self, destination: int) -> str:
         return self.worker_for[destination]
 
-    def _shard_partition(self, shards: Any, number: tuple[int, int]) -> dict[str, Any]:
+    def add_source(self, source: int, parts: Iterable[Any]) -> int:
+        """Send all parts in this run, so that a restart can't leave the next run with only some.
+
+        A worker takes each source's parts from one attempt alone, since another's may be cut apart
+        elsewhere.
+        """
+        attempt = secrets.randbits(62)
+        try:
+            for number, shards in enumerate(parts):
+                self.add_partition(shards, (source, attempt, number))
+        except Exception as error:
+            if not self.transferred:  # Otherwise it is a late attempt, which nothing waits for.
+                self._lose(error)
+            raise
+        return int(self.run_id)
+
+    def _lose(self, error: Exception) -> None:
+        """Let no destination go on after a failure, since the workers would ignore a retry."""
+        if not self.closed:
+            self._lost = self._exception = error
+
+    def _shard_partition(self, shards: Any, label: tuple[int, int, int]) -> dict[str, Any]:
         """Keep this worker's own part, and return the others' messages once enough of them wait."""
         messages: dict[str, tuple[Any, ...]] = {}
         host = get_address_host(self.local_address)
@@ -203,13 +226,13 @@ class _Run(ShuffleRun):  # type: ignore[misc]
             is_remote = get_address_host(worker) != host
             bundles = (self.store.bundle(shards, own, is_remote) for own in ranges)
             if found := [bundle for bundle in bundles if bundle is not None]:
-                messages[worker] = *number, *found
+                messages[worker] = *label, *found
         if own_message := messages.pop(self.local_address, None):
             self._keep([own_message])
         with self._lock:
             for worker, message in messages.items():
                 self._unsent[worker].append(message)
-                self._unsent_bytes += sum(bundle.nbytes for bundle in message[2:])
+                self._unsent_bytes += sum(bundle.nbytes for bundle in message[3:])
             return self._take_unsent() if self._unsent_bytes >= self._most_unsent else {}
 
     def _take_unsent(self) -> dict[str, Any]:
@@ -222,23 +245,28 @@ class _Run(ShuffleRun):  # type: ignore[misc]
         if unsent:
             await self._write_to_comm(unsent)
         await super().inputs_done()
+        if self._lost:
+            raise self._lost
 
     async def _receive(self, batches: list[list[tuple[Any, ...]]]) -> None:
         # A sender waits for this, so a worker that is slow to merge holds its senders back.
         async with self._storing:
-            await self.offload(self._keep, [message for batch in batches for message in batch])
+            try:
+                await self.offload(self._keep, [message for batch in batches for message in batch])
+            except Exception as error:
+                self._lose(error)
+                raise
 
     def _keep(self, messages: Sequence[Sequence[Any]]) -> None:
-        with self._lock:  # A retried source sends its messages again.
-            new = {(a, b): own for a, b, *own in messages if (a, b) not in self.received}
-            self.received.update(new)
-            bundles = [bundle for own in new.values() for bundle in own]
+        bundles = []
+        with self._lock:
+            for source, attempt, number, *own in messages:
+                is_first = self._attempts.setdefault(source, attempt) == attempt
+                if is_first and (source, number) not in self.received:  # Dask retries a send.
+                    self.received.add((source, number))
+                    bundles += own
             self.total_recvd += sum(bundle.nbytes for bundle in bundles)
-        try:
-            self.store.store(bundles)
-        except Exception as error:  # A retry would be ignored, so no destination may go on.
-            self._lost = self._exception = error
-            raise
+        self.store.store(bundles)
 
     def _get_output_partition(self, destination: int, key: Any, **_: Any) -> Any:
         if self._lost:

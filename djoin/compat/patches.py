@@ -234,6 +234,11 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
             hook="Keeps a peer-to-peer exchange's barrier as it is while a bag is optimised.",
         ),
         Patch(
+            "memos",
+            Addition("a task's annotations, by compat.memos", "a task that noted a checksum"),
+            hook="Hands a rerun the checksums of keys that its first run noted.",
+        ),
+        Patch(
             "reruns",
             Addition("a task's call and inputs, by compat.reruns", "a storage exchange's task"),
             hook="Reruns a task from the result that the scheduler kept, and not from its inputs.",

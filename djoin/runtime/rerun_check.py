@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from djoin.compat.memos import recall_or_note
+from djoin.compat import memos
 from djoin.compat.worker import running_worker
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, is_arrow
@@ -43,11 +43,11 @@ class KeyChecksum:
         if self.is_kept:
             self._value = (self._value + checksum_of(hashes)) % 2**63
 
-    def require_same(self, step: str = "split", sampled: int | None = None) -> None:
-        """Raise if an earlier run of this step had other keys, or a sample of them had."""
+    def require_same(self, sampled: int | None = None) -> None:
+        """Raise if an earlier run of this task had other keys, or a sample of them had."""
         if self.is_kept and sampled not in (None, self._value):
             raise other_keys_error()
-        require_same(self._value, step)
+        require_same(self._value)
 
 
 def checksum_of(hashes: Array) -> int:
@@ -55,17 +55,17 @@ def checksum_of(hashes: Array) -> int:
     return (int(hashes.sum(dtype=np.uint64)) + (len(hashes) << 32)) % 2**63
 
 
-def require_same(checksum: int, step: str) -> None:
-    """Raise if an earlier run of a step of this task had another checksum, and was used."""
-    if recall_or_note(step, checksum) != checksum:
+def require_same(checksum: int) -> None:
+    """Raise if an earlier run of this task had another checksum, and was used."""
+    if not memos.note(checksum):
         raise other_keys_error()
 
 
-def require_same_keys(columns: Iterable[Column], step: str = "split") -> None:
-    """Raise if an earlier run of a step of this task had other keys than these, and was used."""
+def require_same_keys(columns: Iterable[Column]) -> None:
+    """Raise if an earlier run of this task had other keys than these, and was used."""
     checksum = KeyChecksum()
     checksum.add(columns)
-    checksum.require_same(step)
+    checksum.require_same()
 
 
 def other_keys_error() -> InputError:

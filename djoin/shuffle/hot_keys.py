@@ -98,8 +98,9 @@ class HashRouter(ABC, Generic[RowsT]):
         if plan.tiny is None:
             yield from self._route(side, source, plan, partition, by_position, metrics, checksum)
         else:
-            summed = (self._summed(rows, checksum)[0] for rows in partition)
-            yield from self._route_beside_tiny(side, source, plan, summed, metrics)
+            if checksum.is_kept:
+                partition = (self._summed(rows, checksum)[0] for rows in partition)
+            yield from self._route_beside_tiny(side, source, plan, partition, metrics)
         checksum.require_same(sampled=plan.checksums[side].get(source))
 
     def _summed(self, rows: RowsT, checksum: KeyChecksum) -> tuple[RowsT, Array, Array | None]:

@@ -65,7 +65,7 @@ class SkewSampler:
         part: Any,
     ) -> KeySketch:
         """Sketch one partition. ``hashes`` and ``normalized`` are of its keys that can match."""
-        require_same(checksum := checksum_of(hashes), "sample")
+        require_same(checksum := checksum_of(hashes))
         hashes, rows = np.sort(hashes), len(hashes)
         least = max(2, rows // (4 * self._count))
         # Any run of ``least`` equal hashes includes one of every ``least``-th.

@@ -33,7 +33,7 @@ def unsupported(what):
         ("worker", "distributed.worker_state_machine:WorkerState", "executed_count"),
         ("worker", "distributed.worker_state_machine:TaskState", "metadata"),
         ("scheduler", "distributed.scheduler:TaskState", "annotations"),
-        ("p2p", "distributed.shuffle._worker_plugin:ShuffleWorkerPlugin", "add_partition"),
+        ("p2p", "distributed.shuffle._worker_plugin:ShuffleWorkerPlugin", "get_or_create_shuffle"),
     ],
 )
 def test_a_missing_attribute(monkeypatch, module, owner, hook):

@@ -1,6 +1,7 @@
 import pickle
 import random
 import uuid
+from functools import partial
 
 import dask
 import dask.multiprocessing
@@ -16,7 +17,7 @@ from djoin.frame.exec import hash_index
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.plan.strategies import Transport
-from djoin.shuffle.exchange import all_to_all
+from djoin.shuffle.exchange import all_to_all, p2p
 from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.serialization import concat_bytes, pack, unpack
 from tests.support import keyed
@@ -123,6 +124,24 @@ def test_the_graph_stays_far_below_sources_times_destinations(peer_to_peer, most
     graph, _ = exchange(400, 400, Transport(peer_to_peer, 32))
     assert len(graph) <= most
     assert all(isinstance(task, Task) for task in graph.values())
+
+
+def sent_twice(shuffle_id, transport, store, source, blocks):
+    """Two attempts at a source, as after Dask gave up on the first, that cut its rows apart."""
+    first = list(blocks)
+    second = [
+        Block.merged([x for x in first if x.channel == c]) for c in {x.channel for x in first}
+    ]
+    send = partial(p2p._send, shuffle_id, transport, store, source)
+    return [send(first), send(second[::-1] * 2)][-1]
+
+
+def test_a_worker_takes_a_source_from_one_attempt(client):
+    graph, keys = exchange(9, 5, Transport(True))
+    for key, task in graph.items():
+        if task.func is p2p._send:
+            graph[key] = Task(key, sent_twice, *task.args)
+    assert [[tuple(row) for row in rows] for rows in client.get(graph, keys)] == expected(9, 5)
 
 
 def test_only_sections_that_shrink_are_compressed():

@@ -131,3 +131,13 @@ def test_a_table_must_have_the_keys_that_filtered_another(client, tmp_path):
     graph[key] = DataNode(key, TransferredKeys.of([KeyPart(np.array([KEYS]), [0, KEYS])]))
     with pytest.raises(djoin.InputError, match="gave other keys"):
         dask.get(graph, planned.__dask_keys__())
+
+
+def test_two_splits_in_one_task_can_be_run_again(client):
+    once = djoin.partition(bag(is_random=False).repartition(1), "k", djoin.HashPartitioner(1))
+    kept = djoin.partition(
+        once.map(lambda x: {"k": x["id"]}), "k", djoin.HashPartitioner(3)
+    ).persist()
+    wait(kept)
+    client.run_on_scheduler(lose, min(x.key for x in futures_of(kept)))
+    assert len(kept.compute()) == PARTS * ROWS

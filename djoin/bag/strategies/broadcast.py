@@ -86,7 +86,7 @@ class _Broadcast(Builder[SpillBuffer]):
                 add_keys(chunk[0], checksum)
                 self.require_fits([joiner.weight(buffer)])  # One partition may be too much.
                 metrics.count_rows(self.side, len(chunk[0]), sum(null_flags(chunk[0]) or ()))
-            checksum.require_same("build")
+            checksum.require_same()
             metrics.count_passed(buffer.records, buffer.nbytes)
             metrics.counters["broadcast_bytes"] = buffer.nbytes
             return buffer

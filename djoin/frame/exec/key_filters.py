@@ -51,7 +51,7 @@ class KeyPart:
     @staticmethod
     def remembered(part: "KeyPart | None") -> "KeyPart | None":
         """Return a task's summary. Raise if an earlier run of the task gave one of other keys."""
-        require_same(checksum_of(part.tags) if part else 0, "keys")
+        require_same(checksum_of(part.tags) if part else 0)
         return part
 
     def __sizeof__(self) -> int:

@@ -171,7 +171,7 @@ class Rows:
         """Return an expression's values in their physical type."""
         if isinstance(expression, ColumnRef):
             return self.column(expression.column)
-        if len(expression.columns) > 1 and _is_logic(expression):  # Each part may have a shortcut.
+        if len(expression.columns) > 1 and _is_and_or(expression):  # Each part may have a shortcut.
             parts = (as_series(self.values(x), x.dtype) for x in expression.children)
             return as_column(expression.implementation(*parts), expression.dtype)
         # A dictionary may have entries that none of the rows has, on which a call could fail.
@@ -186,7 +186,7 @@ class Rows:
         return gather(as_column(found, expression.dtype), coded.positions)
 
 
-def _is_logic(expression: Expression) -> TypeGuard[FunctionCall]:
+def _is_and_or(expression: Expression) -> TypeGuard[FunctionCall]:
     if not isinstance(expression, FunctionCall) or expression.function not in ("&", "|"):
         return False
     return [part.dtype.kind for part in expression.children] == ["b", "b"]

@@ -1,9 +1,8 @@
 """The peer-to-peer exchange, for large jobs. On a cluster it runs on Dask's shuffle service.
 
 Each worker owns a range of destinations. A source sends each worker one slice of each of its
-blocks, and the worker merges what it receives into runs. A barrier task waits for every
-source, and only then do the destinations read. So the graph has one task for each source, and one
-more.
+blocks, and the worker merges what it receives into runs. A barrier task waits for every source, and
+only then do the destinations read. So the graph has one task for each source, and one more.
 
 A worker holds in memory a bounded send buffer, the blocks that it is gathering, and its first runs.
 The others go to its disk. Dask restarts the exchange if it loses a worker, and a full disk raises
@@ -29,9 +28,8 @@ from djoin.shuffle.exchange.serialization import concat_bytes, pack, unpack
 from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.exchange.store import RunStore
 
-_HELD_FRACTION = (
-    16  # A worker's exchanges keep runs in this part of its memory, and the rest on disk.
-)
+# A worker's exchanges keep runs in this part of its memory, and the rest on disk.
+_HELD_FRACTION = 16
 
 
 def exchange(
@@ -71,13 +69,13 @@ def _send(
     if store is not None and not is_on_cluster:
         store.add(blocks)
         return store
-    # A source that fails midway has sent nothing, so a second attempt can't mix with its first.
+    # All blocks are made first, so that a source which fails has sent nothing, and can be retried.
     runs = waiting(blocks, transport)
-    if not is_on_cluster:
-        return runs
-    for number, run in enumerate(runs.runs or [()]):
-        run_id = send_shards(shuffle_id, (source, number), Runs([run]))
-    return run_id
+    return (
+        send_shards(shuffle_id, source, (Runs([run]) for run in runs.runs))
+        if is_on_cluster
+        else runs
+    )
 
 
 def _barrier(shuffle_id: str, *sent: Any) -> int | Runs:

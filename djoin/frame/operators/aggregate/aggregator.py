@@ -76,7 +76,7 @@ class Aggregator:
             if len(partials) > 1 and sum(map(len, partials[1:])) >= len(partials[0]):
                 partials = [self.merge(partials)]
         if self.checks_reruns:
-            checksum.require_same("aggregate")
+            checksum.require_same()
         return Batch.concat(partials)
 
     def _partial(self, rows: Rows) -> Batch:

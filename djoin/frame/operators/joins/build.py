@@ -53,7 +53,7 @@ class BatchBuilder(Builder[Batch]):
     def build(self, parts: Sequence[Batch], *_weighed: object) -> BuildSide[Batch]:
         with stage(self.joiner.tag, "build", 0) as metrics:
             build = super().build(parts)
-            require_same_keys(self.joiner.keys_of(build.rows).columns, "build")
+            require_same_keys(self.joiner.keys_of(build.rows).columns)
             self.joiner.count_rows(self.side, build.rows, metrics)
             _count_built(build.rows, metrics)
             return build
@@ -127,7 +127,7 @@ class SpillingBuilder:
             for batch in spilled.batches() if metrics.tracked or checksum.is_kept else ():
                 joiner.count_rows(self.side, batch, metrics)
                 checksum.add(joiner.keys_of(batch).columns)
-            checksum.require_same("build")
+            checksum.require_same()
             _count_built(spilled, metrics)
             metrics.counters["spilled_bytes"] = spilled.nbytes
         return None if in_pieces else spilled
