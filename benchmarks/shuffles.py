@@ -83,7 +83,7 @@ def count_requests(count: int) -> None:
         dask.config.set({"djoin.exchange": "storage", "djoin.exchange-directory": folder}),
         mock.patch.object(files, "_read", counting),
         mock.patch.object(Resources, "merge_bytes", tile_bytes),
-        mock.patch.multiple(tasks, _LEAST_BYTES_TO_MERGE=1, LEAST_PIECE_BYTES=1),
+        mock.patch.object(tasks, "_LEAST_BYTES_TO_MERGE", 1),
     ):
         shuffle(count)
     expected = _reads(2 * count, count, 2 * tile_bytes, tile_bytes)

@@ -68,10 +68,7 @@ def cut_finely(patch, rng):
     """Have these few rows cut, merged and read in parts, as a large shuffle's are."""
     patch.setattr("djoin.shuffle.exchange.runs._MERGED_BYTES", rng.choice([1, 300, 2**23]))
     patch.setattr("djoin.shuffle.exchange.blocks._MOST_INTERLEAVED_BYTES", rng.choice([50, 2**20]))
-    for name in ("runs", "storage.tasks"):
-        patch.setattr(
-            f"djoin.shuffle.exchange.{name}.LEAST_PIECE_BYTES", rng.choice([1, 200, 2**15])
-        )
+    patch.setattr("djoin.shuffle.exchange.runs._PIECES_PER_RUN", rng.choice([1, 15, 2**30]))
     patch.setattr(
         "djoin.shuffle.exchange.storage.tasks._LEAST_BYTES_TO_MERGE", rng.choice([1, 400])
     )

@@ -166,14 +166,20 @@ class ReadExec(RowOperator):
         return Description(f"read {self.label}: {size}", notes, steps[::-1], notable=bool(notes))
 
 
+def _broadcast_of(tasks: TaskBuilder, table: ReadExec) -> Replicated | None:
+    """Return the distribution that makes a build side of a table as it is read, if any does."""
+    parent = tasks.parents.get(table)
+    found = parent.distribution if isinstance(parent, ExchangeExec) else None
+    return found if isinstance(found, Replicated) else None
+
+
 def _key_filter(tasks: TaskBuilder, transfer: KeyTransfer) -> tuple[KeyFilter, GraphNode]:
     """Return a transfer's filter and its input: a build side if one has the keys anyway."""
     source = transfer.source
     table = next(x for x in tasks.operators if isinstance(x, ReadExec) and source in x.fields)
-    parent = tasks.parents[table]
-    if isinstance(parent, ExchangeExec) and isinstance(build := parent.distribution, Replicated):
+    if build := _broadcast_of(tasks, table):
         fields = build.join.template.schemas[build.join.strategy.side].fields
-        return KeyFilter(transfer, fields.index(source)), tasks.values(parent)[0]
+        return KeyFilter(transfer, fields.index(source)), tasks.values(tasks.parents[table])[0]
 
     def add_summary() -> GraphNode:
         graph, joins = tasks.new_part(), (x for x in tasks.operators if isinstance(x, JoinExec))
@@ -252,12 +258,13 @@ class DaskReadExec(_HeldReadExec):
     def _summaries(self, tasks: TaskBuilder) -> list[tuple[KeyTransfer, GraphNode]]:
         """Return the summaries of its keys for which a cluster reads it a second time."""
         joins = (x for x in tasks.operators if isinstance(x, JoinExec))
-        if self.is_repeatable or not any(x.template.resources.distributed for x in joins):
+        is_on_cluster = any(x.template.resources.distributed for x in joins)
+        if self.is_repeatable or not is_on_cluster or _broadcast_of(tasks, self):
             return []
         reads = (x for x in tasks.operators if isinstance(x, ReadExec))
         own = {(x.source, x.domain): x for read in reads for x in read.transfers}
         found = (_key_filter(tasks, x) for x in own.values() if x.source in self.columns)
-        return [(x.transfer, summary) for x, summary in found if x.position is None]
+        return [(x.transfer, summary) for x, summary in found]
 
     def values(self, tasks: TaskBuilder) -> list[GraphNode]:
         """Return the pandas partitions as Dask gives them, before any filter."""

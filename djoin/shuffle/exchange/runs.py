@@ -24,7 +24,7 @@ from djoin.shuffle.exchange.spill import SpillFile
 # Copying a smaller shard, to merge it, takes less time than Python would spend on it.
 SMALL_SHARD_BYTES = 2**17
 # Neighbouring destinations share a piece up to this size, since Python pays for each piece too.
-LEAST_PIECE_BYTES = 2**15
+LEAST_PIECE_BYTES, _PIECES_PER_RUN = 2**15, 256
 _MERGED_BYTES = 2**23  # The most that a destination puts in order at a time, if the runs allow.
 
 
@@ -126,9 +126,14 @@ class Merger:
             yield Block.merged(self._waiting.popitem()[1])
 
 
-def spilled(block: Block, file: SpillFile) -> Run:
+def stored_pieces(block: Block, transport: Transport) -> Iterator[Block]:
+    """Cut a block for its destinations to read. One that shares a piece can only guess its size."""
+    return block.pieces(min(LEAST_PIECE_BYTES, transport.merge_bytes // _PIECES_PER_RUN))
+
+
+def spilled(block: Block, file: SpillFile, transport: Transport) -> Run:
     """Append a block to a file, and return it as a run of pieces."""
-    pieces = list(block.pieces(LEAST_PIECE_BYTES))
+    pieces = list(stored_pieces(block, transport))
     stored = file.spill_all(pieces)
     return [Piece(*Piece.numbers(x), own.load) for x, own in zip(pieces, stored, strict=True)]
 
@@ -141,7 +146,7 @@ def waiting(blocks: Iterable[Block], transport: Transport) -> Runs:
         held.append(block)
         if transport.spills(nbytes := nbytes + block.nbytes):
             file = file or SpillFile()
-            runs += [spilled(x, file) for x in held]
+            runs += [spilled(x, file, transport) for x in held]
             held.clear()
     return Runs([*runs, *([block] for block in held)])
 

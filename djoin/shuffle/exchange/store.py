@@ -23,7 +23,7 @@ class RunStore:
 
     def __init__(self, transport: Transport, most_held: int) -> None:
         self._merger, self._most_held, self._held = Merger(transport.merge_bytes), most_held, 0
-        self._runs: list[Run] = []
+        self._transport, self._runs = transport, list[Run]()
         self._file: SpillFile | None = None
         self._gathering, self._writing = threading.Lock(), threading.Lock()
 
@@ -50,7 +50,7 @@ class RunStore:
                 return
         with self._writing:
             self._file = self._file or SpillFile()
-            self._runs.append(spilled(block, self._file))
+            self._runs.append(spilled(block, self._file, self._transport))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A task in another process can't add to it, and gets None."""

@@ -17,13 +17,13 @@ from djoin.locations import is_local
 from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.runs import (
-    LEAST_PIECE_BYTES,
     SMALL_SHARD_BYTES,
     Merger,
     Piece,
     are_small,
     labelled,
     received,
+    stored_pieces,
 )
 from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.exchange.storage import files, keepers
@@ -87,7 +87,7 @@ class _Steps:
                 if to_merge:
                     cut = block.pieces(_LEAST_BYTES_TO_MERGE, cell_width(self.count))
                 else:
-                    cut = block.pieces(LEAST_PIECE_BYTES)
+                    cut = stored_pieces(block, self.transport)
                 yield from ((piece, to_merge) for piece in cut)
 
         return list(files.write_shards(folder, str(source), pieces()))
@@ -118,7 +118,7 @@ class _Steps:
                 own = self._pieces(folder, index, tile, start, start + width)
                 # Tiles are only about equal, and one that is cut in two doubles its requests.
                 for block in Merger(3 * self.transport.merge_bytes // 2).merged(own):
-                    yield from ((piece, False) for piece in block.pieces(LEAST_PIECE_BYTES))
+                    yield from ((piece, False) for piece in stored_pieces(block, self.transport))
 
         if number >= count:
             return list(Receipt("-", 0, 0, 0))
