@@ -275,8 +275,8 @@ def main():
         found[ON_WORKERS] = {name: outcome(case) for name, case in cases.items()}
     assert "djoin" not in sys.modules
 
-    for late in "dask_expr._indexing", "tseries.resample":
-        import_module(f"dask.dataframe.{late}")
+    for late in "dataframe.dask_expr._indexing", "dataframe.tseries.resample", "bag":
+        import_module(f"dask.{late}")
     before = functions_of_dask()
     djoin = import_module("djoin")
     for name in djoin.__all__:

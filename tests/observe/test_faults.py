@@ -173,14 +173,21 @@ def test_a_retired_worker(cluster, client, calm):
 
 
 def on_a_full_disk(path, *args, **options):
-    if path.suffix == ".spill" or path.name == "shards":
+    if path.suffix == ".spill":
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     return open(path, *args, **options)
 
 
+ON_THE_WORKER = pytest.MonkeyPatch()
+
+
 def fill_the_disk(full):
-    Path.with_room = getattr(Path, "with_room", Path.open)
-    Path.open = on_a_full_disk if full else Path.with_room
+    """Also have the exchange write these few rows, which it would hold in memory."""
+    if not full:
+        return ON_THE_WORKER.undo()
+    ON_THE_WORKER.setattr("pathlib.Path.open", on_a_full_disk)
+    ON_THE_WORKER.setattr("djoin.shuffle.exchange.p2p._HELD_FRACTION", 2**62)
+    return ON_THE_WORKER.setattr("djoin.shuffle.exchange.store.are_small", lambda _: False)
 
 
 def test_a_full_disk(cluster, client, calm):
