@@ -11,7 +11,7 @@ would silently ignore an override of a method that it no longer has.
 - ``takeover``: the hook through which ``accelerate`` gets Dask's merges and reads.
 - ``tasks``, ``bag``: the nodes of a task graph, and the graphs of bags.
 - ``local``, ``client``, ``scheduler``, ``worker``, ``system``: what runs the tasks.
-- ``p2p``, ``reruns``, ``memos``: the shuffle service, and what the scheduler keeps.
+- ``p2p``, ``reruns``: the shuffle service, and what the scheduler keeps.
 """
 
 import inspect

@@ -235,7 +235,7 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
         ),
         Patch(
             "memos",
-            Addition("a task's annotations, by compat.memos", "a task that noted a checksum"),
+            Addition("a task's annotations, by compat.reruns", "a task that noted a checksum"),
             hook="Hands a rerun the checksums of keys that its first run noted.",
         ),
         Patch(

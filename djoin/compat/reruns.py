@@ -1,4 +1,4 @@
-"""A way for the scheduler to keep a task's small result, so that losing it costs nothing.
+"""What the scheduler keeps for a task's rerun: its small result, or numbers that it noted.
 
 Dask computes a lost result again, and before it all that it came from. A task may instead *offer*
 its result to a ``ResultKeeper``. When Dask is about to rerun such a task, the keeper swaps in one
@@ -7,8 +7,13 @@ was submitted at all other times.
 
 A worker remembers the inputs of a task that it ran, and would wait for them for ever. So a plugin
 on each worker first forgets those of a swapped task.
+
+A task writes its *memos* in its metadata, which reaches the scheduler with its result. Once another
+task has been given that result, a ``MemoKeeper`` copies them to the task's annotations, which the
+scheduler sends along with any later run. They go when the scheduler forgets the task.
 """
 
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,9 +21,9 @@ from functools import partial
 from typing import Any
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.scheduler import TaskPlugin
+from djoin.compat.scheduler import TaskPlugin, find_plugin
 from djoin.compat.tasks import Task
-from djoin.compat.worker import running_key
+from djoin.compat.worker import running_key, running_worker
 
 with private_imports():
     from distributed import Scheduler, WorkerPlugin, get_worker
@@ -33,6 +38,8 @@ require_attributes(Scheduler, "run_function", "register_worker_plugin")
 require_attributes(WorkerState, "_transitions")
 
 _OFFER = "djoin-result"  # Its name in a task's metadata.
+_MEMOS = "djoin-memos"  # Their name in a task's metadata and annotations, and the plugin's.
+_served_workers: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def ask_scheduler(func: Callable[..., Any], *args: Any) -> Any:
@@ -164,3 +171,32 @@ class ResultKeeper(TaskPlugin):
     def _swap_back(self, task: Any) -> None:
         if task.key in self._originals:
             task.run_spec, task.dependencies = self._originals.pop(task.key)
+
+
+def note_memo(number: int) -> bool:
+    """Note a number. Return False if an earlier run of this task was used, and didn't note it."""
+    worker = running_worker()
+    if worker is None or (task := worker.state.tasks.get(running_key())) is None:
+        return True
+    if worker not in _served_workers:
+        ask_scheduler(_install)
+        _served_workers.add(worker)
+    task.metadata[_MEMOS] = list({*task.metadata.get(_MEMOS, ()), number})
+    return number in (task.annotations or {}).get(_MEMOS, [number])
+
+
+def _install(dask_scheduler: Any) -> None:
+    if find_plugin(dask_scheduler, _MEMOS) is None:
+        dask_scheduler.add_plugin(MemoKeeper(dask_scheduler))
+
+
+class MemoKeeper(TaskPlugin):
+    """The scheduler plugin that keeps the memos of each task whose result has been used."""
+
+    name = _MEMOS
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **details: Any) -> None:
+        if finish == "processing":
+            for used in self._scheduler.tasks[key].dependencies:
+                if used.metadata and (memos := used.metadata.pop(_MEMOS, None)):
+                    used.annotations = {**(used.annotations or {}), _MEMOS: memos}

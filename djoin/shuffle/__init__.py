@@ -9,4 +9,5 @@ A shuffle join runs in four steps:
 4. The join task matches the rows that it received, by their roles.
 
 ``hot_keys`` drives steps 1, 2 and 4, and leaves the handling of rows to frames and bags.
+``rerun_check`` raises if a task runs again and gets other keys.
 """

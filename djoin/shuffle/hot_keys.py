@@ -35,7 +35,7 @@ from djoin.observe.metrics import JoinTag, StageMetrics, stage
 from djoin.plan.resources import Resources
 from djoin.plan.spec import SIDES, JoinSpec, Side
 from djoin.plan.strategies import Shuffle
-from djoin.runtime.rerun_check import KeyChecksum
+from djoin.shuffle.rerun_check import KeyChecksum
 from djoin.shuffle.routing import Role, ShufflePlan
 from djoin.shuffle.sampling import KeySketch, SkewSampler
 

@@ -18,7 +18,7 @@ from djoin.plan.resources import Resources
 from djoin.plan.sampling import SamplePlan
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 from djoin.plan.statistics import TINY_BYTES
-from djoin.runtime.rerun_check import checksum_of, require_same
+from djoin.shuffle.rerun_check import checksum_of, require_same
 from djoin.shuffle.routing import HotKeys, ShufflePlan
 
 FEWEST_HOT_ROWS = 100

@@ -4,7 +4,6 @@ import errno
 import os
 import signal
 from collections import Counter
-from pathlib import Path
 
 import dask
 import dask.bag as db

@@ -11,7 +11,7 @@ from distributed import futures_of, wait
 import djoin
 from djoin.compat.tasks import DataNode
 from djoin.frame.exec.key_filters import KeyPart, TransferredKeys
-from djoin.runtime.rerun_check import KeyChecksum, checksum_of
+from djoin.shuffle.rerun_check import KeyChecksum, checksum_of
 from tests.processes import until
 from tests.support import keyed
 

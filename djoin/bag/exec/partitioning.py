@@ -30,11 +30,11 @@ from djoin.plan.selection import choose_transport
 from djoin.plan.spec import Side
 from djoin.plan.statistics import InputStats
 from djoin.plan.strategies import Transport
-from djoin.runtime.rerun_check import KeyChecksum
 from djoin.runtime.validation import first_misplaced, misplaced
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.shuffle.rerun_check import KeyChecksum
 
 PartitionIdsOf = Callable[[Sequence[Any]], Array]  # Gives each key's partition id.
 

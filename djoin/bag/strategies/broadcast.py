@@ -19,9 +19,9 @@ from djoin.plan.resources import Resources
 from djoin.plan.strategies import Broadcast, Shuffle, Transport
 from djoin.runtime.broadcast import Builder, Probed, add_probed
 from djoin.runtime.build_side import BuildSide
-from djoin.runtime.rerun_check import KeyChecksum
 from djoin.runtime.uniqueness import with_unique_keys
 from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.shuffle.rerun_check import KeyChecksum
 
 
 def outputs(

@@ -25,9 +25,9 @@ from djoin.plan.sampling import SamplePlan
 from djoin.plan.spec import SIDES, Side
 from djoin.plan.strategies import Shuffle, Transport
 from djoin.runtime.build_side import BuildSide
-from djoin.runtime.rerun_check import KeyChecksum
 from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.hot_keys import HashRouter
+from djoin.shuffle.rerun_check import KeyChecksum
 from djoin.shuffle.routing import Role, ShufflePlan, channel_of
 from djoin.shuffle.sampling import KeySketch, SkewSampler
 

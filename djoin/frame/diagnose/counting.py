@@ -29,9 +29,9 @@ from djoin.kernels.keys.near_miss import (
 from djoin.kernels.keys.normalized_keys import decoded
 from djoin.plan.float_keys import widened_keys
 from djoin.plan.spec import LEFT, RIGHT, SIDES, JoinSpec, Side
-from djoin.runtime.rerun_check import require_same_keys
 from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.shuffle.rerun_check import require_same_keys
 
 _NULLS = 2  # A side's keys go in the channel of its number, and its count of nulls this far on.
 # That is a side, its distinct keys with a last column of their row counts, and its null keys.

@@ -22,7 +22,7 @@ from djoin.observe.metrics import JoinTag, count_for
 from djoin.plan.logical import ColumnId, KeyTransfer
 from djoin.plan.spec import Side
 from djoin.runtime.build_side import BuildSide
-from djoin.runtime.rerun_check import checksum_of, other_keys_error, require_same
+from djoin.shuffle.rerun_check import checksum_of, other_keys_error, require_same
 
 _SAMPLED_ROWS = 2048
 

@@ -37,10 +37,10 @@ from djoin.plan.partitioners import Partitioner, RangesBySource
 from djoin.plan.resources import Resources
 from djoin.runtime.limits import require_partition_fits
 from djoin.runtime.memory import make_room
-from djoin.runtime.rerun_check import require_same_keys
 from djoin.shuffle.exchange import sparse
 from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.shuffle.rerun_check import require_same_keys
 
 PartsFunction = Callable[[int, Iterable[Batch]], Any]  # Of a partition's number and its parts.
 

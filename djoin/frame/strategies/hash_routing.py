@@ -23,8 +23,8 @@ from djoin.plan.sampling import SamplePlan
 from djoin.plan.spec import SIDES, Side, by_side
 from djoin.plan.strategies import Shuffle
 from djoin.runtime.build_side import BuildSide
-from djoin.runtime.rerun_check import KeyChecksum
 from djoin.shuffle.hot_keys import HashRouter
+from djoin.shuffle.rerun_check import KeyChecksum
 from djoin.shuffle.routing import Role, ShufflePlan
 from djoin.shuffle.sampling import KeySketch, SkewSampler
 

@@ -24,8 +24,8 @@ from djoin.kernels.hash.buckets import key_hashes
 from djoin.observe.metrics import StageMetrics, stage
 from djoin.plan.spec import RIGHT, SIDES, Side
 from djoin.plan.strategies import Shuffle
-from djoin.runtime.rerun_check import require_same_keys
 from djoin.shuffle.hot_keys import Routed
+from djoin.shuffle.rerun_check import require_same_keys
 from djoin.shuffle.routing import Role
 
 _SAMPLED_PER_PARTITION = 50

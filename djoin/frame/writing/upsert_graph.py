@@ -36,10 +36,10 @@ from djoin.plan.partitioners import Partitioner
 from djoin.plan.spec import Field
 from djoin.plan.strategies import Transport
 from djoin.runtime.memory import budget
-from djoin.runtime.rerun_check import require_same_keys
 from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.exchange.spill import buffered
+from djoin.shuffle.rerun_check import require_same_keys
 
 # The channels of the two exchanges. New rows go in the first, and what is about stored rows apart.
 _NEW, _STORED = range(2)

@@ -28,7 +28,7 @@ LEAST_PIECE_BYTES, _PIECES_PER_RUN = 2**15, 256
 _MERGED_BYTES = 2**23  # The most that a destination puts in order at a time, if the runs allow.
 
 
-class Piece(NamedTuple):
+class FilePiece(NamedTuple):
     """A block in a file, of which only the destinations from ``first`` to ``last`` are wanted."""
 
     channel: int
@@ -46,7 +46,7 @@ class Piece(NamedTuple):
         origins = block.first_origin, block.last_origin
         return block.channel, block.first, block.last, *origins, block.shards, block.nbytes
 
-    def between(self, start: int, stop: int) -> Piece | None:
+    def between(self, start: int, stop: int) -> FilePiece | None:
         """Return the piece for a range of destinations. Its sizes are then only estimates."""
         first, last = max(self.first, start), min(self.last, stop - 1)
         if first > last:
@@ -59,7 +59,7 @@ class Piece(NamedTuple):
         return self.read().between(self.first, self.last + 1)
 
 
-Run: TypeAlias = Sequence[Block | Piece]
+RunOfBlocks: TypeAlias = Sequence[Block | FilePiece]
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ class Runs:
     reads any files, so another process receives the blocks themselves.
     """
 
-    runs: Sequence[Run]
+    runs: Sequence[RunOfBlocks]
 
-    def __iter__(self) -> Iterator[Block | Piece]:
+    def __iter__(self) -> Iterator[Block | FilePiece]:
         return (part for run in self.runs for part in run)
 
     def blocks(self) -> Iterator[Block]:
@@ -94,7 +94,7 @@ class Runs:
         return Runs, ([[x for part in run if (x := part.load())] for run in self.runs],)
 
 
-def are_small(part: Block | Piece, below: int = SMALL_SHARD_BYTES) -> bool:
+def are_small(part: Block | FilePiece, below: int = SMALL_SHARD_BYTES) -> bool:
     """Return whether a block's shards are so small that it is better merged with others."""
     return part.nbytes < below * part.shards
 
@@ -116,7 +116,7 @@ class Merger:
         del self._sizes[channel]
         return self._waiting.pop(channel)
 
-    def merged(self, parts: Iterable[Block | Piece]) -> Iterator[Block]:
+    def merged(self, parts: Iterable[Block | FilePiece]) -> Iterator[Block]:
         """Give merged blocks of these parts, and at last of all that waits."""
         for part in parts:
             if (block := part.load()) and (full := self.add(block)):
@@ -131,16 +131,18 @@ def stored_pieces(block: Block, transport: Transport) -> Iterator[Block]:
     return block.pieces(min(LEAST_PIECE_BYTES, transport.merge_bytes // _PIECES_PER_RUN))
 
 
-def spilled(block: Block, file: SpillFile, transport: Transport) -> Run:
+def spilled(block: Block, file: SpillFile, transport: Transport) -> RunOfBlocks:
     """Append a block to a file, and return it as a run of pieces."""
     pieces = list(stored_pieces(block, transport))
     stored = file.spill_all(pieces)
-    return [Piece(*Piece.numbers(x), own.load) for x, own in zip(pieces, stored, strict=True)]
+    return [
+        FilePiece(*FilePiece.numbers(x), own.load) for x, own in zip(pieces, stored, strict=True)
+    ]
 
 
 def waiting(blocks: Iterable[Block], transport: Transport) -> Runs:
     """Return one source's blocks as they wait for their destinations: on disk, if large."""
-    runs: list[Run] = []
+    runs: list[RunOfBlocks] = []
     nbytes, held, file = 0, list[Block](), None
     for block in blocks:
         held.append(block)
@@ -161,7 +163,7 @@ def receive(runs: Iterable[Runs], destination: int) -> ReceivedShards:
     return received([part for own in runs for part in own.between(destination, destination + 1)])
 
 
-def received(parts: Sequence[Block | Piece]) -> ReceivedShards:
+def received(parts: Sequence[Block | FilePiece]) -> ReceivedShards:
     """Return the parts of one destination as batches, in order of channel and then of origin."""
     shards = []
     ordered = sorted(parts, key=attrgetter("channel", "first_origin"))
@@ -170,13 +172,13 @@ def received(parts: Sequence[Block | Piece]) -> ReceivedShards:
     return ReceivedShards(shards)
 
 
-def _in_order(parts: Sequence[Block | Piece]) -> Iterator[LazyShard]:
+def _in_order(parts: Sequence[Block | FilePiece]) -> Iterator[LazyShard]:
     """Give shards that each cover a range of origins, of parts that are in order of their first.
 
     Runs that were merged as their blocks arrived have overlapping origins. A part that reaches
     beyond one range is read again for the next.
     """
-    group: list[Block | Piece] = []
+    group: list[Block | FilePiece] = []
     start = nbytes = 0
     reach = -1
     for part in parts:
@@ -189,7 +191,7 @@ def _in_order(parts: Sequence[Block | Piece]) -> Iterator[LazyShard]:
     yield LazyShard(partial(_rows_of, group, start, reach + 1), nbytes)
 
 
-def _rows_of(parts: Sequence[Block | Piece], start: int, stop: int) -> Batch | None:
+def _rows_of(parts: Sequence[Block | FilePiece], start: int, stop: int) -> Batch | None:
     blocks = [
         x for part in parts if (block := part.load()) and (x := block.of_origins(start, stop))
     ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange.blocks import Block
-from djoin.shuffle.exchange.runs import Merger, Run, Runs, are_small, spilled
+from djoin.shuffle.exchange.runs import Merger, RunOfBlocks, Runs, are_small, spilled
 from djoin.shuffle.exchange.spill import SpillFile
 
 _stores: "weakref.WeakSet[RunStore]" = weakref.WeakSet()
@@ -23,7 +23,7 @@ class RunStore:
 
     def __init__(self, transport: Transport, most_held: int) -> None:
         self._merger, self._most_held, self._held = Merger(transport.merge_bytes), most_held, 0
-        self._transport, self._runs = transport, list[Run]()
+        self._transport, self._runs = transport, list[RunOfBlocks]()
         self._file: SpillFile | None = None
         self._gathering, self._writing = threading.Lock(), threading.Lock()
 

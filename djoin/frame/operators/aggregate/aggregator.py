@@ -27,10 +27,10 @@ from djoin.observe.metrics import StageMetrics
 from djoin.plan.logical import ColumnId, Columns, Measure
 from djoin.plan.resources import Resources
 from djoin.runtime.memory import make_room
-from djoin.runtime.rerun_check import KeyChecksum
 from djoin.runtime.resplit import part_count, spilled_parts
 from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.shuffle.rerun_check import KeyChecksum
 
 # Whether grouping shrinks some rows is judged from runs of neighbours, as keys may lie together.
 _SAMPLED_RUNS, _RUN_ROWS = 16, 1024

@@ -27,7 +27,7 @@ from djoin.runtime.broadcast import Builder
 from djoin.runtime.build_side import BuildSide
 from djoin.runtime.limits import require_spilled_side_moves
 from djoin.runtime.memory import budget, make_room
-from djoin.runtime.rerun_check import KeyChecksum, require_same_keys
+from djoin.shuffle.rerun_check import KeyChecksum, require_same_keys
 
 Built = BuildSide[Batch] | SpilledRows
 _BuildPart = Batch | SpilledRows

@@ -40,10 +40,10 @@ from djoin.plan.resources import Resources
 from djoin.plan.strategies import Transport
 from djoin.runtime.limits import require_partition_fits
 from djoin.runtime.memory import make_room
-from djoin.runtime.rerun_check import require_same_keys
 from djoin.shuffle.exchange import all_to_all
 from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.shards import ReceivedShards
+from djoin.shuffle.rerun_check import require_same_keys
 
 _KEYS_PER_RANGE = 100  # Enough that a range is within about a tenth of its fair share.
 _FEW_ROWS = 10_000

@@ -20,7 +20,7 @@ from djoin.kernels.columns.select import rows_of_runs
 from djoin.kernels.compiled import Array
 from djoin.locations import is_local, name_of
 from djoin.shuffle.exchange.blocks import Block
-from djoin.shuffle.exchange.runs import Piece
+from djoin.shuffle.exchange.runs import FilePiece
 from djoin.shuffle.exchange.serialization import read_bytes
 from djoin.shuffle.exchange.storage.arrow_shards import decode, encode
 from djoin.shuffle.exchange.storage.folder import Folder
@@ -29,7 +29,7 @@ INDEX_ENTRIES = 2**19  # About the most rows of one index file, which is built i
 # How much a reader asks a remote store for at once.
 READ_AHEAD_BYTES, READ_AHEAD_REQUESTS = 2**24, 64
 
-# The columns of a table. The first seven are a ``Piece``'s. FILE is only filled in in an index.
+# The columns of a table. The first seven are a ``FilePiece``'s. FILE is only filled in in an index.
 CHANNEL, FIRST, LAST, FIRST_ORIGIN, LAST_ORIGIN, SHARDS, NBYTES = range(7)
 START, STOP, TO_MERGE, FILE = range(7, 11)
 _COLUMNS, _NUMBER = FILE + 1, np.dtype("<i8")
@@ -60,7 +60,9 @@ def write_shards(folder: Folder, label: str, pieces: Iterable[tuple[Block, bool]
     with folder.opened("write to") as (fs, path), fs.open(f"{path}/{name}", "wb") as file:
         for piece, to_merge in pieces:
             buffers = encode(piece, compresses=not is_local(fs))
-            rows.append((*Piece.numbers(piece), at, at := at + sum(map(len, buffers)), to_merge, 0))
+            rows.append(
+                (*FilePiece.numbers(piece), at, at := at + sum(map(len, buffers)), to_merge, 0)
+            )
             for buffer in buffers:
                 file.write(buffer)
         table = np.array(rows, _NUMBER).reshape(-1, _COLUMNS)
@@ -107,7 +109,7 @@ def find_pieces(
     index: Sequence[Any],
     reader: int,
     guard: Callable[[], AbstractContextManager[None]],
-) -> list[Piece]:
+) -> list[FilePiece]:
     """Return a reader's pieces unread, by channel and then origin. Reads go inside ``guard``."""
     files, names = index[0], index[1].split(" ")
     rows = ((name, *np.frombuffer(edges, _NUMBER, 2, 8 * reader).tolist()) for name, edges in files)
@@ -117,7 +119,7 @@ def find_pieces(
     ahead = _ReadAhead(
         folder, [_ByteRange(names[x[FILE]], x[START], x[STOP]) for x in entries], guard
     )
-    return [Piece._make([*x[:START], partial(ahead.block, i)]) for i, x in enumerate(entries)]
+    return [FilePiece._make([*x[:START], partial(ahead.block, i)]) for i, x in enumerate(entries)]
 
 
 def _rows_in(tables: Sequence[Array]) -> Array:

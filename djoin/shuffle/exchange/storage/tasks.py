@@ -18,8 +18,8 @@ from djoin.plan.strategies import Transport
 from djoin.shuffle.exchange.blocks import Block
 from djoin.shuffle.exchange.runs import (
     SMALL_SHARD_BYTES,
+    FilePiece,
     Merger,
-    Piece,
     are_small,
     labelled,
     received,
@@ -140,7 +140,7 @@ class _Steps:
 
     def _pieces(
         self, folder: Folder, index: Sequence[Any], reader: int, start: int, stop: int
-    ) -> list[Piece]:
+    ) -> list[FilePiece]:
         """Return a reader's pieces, for the destinations from ``start`` to before ``stop``."""
         with self.reading(folder):
             pieces = files.find_pieces(folder, index, reader, lambda: self.reading(folder))

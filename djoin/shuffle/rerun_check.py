@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from djoin.compat import memos
+from djoin.compat.reruns import note_memo
 from djoin.compat.worker import running_worker
 from djoin.errors import InputError
 from djoin.kernels.columns.arrays import Column, is_arrow
@@ -57,7 +57,7 @@ def checksum_of(hashes: Array) -> int:
 
 def require_same(checksum: int) -> None:
     """Raise if an earlier run of this task had another checksum, and was used."""
-    if not memos.note(checksum):
+    if not note_memo(checksum):
         raise other_keys_error()
 
 
