@@ -10,7 +10,7 @@ from djoin.compat.system import MEMORY_LIMIT
 
 with private_imports():
     from dask.utils import key_split
-    from distributed import Reschedule, Worker
+    from distributed import Reschedule, Worker, WorkerPlugin
     from distributed.protocol.pickle import dumps
     from distributed.utils import thread_state
     from distributed.worker_state_machine import TaskState, WorkerState
@@ -107,11 +107,40 @@ def bytes_to_load(worker: Any) -> int:
     """From a task, return the most that a task which waits for a thread must read from a spill."""
 
     async def most() -> int:
-        spilled = getattr(worker.data, "slow", ())
-        inputs = (task.dependencies for task in worker.state.ready)
-        return max((sum(x.nbytes for x in own if x.key in spilled) for own in inputs), default=0)
+        return max((spilled_input_bytes(worker, x.key) for x in worker.state.ready), default=0)
 
     return _on_event_loop(worker, most())
+
+
+def spilled_input_bytes(worker: Any, key: Any) -> int:
+    """On the event loop, return the size of those of a task's inputs that Dask has spilled."""
+    spilled = getattr(worker.data, "slow", ())
+    return sum(x.nbytes for x in worker.state.tasks[key].dependencies if x.key in spilled)
+
+
+def spill_other(worker: Any, key: Any) -> bool:
+    """On the event loop, have Dask spill a result that a task doesn't read. Say whether it did."""
+    held = worker.data.fast
+    own = [x.key for x in worker.state.tasks[key].dependencies if x.key in held]
+    for input_key in own:
+        held.get(input_key)  # Dask spills the least recently used result first.
+    return len(held) > len(own) and bool(worker.data.evict() >= 0)
+
+
+class _StartWatcher(WorkerPlugin):
+    def __init__(self, call: Callable[[Any], None]) -> None:
+        self._call = call
+
+    def transition(self, key: Any, start: str, finish: str, **kwargs: Any) -> None:
+        if finish == "executing":
+            # By then the event that ended the last task has let go of that task's result.
+            asyncio.get_running_loop().call_soon(self._call, key)
+
+
+def call_before_tasks(worker: Any, name: str, call: Callable[[Any], None]) -> None:
+    """From a task, have the event loop pass on each later task's key, before it loads inputs."""
+    if name not in worker.plugins:
+        _on_event_loop(worker, worker.plugin_add(_StartWatcher(call), name))
 
 
 def _on_event_loop(worker: Any, call: Coroutine[Any, Any, T]) -> T:

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, MutableMapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -84,9 +85,20 @@ def make_room(nbytes: int) -> None:
     if _reserved[worker].get(attempt, 0) >= nbytes:
         return
     _last_large[worker] = _stage_of(attempt[0]), nbytes
+    workers.call_before_tasks(worker, "djoin-room", partial(_make_room_to_load, worker))
     with _turn_of(attempt[0]):
         _wait_for_room(worker, attempt[0], nbytes)
         _reserved[worker][attempt] = nbytes
+
+
+def _make_room_to_load(worker: Any, key: Any) -> None:
+    """Spill other results if a task's spilled inputs don't fit. Dask loads them regardless."""
+    nbytes, limit = workers.spilled_input_bytes(worker, key), workers.size_of(worker)[1]
+    while nbytes >= _LARGE * limit:
+        pa.default_memory_pool().release_unused()
+        fits = workers.used_memory(worker) + nbytes <= _ROOM_BELOW * limit
+        if fits or not workers.spill_other(worker, key):
+            return
 
 
 def once_there_is_room(value: T) -> T:
@@ -122,7 +134,7 @@ def _wait_for_room(worker: Any, key: Any, nbytes: int) -> None:
         others = workers.running_keys(worker) - {key}
         taken = workers.used_memory(worker) + _reserved_by(worker, others) + nbytes
         if taken <= _ROOM_BELOW * limit:
-            # Dask loads the next task's spilled inputs, however full this one leaves the worker.
+            # Otherwise this task's output would be spilled to load the next one's inputs.
             if taken + workers.bytes_to_load(worker) > _ROOM_BELOW * limit:
                 _give_way(worker, key)
             return

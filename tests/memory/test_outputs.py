@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_worker, wait
 
 import djoin
 from tests.support import cut
@@ -62,6 +62,20 @@ def test_tasks_that_are_each_just_under_the_output_limit(small_worker, threads):
         assert lengths(many_to_many(4)) == [7_400_000] * 4
         foreseen = lengths(many_to_many(4, foreseen=True))
     assert (sum(foreseen), max(foreseen) < 2_000_000) == (4 * 7_400_000, True)
+
+
+def test_a_worker_makes_room_before_it_loads_a_spilled_result(small_worker):
+    def spilled(_):
+        return set(get_worker().data.slow)
+
+    with small_worker() as client:
+        assert lengths(many_to_many(1)) == [7_400_000]
+        first = client.submit(np.ones, 32_000_000, key="first")  # 244 MiB.
+        wait(first)
+        client.run(lambda dask_worker: [dask_worker.data.evict() for _ in [*dask_worker.data.fast]])
+        second = client.submit(np.ones, 26_000_000, key="second")  # Dask itself would hold this.
+        wait(second)
+        assert "second" in client.submit(spilled, first).result()
 
 
 def texts():
