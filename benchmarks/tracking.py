@@ -1,13 +1,17 @@
-"""What ``djoin.track`` costs in CPU time: the same job with and without it, by turns."""
+"""What counting costs in CPU time: the same job tracked, observed and with neither, by turns."""
 
 import argparse
 import statistics
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from operator import truediv
 from pathlib import Path
 from typing import Any
+
+import dask
 
 import djoin
 from benchmarks import engines
@@ -22,19 +26,27 @@ def cpu_seconds(client: Any) -> float:
     return time.process_time() + (sum(client.run(time.process_time).values()) if client else 0)
 
 
-def ratios(job: Callable[[], object], client: Any, pairs: int) -> list[float]:
-    """Tracked over untracked CPU time. Which goes first alternates, so that drift cancels."""
-    found = []
-    for pair in range(pairs + 1):
-        seconds = {}
-        for tracked in (True, False)[:: 1 if pair % 2 else -1]:
+# Without ``reorder`` a pipeline would get another plan, which isn't tracking's cost.
+WAYS: dict[str, Callable[[], Any]] = {
+    "neither": lambda: dask.config.set({"djoin.observe": False}),
+    "observed": nullcontext,
+    "tracked": partial(djoin.track, reorder=True),
+}
+
+
+def ratios(job: Callable[[], object], client: Any, rounds: int) -> dict[str, list[float]]:
+    """Each way's CPU time over that with neither. Their order rotates, so that drift cancels."""
+    seconds: dict[str, list[float]] = {way: [] for way in WAYS}
+    order = deque(WAYS)
+    for _ in range(rounds + 1):
+        order.rotate()
+        for way in order:
             start = cpu_seconds(client)
-            # Without ``reorder`` a pipeline would get another plan, which isn't tracking's cost.
-            with djoin.track(reorder=True) if tracked else nullcontext():
+            with WAYS[way]():
                 job()
-            seconds[tracked] = cpu_seconds(client) - start
-        found.append(seconds[True] / seconds[False])
-    return found[1:]  # The first pair warms up.
+            seconds[way].append(cpu_seconds(client) - start)
+    _, *plain = seconds.pop("neither")  # The first round warms up.
+    return {way: list(map(truediv, own[1:], plain)) for way, own in seconds.items()}
 
 
 def job_of(name: str, folder: Path, scale: float) -> Callable[[], object]:
@@ -47,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tracking", description=__doc__)
     usual = ["lookup", "shuffle", "shape5", "star"]
     parser.add_argument("--workloads", nargs="+", choices=[*WORKLOADS, *SHAPES], default=usual)
-    parser.add_argument("--pairs", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data")
     args = parser.parse_args()
@@ -55,8 +67,11 @@ def main() -> None:
         job = job_of(name, args.data, args.scale)
         for where, setting in (("threads", nullcontext), ("cluster", engines.cluster)):
             with setting() as client:
-                low, middle, high = statistics.quantiles(ratios(job, client, args.pairs))
-            print(f"{name}, {where}: {middle:.3f} (quartiles {low:.3f} to {high:.3f})", flush=True)
+                found = ratios(job, client, args.rounds)
+            for way in found if client else ["tracked"]:
+                low, middle, high = statistics.quantiles(found[way])
+                spread = f"quartiles {low:.3f} to {high:.3f}"
+                print(f"{name}, {way} on {where}: {middle:.3f} ({spread})", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,10 +17,14 @@ _FOLD_FAN_IN = 16
 
 
 class Graph:
-    """The tasks of one operation, such as a join. ``tasks`` is the mapping to hand to Dask."""
+    """The tasks of one operation, such as a join. ``tasks`` is the mapping to hand to Dask.
+
+    ``owners`` has, for each task group that a step of a plan has added, the name of that step.
+    """
 
     def __init__(self, token: str) -> None:
-        self.token, self._suffix = token, ""
+        self.token, self._suffix, self._step = token, "", ""
+        self.owners: dict[str, str] = {}
         self.tasks: dict[Any, Task] = {}
         self._broadcast: set[Any] = set()
 
@@ -33,13 +37,20 @@ class Graph:
         view._suffix = f"{self._suffix}-{part}"
         return view
 
+    def owned_by(self, step: str) -> "Graph":
+        """Return a view that adds to this graph, and whose stages belong to a step."""
+        view = copy(self)
+        view._step = step
+        return view
+
     @property
     def id(self) -> str:
         """A text that differs between the views of a graph, and between graphs."""
         return f"{self._suffix}-{self.token}".lstrip("-")
 
     def key(self, stage: str, *index: int) -> tuple[Any, ...]:
-        return (task_name(stage + self._suffix, self.token), *index)
+        self.owners[name := task_name(stage + self._suffix, self.token)] = self._step
+        return (name, *index)
 
     def task(self, stage: str, index: int, func: Callable[..., Any], *args: Any) -> Task:
         """Return a named task that isn't in the graph. Add it, or nest it in another task."""
@@ -102,6 +113,16 @@ def name_of(key: Any) -> str:
     if token := token_of(key):
         return str(key[0]).removeprefix("djoin-").removesuffix(f"-{token}")
     return str(key_split(key[0] if isinstance(key, tuple) and key else key))
+
+
+def group_of(key: Any) -> str:
+    """Return the name of a task's group: the same step's tasks for all partitions."""
+    return str(key[0] if isinstance(key, tuple) and key else key_split(key))
+
+
+def partition_of(key: Any) -> int | None:
+    """Return the number of the partition that a task works on, if its key has one."""
+    return key[-1] if isinstance(key, tuple) and key and isinstance(key[-1], int) else None
 
 
 def token_of(key: Any) -> str | None:

@@ -16,6 +16,7 @@ DEFAULTS = {
     "parquet-decoder": True,
     "keep-replaced": "1h",
     "single-writer": False,
+    "observe": True,
 }
 
 dask.config.update_defaults({"djoin": DEFAULTS})

@@ -1,4 +1,6 @@
-"""The notebooks run from top to bottom, with no warning and with their pictures."""
+"""The notebooks run through, each cell twice, with no warning and with their pictures."""
+
+from copy import deepcopy
 
 import nbformat
 import pytest
@@ -29,6 +31,7 @@ class Watched(NotebookClient):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
 def test_notebook(path, tmp_path):
     notebook = nbformat.read(path, 4)
+    notebook.cells = [deepcopy(cell) for cell in notebook.cells for _ in range(2)]
     if path.stem.startswith("3"):  # One kernel serves to see the progress bar too.
         notebook.cells.append(nbformat.v4.new_code_cell(WAITS))
     client = Watched(notebook, timeout=200, resources={"metadata": {"path": tmp_path}})

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any
 
 from djoin.errors import InputError
-from djoin.observe import plugin
+from djoin.observe.cluster import plugin
 from djoin.observe.metrics import add_to_counter, current_record
 from djoin.observe.run import Run, tracked
 
@@ -14,14 +14,15 @@ from djoin.observe.run import Run, tracked
 def track(name: str | None = None, *, reorder: bool = False) -> AbstractContextManager[Run]:
     """Count what is computed in a ``with`` block, exactly.
 
-    Each task of a compute counts once, however often it ran. On a cluster the block covers
-    all that the current client submits, and waits for it at its end. On a local scheduler it
-    covers this thread's computes. It holds one small row per join task.
+    Each task of a compute counts once, however often it ran. On a cluster the block covers all
+    that the current client submits, or one that is opened in it, and waits for that at its end. On
+    a local scheduler it covers this thread's computes. It holds one small row per join task.
 
     ``name`` is the run's name on the dashboard and in the report. The default is the script's.
 
     The counters describe the joins as they were written, so in the block no join of a pipeline is
-    moved, or filtered by a later one. ``reorder=True`` allows that, and counts the plan as it ran.
+    moved, and no later step makes a row unmatched. ``reorder=True`` counts the plan as it usually
+    runs instead.
 
     Examples
     --------
@@ -53,7 +54,7 @@ def increment(group: Enum | str, name: str | int | None = None, amount: int = 1)
     {'quality': {'late': 2}}
     """
     record = current_record()
-    if record is None:
+    if record is None or record["counts"] is None:
         return
     given: Any = amount
     if isinstance(group, Enum):
@@ -69,7 +70,7 @@ def increment(group: Enum | str, name: str | int | None = None, amount: int = 1)
 
 
 def dask_setup(scheduler: Any) -> None:
-    """Install djoin's dashboard page when a scheduler starts, before any ``track`` block would.
+    """Install djoin's dashboard page when a scheduler starts, before its first join would.
 
     Dask calls this for ``dask scheduler --preload djoin``. Workers need no preload, and on one it
     does nothing.

@@ -25,8 +25,10 @@ from djoin.compat.bag import (
 from djoin.compat.tasks import GraphNode, Task, TaskRef
 from djoin.compat.worker import dumps
 from djoin.errors import InputError
-from djoin.graph import Graph, task_name
+from djoin.graph import Graph, after, task_name
+from djoin.observe.cluster.announcement import announced
 from djoin.observe.metrics import JoinTag, stage
+from djoin.observe.outline import OutlineStep, lone_join_steps
 from djoin.plan.layout import Lineage, with_layout
 from djoin.plan.partitioners import RangePartitioner
 from djoin.plan.spec import Side
@@ -136,9 +138,15 @@ def new_bag(
     outputs: Sequence[GraphNode],
     inputs: Sequence[KeyedBag],
     lineage: Lineage,
+    join: JoinTag | None = None,
 ) -> Bag:
     """Return an operation's lazy result. Each output gives the iterator of one partition."""
     name = task_name(stage, graph.token)
+    steps = lone_join_steps(join, len(outputs)) if join else [OutlineStep(stage, stage)]
+    outputs = [
+        Task(None, after, outputs[0], announced((name, 0), steps, graph.tasks)),
+        *outputs[1:],
+    ]
     bag = bag_from_tasks(name, outputs, graph.tasks, [keyed.bag for keyed in inputs])
     return with_lineage(bag, lineage)
 

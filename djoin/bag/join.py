@@ -64,7 +64,7 @@ def join(inputs: Sequence[Any], on: Any, side_keys: Sequence[Any], spec: JoinSpe
         case Merge():
             outputs = merge.outputs(graph, joiner, sides, strategy)
     lineage = Lineage(_output_layouts(spec, strategy, keys[LEFT]), plan)
-    result = new_bag(graph, f"{plan.strategy}-join", outputs, sides, lineage)
+    result = new_bag(graph, f"{plan.strategy}-join", outputs, sides, lineage, joiner.tag)
     if spec.npartitions not in (None, result.npartitions):
         return with_lineage(result.repartition(npartitions=spec.npartitions), Lineage(plan=plan))
     return result

@@ -17,9 +17,9 @@ import djoin
 from djoin.cli.options import noted
 from djoin.cli.pipes import temporary_folder
 from djoin.cli.wording import is_quiet, remark
+from djoin.observe.cluster.remote import require_same_version
 from djoin.observe.display.dashboard import PAGE
 from djoin.observe.display.progress import polling
-from djoin.observe.remote import require_same_version
 
 # A wrong address should fail quickly, unless the user has set a timeout of their own.
 _DASK_DEFAULT_TIMEOUT, _QUICK_TIMEOUT = "30s", "5s"

@@ -5,9 +5,11 @@ A bag's graph shares the layers of every bag that it was derived from, so a name
 itself or one of its ancestors.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, wraps
 from typing import Any
 
+import dask
 from dask.bag import Bag
 
 from djoin.compat import private_imports, require_attributes, unsupported
@@ -45,6 +47,28 @@ def bag_from_tasks(
 def copy_as(bag_class: type[Bag], bag: Bag) -> Bag:
     """Return the same bag as an instance of a subclass, which ``map`` and ``filter`` then keep."""
     return bag_class(bag.dask, bag.name, bag.npartitions)
+
+
+@cache
+def annotate_samples(annotation: str, is_wanted: Callable[[], bool]) -> None:
+    """Where it is wanted, annotate the compute from which ``Bag.to_dataframe`` infers its meta."""
+    by_dask = Bag.to_dataframe
+
+    class Sampled(Bag):  # type: ignore[misc]
+        def take(self, *args: Any, **kwargs: Any) -> Any:
+            with dask.annotate(**{annotation: True}):
+                return super().take(*args, **kwargs)
+
+    @wraps(by_dask)
+    def to_dataframe(bag: Bag, *args: Any, **kwargs: Any) -> Any:
+        return by_dask(copy_as(Sampled, bag) if is_wanted() else bag, *args, **kwargs)
+
+    Bag.to_dataframe = to_dataframe
+
+
+def is_annotated(annotation: str) -> bool:
+    """Return whether this thread is inside a ``dask.annotate`` block with that name."""
+    return annotation in dask.get_annotations()
 
 
 def name_of(bag: Bag) -> str:

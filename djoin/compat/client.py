@@ -1,6 +1,7 @@
 """The insides of distributed's ``Client``."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
 from typing import Any, NamedTuple
 
 import dask
@@ -65,6 +66,29 @@ def require_blocking_allowed() -> None:
 def client_id(client: Any) -> str:
     """Return the name by which the scheduler and its plugins know a client."""
     return str(client.id)
+
+
+@cache
+def watch_clients(on_open: Callable[[Any], None], on_close: Callable[[Any], None]) -> None:
+    """Call these with each blocking client once it is ready, and before it closes."""
+    start = Client.__init__
+
+    @wraps(start)
+    def started(client: Any, *args: Any, **kwargs: Any) -> None:
+        start(client, *args, **kwargs)
+        if not client.asynchronous:
+            on_open(client)
+
+    def announced(end: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(end)
+        def ended(client: Any, *args: Any, **kwargs: Any) -> Any:
+            on_close(client)
+            return end(client, *args, **kwargs)
+
+        return ended
+
+    Client.__init__ = started
+    Client.close, Client.shutdown = announced(Client.close), announced(Client.shutdown)
 
 
 def is_connected(client: Any) -> bool:

@@ -4,20 +4,23 @@ Dask's callbacks are meant only to watch. To wrap a task, ``LocalHooks`` replace
 scheduler's graph just before it runs, and then replaces its result in the scheduler's state.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from functools import cache, partial
 from typing import Any, Protocol
 
 from djoin.compat import private_imports, require_attributes, require_parameters, unsupported
 
 with private_imports():
-    from dask.callbacks import Callback
+    from dask import local
+    from dask.callbacks import Callback, normalize_callback
 
-require_parameters(Callback, "start", "start_state", "pretask", "posttask", "finish")
-require_attributes(Callback, "register")
+require_parameters(Callback, "start_state", "pretask", "posttask", "finish")
+require_attributes(local, "local_callbacks")
 
 _STATE_KEY = "djoin"  # Holds a compute's wrapper, and the originals of its running tasks.
+_registered: dict["_Hooks", Any] = {}  # Each with its callbacks.
 
 
 class TaskWrapper(Protocol):
@@ -29,39 +32,62 @@ class TaskWrapper(Protocol):
     def unwrap(self, key: Any, wrapped: Any, result: Any) -> Any:
         """Return the task's true result, given what ``wrap`` returned and what that gave."""
 
+    def stop(self, error: BaseException) -> None:
+        """Handle the error or the interrupt that ends the compute early."""
+
+
+@cache
+def _add_registered_hooks() -> None:
+    """Have each local compute get the hooks. Dask hides its own list while any compute runs."""
+    by_dask = local.local_callbacks
+
+    @contextmanager
+    def with_registered(callbacks: Any = None) -> Iterator[list[Any]]:
+        with by_dask(callbacks) as own:
+            yield [*own, *_registered.values()]
+
+    local.local_callbacks = with_registered
+
 
 class _Hooks:
     """Callbacks that stay active for every local compute, once they are registered."""
 
     def __init__(self, **callbacks: Callable[..., None]) -> None:
-        # Dask hides all callbacks while one compute runs, also from other threads' computes.
-        self._callback = Callback(start=lambda _graph: self.register(), **callbacks)
+        self._callbacks = normalize_callback(Callback(**callbacks))
 
     def register(self) -> None:
         """Apply the hooks to every later compute in this process. A second call adds nothing."""
-        self._callback.register()
+        _add_registered_hooks()
+        _registered[self] = self._callbacks
+
+
+OnCompute = Callable[[Sequence[Any], Mapping[Any, Any]], TaskWrapper | None]
 
 
 class LocalHooks(_Hooks):
     """Callbacks that offer each local compute to ``on_compute``, once they are registered.
 
-    ``on_compute`` receives the keys of the tasks that will run, and the graph's constants by their
-    keys. It returns a wrapper for those tasks, or None to leave the compute alone.
+    ``on_compute`` receives the keys of the tasks that will run, and what each depends on. It
+    returns a wrapper for those tasks, or None to leave the compute alone.
     """
 
-    def __init__(
-        self, on_compute: Callable[[Iterable[Any], Mapping[Any, Any]], TaskWrapper | None]
-    ) -> None:
-        self._on_compute = on_compute
-        super().__init__(start_state=self._start, pretask=_wrap, posttask=_unwrap)
+    def __init__(self, on_compute: OnCompute) -> None:
+        start = partial(_start, on_compute)
+        super().__init__(start_state=start, pretask=_wrap, posttask=_unwrap, finish=_stop)
 
-    def _start(self, graph: Any, state: dict[str, Any]) -> None:
-        for name in ("ready", "waiting", "cache"):
-            if name not in state:
-                raise unsupported(f"the local scheduler's state[{name!r}]")
-        wrapper = self._on_compute(chain(state["ready"], state["waiting"]), state["cache"])
-        if wrapper is not None:
-            state[_STATE_KEY] = wrapper, {}
+
+def _start(on_compute: OnCompute, graph: Any, state: dict[str, Any]) -> None:
+    for name in ("ready", "waiting", "dependencies"):
+        if name not in state:
+            raise unsupported(f"the local scheduler's state[{name!r}]")
+    wrapper = on_compute([*state["ready"], *state["waiting"]], state["dependencies"])
+    if wrapper is not None:
+        state[_STATE_KEY] = wrapper, {}
+
+
+def _stop(_graph: Any, state: dict[str, Any], failed: bool) -> None:
+    if failed and _STATE_KEY in state and (error := sys.exception()):
+        state[_STATE_KEY][0].stop(error)
 
 
 def _wrap(key: Any, graph: Any, state: dict[str, Any]) -> None:
@@ -94,8 +120,11 @@ class ResultHooks(_Hooks):
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Apply the hooks to the computes that start in the block."""
-        with self._callback:
+        self.register()
+        try:
             yield
+        finally:
+            del _registered[self]
 
     def _show(self, _key: Any, result: Any, _graph: Any, state: Any, _worker: Any) -> None:
         if at_end := self._on_result(result):

@@ -81,8 +81,19 @@ class Patch(NamedTuple):
     hook: str = ""
 
 
-def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactly) -> list[Patch]:
-    """Return the table, given djoin's pass, its count of partitions, and its decimal arithmetic."""
+class Extensions(NamedTuple):
+    """The functions of djoin's that the patches call."""
+
+    rewrite: Rewrite  # Its pass over an expression.
+    count_of: PartitionCount
+    exactly: decimals.Exactly  # Its decimal arithmetic.
+    after_fused: inputs.AfterFused
+
+
+def patches(extensions: Extensions) -> list[Patch]:
+    """Return the table."""
+    rewrite, count_of, exactly, after_fused = extensions
+    fused_graph = partial(inputs.fused_graph, after_fused)
     of_frames = {kind for kind in _subclasses(Expr) if kind.__module__.startswith("dask.dataframe")}
     with_rule = [kind for kind in of_frames if "_simplify_up" in vars(kind)]
     planning = partial(scope.rewritten_first, rewrite)
@@ -106,7 +117,7 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
         ),
         Patch(
             "many inputs",
-            Wrap([_ExprSequence], "__dask_graph__", inputs.fused_graph, holds_djoin),
+            Wrap([_ExprSequence], "__dask_graph__", fused_graph, holds_djoin),
             hook="Fuses an input of many partitions into the tasks of djoin's that read it.",
         ),
         Patch(
@@ -215,8 +226,18 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
         ),
         Patch(
             "local tasks",
-            Addition("a local scheduler's graph and state, by compat.local", "a tracked compute"),
+            Addition("a local scheduler's callbacks, by compat.local", "a tracked compute"),
             hook="Wraps each task to count its rows.",
+        ),
+        Patch(
+            "clients",
+            Addition("a client's start and end, by compat.client", "inside ``track``"),
+            hook="Counts the work of a client that is opened or closed in the block.",
+        ),
+        Patch(
+            "bag samples",
+            Addition("``Bag.to_dataframe``, by compat.bag", "inside ``track``"),
+            hook="Leaves the compute that only infers a meta uncounted.",
         ),
         Patch(
             "bag layers",
@@ -225,13 +246,20 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
         ),
         Patch(
             "tracking",
-            Addition("a scheduler's handlers and menu, by compat.scheduler", "a tracked cluster"),
+            Addition(
+                "a scheduler's handlers and menu, by compat.scheduler", "a cluster with a run"
+            ),
             hook="Receives messages in order with a client's graphs, and lists djoin's page.",
         ),
         Patch(
             "bag barrier",
             Wrap([bag_core], "lazify_task", lambda _, task, *args: task, is_own_barrier),
             hook="Keeps a peer-to-peer exchange's barrier as it is while a bag is optimised.",
+        ),
+        Patch(
+            "room to load",
+            Addition("a worker's ``execute``, by compat.worker", "one that made a large output"),
+            hook="Waits for room before a task's spilled inputs are loaded.",
         ),
         Patch(
             "memos",
@@ -246,9 +274,9 @@ def patches(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactl
     ]
 
 
-def install(rewrite: Rewrite, count_of: PartitionCount, exactly: decimals.Exactly) -> None:
+def install(extensions: Extensions) -> None:
     """Apply the table to this process. Call it once."""
-    for patch in patches(rewrite, count_of, exactly):
+    for patch in patches(extensions):
         patch.change.install()
 
 

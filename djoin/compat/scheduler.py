@@ -4,22 +4,34 @@ All of this runs in the scheduler's process, on its event loop.
 """
 
 import re
+import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from djoin.compat import private_imports, require_attributes
 
 with private_imports():
-    from distributed import SchedulerPlugin
+    from distributed import Scheduler, SchedulerPlugin
     from distributed.scheduler import TaskState, WorkerState
 
 require_attributes(SchedulerPlugin, "update_graph", "transition", "remove_client", "log_event")
-require_attributes(TaskState, "state", "annotations", "metadata", "run_spec")
+require_attributes(TaskState, "state", "annotations", "metadata", "dependencies")
+require_attributes(Scheduler, "_instances")
 require_attributes(WorkerState, "executing", "last_seen")
 
+_DASHBOARD = "distributed.dashboard.scheduler"
 _UNSTARTED = ("released", "waiting", "queued")
 _UNFINISHED = ("waiting", "queued", "processing", "no-worker")
+
+
+class SubmittedGraph(NamedTuple):
+    """A client's graph: all of its keys, those that were asked for, and its annotations' names."""
+
+    client: str
+    keys: list[Any]
+    outputs: Collection[Any]
+    annotation_names: Collection[str]
 
 
 class TaskPlugin(SchedulerPlugin):  # type: ignore[misc]
@@ -32,11 +44,11 @@ class TaskPlugin(SchedulerPlugin):  # type: ignore[misc]
         require_attributes(scheduler, "tasks", "workers")
         self._scheduler = scheduler
 
-    def on_graph(self, client: str, keys: list[Any], outputs: Collection[Any]) -> None:
+    def on_graph(self, graph: SubmittedGraph) -> None:
         """Handle a client's new graph, before the scheduler starts any of its new tasks."""
 
     def on_task_finished(
-        self, key: Any, worker: str, seconds: float, metadata: dict[str, Any]
+        self, key: Any, worker: str, start: float, seconds: float, metadata: dict[str, Any]
     ) -> None:
         """Handle a result that the scheduler accepted, with the metadata that its task wrote."""
 
@@ -62,9 +74,8 @@ class TaskPlugin(SchedulerPlugin):  # type: ignore[misc]
         task = self._scheduler.tasks.get(key)
         return task is not None and task.state in _UNFINISHED
 
-    def constant(self, key: Any) -> Any:
-        """Return the value of a task that is only data, or else None."""
-        return getattr(self._scheduler.tasks[key].run_spec, "value", None)
+    def inputs_of(self, key: Any) -> list[Any]:
+        return [task.key for task in self._scheduler.tasks[key].dependencies]
 
     def running(self) -> Iterator[tuple[Any, str, float]]:
         """Give each task that a worker last said it was running, that worker, and its seconds."""
@@ -72,10 +83,11 @@ class TaskPlugin(SchedulerPlugin):  # type: ignore[misc]
             for task, seconds in worker.executing.items():
                 yield task.key, address, seconds + max(0.0, time.time() - worker.last_seen)
 
-    def annotate(self, keys: Iterable[Any], name: str) -> None:
-        """Give unstarted tasks an annotation, which the workers that run them will see."""
+    def annotate(self, keys: Iterable[Any], name: str, flag: bool) -> None:
+        """Give unstarted tasks an annotation that their workers will see. A true one stays so."""
         for task in map(self._scheduler.tasks.get, keys):
-            task.annotations = {**(task.annotations or {}), name: True}
+            own = task.annotations or {}
+            task.annotations = {**own, name: own.get(name) or flag}
 
     def erase(self, key: Any, name: str) -> None:
         """Remove a task's annotation and its metadata of this name, if it has them."""
@@ -86,17 +98,15 @@ class TaskPlugin(SchedulerPlugin):  # type: ignore[misc]
 
     # Dask's hooks.
 
-    def update_graph(
-        self, scheduler: Any, *, client: str, tasks: list[Any], keys: Collection[Any], **_: Any
-    ) -> None:
-        self.on_graph(client, tasks, keys)
+    def update_graph(self, scheduler: Any, *, client: str, **graph: Any) -> None:
+        self.on_graph(SubmittedGraph(client, graph["tasks"], graph["keys"], graph["annotations"]))
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **details: Any) -> None:
         if finish == "memory":
-            spans = details.get("startstops") or ()
-            seconds = sum(x["stop"] - x["start"] for x in spans if x["action"] == "compute")
+            spans = [x for x in details.get("startstops") or () if x["action"] == "compute"]
+            began, ended = (spans[-1]["start"], spans[-1]["stop"]) if spans else [time.time()] * 2
             worker, metadata = details.get("worker", ""), details.get("metadata") or {}
-            self.on_task_finished(key, worker, seconds, metadata)
+            self.on_task_finished(key, worker, began, ended - began, metadata)
         elif finish == "erred" and details.get("cause") == key:
             # The text is the error's repr. There is none if the scheduler gave up on the task.
             found = re.match(r"\w+(?=\()", details.get("exception_text") or "")
@@ -111,6 +121,16 @@ class TaskPlugin(SchedulerPlugin):  # type: ignore[misc]
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         self.on_client_left(client)
+
+
+def schedulers_here() -> list[Any]:
+    """Return the schedulers that run in this process. Any thread may call it."""
+    return [x for x in list(Scheduler._instances) if x.status.name == "running"]
+
+
+def call_soon(scheduler: Any, func: Callable[..., None], *args: Any) -> None:
+    """From any thread, have a scheduler call a function before it accepts a graph under way."""
+    scheduler.loop.add_callback(func, *args)
 
 
 def find_plugin(scheduler: Any, name: str) -> Any:
@@ -135,8 +155,7 @@ def add_dashboard_page(
     require_attributes(scheduler, "http_application")
     # The pattern admits any prefix, since the dashboard may have one.
     scheduler.http_application.add_handlers(".*", [(rf".*/{url}", handler, handler_arguments)])
-    with private_imports():
-        from distributed.dashboard.scheduler import template_variables  # Slow: it imports Bokeh.
-
-    # Dask caches this dict, and draws the menu from it for each request.
-    template_variables(scheduler)["plots"].append({"url": url, "name": title})
+    if dashboard := sys.modules.get(_DASHBOARD):  # Without Dask's dashboard there is no menu.
+        require_attributes(dashboard, "template_variables")
+        # Dask caches this dict, and draws the menu from it for each request.
+        dashboard.template_variables(scheduler)["plots"].append({"url": url, "name": title})

@@ -10,7 +10,7 @@ from djoin.compat.system import MEMORY_LIMIT
 
 with private_imports():
     from dask.utils import key_split
-    from distributed import Reschedule, Worker, WorkerPlugin
+    from distributed import Reschedule, Worker
     from distributed.protocol.pickle import dumps
     from distributed.utils import thread_state
     from distributed.worker_state_machine import TaskState, WorkerState
@@ -19,7 +19,7 @@ __all__ = ["Reschedule", "dumps"]
 
 T = TypeVar("T")
 
-require_attributes(Worker, "_instances")
+require_attributes(Worker, "_instances", "execute")
 require_attributes(WorkerState, "tasks", "ready", "executing", "executed_count")
 require_attributes(TaskState, "annotations", "dependencies", "metadata", "nbytes", "prefix")
 
@@ -29,18 +29,15 @@ require_attributes(TaskState, "annotations", "dependencies", "metadata", "nbytes
 attempt_start: Callable[[], float | None] = partial(getattr, thread_state, "start_time", None)
 
 
-def metadata_if_annotated(annotation: str) -> dict[str, Any] | None:
-    """Return the metadata of the task that this thread runs, if it has the annotation.
+def annotation_and_metadata(name: str) -> tuple[Any, dict[str, Any]]:
+    """Return an annotation of the task that this thread runs, or None, and that task's metadata.
 
     What the task writes there reaches the scheduler when the task finishes, and must be plain
     data. Call this only where ``attempt_start`` returns a time.
     """
     require_attributes(thread_state, "execution_state", "key")
     task = thread_state.execution_state["worker"].state.tasks.get(thread_state.key)
-    if task is None or annotation not in (task.annotations or ()):
-        return None
-    metadata: dict[str, Any] = task.metadata
-    return metadata
+    return (None, {}) if task is None else ((task.annotations or {}).get(name), task.metadata)
 
 
 def hosts_worker() -> bool:
@@ -87,9 +84,9 @@ def running_key() -> Any:
     return getattr(thread_state, "key", None)
 
 
-def send_event(topic: str, message: Any) -> None:
-    """From a task, send plain data to the scheduler. It arrives before the task's outcome."""
-    running_worker().log_event(topic, (running_key(), message))
+def send_event(worker: Any, key: Any, topic: str, message: Any) -> None:
+    """Send the scheduler plain data about a running task. It arrives before the task's outcome."""
+    worker.log_event(topic, (key, message))
 
 
 def has_other_work(worker: Any) -> bool:
@@ -127,20 +124,14 @@ def spill_other(worker: Any, key: Any) -> bool:
     return len(held) > len(own) and bool(worker.data.evict() >= 0)
 
 
-class _StartWatcher(WorkerPlugin):
-    def __init__(self, call: Callable[[Any], None]) -> None:
-        self._call = call
+def await_before_tasks(worker: Any, wait: Callable[[Any, Any], Awaitable[None]]) -> None:
+    """Have a worker await ``wait(worker, key)`` before it loads each later task's inputs."""
 
-    def transition(self, key: Any, start: str, finish: str, **kwargs: Any) -> None:
-        if finish == "executing":
-            # By then the event that ended the last task has let go of that task's result.
-            asyncio.get_running_loop().call_soon(self._call, key)
+    async def execute(key: Any, **options: Any) -> Any:
+        await wait(worker, key)
+        return await type(worker).execute(worker, key, **options)
 
-
-def call_before_tasks(worker: Any, name: str, call: Callable[[Any], None]) -> None:
-    """From a task, have the event loop pass on each later task's key, before it loads inputs."""
-    if name not in worker.plugins:
-        _on_event_loop(worker, worker.plugin_add(_StartWatcher(call), name))
+    worker.execute = execute
 
 
 def _on_event_loop(worker: Any, call: Coroutine[Any, Any, T]) -> T:

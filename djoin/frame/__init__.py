@@ -22,6 +22,9 @@ from djoin.compat import patches
 from djoin.frame.bridge.partitions import planned_partitions
 from djoin.frame.bridge.rewrite import plan_pipelines
 from djoin.kernels.exact.decimals import with_exact_decimals
+from djoin.observe.metrics import add_fused_task
 
 # Here, since any process that has one of djoin's expressions has imported this package.
-patches.install(plan_pipelines, planned_partitions, with_exact_decimals)
+patches.install(
+    patches.Extensions(plan_pipelines, planned_partitions, with_exact_decimals, add_fused_task)
+)

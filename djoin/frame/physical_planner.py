@@ -277,7 +277,8 @@ class _PhysicalPlanner:
         )
         test = call.test if spec.has_condition or isinstance(spec.match, Diff) else None
         test = test and replace(test, columns=join.tested).only(join.condition)
-        shared = call.tag, spec, resources, join.domains, builder, test
+        tag = replace(call.tag, skips_left_rows=True) if join.skips_left_rows else call.tag
+        shared = tag, spec, resources, join.domains, builder, test
         return TemporalJoiner(*shared, call.matcher) if call.matcher else FrameJoiner(*shared)
 
 

@@ -7,20 +7,23 @@ succeeds, the record is added to the store of every ``track`` block that the cal
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
+from djoin.compat.bag import is_annotated
 from djoin.compat.local import LocalHooks
-from djoin.observe.metrics import Place, TaskRecord, local_record, new_record
-from djoin.observe.store import MetricsStore
+from djoin.observe.metrics import FAILED, UNCOUNTED, TaskRecord, local_record, new_record
+from djoin.observe.state import outcome_of
+from djoin.observe.store import Attempt, MetricsStore
 
 _open_stores: ContextVar[tuple[MetricsStore, ...]] = ContextVar("djoin_stores", default=())
 # Guards every local store. A task may compute, and a progress bar reads, from another thread.
 store_lock = threading.Lock()
+# An error carries its task's key and its place under this name, also from another process.
+_ORIGIN = "_djoin_origin"
 
 
 @contextmanager
@@ -40,77 +43,74 @@ class _ResultWithRecord:
 
     value: Any
     record: TaskRecord
-    worker: str
-    seconds: float
+    attempt: Attempt
 
 
 class _RecordingTask:
     """A wrapper that runs a task with a fresh record.
 
     In the scheduler's process, the record is read from the wrapper afterwards. A pickled copy runs
-    in another process, so it returns its record with the result, if there is anything in it.
-    A copy has no ``on_error``, so of its error the run learns only what the block raises.
+    in another process, so it returns its record with the result.
     """
 
-    def __init__(
-        self, task: Callable[[Any], Any], on_error: Callable[[str, Place | None], None] | None
-    ) -> None:
-        self.task, self.on_error = task, on_error
+    def __init__(self, key: Any, task: Callable[[Any], Any], is_copy: bool = False) -> None:
+        self._key, self._task, self._is_copy = key, task, is_copy
         self.record: TaskRecord | None = None
-        self.worker, self.seconds = "", 0.0
+        self.attempt = Attempt("", 0.0, 0.0)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _RecordingTask, (self.task, None)
+        return _RecordingTask, (self._key, self._task, True)
 
     def __call__(self, dependencies: Any) -> Any:
         record = self.record = new_record(start := time.time())
-        self.worker = threading.current_thread().name.replace("ThreadPoolExecutor", "thread")
         token = local_record.set(record)
         try:
-            value = self.task(dependencies)
+            value = self._task(dependencies)
         except Exception as error:
-            if self.on_error:
-                self.on_error(type(error).__name__, record.get("failed"))
+            vars(error)[_ORIGIN] = self._key, record.get(FAILED)
             raise
         finally:
             local_record.reset(token)
-        self.seconds = time.time() - start
-        if self.on_error is None and (record["counts"] or record["stages"] or record["steps"]):
-            return _ResultWithRecord(value, record, f"process-{os.getpid()}", self.seconds)
-        return value
+        thread = threading.current_thread().name.replace("ThreadPoolExecutor", "thread")
+        worker = f"process-{os.getpid()}" if self._is_copy else thread
+        self.attempt = Attempt(worker, start, time.time() - start)
+        return _ResultWithRecord(value, record, self.attempt) if self._is_copy else value
 
 
 class _TrackedCompute:
     """One compute inside one or more ``track`` blocks. It is a ``compat.local.TaskWrapper``."""
 
     def __init__(
-        self, stores: Iterable[MetricsStore], keys: list[Any], constants: Mapping[Any, Any]
+        self, stores: Iterable[MetricsStore], keys: Sequence[Any], inputs: Mapping[Any, Any]
     ) -> None:
         with store_lock:
-            self._computes = [(store, store.new_compute()) for store in stores]
+            self._computes = [(store, store.new_compute(keys)) for store in stores]
             for store, compute in self._computes:
-                store.expect(compute, keys)
-                store.add_outlines(compute, constants, constants.get)
+                store.expect(compute, keys, inputs.__getitem__)
 
     def wrap(self, key: Any, task: Callable[[Any], Any]) -> _RecordingTask:
-        return _RecordingTask(task, partial(self._fail, key))
-
-    def _fail(self, key: Any, error: str, place: Place | None) -> None:
-        with store_lock:
-            for store, _ in self._computes:
-                store.add_failure(key, error, place)
+        return _RecordingTask(key, task)
 
     def unwrap(self, key: Any, wrapped: _RecordingTask, result: Any) -> Any:
         ran = result if isinstance(result, _ResultWithRecord) else wrapped
         with store_lock:
             for store, compute in self._computes:
-                store.add(compute, key, ran.worker, ran.seconds, ran.record)
+                store.add(compute, key, ran.attempt, ran.record)
         return ran.value if isinstance(ran, _ResultWithRecord) else result
 
+    def stop(self, error: BaseException) -> None:
+        (status, cause), (key, place) = outcome_of(error), vars(error).pop(_ORIGIN, (None, None))
+        with store_lock:
+            for store, compute in self._computes:
+                if status == "failed":
+                    store.add_failure(compute, key, type(error).__name__, place)
+                else:
+                    store.cancellation = cause
 
-def _track_compute(keys: Iterable[Any], constants: Mapping[Any, Any]) -> _TrackedCompute | None:
+
+def _track_compute(keys: Sequence[Any], inputs: Mapping[Any, Any]) -> _TrackedCompute | None:
     stores = _open_stores.get()
-    return _TrackedCompute(stores, list(keys), constants) if stores else None
+    return _TrackedCompute(stores, keys, inputs) if stores and not is_annotated(UNCOUNTED) else None
 
 
 _HOOKS = LocalHooks(_track_compute)

@@ -6,7 +6,7 @@ succeeds. A record holds the user's counters, from ``djoin.increment``, and the 
 for one partition. Dask may fuse several stages into a task. The record also has the rows and the
 time of each *step* of the plan that the task worked on: a read, a filter, a join or an aggregate.
 
-Outside ``djoin.track`` a task has no record, and what it reports is dropped.
+Outside a run a task has no record, and what it reports is dropped.
 """
 
 import itertools
@@ -15,14 +15,16 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, SupportsInt, TypeAlias
 
-from djoin.compat.worker import attempt_start, metadata_if_annotated, send_event
+from djoin.compat import worker as workers
+from djoin.compat.worker import attempt_start
 from djoin.errors import InputError, LimitError
 from djoin.messages import Message
+from djoin.observe.cluster.running import reported
 from djoin.observe.marks import Marks
 from djoin.plan.explain import Plan
 from djoin.plan.spec import Side
@@ -43,23 +45,19 @@ class JoinTag:
     partial: bool = False  # Only some of the graph's partitions are read, as by ``head``.
     expected_rows: tuple[int | None, ...] = (None, None, None)  # Left, right, and in the result.
 
+    # A later filter leaves left rows unread, so it is unknown which right rows have a partner.
+    skips_left_rows: bool = False
+
     def to_plain(self) -> tuple[Any, ...]:
-        """Return the tag as plain data, which a task record can hold."""
+        """Return the tag as plain data, which a task record can hold. Its id and variant lead."""
         plan = self.plan.strategy, self.plan._title, self.plan._lines
-        return (
-            self.id,
-            self.created,
-            self.name,
-            plan,
-            self.variant,
-            self.partial,
-            self.expected_rows,
-        )
+        rest = self.partial, self.expected_rows, self.skips_left_rows
+        return self.id, self.variant, self.created, self.name, plan, *rest
 
     @staticmethod
     def from_plain(plain: Sequence[Any]) -> "JoinTag":
-        id_, created, name, plan, *rest = plain
-        return JoinTag(id_, created, name, Plan(*plan), *rest)
+        id_, variant, created, name, plan, *rest = plain
+        return JoinTag(id_, created, name, Plan(*plan), variant, *rest)
 
     @staticmethod
     def new(name: str | None, plan: Plan) -> "JoinTag":
@@ -91,6 +89,14 @@ class StageMetrics:
     bytes_out: int = 0
     counters: Counter[str] = field(default_factory=Counter)
     deferred: list[Any] = field(default_factory=list)
+    _rows_started: int = 0
+
+    def start_on(self, rows: int) -> None:
+        """Note that the stage starts to match so many more rows, which it has yet to count."""
+        self._rows_started = max(self._rows_started, self.rows_in + rows)
+
+    def rows_so_far(self) -> int:
+        return max(self._rows_started, self.rows_in, self.rows_out)
 
     def count_rows(self, side: Side, rows: int, null_keys: int) -> None:
         """Count input rows of one side, of which ``null_keys`` have a null key."""
@@ -129,17 +135,22 @@ class StageMetrics:
 
 
 # A task record is plain data, since it reaches a cluster's scheduler as the task's metadata:
-#   "counts": the user's counters, as {"group\0name": amount}
+#   "counts": the user's counters, as {"group\0name": amount}, or None in an observed run
 #   "stages": a tuple for each stage that has ended, as ``stage`` writes it
 #   "steps": a tuple for each piece of work on a step, as ``add_step`` writes it
+#   "fused": the group, the input groups and the seconds of each of Dask's tasks that ran inside it
 #   "marks": for a join's id, the ``Marks`` of the build rows that the task matched, as tuples
 #   "clock": the time at which the task's next stage starts
-#   "in steps": how much of the time since then is already in "steps"
+#   "accounted": the task's start, plus all the seconds that are in "steps" and "fused"
+#   "downstream": how much of the time since "clock" went to steps that follow that stage
 #   "failed": the ``Place`` of the task's error, if it raised one inside a stage
 TaskRecord: TypeAlias = dict[str, Any]
 
-# On a cluster, the name of a tracked task's annotation, and of its record in its metadata.
+# On a cluster, the name of a task's record in its metadata, and of the annotation that asks for
+# one. That says whether the task is in a ``track`` block, and not only observed.
 TRACKING_KEY = "djoin"
+FAILED = "failed"  # The first item of a task's event that gives the ``Place`` of its error.
+UNCOUNTED = "djoin-uncounted"  # The annotation of a compute that Dask makes only to infer a meta.
 MAX_COUNTERS = 10_000
 
 # The running task's record on a local scheduler.
@@ -148,8 +159,10 @@ local_record: ContextVar[TaskRecord | None] = ContextVar("djoin_record", default
 _attempt = threading.local()
 
 
-def new_record(start: float) -> TaskRecord:
-    return {"counts": {}, "stages": [], "steps": [], "marks": {}, "clock": start, "in steps": 0.0}
+def new_record(start: float, takes_counts: bool = True) -> TaskRecord:
+    times = {"clock": start, "accounted": start, "downstream": 0.0}
+    counts: dict[str, int] | None = {} if takes_counts else None
+    return {"counts": counts, "stages": [], "steps": [], "fused": [], "marks": {}, **times}
 
 
 def current_record() -> TaskRecord | None:
@@ -161,10 +174,10 @@ def current_record() -> TaskRecord | None:
     if start is None:
         return None
     if getattr(_attempt, "start", None) is not start:  # Each attempt starts from nothing.
-        metadata = metadata_if_annotated(TRACKING_KEY)
+        is_tracked, metadata = workers.annotation_and_metadata(TRACKING_KEY)
         _attempt.start, _attempt.record = start, None
-        if metadata is not None:
-            _attempt.record = metadata[TRACKING_KEY] = new_record(start)
+        if is_tracked is not None:
+            _attempt.record = metadata[TRACKING_KEY] = new_record(start, is_tracked)
     worker_record: TaskRecord | None = _attempt.record
     return worker_record
 
@@ -202,28 +215,57 @@ def stage(tag: JoinTag, name: str, partition: int) -> Iterator[StageMetrics]:
     """
     record = current_record()
     metrics = StageMetrics(tracked=record is not None)
-    try:
+    if record is None:
         yield metrics
+        return
+    on_worker = local_record.get() is None
+    is_shown = on_worker and name == "join"
+    shown = reported(TRACKING_KEY, tag.id, partition, metrics.rows_so_far) if is_shown else None
+    try:
+        with shown or nullcontext():
+            yield metrics
     except Exception:
-        if record is not None and "failed" not in record:  # The innermost stage is the place.
-            record["failed"] = Place(tag.id, tag.name, name, partition)
-            if local_record.get() is None:  # A worker drops the record of a task that fails.
-                send_event(TRACKING_KEY, tuple(record["failed"]))
+        if FAILED not in record:  # The innermost stage is the place.
+            record[FAILED] = place = Place(tag.id, tag.name, name, partition)
+            if on_worker:  # It drops the record of a task that fails.
+                worker, key = workers.running_worker(), workers.running_key()
+                workers.send_event(worker, key, TRACKING_KEY, (FAILED, *place))
         raise
-    if record is not None:
-        start, record["clock"] = record["clock"], time.time()
-        seconds = record["clock"] - start
-        numbers = start, seconds, metrics.rows_in, metrics.rows_out, metrics.bytes_out
-        record["stages"].append((tag.to_plain(), name, partition, numbers, dict(metrics.counters)))
-        own, record["in steps"] = max(0.0, seconds - record["in steps"]), 0.0
-        record["steps"].append((tag.variant, tag.id, None, own))
+    start, record["clock"] = record["clock"], time.time()
+    seconds, record["downstream"] = max(0.0, record["clock"] - start - record["downstream"]), 0.0
+    numbers = start, seconds, metrics.rows_in, metrics.rows_out, metrics.bytes_out
+    record["stages"].append((tag.to_plain(), name, partition, numbers, dict(metrics.counters)))
+    add_step(tag.variant, tag.id, None, unaccounted_seconds())
 
 
-def add_step(token: str, name: str, rows: int | None, seconds: float) -> None:
-    """Add work that has just ended to a step, other than a join, of the graph with this token."""
+def unaccounted_seconds() -> float:
+    """Return how much of the running task's time no step has reported yet, or 0 with no record.
+
+    The difference of two calls is the time between them, less that of the steps nested there.
+    """
+    record = current_record()
+    return 0.0 if record is None else float(time.time() - record["accounted"])
+
+
+def add_step(
+    token: str, name: str, rows: int | None, seconds: float, is_downstream: bool = False
+) -> None:
+    """Add work that has just ended to a step of the graph with this token.
+
+    If it ``is_downstream`` of the stage that it runs in, that stage's time leaves it out.
+    """
     if (record := current_record()) is not None:
-        record["steps"].append((token, name, rows, seconds))
-        record["in steps"] += seconds
+        record["steps"].append((token, name, rows, seconds := max(0.0, seconds)))
+        record["accounted"] += seconds
+        record["downstream"] += seconds * is_downstream
+
+
+def add_fused_task(group: str, inputs: Sequence[str], result: Any) -> Any:
+    """Report that one of Dask's tasks has just run inside this one, and return its result."""
+    if (record := current_record()) is not None:
+        record["fused"].append((group, inputs, max(0.0, unaccounted_seconds())))
+        record["accounted"] = record["clock"] = time.time()
+    return result
 
 
 def add_marks(tag: JoinTag, marks: Marks) -> None:

@@ -1,16 +1,25 @@
-"""What the open ``track`` blocks ask of the planner of a pipeline."""
+"""What the open ``track`` blocks and the settings ask of the planner of a pipeline."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from djoin.observe.state import script_name
+from djoin.settings import setting
+
 
 class Mode(NamedTuple):
     """How to plan. A ``tracked`` pipeline has a few more tasks, which only count."""
 
     tracked: bool
-    reorder: bool  # Joins may be moved, and filtered by later ones.
+    reorder: bool  # Joins may be moved, and filtered by later steps.
+    observed: bool  # A cluster shows it, also outside a block.
+
+    @property
+    def run_name(self) -> str | None:
+        """The name of its run if a cluster observes it, and otherwise None."""
+        return script_name() if self.observed else None
 
 
 # Each open block's ``reorder``. A block on a cluster covers all threads, and a local one its own.
@@ -21,7 +30,7 @@ _on_cluster: list[bool] = []
 def current_mode() -> Mode:
     """Return the mode for a pipeline that this thread plans now."""
     blocks = [*_local.get(), *_on_cluster]
-    return Mode(tracked=bool(blocks), reorder=all(blocks))
+    return Mode(tracked=bool(blocks), reorder=all(blocks), observed=bool(setting("observe")))
 
 
 @contextmanager

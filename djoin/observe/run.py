@@ -9,16 +9,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from djoin.compat.client import current_client, is_connected, is_reconnecting
+from djoin.compat.bag import annotate_samples
+from djoin.compat.client import current_client
 from djoin.observe import local
+from djoin.observe.cluster.following import FollowedClients, Outcome
 from djoin.observe.display import render
 from djoin.observe.display.progress import shown_in_notebook
-from djoin.observe.display.views import view_of
-from djoin.observe.metrics import too_many_counters
-from djoin.observe.mode import tracked_mode
-from djoin.observe.remote import RemoteRun
-from djoin.observe.state import CLIENT_LEFT, RunState, Status, outcome_of, script_name
-from djoin.observe.store import MetricsStore
+from djoin.observe.display.views import LISTED_TASKS, view_of
+from djoin.observe.metrics import UNCOUNTED, too_many_counters
+from djoin.observe.mode import current_mode, tracked_mode
+from djoin.observe.state import RunState, outcome_of, script_name
+from djoin.observe.store import MAX_TIMED_TASKS, MetricsStore, summarised
 from djoin.observe.summary import Summary, TaskRow
 
 
@@ -39,11 +40,10 @@ class Run:
     ('finished', None)
     """
 
-    def __init__(self) -> None:
-        self._state = RunState(script_name())
+    def __init__(self, name: str | None = None) -> None:
+        self._state = RunState(name or script_name())
         self._local_store = MetricsStore()
-        self._remote: RemoteRun | None = None  # Set while the run is open on a cluster.
-        self._cluster_store = MetricsStore()  # What the cluster collected, once the run has ended.
+        self._clients = FollowedClients(self.name, self._with_local_tasks)
 
     @property
     def name(self) -> str:
@@ -86,8 +86,8 @@ class Run:
         """Write one HTML file that works offline: plans, counters, rows and a timeline."""
         from djoin.observe.display.timeline import timeline_of  # Slow: it imports Bokeh.
 
-        summary = self._summary()
-        run, timeline = view_of(summary, self._state), timeline_of(summary.joins)
+        summary = self._summary(timed_tasks=MAX_TIMED_TASKS)
+        run, timeline = view_of(summary, self._state), timeline_of(summary)
         page = render.html("report.html", run=run, timeline=timeline)
         Path(path).write_text(page, encoding="utf-8")
 
@@ -98,54 +98,60 @@ class Run:
     def _repr_html_(self) -> str:
         return render.html("notebook.html", run=view_of(self._summary(), self._state))
 
-    def _summary(self) -> Summary:
-        cluster_store = self._remote.snapshot() if self._remote else self._cluster_store
+    def _summary(self, timed_tasks: int = LISTED_TASKS) -> Summary:
+        on_clusters = self._clients.stores()
         with local.store_lock:
-            return self._local_store.plus(cluster_store).summary()
+            return summarised([self._local_store, *on_clusters], timed_tasks)
 
     def _progress(self) -> tuple[int, int]:
         """Return how many tasks are done, and how many are planned."""
-        remote = self._remote
-        done, planned = remote.progress() if remote else (0, 0)
-        return done + self._local_store.done, planned + self._local_store.planned
+        found = [(self._local_store.done, self._local_store.planned), *self._clients.progress()]
+        return sum(done for done, _ in found), sum(planned for _, planned in found)
 
-    def _finish(self, status: Status, error: str | None, *, wait: bool) -> None:
-        """End the run as its block ended. On a cluster, close it and keep its store."""
-        ended = self._state.ended(status, error)
-        if self._remote is not None:
-            with local.store_lock:  # The scheduler hasn't seen what failed on local threads.
-                told = ended.with_tasks(self._local_store.summary())
-            self._cluster_store, seconds = self._remote.finish(told.status, told.error, wait=wait)
-            ended = replace(ended, seconds=seconds)
-        self._state, self._remote = ended, None
+    def _with_local_tasks(self, outcome: Outcome) -> Outcome:
+        """Return a block's outcome with what failed locally, which no scheduler has seen."""
+        with local.store_lock:
+            state = self._state.ended(*outcome).with_tasks(summarised([self._local_store], 0))
+        return state.status, state.error
+
+    def _finish(self, error: BaseException | None) -> None:
+        """End the run as its block ended. If that was well, wait for its work on clusters."""
+        try:
+            seconds = self._clients.finish(outcome_of(error), wait=error is None)
+        except BaseException as later:
+            self._state = self._state.ended(*outcome_of(error or later))
+            raise
+        ended = self._state.ended(*outcome_of(error))
+        self._state = replace(ended, seconds=seconds or ended.seconds)
 
 
 @contextmanager
 def tracked(name: str | None, reorder: bool) -> Iterator[Run]:
-    """Collect a run from this thread's local computes, and from the current client if any."""
-    run, client = Run(), current_client()
-    run._state = RunState(name or run.name)
-    run._remote = RemoteRun(client, run.name) if client else None
+    """Collect a run from this thread's local computes, and from the clients that it covers."""
+    run, client = Run(name), current_client()
+    annotate_samples(UNCOUNTED, _is_tracked)
     try:
-        mode = tracked_mode(reorder, on_cluster=client is not None)
-        with mode, local.tracking_locally(run._local_store), shown_in_notebook(run._progress):
+        with (
+            run._clients.following(client),
+            tracked_mode(reorder, on_cluster=client is not None),
+            local.tracking_locally(run._local_store),
+            shown_in_notebook(run._progress),
+        ):
             yield run
-        is_open = client is not None and (is_connected(client) or is_reconnecting(client))
-        if current_client() is not client or (client and not is_open):
-            warnings.warn(
-                "The Dask client changed or closed inside a djoin.track() block, so its work "
-                "isn't counted. Open the client first, and close it after the block.",
-                stacklevel=3,
-            )
-        has_left = client is not None and not is_open
-        run._remote = None if has_left else run._remote
-        run._finish(*(CLIENT_LEFT if has_left else outcome_of(None)), wait=True)
     except BaseException as error:
-        run._state = run._state.ended(*outcome_of(error))
         with suppress(Exception):  # Keep what is known, and let the block's own error through.
-            run._finish(*outcome_of(error), wait=False)
+            run._finish(error)
         raise
-    finally:
-        run._remote = None
+    run._finish(None)
+    if (last := current_client()) is not None and not run._clients.has_covered(last):
+        warnings.warn(
+            "Another Dask client became the current one inside a djoin.track() block, and its work "
+            "isn't counted. Make it current before the block.",
+            stacklevel=3,
+        )
     if run._summary().overflowed:
         raise too_many_counters()
+
+
+def _is_tracked() -> bool:
+    return current_mode().tracked

@@ -17,18 +17,23 @@ from djoin.observe.summary import Summary
 Status = Literal["running", "finished", "failed", "cancelled"]
 
 CLIENT_LEFT: tuple[Status, str] = "cancelled", "The client closed or was lost"
+ABANDONED = "A compute was cancelled"
 _CANCELLATIONS = (KeyboardInterrupt, asyncio.CancelledError, concurrent.futures.CancelledError)
 
 
 @dataclass(frozen=True)
 class RunState:
-    """A run's name, its status, and the cause if it failed or was cancelled."""
+    """A run's name, its status, and the cause if it failed or was cancelled.
+
+    A run that ``is_observed`` is one compute outside any ``track`` block.
+    """
 
     name: str
     started: float = field(default_factory=time.time)
     status: Status = "running"
     error: str | None = None
     seconds: float | None = None  # How long it took, once it has ended.
+    is_observed: bool = False
 
     @property
     def duration(self) -> float:
@@ -46,8 +51,8 @@ class RunState:
             return replace(
                 self, status="failed" if self.status == "finished" else self.status, error=error
             )
-        if summary.abandoned and self.status == "finished":
-            return replace(self, status="cancelled", error="A compute was cancelled")
+        if summary.cancellation and self.status == "finished":
+            return replace(self, status="cancelled", error=summary.cancellation)
         return self
 
 

@@ -1,9 +1,9 @@
-"""The totals of a run, as its store gives them to ``Run`` and to the pages."""
+"""The totals of a run, as its stores give them to ``Run`` and to the pages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from djoin.observe.outline import OutlineStep
 from djoin.plan.explain import Plan
 
 
@@ -24,42 +24,56 @@ class TaskRow(NamedTuple):
 class JoinSummary:
     """The totals of one join, under a name that no other join of the run has."""
 
+    id: str
     name: str
     plan: Plan
     counters: dict[str, int]
     tasks: list[TaskRow]
-    progress: tuple[int, int]  # How many of its graph's tasks are done, and how many are planned.
+    partitions: int  # How many the plan gives it, or 0 if that is unknown.
 
 
-class StepSummary(NamedTuple):
-    """A step of a plan with its true rows and its time, each None until a task reports it."""
+@dataclass
+class StepSummary:
+    """One line of a compute's tree. Its rows are None until a task reports them.
 
-    step: OutlineStep
-    join: str | None  # The join's name, if the step is one.
-    rows: int | None
-    seconds: float | None
+    ``join`` is the join's name if the step is one, and ``tasks`` are the names of its tasks.
+    """
+
+    title: str
+    depth: int
+    join: str | None = None
+    is_dasks: bool = False
+    estimate: int | None = None
+    rows: int | None = None
+    seconds: float = 0.0
+    done: int = 0
+    planned: int = 0
+    tasks: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    has_failed: bool = False
 
 
 @dataclass(frozen=True)
 class PlanSummary:
-    """The steps of one graph, which is a pipeline or a join on its own."""
+    """The steps of one compute. ``is_as_written`` is as in ``Outline``, or None with no join."""
 
     steps: list[StepSummary]
-    progress: tuple[int, int]
+    is_as_written: bool | None
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
 
 
-@dataclass
-class TaskTimes:
-    """The time of all finished tasks of one name, and the part of it that no step accounts for."""
+class TimedTask(NamedTuple):
+    """A finished task of any kind, with the seconds of each step that it worked on, in turn."""
 
-    count: int = 0
-    seconds: float = 0.0
-    unattributed: float = 0.0
-
-    def add(self, other: "TaskTimes") -> None:
-        self.count += other.count
-        self.seconds += other.seconds
-        self.unattributed += other.unattributed
+    name: str
+    partition: int | None
+    worker: str
+    start: float
+    seconds: float
+    steps: Sequence[tuple[str, float]]
 
 
 class Failure(NamedTuple):
@@ -69,7 +83,7 @@ class Failure(NamedTuple):
     place: str
 
     def __str__(self) -> str:
-        return f"{self.error} in {self.place}"
+        return f"{self.error} in {self.place}" if self.place else self.error
 
 
 @dataclass(frozen=True)
@@ -80,9 +94,11 @@ class Summary:
     user_counters: dict[str, dict[str, int]] = field(default_factory=dict)
     overflowed: bool = False  # The user's counters are more than MAX_COUNTERS.
     plans: list[PlanSummary] = field(default_factory=list)
-    times: dict[str, TaskTimes] = field(default_factory=dict)  # By the tasks' name.
+    unshown: tuple[int, float] = (0, 0.0)  # How many computes have no plan here, and their seconds.
+    tasks: list[TimedTask] = field(default_factory=list)  # The longest, and the slowest first.
+    progress: tuple[int, int] = (0, 0)  # How many tasks are done, and how many are planned.
     failure: Failure | None = None
-    abandoned: bool = False  # The run ended without a result that was asked for.
+    cancellation: str | None = None  # Why a result that was asked for was never made.
 
     def counters(self) -> dict[str, dict[str, int]]:
         """Return the joins' counters and the user's together, by group."""

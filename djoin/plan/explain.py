@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from html import escape
 from textwrap import fill
 
+# The classes that keep MathJax, in a notebook, from typesetting what stands between dollar signs.
+AS_TYPED = "mathjax_ignore tex2jax_ignore"
+
 
 @dataclass(frozen=True, repr=False)
 class Plan:
@@ -59,12 +62,13 @@ class Plan:
         cell = "text-align:left;vertical-align:top;padding:2px 12px 2px 0"
         rows = "".join(
             f'<tr><th style="{cell};white-space:nowrap">{escape(label)}</th>'
-            f'<td style="{cell}">{escape(text)}</td></tr>'
+            f'<td style="{cell};white-space:pre-wrap">{escape(text)}</td></tr>'
             for label, text in self._lines
         )
         tree = escape("\n".join(self._tree))
         pipeline = f"<p><b>pipeline</b></p><pre>{tree}</pre>" if tree else ""
-        return f"<div><p><b>{escape(self._heading)}</b></p><table>{rows}</table>{pipeline}</div>"
+        heading = f'<p style="white-space:pre-wrap"><b>{escape(self._heading)}</b></p>'
+        return f'<div class="{AS_TYPED}">{heading}<table>{rows}</table>{pipeline}</div>'
 
 
 NO_JOIN = Plan("none", "a query with no join", ())

@@ -13,7 +13,6 @@ from collections import deque
 from collections.abc import Collection, Iterator, MutableMapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -84,21 +83,34 @@ def make_room(nbytes: int) -> None:
     attempt = workers.running_key(), workers.attempt_start()
     if _reserved[worker].get(attempt, 0) >= nbytes:
         return
+    if worker not in _last_large:
+        workers.await_before_tasks(worker, _make_room_to_load)
     _last_large[worker] = _stage_of(attempt[0]), nbytes
-    workers.call_before_tasks(worker, "djoin-room", partial(_make_room_to_load, worker))
     with _turn_of(attempt[0]):
         _wait_for_room(worker, attempt[0], nbytes)
         _reserved[worker][attempt] = nbytes
 
 
-def _make_room_to_load(worker: Any, key: Any) -> None:
-    """Spill other results if a task's spilled inputs don't fit. Dask loads them regardless."""
+async def _make_room_to_load(worker: Any, key: Any) -> None:
+    """Wait and spill until a task's spilled inputs fit. Dask would load them regardless."""
     nbytes, limit = workers.spilled_input_bytes(worker, key), workers.size_of(worker)[1]
-    while nbytes >= _LARGE * limit:
-        pa.default_memory_pool().release_unused()
-        fits = workers.used_memory(worker) + nbytes <= _ROOM_BELOW * limit
-        if fits or not workers.spill_other(worker, key):
-            return
+    if nbytes < _LARGE * limit:
+        return
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    _waiting.add(key)
+    try:
+        while time.monotonic() < deadline:
+            pa.default_memory_pool().release_unused()
+            others = workers.running_keys(worker) - {key}
+            taken = workers.used_memory(worker) + _reserved_by(worker, others) + nbytes
+            if taken <= _ROOM_BELOW * limit:
+                break
+            if not (others - _waiting or workers.spill_other(worker, key)):
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        _reserved[worker][key, None] = nbytes
+    finally:
+        _waiting.discard(key)
 
 
 def once_there_is_room(value: T) -> T:

@@ -14,14 +14,14 @@ import pandas as pd
 import pytest
 
 import djoin
-from djoin.compat.patches import Wrap, patches
+from djoin.compat.patches import Extensions, Wrap, patches
 from tests.compat import reproducers
 from tests.compat.reproducers import FRAME, ON_WORKERS, REPRODUCERS
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.slow
 
-TABLE = patches(rewrite=None, count_of=None, exactly=None)
+TABLE = patches(Extensions(print, print, print, print))
 CASES = [(patch, case) for patch, cases in REPRODUCERS.items() for case in cases]
 RIGHT = pd.DataFrame({"k": range(4)})
 

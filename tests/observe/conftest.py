@@ -1,10 +1,24 @@
 import os
 import shutil
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 expect.set_options(timeout=60_000)
+
+
+def timeline(page):
+    """The data of a report's timeline, as Bokeh holds it in the browser."""
+    expect(page.locator("canvas").first).to_be_visible()
+    source = "[...Bokeh.documents[0].all_models].find(x => x.data?.step).data"
+    columns = f"Object.fromEntries(Object.entries({source}).map(([name, x]) => [name, [...x]]))"
+    return pd.DataFrame(page.evaluate(columns))
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def anywhere(request):
+    return request.getfixturevalue("client") if request.param == "cluster" else None
 
 
 @pytest.fixture(scope="module")

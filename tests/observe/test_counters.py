@@ -1,4 +1,6 @@
 import enum
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +12,7 @@ import pytest
 from distributed import Client
 
 import djoin
-from djoin.observe.plugin import KEPT_RUNS
+from djoin.observe.cluster.plugin import KEPT_RUNS
 from tests.support import HOWS, STRATEGIES, join_by, keyed
 
 LEFT, RIGHT = [1, 1, 2, 3, None, None, 9], [1, 2, 2, 4, None, 9]
@@ -209,6 +211,38 @@ def test_threads_and_nested_blocks_are_kept_apart():
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(work, [3, 8])) == [(4, 1), (9, 1)]
+
+
+FIRST_BLOCK = """
+import threading, dask, djoin
+
+running, opened = threading.Event(), threading.Event()
+other = dask.delayed(lambda: (running.set(), opened.wait()))()
+thread = threading.Thread(target=other.compute)
+thread.start()
+running.wait()
+with djoin.track() as run:
+    opened.set()
+    thread.join()
+    dask.delayed(djoin.increment)("seen", "tasks").compute()
+assert run.counters == {"seen": {"tasks": 1}}, run.counters
+"""
+
+
+@pytest.mark.processes
+def test_the_first_block_opens_while_another_thread_computes():
+    subprocess.run([sys.executable, "-c", FIRST_BLOCK], check=True)
+
+
+def test_a_bag_that_becomes_a_frame_counts_once(any_scheduler):
+    def compute():
+        left = db.from_sequence(range(10), npartitions=3).map(tally)
+        pairs = djoin.join(left, range(5), on=int, broadcast="right")
+        assert len(pairs.to_dataframe(columns=["a", "b"]).compute()) == 5
+
+    found = counted(compute)
+    assert found["seen"] == {"sum": 45, "records": 10}
+    assert (found["join"]["left_rows"], found["join"]["right_rows"]) == (10, 5)
 
 
 def kept_by(dask_scheduler):

@@ -6,12 +6,14 @@ import sys
 from urllib.request import urlopen
 
 import dask
+import dask.dataframe as dd
 import pandas as pd
 import pytest
 from distributed import Client, Event, wait
 from playwright.sync_api import expect
 
 import djoin
+from tests.observe.conftest import timeline
 from tests.processes import real_cluster, until
 from tests.support import keyed
 
@@ -81,11 +83,37 @@ def test_a_straggler_is_named_while_it_runs(client, dashboard):
             expect(note).to_contain_text("Straggler: shuffle-join, partition 7, has run for")
             (worker,) = (w for w, keys in client.call_stack().items() if keys)
             expect(note).to_contain_text(worker)
-            expect(section).to_contain_text("no bar until its task has finished")
+            expect(section.locator(".steps tr", has_text="inner join")).to_contain_text(" of ")
         finally:
             Event("straggler", client).set()
         wait(kept)
     expect(section.locator(".running-tasks")).to_have_count(0)
+
+
+@pytest.mark.parametrize("strategy", ["shuffle", "broadcast"])
+def test_a_large_partition_stands_out_while_it_runs(client, dashboard, strategy):
+    def pairs_wait(pairs):
+        if len(pairs) > 1000:
+            Event(strategy).wait(90)
+        return pairs.k >= 0
+
+    sizes = [200] * 7 + [9000]  # The last, which had no place on the axis.
+    left = dd.from_map(lambda k: pd.DataFrame({"k": [k] * sizes[k]}), range(8))
+    by_range = {"partitioner": djoin.RangePartitioner(range(1, 8))}
+    options = by_range if strategy == "shuffle" else {"broadcast": "right"}
+    joined = djoin.join(left, keyed(range(8)), on="k", condition=pairs_wait, **options)
+    with djoin.track(f"large {strategy}"):
+        kept, section = joined.persist(), dashboard(f"large {strategy}")
+        try:
+            rows = "9,001" if strategy == "shuffle" else "9,000"
+            text = f"Skewed: partition 7, which is still running, has {rows} rows"
+            expect(section.locator(".skewed")).to_contain_text(text)
+            expect(section.locator(".bars .hot.under-way")).to_have_attribute("data-partition", "7")
+            expect(section.locator(".running-tasks")).to_contain_text(rows)
+        finally:
+            Event(strategy, client).set()
+        wait(kept)
+    expect(section.locator(".under-way")).to_have_count(0)
 
 
 def by_partition(sizes):
@@ -98,7 +126,9 @@ def by_partition(sizes):
 
 
 def bars(page):
-    return page.locator(".chart rect").evaluate_all("all => all.map(x => +x.getAttribute('x'))")
+    return page.locator(".bars i").evaluate_all(
+        "all => all.map(x => +x.parentNode.dataset.partition)"
+    )
 
 
 def test_skew_is_named_although_most_partitions_are_empty(report):
@@ -117,7 +147,7 @@ def test_empty_partitions_are_gaps(report):
 def test_grouped_bars_say_so(report):
     page = report(by_partition([200, 0] * 150))
     assert "Each bar groups 2 partitions" in page.inner_text(".join")
-    assert page.locator(".chart rect.pale").count() == page.locator(".chart rect").count() == 150
+    assert page.locator(".bars i.pale").count() == page.locator(".bars i").count() == 150
 
 
 def test_a_refresh_keeps_the_selection_and_the_place(client, page, dashboard):
@@ -139,6 +169,24 @@ def test_a_refresh_keeps_the_selection_and_the_place(client, page, dashboard):
     assert cell.bounding_box()["y"] == pytest.approx(place, abs=2)
 
 
+def test_a_refresh_moves_nothing_under_the_pointer_at_the_top_of_the_page(client, page, dashboard):
+    with djoin.track("being read"):
+        compute_a_skewed_join()
+    line = dashboard("being read").locator(".steps tr").nth(2)
+    line.hover()
+    place = line.bounding_box()["y"]
+    assert page.evaluate("scrollY") == 0
+    with djoin.track("newest"):
+        compute_a_skewed_join()
+    first = page.locator("nav tr").first
+    expect(first).to_contain_text("newest")
+    expect(first.locator(".status")).to_have_text("finished")
+    assert line.bounding_box()["y"] == pytest.approx(place, abs=2)
+    assert first.locator("progress").evaluate("x => x.value / x.max") == 1
+    first.locator("a").click()
+    expect(page.get_by_role("heading", name="newest")).to_be_in_viewport()
+
+
 def test_the_timeline_shows_when_each_join_ran_and_zooms(report):
     frame = keyed(range(400), 100)
     for name in ("one", "two", "three"):
@@ -146,18 +194,12 @@ def test_the_timeline_shows_when_each_join_ran_and_zooms(report):
     with djoin.track() as run:
         frame.compute()
     page = report(run)
-    expect(page.locator("canvas").first).to_be_visible()
     models = "[...Bokeh.documents[0].all_models]"
-    data = page.evaluate(
-        f"(({{data}}) => [[...data.join], [...data.colour]])({models}.find(x => x.data?.join))"
-    )
-    assert len(data[0]) == len(run.tasks)
-    assert len(set(zip(*data, strict=True))) == len(set(data[1])) == 3
-    assert [x.split()[0] for x in page.locator(".span").all_inner_texts()] == [
-        "one",
-        "two",
-        "three",
-    ]
+    drawn = timeline(page)
+    assert "needs scripts" not in page.inner_text(".timeline")
+    for name, tasks in run.tasks.groupby("join"):
+        assert (drawn.step == name).sum() >= len(tasks)
+    assert drawn[drawn.step.isin(run.counters)].groupby(["step", "colour"]).ngroups == 3
     shown = f"(x => x.end - x.start)({models}.find(x => x.x_range).x_range)"
     whole, chart = page.evaluate(shown), page.locator(".bk-events").first
     chart.scroll_into_view_if_needed()

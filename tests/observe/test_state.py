@@ -1,6 +1,10 @@
 """A run's name, status and error, which are the same wherever they are shown."""
 
+import json
+import signal
+import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from operator import itemgetter
@@ -16,11 +20,6 @@ from playwright.sync_api import expect
 
 import djoin
 from tests.support import keyed
-
-
-@pytest.fixture(params=["threads", "cluster"])
-def anywhere(request):
-    return request.getfixturevalue("client") if request.param == "cluster" else None
 
 
 def boom(part):
@@ -97,10 +96,33 @@ def test_a_failure_that_the_block_catches_still_fails_the_run(anywhere):
 
 
 @pytest.mark.processes
-def test_a_failure_on_other_processes_has_its_type():
-    with pytest.raises(djoin.DJoinError) as raised, djoin.track() as run:
-        repeated_keys("1:1", "shuffle").compute(scheduler="processes", num_workers=1)
-    assert (run.status, run.error) == ("failed", raised.type.__name__)
+def test_a_failure_on_other_processes_that_the_block_catches():
+    options = {"scheduler": "processes", "num_workers": 1}
+    with djoin.track() as run, pytest.raises(djoin.ValidationError) as raised:
+        repeated_keys("m:1", "broadcast").compute(**options)
+    assert (run.status, run.error) == (
+        "failed",
+        "ValidationError in enrich, stage build, partition 0",
+    )
+    assert not any("origin" in name for name in vars(raised.value))
+    with djoin.track() as run, suppress(ZeroDivisionError):
+        db.from_sequence([1]).map(boom).compute(num_workers=1)
+    assert (run.status, run.error) == ("failed", "ZeroDivisionError in the task boom")
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "sync"])
+def test_ctrl_c_that_the_block_catches_cancels_the_run(scheduler):
+    def interrupt():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.2)
+
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with djoin.track() as run, pytest.raises(KeyboardInterrupt):
+            dask.delayed(interrupt)().compute(scheduler=scheduler)
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert (run.status, run.error) == ("cancelled", "KeyboardInterrupt")
 
 
 def test_a_failure_that_nobody_waits_for(client):
@@ -164,19 +186,61 @@ def test_each_end_on_the_page_in_the_report_and_in_prometheus(client, dashboard,
             assert "inner join on k" in text
 
 
-@pytest.mark.processes
-def test_a_client_that_leaves(client, dashboard):
+@pytest.mark.parametrize("is_done", [True, False])
+def test_a_client_that_closes_inside_the_block(client, dashboard, is_done):
+    name = f"closed {is_done}"
     with (
-        Client(client.scheduler.address) as other,
-        other.as_current(),
-        pytest.warns(UserWarning, match="changed or closed"),
-        djoin.track("left early") as run,
+        Client(client.scheduler.address, set_as_default=False) as other,
+        dask.config.set(scheduler=other),
+        djoin.track(name) as run,
     ):
+        djoin.join(keyed([1, 2], 2), keyed([2])).compute()
+        kept = None if is_done else other.submit(time.sleep, 2, pure=False)
         other.close()
-    assert (run.status, run.error) == ("cancelled", "The client closed or was lost")
-    section = dashboard("left early")
-    expect(section.locator(".status")).to_have_text("cancelled")
-    assert run.error in section.inner_text()
+    del kept
+    assert run.counters["join"]["left_unmatched"] == 1
+    assert run.status == ("finished" if is_done else "cancelled")
+    expect(dashboard(name).locator(".status")).to_have_text(run.status)
+
+
+def test_a_second_client_of_the_scheduler_is_part_of_the_run(client, page, dashboard):
+    with djoin.track("two clients") as run:
+        with Client(client.scheduler.address, set_as_default=False) as other:
+            other.compute(djoin.join(keyed([1, 2], 2), keyed([2]), name="theirs")).result()
+        djoin.join(keyed([1, 2], 2), keyed([2]), name="ours").compute()
+    assert (run.status, list(run.counters)) == ("finished", ["theirs", "ours"])
+    assert dashboard("two clients").locator(".join").count() == 2
+    assert page.locator("nav tr", has_text="two clients").count() == 1
+
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+JOIN = "djoin.join(pd.DataFrame({'k': [1, 2]}), pd.DataFrame({'k': [2]})).compute()"
+OWN = "Client(n_workers=1, processes=False, protocol='tcp', **LOOPBACK)"
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        f"client = Client(get_client().scheduler.address)\n{JOIN}",
+        f"with {OWN}:\n    {JOIN}",
+        f"{JOIN}\nget_client().close()",
+    ],
+    ids=["its own client", "its own cluster", "closes the client"],
+)
+def test_a_submitted_job_and_its_clients(client, dashboard, tmp_path, job):
+    script, counters = tmp_path / f"{tmp_path.name}.py", tmp_path / "counters.json"
+    script.write_text(
+        f"import djoin, pandas as pd\nfrom distributed import *\n{LOOPBACK = }\n{job}"
+    )
+    options = "--scheduler", client.scheduler.address, "--counters", counters
+    command = [sys.executable, "-m", "djoin", "submit", script, *options]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, "Warning" in done.stderr) == (0, False), done.stderr
+    assert json.loads(counters.read_text())["join"]["left_unmatched"] == 1
+    assert f"{script.name}: finished" in done.stderr
+    section = dashboard(script.name)
+    expect(section.locator(".status")).to_have_text("finished")
+    assert ("left_unmatched" in section.inner_text()) == (OWN not in job)
 
 
 @pytest.mark.parametrize("strategy", ["broadcast", "shuffle"])

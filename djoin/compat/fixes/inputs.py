@@ -5,7 +5,8 @@ tasks before djoin sees it, and at hundreds of partitions the scheduler then set
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from dask.core import flatten
@@ -21,8 +22,13 @@ with private_imports():
 
 MANY_PARTITIONS = 100  # Below this, each step keeps its own name and time on Dask's dashboard.
 
+# Runs after each fused task. It gets the names of that one's group and inputs, and its result.
+AfterFused = Callable[[str, Sequence[str], Any], Any]
 
-def fused_graph(by_dask: Callable[[Expr], dict[Any, Any]], outputs: Expr) -> dict[Any, Any]:
+
+def fused_graph(
+    after_fused: AfterFused, by_dask: Callable[[Expr], dict[Any, Any]], outputs: Expr
+) -> dict[Any, Any]:
     """Return the graph of a compute, in which djoin's tasks make the inputs that only they read."""
     graph: dict[Any, Any] = by_dask(outputs)
     steps = list(breadth_first(outputs))
@@ -48,8 +54,14 @@ def fused_graph(by_dask: Callable[[Expr], dict[Any, Any]], outputs: Expr) -> dic
         is_ours = type(task) is Task and isinstance(key, tuple) and str(key[0]).endswith(tokens)
         chains = list(filter(None, map(chain_to, task.dependencies))) if is_ours else []
         if 0 < len(chains) <= 2:  # More would take their turns in one task, and not side by side.
-            made = [step for chain in chains for step in chain]
+            made = [_followed(after_fused, step) for chain in chains for step in chain]
             graph[key] = Task.fuse(task, *made, key=key)
             for step in made:
                 del graph[step.key]
     return graph
+
+
+def _followed(after_fused: AfterFused, task: Task) -> Task:
+    inputs = [key[0] for key in task.dependencies]
+    after = partial(after_fused, task.key[0], inputs)
+    return Task(task.key, after, task, _data_producer=task.data_producer)

@@ -10,7 +10,7 @@ from typing import Any
 
 from djoin.compat.expr import DjoinExpr, Expr, Operand, input_of, inputs_of, meta_of
 from djoin.compat.operations import may_split
-from djoin.compat.tasks import DataNode, Task
+from djoin.compat.tasks import Task
 from djoin.errors import LayoutError
 from djoin.frame.bridge.translation import WrittenPipeline
 from djoin.frame.expr.lineage import ExprWithLineage
@@ -22,8 +22,8 @@ from djoin.frame.operators.joins.base import JoinExec
 from djoin.frame.operators.read import DaskReadExec
 from djoin.graph import Graph, after, gc_paused, task_name
 from djoin.messages import Message, Option, Phrase, Python
+from djoin.observe.cluster.announcement import Announcement
 from djoin.observe.mode import Mode
-from djoin.observe.outline import outline_key
 from djoin.plan.layout import Lineage
 from djoin.plan.logical import Exposure
 from djoin.plan.resources import Resources
@@ -102,7 +102,7 @@ class PlannedPipeline(Operand):
     divisions: tuple[Any, ...] | None
     lineage: Lineage
     has_one_head: bool
-    counts: bool  # It is tracked, and has the tasks that only count.
+    mode: Mode
     picked: bool  # Only some of its partitions are read.
 
 
@@ -152,11 +152,11 @@ class PlannedExpr(ExprWithLineage, operands=["pipeline"]):
     @gc_paused()
     def build_tasks(self, token: str) -> dict[Any, Task]:
         graph, pipeline, root = Graph(token), self.pipeline, insert_exchanges(self._root)
-        tasks = TaskBuilder(graph, root, self._frames, pipeline.counts, pipeline.picked)
-        if pipeline.counts and any(isinstance(x, JoinExec) for x in tasks.operators):
-            tasks.add_counting(graph.add(DataNode(outline_key(token), outline_of(root))))
-        for i, output in enumerate(tasks.outputs()):
-            graph.add(Task((self.output_name(token), i), after, output))
+        tasks = TaskBuilder(graph, root, self._frames, pipeline.mode, pipeline.picked)
+        outputs, name = tasks.outputs(), self.output_name(token)
+        for i, output in enumerate(outputs):
+            graph.add(Task((name, i), after, output))
+        graph.add(Task((name, 0), after, outputs[0], Announcement(outline_of(tasks))))
         return graph.tasks
 
 

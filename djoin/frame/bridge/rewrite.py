@@ -144,7 +144,7 @@ def _planned(found: FoundPipeline, labels: list[Any] | None) -> tuple[PlannedPip
         divisions=found.divisions,
         has_one_head=found.has_one_head,
         lineage=Lineage(layouts, max(plans_of(root), key=lambda x: x._created, default=None)),
-        counts=found.mode.tracked and not found.picked,
+        mode=found.mode,
         picked=found.picked,
     )
     inputs = list(written.inputs)

@@ -17,7 +17,7 @@ from djoin.observe.metrics import JoinTag, count_for
 from djoin.plan.logical import ColumnId
 from djoin.plan.scalar.pruning import may_overlap
 from djoin.plan.spec import Field
-from djoin.storage.pruning import NoRows, Prunable, all_prunable, files_of, pruned
+from djoin.storage.pruning import Prunable, all_prunable, files_of, pruned
 from djoin.storage.source import Fragment
 
 _MOST_PICKED = 0.25  # Of a fragment's rows. If more pass its filters, it is cheaper to read all.
@@ -40,7 +40,7 @@ class FileReader:
         columns = list(self.fields)
         if not isinstance(fragment, Prunable):
             return Rows.of(columns, fragment.read(*self._schema(columns)))
-        fragment = self._within_ranges(fragment, inputs)
+        fragment = self._within_ranges(fragment, inputs, counts=True)
         if (pieces := fragment.read_in_pieces(*self._schema(columns))) is not None:
             return map(partial(Rows.of, columns), pieces)
         pickable = fragment.pickable([self.fields[x] for x in self.late]) if self.late else ()
@@ -67,17 +67,24 @@ class FileReader:
         read = files_of(self._within_ranges(found, inputs) for found in all_prunable(fragments))
         count_for(tag, {"skipped_files": len(set(files) - read)})
 
-    def _within_ranges(self, fragment: Prunable, inputs: Sequence[Any]) -> Prunable:
-        flags = np.ones(len(fragment.parts()), bool) if inputs else None
+    def _within_ranges(
+        self, fragment: Prunable, inputs: Sequence[Any], counts: bool = False
+    ) -> Prunable:
+        if not inputs:
+            return fragment
+        flags = np.ones(len(fragment.parts()), bool)
         for (field, key_filter), found in zip(self.filters, inputs, strict=True):
             # A file's statistics don't count NaN among the nulls, so no range rules those out.
             summary = None if key_filter.transfer.keeps_nulls else key_filter.summary(found)
+            before = int(flags.sum())
             if summary is not None and summary.is_empty:
-                return NoRows()
-            if summary is not None and summary.bounds is not None:
+                flags[:] = False
+            elif summary is not None and summary.bounds is not None:
                 ranges = fragment.value_ranges(field, key_filter.transfer.column.dtype)
                 flags &= may_overlap(ranges, *summary.bounds)
-        return fragment if flags is None else pruned([fragment], flags)[0]
+            if counts and key_filter.charge and (unread := before - int(flags.sum())):
+                key_filter.charge.count_unread(unread)
+        return pruned([fragment], flags)[0]
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,7 @@ class FrameJoiner(Joiner[Batch]):
 
     def join(self, batches: Sequence[Batch], metrics: StageMetrics) -> Batch:
         """Join two batches that hold every row of their keys. The shorter is the build side."""
+        metrics.start_on(sum(map(len, batches)))
         build = LEFT if len(batches[LEFT]) < len(batches[RIGHT]) else RIGHT
         index = HashIndex(batches[build], self.encoder())
         if self.spec.unique[build]:
@@ -139,6 +140,7 @@ class FrameJoiner(Joiner[Batch]):
 
         Without ``pairs``, the caller needs to know only which rows matched.
         """
+        metrics.start_on(len(batch))
         index = self.index(build)
         keys = index.encoder.encode(batch)
         batches = by_side(side, batch, build.rows)
@@ -218,6 +220,7 @@ class FrameJoiner(Joiner[Batch]):
         A merge passes ``before``: for each probe row, how many build rows sort before it. The
         unmatched build rows then go where they keep the output in key order, and not at its end.
         """
+        metrics.start_on(sum(map(len, batches)))
         matches = self._meeting_condition(batches, build, matches)
         needed = self.counts(metrics) or self.spec.emits_alone(build)
         build_matched = matches.build_matched() if needed else np.empty(0, bool)

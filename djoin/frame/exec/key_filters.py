@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from djoin.frame.exec.measured import Meter
 from djoin.frame.exec.program import Context, FusedStep
 from djoin.frame.exec.rows import Rows
 from djoin.kernels.columns.batch import Batch
@@ -18,7 +19,8 @@ from djoin.kernels.hash.key_set import KeySet, filter_pays
 from djoin.kernels.hash.table import key_tags
 from djoin.kernels.keys.encoding import KeyEncoder, count_null_keys
 from djoin.kernels.keys.normalized_keys import decoded
-from djoin.observe.metrics import JoinTag, count_for
+from djoin.observe.metrics import JoinTag, add_step, count_for, current_record, unaccounted_seconds
+from djoin.observe.outline import unread_name
 from djoin.plan.logical import ColumnId, KeyTransfer
 from djoin.plan.spec import Side
 from djoin.runtime.build_side import BuildSide
@@ -82,14 +84,40 @@ class TransferredKeys:
 
 
 @dataclass(frozen=True)
+class Charge:
+    """The join that counts the rows which a key filter drops, as read and as unmatched.
+
+    ``keys`` are those of its keys that the filtered rows have. The ``meter`` is the filter's own.
+    """
+
+    meter: Meter
+    tag: JoinTag
+    side: Side
+    keys: Sequence[ColumnId]
+
+    def count(self, before: Rows, after: Rows, start: float) -> None:
+        dropped, nulls = len(before) - len(after), 0
+        if keys := list(filter(before.may_have_nulls, self.keys)):
+            nulls = count_null_keys(before.batch(keys)) - count_null_keys(after.batch(keys))
+        names = "filtered_rows", f"{self.side}_rows", f"{self.side}_unmatched"
+        count_for(self.tag, dict.fromkeys(names, dropped) | {f"{self.side}_null_keys": nulls})
+        self.meter.report(dropped, start)
+
+    def count_unread(self, parts: int) -> None:
+        add_step(self.meter.token, unread_name(self.meter.step), parts, 0.0)
+
+
+@dataclass(frozen=True)
 class KeyFilter:
     """The filter of one column by another table's keys, whose summary is one of a task's inputs.
 
-    That input is the summary itself, or else a build side that has the keys at ``position``.
+    That input is the summary itself, or else a build side that has the keys at ``position``. There
+    is no ``charge`` if nothing is counted, or if the rows are read a second time.
     """
 
     transfer: KeyTransfer
     position: int | None = None
+    charge: Charge | None = None
 
     def summary(self, found: object) -> TransferredKeys | None:
         """Return the summary of the keys, or None if they are too many, as a spilled side's are."""
@@ -123,23 +151,15 @@ def _tags(transfer: KeyTransfer, keys: Batch) -> tuple[Array, Array | None]:
 
 
 @dataclass(frozen=True)
-class CountedBy:
-    """The join that counts the rows which a key filter drops, as read and as unmatched."""
-
-    tag: JoinTag
-    side: Side
-    keys: Sequence[ColumnId]
-
-
-@dataclass(frozen=True)
 class KeyFilterStep(FusedStep):
     """The step that applies key filters, the strongest first. It has one input for each."""
 
     filters: Sequence[KeyFilter]
-    counted_by: CountedBy | None = None
+
+    def step_names(self) -> Iterable[str]:
+        return [x.charge.meter.step for x in self.filters if x.charge]
 
     def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
-        before = rows
         sample = rows.take(RowSelection(np.arange(0, len(rows), len(rows) // _SAMPLED_ROWS + 1)))
         useful = []
         for key_filter, found in zip(self.filters, inputs, strict=True):
@@ -149,17 +169,11 @@ class KeyFilterStep(FusedStep):
                 if guards or filter_pays(kept, len(sample)):
                     useful.append((kept, key_filter, summary))
         for _, key_filter, summary in sorted(useful, key=lambda entry: entry[0]):
+            before, start = rows, unaccounted_seconds()
             rows = rows.take(RowSelection.present(key_filter.select(rows, summary)))
-        if self.counted_by and rows is not before:
-            self._count(self.counted_by, before, rows)
+            if key_filter.charge and current_record() is not None:
+                key_filter.charge.count(before, rows, start)
         return [rows]
-
-    @staticmethod
-    def _count(by: CountedBy, before: Rows, after: Rows) -> None:
-        nulls = count_null_keys(before.batch(by.keys)) - count_null_keys(after.batch(by.keys))
-        names = "filtered_rows", f"{by.side}_rows", f"{by.side}_unmatched"
-        counters = dict.fromkeys(names, len(before) - len(after))
-        count_for(by.tag, counters | {f"{by.side}_null_keys": nulls})
 
 
 @dataclass(frozen=True)

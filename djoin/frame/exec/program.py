@@ -35,7 +35,14 @@ class Context:
     numbered: Counter[ColumnId] = field(default_factory=Counter)
 
 
-class FusedStep(ABC):
+class WorksOnSteps:
+    """The base of the parts of a task that can say which steps of the outline they work on."""
+
+    def step_names(self) -> Iterable[str]:
+        return ()
+
+
+class FusedStep(WorksOnSteps, ABC):
     """One step from rows to rows. ``inputs`` are other tasks' results, such as a build side."""
 
     @abstractmethod
@@ -77,13 +84,17 @@ class Collect:
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(WorksOnSteps):
     """The steps and the sink of a fused task. If it ``defers``, it also returns a ``Deferred``."""
 
     steps: Sequence[FusedStep]
     sink: TaskSink
     last_join: JoinTag | None
     defers: bool
+
+    def step_names(self) -> Iterable[str]:
+        parts = (x for x in (*self.steps, self.sink) if isinstance(x, WorksOnSteps))
+        return [name for part in parts for name in part.step_names()]
 
     def run(
         self, index: int, rows: Rows | Iterable[Rows], *inputs: Sequence[Any]

@@ -138,6 +138,13 @@ class Rows:
             self._gathered[column] = values
         return self._gathered[column]
 
+    def may_have_nulls(self, column: ColumnId) -> bool:
+        """Return False if a column surely has no null or NaN, without gathering it."""
+        origin = self.origin_of(column)
+        if origin is None or origin.build or not is_arrow(values := origin.columns[column]):
+            return True
+        return bool(values.null_count or pa.types.is_floating(values.type))
+
     def batch(self, columns: Sequence[ColumnId]) -> Batch:
         return Batch([self.column(column) for column in columns], len(self))
 

@@ -8,9 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from djoin.compat.expr import Operand, SourceExpr, meta_of
+from djoin.compat.expr import Operand, SourceExpr, meta_of, partition_key
 from djoin.compat.tasks import DataNode, Task, producer_task
 from djoin.frame.schema.batch import PandasConverter, levels_of
+from djoin.graph import after
+from djoin.observe.cluster.announcement import announced
+from djoin.observe.outline import OutlineStep
 from djoin.plan.spec import Field
 from djoin.storage.pruning import all_prunable, files_of
 from djoin.storage.source import Fragment, Source
@@ -36,7 +39,11 @@ class ScanExpr(SourceExpr):
     def fragment_task(self, key: Any, fragment: Fragment) -> Task:
         fields = [*self.columns, *levels_of(meta_of(self))]
         is_numbered = isinstance(meta_of(self).index, pd.RangeIndex)
-        return producer_task(key, _read, fragment, fields, self._converter, is_numbered)
+        task = producer_task(key, _read, fragment, fields, self._converter, is_numbered)
+        if fragment is not self.fragment(0):
+            return task
+        steps = [OutlineStep("read", "read files")]
+        return producer_task(key, after, task, announced(partition_key(self, 0), steps))
 
 
 def _read(

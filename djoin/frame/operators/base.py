@@ -98,6 +98,10 @@ class Operator(ABC):
     def describe(self) -> Description:
         return Description()
 
+    def outline(self, tasks: TaskBuilder) -> Sequence[OutlineStep]:
+        """Return its steps on a run's pages, with anything that they say of other operators."""
+        return self.describe().steps
+
     def stage(self) -> str:
         """Return what to call the last tasks of a plan, if this is its topmost operator to say."""
         return ""

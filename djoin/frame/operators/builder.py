@@ -9,6 +9,7 @@ from djoin.compat.tasks import GraphNode, Task
 from djoin.frame.exec.measured import Meter
 from djoin.frame.operators.base import Operator, walk
 from djoin.graph import Graph, after
+from djoin.observe.mode import Mode
 
 T = TypeVar("T")
 
@@ -16,15 +17,16 @@ T = TypeVar("T")
 class TaskBuilder:
     """What the operators of one plan share while they add their tasks to a graph.
 
-    ``frames`` are the inputs that Dask computes. If the plan ``counts``, its tasks report their
-    steps, and more are added for the counters that need a view of all partitions. It is ``picked``
-    if only some partitions will be read.
+    ``frames`` are the inputs that Dask computes. The ``mode`` says what the tasks report. It is
+    ``picked`` if only some partitions will be read. Otherwise a tracked plan ``counts`` fully: it
+    has more work, for the counters that need a view of all partitions.
     """
 
     def __init__(
-        self, graph: Graph, root: Operator, frames: Sequence[Expr], counts: bool, picked: bool
+        self, graph: Graph, root: Operator, frames: Sequence[Expr], mode: Mode, picked: bool
     ) -> None:
-        self.graph, self.frames, self.counts, self.picked = graph, frames, counts, picked
+        self.graph, self.frames, self.mode, self.picked = graph, frames, mode, picked
+        self.counts, self.reports = mode.tracked and not picked, mode.tracked or mode.observed
         self.operators = list(walk(root))
         self.parents = {below: operator for operator in self.operators for below in operator.inputs}
         self._done: dict[Hashable, Any] = {}
@@ -46,13 +48,18 @@ class TaskBuilder:
     def values(self, operator: Operator) -> list[GraphNode]:
         return self.once(operator, lambda: operator.values(self))
 
-    def new_part(self) -> Graph:
-        """Return a view of the graph in which no stage has a name yet."""
-        return self.graph.within(f"s{next(self._parts)}")
+    def new_part(self, step: str = "") -> Graph:
+        """Return a view of the graph in which no stage has a name yet, for a step's own tasks."""
+        return self.graph.within(f"s{next(self._parts)}").owned_by(step)
+
+    def exchange_part(self, inputs: Sequence[Operator]) -> Graph:
+        """Return a new part for the tasks that move some inputs' rows to the step above them."""
+        steps = self.parents[self.parents[inputs[0]]].describe().steps
+        return self.new_part(steps[0].name if steps else "")
 
     def meter(self, step: str, counts_rows: bool = True) -> Meter | None:
-        """Return the meter of one of the outline's steps, or None if nothing is counted."""
-        return Meter(self.graph.token, step, counts_rows) if self.counts else None
+        """Return the meter of one of the outline's steps, or None if the tasks report nothing."""
+        return Meter(self.graph.token, step, counts_rows) if self.reports else None
 
     def add_counting(self, task: GraphNode) -> None:
         """Have the last partition wait for a task that only counts."""

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+from djoin.frame.exec.measured import steps_in
 from djoin.frame.operators.base import Operator, walk
+from djoin.frame.operators.builder import TaskBuilder
 from djoin.frame.operators.joins.base import JoinExec
 from djoin.frame.operators.read import ReadExec
-from djoin.observe.outline import OutlineStep, counter_name
+from djoin.graph import group_of
+from djoin.observe.outline import Outline, OutlineStep, counter_name
 from djoin.plan.explain import Plan
 from djoin.plan.spec import SIDES
 
@@ -38,7 +41,23 @@ def _blocks(operator: Operator, shown: set[Operator]) -> list[list[str]]:
     return [lines]
 
 
-def outline_of(root: Operator) -> list[OutlineStep]:
+def outline_of(tasks: TaskBuilder) -> Outline:
+    """Return the outline of a plan whose tasks are all in its graph."""
+    graph, mode, steps = tasks.graph, tasks.mode, _steps_of(tasks) if tasks.reports else []
+    lowest_first = [step.name for step in reversed(steps)]
+    first, last = ({group_of(key): key for key in x} for x in (reversed(graph.tasks), graph.tasks))
+    groups = {}
+    for name in last if steps else ():  # A concat's last task has other steps than its first.
+        found = {x for key in (first[name], last[name]) for x in steps_in(graph.tasks[key])}
+        own = [graph.owners.get(name, ""), *(step for step in lowest_first if step in found)]
+        groups[name] = list(dict.fromkeys(filter(None, own)))
+    for name in [name for name, own in groups.items() if not own]:  # Such as an exchange's barrier.
+        inputs = map(group_of, graph.tasks[last[name]].dependencies)
+        groups[name] = next((groups[x][:1] for x in inputs if groups.get(x)), [steps[0].name])
+    return Outline(graph.token, steps, groups, mode.run_name, not mode.reorder, mode.tracked)
+
+
+def _steps_of(tasks: TaskBuilder) -> list[OutlineStep]:
     """Return the steps of a plan. Those of a common table stand under its first use."""
     shown: set[Operator] = set()
 
@@ -47,7 +66,7 @@ def outline_of(root: Operator) -> list[OutlineStep]:
         if operator in shown:
             return
         shown.add(operator)
-        steps = operator.describe().steps
+        steps = operator.outline(tasks)
         if isinstance(operator, ReadExec) and len(steps) == 1:  # A whole table isn't reported.
             steps = [steps[0]._replace(counter=counter)]
         yield from (step._replace(depth=at) for at, step in enumerate(steps, depth))
@@ -59,4 +78,4 @@ def outline_of(root: Operator) -> list[OutlineStep]:
             for below in operator.inputs:
                 yield from steps_of(below, depth + len(steps), "" if steps else counter)
 
-    return list(steps_of(root, 0, ""))
+    return list(steps_of(tasks.operators[0], 0, ""))

@@ -69,7 +69,7 @@ class Scattered(Distribution):
         return self.count
 
     def add_exchange(self, tasks: TaskBuilder, inputs: Sequence[Operator]) -> list[GraphNode]:
-        graph = tasks.new_part()
+        graph = tasks.exchange_part(inputs)
         sources = [
             graph.task(stage, i, split, i, value)
             for (stage, split), operator in zip(self.splits, inputs, strict=True)
@@ -89,6 +89,6 @@ class Gathered(Distribution):
         return 1
 
     def add_exchange(self, tasks: TaskBuilder, inputs: Sequence[Operator]) -> list[GraphNode]:
-        graph, values = tasks.new_part(), enumerate(tasks.values(*inputs))
+        graph, values = tasks.exchange_part(inputs), enumerate(tasks.values(*inputs))
         parts = [graph.add(graph.task(f"partial-{self.stage}", i, after, x)) for i, x in values]
         return [graph.fold(f"merge-{self.stage}", self.merge, parts)]

@@ -58,8 +58,9 @@ class FilterExec(FusedExec):
 
     def stream(self, tasks: TaskBuilder) -> Stream:
         keep, inputs = filter_step(tasks, self.predicates)
-        step = measured_step(tasks.meter(self.step), keep)
-        return self.row_input().stream(tasks).then(step, *inputs)
+        stream = self.row_input().stream(tasks)
+        step = measured_step(tasks.meter(self.step), keep, after_join=stream.is_probed)
+        return stream.then(step, *inputs)
 
     def describe(self) -> Description:
         text = f"filter {' and '.join(map(str, self.predicates))}: {self.rows_text()}"
@@ -79,7 +80,7 @@ def filter_step_outline(
     step: str, predicates: Sequence[Predicate], rows: int | None
 ) -> OutlineStep:
     tested = columns_of(predicate.expression for predicate in predicates)
-    return OutlineStep(step, f"filter on {listed(sorted(tested))}", rows)
+    return OutlineStep(step, f"filter on {listed(sorted(tested))}", rows, kind="filter")
 
 
 class _Range(NamedTuple):

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from djoin.compat.tasks import GraphNode, Task
-from djoin.frame.exec.measured import MeasuredSink
+from djoin.frame.exec.measured import MeasuredSink, measured
 from djoin.frame.exec.program import TaskSink
 from djoin.frame.operators.base import (
+    Description,
     Distribution,
     InPlaceOperator,
     Operator,
@@ -18,6 +19,7 @@ from djoin.frame.operators.base import (
 from djoin.frame.operators.builder import TaskBuilder
 from djoin.frame.schema.batch import BatchSchema
 from djoin.graph import after
+from djoin.observe.outline import OutlineStep
 from djoin.plan.scalar.expressions import ColumnRef, Expression
 
 
@@ -79,12 +81,18 @@ class MapExec(Operator):
     def stage(self) -> str:
         return self.name
 
+    def describe(self) -> Description:
+        return Description(steps=[] if self.is_shared else [OutlineStep(self.name, self.name)])
+
     def values(self, tasks: TaskBuilder) -> list[GraphNode]:
         graph, nodes = tasks.new_part(), []
+        meter = None if self.is_shared else tasks.meter(self.name, counts_rows=False)
         for i, value in enumerate(tasks.values(*self.inputs)):
             func = partial(self.func, self.extras[i]) if self.extras else self.func
-            task = graph.task(self.name, i, func, i, value)
-            nodes.append(graph.add(task) if self.is_shared else task)
+            if self.is_shared:
+                nodes.append(graph.add(graph.task(self.name, i, func, i, value)))
+            else:
+                nodes.append(measured(meter, func, i, value))
         return nodes
 
 

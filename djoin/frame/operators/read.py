@@ -13,7 +13,7 @@ from djoin.compat.tasks import GraphNode, List, Task, TaskRef
 from djoin.frame.exec.file_reading import FileReader, ReadRestStep
 from djoin.frame.exec.input import BatchInput
 from djoin.frame.exec.key_filters import (
-    CountedBy,
+    Charge,
     KeyFilter,
     KeyFilterStep,
     KeyPart,
@@ -28,7 +28,6 @@ from djoin.frame.operators.base import (
     Properties,
     Requirement,
     RowOperator,
-    listed,
 )
 from djoin.frame.operators.builder import TaskBuilder
 from djoin.frame.operators.exchange import ExchangeExec
@@ -105,21 +104,18 @@ class ReadExec(RowOperator):
     def _filtered(self, tasks: TaskBuilder, wanted: Collection[ColumnId], counts: bool) -> Stream:
         """Return the rows that pass the filters. ``counts`` is false for a second read."""
         columns = self.columns_read(wanted)
-        by, own = self._own_join(tasks) if counts and tasks.counts else (None, [])
-        late = set(columns).difference(self.columns_read(by.keys if by else ()))
+        filters = self._key_filters(tasks, counts)
+        charges = (x.charge for x, _ in filters if x.charge)
+        late = set(columns).difference(self.columns_read(k for x in charges for k in x.keys))
         late = late if self.predicates or self.transfers else set()
         stream = self._unfiltered(tasks, columns, late, counts)
         if self.predicates:
             keep, sets = filter_step(tasks, self.predicates)
             meter = tasks.meter(f"filter-{self.step}", counts)
             stream = stream.then(measured_step(meter, keep), *sets)
-        for group, counted_by in (([x for x in self.transfers if x not in own], None), (own, by)):
-            if group:
-                steps, inputs = zip(*(_key_filter(tasks, x) for x in group), strict=True)
-                meter = tasks.meter(f"keys-{self.step}", counts and (group is own or not own))
-                stream = stream.then(
-                    measured_step(meter, KeyFilterStep(steps, counted_by)), *inputs
-                )
+        if filters:
+            steps, inputs = zip(*filters, strict=True)
+            stream = stream.then(KeyFilterStep(steps), *inputs)
         if late:
             meter = tasks.meter(self.step, counts_rows=False)
             stream = stream.then(measured_step(meter, ReadRestStep(wanted)))
@@ -133,21 +129,42 @@ class ReadExec(RowOperator):
         parent = tasks.parents.get(parent) if isinstance(parent, ExchangeExec) else parent
         return (parent, SIDES[parent.sides[1] is side]) if isinstance(parent, JoinExec) else None
 
-    def _own_join(self, tasks: TaskBuilder) -> tuple[CountedBy | None, list[KeyTransfer]]:
-        """Return the join right above, and the filters that drop only rows which it can't match."""
-        if (found := self._join_above(tasks)) is None or found[0].sides[found[1]] is not self:
-            return None, []
-        join, side = found
-        pairs, other = (
-            list(zip(join.keys[side], join.keys[side.other], strict=True)),
-            join.sides[side.other],
-        )
-        own = [
-            x
-            for x in self.transfers
-            if (x.column, x.source) in pairs and isinstance(other, ReadExec)
+    def _key_filters(self, tasks: TaskBuilder, counts: bool) -> list[tuple[KeyFilter, GraphNode]]:
+        """Return each transfer's filter and its input. ``counts`` is false for a second read."""
+        found = []
+        for transfer in self.transfers:
+            key_filter, summary = _key_filter(tasks, transfer, self._step_of(transfer))
+            if counts and (meter := tasks.meter(self._step_of(transfer))):
+                join, side = self._charged_join(tasks, transfer)
+                # To count all null keys, a tracked plan reads the join's other keys early.
+                at_hand = self.fields if tasks.counts else self.columns_read(())
+                keys = [x for x in join.keys[side] if x in at_hand] or [transfer.column]
+                charge = Charge(meter, join.joiner(tasks).tag, side, keys)
+                key_filter = replace(key_filter, charge=charge)
+            found.append((key_filter, summary))
+        return found
+
+    def _step_of(self, transfer: KeyTransfer) -> str:
+        return f"keys-{list(self.transfers).index(transfer)}-{self.step}"
+
+    def _charged_join(self, tasks: TaskBuilder, transfer: KeyTransfer) -> tuple[JoinExec, Side]:
+        """Return the join in which these rows would meet a transfer's source, and as which side."""
+        ours, theirs = (_up_from(tasks, x) for x in (self, _source_of(tasks, transfer)))
+        join = next(x for x in ours if x in theirs and isinstance(x, JoinExec))
+        return join, SIDES[join.sides[1] in ours]
+
+    def outline(self, tasks: TaskBuilder) -> Sequence[OutlineStep]:
+        early = [
+            OutlineStep(
+                self._step_of(transfer),
+                f"filter {transfer.column} by the keys of {table}",
+                kind="early filter",
+                join=self._charged_join(tasks, transfer)[0].tag,
+            )
+            for transfer, table in self.transfers.items()
         ]
-        return CountedBy(join.joiner(tasks).tag, side, join.keys[side]), own
+        first = [x._replace(estimate=self.rows) for x in early[:1]]
+        return [*first, *early[1:], *self.describe().steps]
 
     def describe(self) -> Description:
         skips = f", skips {counted(self.skipped_files, 'file')}" if self.skipped_files else ""
@@ -156,10 +173,6 @@ class ReadExec(RowOperator):
             steps.append(
                 filter_step_outline(f"filter-{self.step}", self.predicates, self.passed_rows)
             )
-        if self.transfers:
-            columns, tables = [x.column for x in self.transfers], self.transfers.values()
-            title = f"filter {listed(columns)} by keys of {listed(tables)}"
-            steps.append(OutlineStep(f"keys-{self.step}", title, self.rows))
         notes = [f"filter {predicate}" for predicate in self.predicates]
         notes += [f"filter {x.column} by {x.source} of {own}" for x, own in self.transfers.items()]
         size = f"{counted(self.properties.partitions, 'partition')}{skips}, {self.rows_text()}"
@@ -173,16 +186,28 @@ def _broadcast_of(tasks: TaskBuilder, table: ReadExec) -> Replicated | None:
     return found if isinstance(found, Replicated) else None
 
 
-def _key_filter(tasks: TaskBuilder, transfer: KeyTransfer) -> tuple[KeyFilter, GraphNode]:
+def _up_from(tasks: TaskBuilder, operator: Operator) -> list[Operator]:
+    """Return an operator and all above it, the nearest first."""
+    parent = tasks.parents.get(operator)
+    return [operator, *(_up_from(tasks, parent) if parent else ())]
+
+
+def _source_of(tasks: TaskBuilder, transfer: KeyTransfer) -> ReadExec:
+    reads = (x for x in tasks.operators if isinstance(x, ReadExec))
+    return next(x for x in reads if transfer.source in x.fields)
+
+
+def _key_filter(
+    tasks: TaskBuilder, transfer: KeyTransfer, step: str = ""
+) -> tuple[KeyFilter, GraphNode]:
     """Return a transfer's filter and its input: a build side if one has the keys anyway."""
-    source = transfer.source
-    table = next(x for x in tasks.operators if isinstance(x, ReadExec) and source in x.fields)
+    source, table = transfer.source, _source_of(tasks, transfer)
     if build := _broadcast_of(tasks, table):
         fields = build.join.template.schemas[build.join.strategy.side].fields
         return KeyFilter(transfer, fields.index(source)), tasks.values(tasks.parents[table])[0]
 
     def add_summary() -> GraphNode:
-        graph, joins = tasks.new_part(), (x for x in tasks.operators if isinstance(x, JoinExec))
+        graph, joins = tasks.new_part(step), (x for x in tasks.operators if isinstance(x, JoinExec))
         most = 2 * min(most_keys(join.template.resources) for join in joins)
         summarise = partial(KeyPart.of, transfer, most // table.properties.partitions)
         batches = table._filtered(tasks, [source], counts=False).batches([source])
@@ -243,6 +268,12 @@ class DaskReadExec(_HeldReadExec):
         found = super().describe()
         notes = [*found.notes, *(fallback_text(*fallback) for fallback in self.fallbacks)]
         return found._replace(notes=notes, notable=bool(notes))
+
+    def outline(self, tasks: TaskBuilder) -> Sequence[OutlineStep]:
+        *filters, read = super().outline(tasks)
+        source, _ = partition_key(tasks.frames[self.position], 0)
+        notes = [f"{fallback_text(*fallback)}." for fallback in self.fallbacks]
+        return [*filters, read._replace(source=source, notes=notes)]
 
     def batches(self, tasks: TaskBuilder, schema: BatchSchema) -> BatchInput:
         if self._summaries(tasks):
@@ -310,15 +341,20 @@ class FileReadExec(ReadExec):
     ) -> Stream:
         if counts and tasks.counts and self.files:
             self._count_skipped_files(tasks)
-        (reader, inputs), meter = self._reader(tasks, columns, late), tasks.meter(self.step, counts)
+        reader, inputs = self._reader(tasks, columns, late, counts)
+        meter = tasks.meter(self.step, counts)
         return Stream(
             [measured(meter, reader.rows, self.fragments[i], *inputs) for i in self.partitions]
         )
 
     def _reader(
-        self, tasks: TaskBuilder, columns: Sequence[ColumnId], late: Collection[ColumnId] = ()
+        self,
+        tasks: TaskBuilder,
+        columns: Sequence[ColumnId],
+        late: Collection[ColumnId],
+        counts: bool,
     ) -> tuple[FileReader, list[GraphNode]]:
-        found = [_key_filter(tasks, transfer) for transfer in self.transfers]
+        found = self._key_filters(tasks, counts)
         filters = [(self.fields[x.transfer.column], x) for x, _ in found]
         fields = {column: self.fields[column] for column in columns}
         return FileReader(fields, filters, late), [ref for _, ref in found]
@@ -326,7 +362,7 @@ class FileReadExec(ReadExec):
     def _count_skipped_files(self, tasks: TaskBuilder) -> None:
         if (found := self._join_above(tasks)) is None:
             return
-        (join, side), (reader, inputs) = found, self._reader(tasks, [])
+        (join, side), (reader, inputs) = found, self._reader(tasks, [], (), counts=False)
         numbers: Sequence[int] = range(len(self.fragments))
         if isinstance(strategy := join.choice.strategy, Merge):  # It counts those that it skips.
             numbers = [key_range.number for key_range in strategy.partitions.key_ranges[side]]

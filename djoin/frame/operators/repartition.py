@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from djoin.compat.tasks import GraphNode, Task
+from djoin.compat.tasks import GraphNode
 from djoin.errors import LayoutError
+from djoin.frame.exec.measured import measured
 from djoin.frame.exec.sorting import Sorter
 from djoin.frame.operators.base import (
     Description,
@@ -31,6 +32,7 @@ from djoin.frame.schema.batch import BatchSchema
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.values import format_key
 from djoin.kernels.hash.buckets import key_hashes, partition_ids
+from djoin.observe.outline import OutlineStep
 from djoin.plan.describe import counted
 from djoin.plan.logical import ColumnId, Repartitioning
 from djoin.plan.partitioners import Partitioner, RangesBySource
@@ -70,7 +72,8 @@ class RepartitionExec(RowOperator):
     def stream(self, tasks: TaskBuilder) -> Stream:
         whole = partial(_whole, self._sorter, self.target.resources)
         columns: Any = self.schema.fields
-        return Stream.of(columns, [Task(None, whole, x) for x in tasks.values(*self.inputs)])
+        meter = tasks.meter(self.step)
+        return Stream.of(columns, [measured(meter, whole, x) for x in tasks.values(*self.inputs)])
 
     def in_parts(self, columns: Sequence[ColumnId], name: str, func: PartsFunction) -> Operator:
         """Return an operator in this one's place, which never holds all of a partition at once."""
@@ -83,7 +86,8 @@ class RepartitionExec(RowOperator):
 
     def describe(self) -> Description:
         keys, count = listed(self.schema.keys_only().fields), self.target.partitioner.n
-        return Description(f"{self.stage()} by {keys}: {counted(count, 'partition')}")
+        step = OutlineStep(self.step, f"{self.stage()} by {keys}", self.rows)
+        return Description(f"{step.title}: {counted(count, 'partition')}", steps=[step])
 
 
 def _split(
@@ -129,7 +133,7 @@ class _FinerBuckets(Distribution):
         return self.count
 
     def add_exchange(self, tasks: TaskBuilder, inputs: Sequence[Operator]) -> list[GraphNode]:
-        graph, batches = tasks.new_part(), tasks.values(*inputs)
+        graph, batches = tasks.exchange_part(inputs), tasks.values(*inputs)
         destinations = [range(i, self.count, len(batches)) for i in range(len(batches))]
         sources = [
             graph.task("split-bucket", i, _split_bucket, batches[i], self.width, finer)

@@ -66,6 +66,7 @@ class TemporalJoiner(FrameJoiner):
         metrics: StageMetrics,
         pairs: bool = True,
     ) -> Matches:
+        metrics.start_on(len(batch))
         matches = self._find(batch, build, pairs)
         if any(self.spec.unique):
             self._validate((batch, build.rows), matches, metrics)

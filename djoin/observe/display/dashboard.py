@@ -1,7 +1,7 @@
 """djoin's live page and Prometheus metrics, which the scheduler's own web server serves."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -23,6 +23,10 @@ class RunHistory(Protocol):
     def views(self) -> list[RunView]: ...
 
 
+# A run that has ended keeps its view, so its part of the page is rendered only once.
+_sections: MutableMapping[RunView, str] = weakref.WeakKeyDictionary()
+
+
 class _LivePage(RequestHandler):
     """The live page. Its script asks every second for ``?runs=1``, which is the runs alone."""
 
@@ -31,8 +35,11 @@ class _LivePage(RequestHandler):
 
     def get(self) -> None:
         template = "runs.html" if self.get_argument("runs", None) else "dashboard.html"
+        runs = self.history.views()
+        for run in runs:
+            _sections[run] = _sections.get(run) or html("section.html", run=run)
         self.set_header("Cache-Control", "no-store")
-        self.write(html(template, runs=self.history.views()))
+        self.write(html(template, runs=runs, sections=_sections))
 
 
 class _RunCollector(Collector):

@@ -9,6 +9,7 @@ from dask.utils import format_bytes
 
 from djoin.observe.state import RunState
 from djoin.observe.summary import Summary
+from djoin.plan.explain import AS_TYPED
 
 
 @cache
@@ -27,6 +28,7 @@ def _templates() -> jinja2.Environment:
         duration=_duration,
         printable=printable,
     )
+    environment.globals.update(as_typed=AS_TYPED)
     return environment
 
 
@@ -45,6 +47,8 @@ def text(summary: Summary, state: RunState) -> str:
         lines += [f"  {name}{value:>{width - len(name)}}" for name, value in cells]
     table = "\n".join(lines) or "No counters: nothing that counts was computed in this block."
     cause = f": {printable(state.error)}" if state.error else ""
+    if any(plan.is_as_written is False for plan in summary.plans):
+        table += "\nCounted as it ran: a row that a filter left with no partner is unmatched too."
     return f"{table}\n{printable(state.name)}: {state.status}, {_duration(state.duration)}{cause}"
 
 

@@ -1,8 +1,7 @@
-"""The report's timeline: when each join's tasks ran, as two Bokeh charts that zoom together."""
+"""The report's timeline: when each step of the plan ran, as two Bokeh charts that zoom together."""
 
-import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +14,14 @@ from bokeh.plotting import figure
 from bokeh.resources import Resources
 
 from djoin.observe.display.render import printable
-from djoin.observe.summary import JoinSummary, TaskRow
+from djoin.observe.summary import Summary, TimedTask
 
-_MAX_TASKS = 20_000
+_MAX_LINES = 40  # The steps that took the least time share the last.
+_OTHER_STEPS = "other steps"
 _GREY = "#888888"  # It can be read on a light page and on a dark one.
 _TOOLTIPS = [
-    *(("task", "@join, @stage @partition"), ("worker", "@worker")),
-    *(("seconds", "@seconds{0.000}"), ("rows", "@rows_in{0,0} in, @rows_out{0,0} out")),
+    *(("step", "@step"), ("task", "@task")),
+    *(("worker", "@worker"), ("seconds", "@seconds{0.000}")),
 ]
 
 
@@ -30,37 +30,42 @@ class TimelineCharts:
     """The charts as HTML with all of its scripts, and what their caption says."""
 
     html: str
-    colours: dict[str, str]  # By the join's name.
-    start: float
     left_out: int  # How many of the shortest tasks aren't drawn.
 
 
-def timeline_of(joins: Sequence[JoinSummary]) -> TimelineCharts | None:
-    """Draw the joins' tasks by join and stage, and by worker. Return None if no task ran."""
-    every = [(printable(join.name), *task) for join in joins for task in join.tasks]
-    if not every:
+def timeline_of(summary: Summary) -> TimelineCharts | None:
+    """Draw the tasks' time by step, and by worker. Return None if no task ran."""
+    pieces = [piece for task in summary.tasks for piece in _pieces(task)]
+    if not pieces:
         return None
-    seconds = 1 + TaskRow._fields.index("seconds")
-    longest = heapq.nlargest(_MAX_TASKS, every, key=lambda task: task[seconds])
-    tasks = pd.DataFrame(longest, columns=["join", *TaskRow._fields]).sort_values("start")
-    start = min(task.start for join in joins for task in join.tasks)
-    colours = {printable(x.name): Category10_10[i % 10] for i, x in enumerate(joins)}
-    tasks["start"] -= start
+    columns = ["step", "task", "worker", "start", "seconds"]
+    tasks = pd.DataFrame(pieces, columns=columns).sort_values("start", kind="stable")
+    tasks["start"] -= tasks["start"].min()
     tasks["end"] = tasks["start"] + tasks["seconds"]
-    tasks["colour"] = tasks["join"].map(colours)
-    tasks["by_join"] = tasks["join"] + ": " + tasks["stage"]
+    longest = tasks.groupby("step")["seconds"].sum().nlargest(_MAX_LINES).index
+    tasks["by_step"] = tasks["step"].where(tasks["step"].isin(longest), _OTHER_STEPS)
+    steps = list(tasks["by_step"].unique())
+    tasks["colour"] = tasks["by_step"].map({x: Category10_10[i % 10] for i, x in enumerate(steps)})
     tasks["by_worker"] = _lanes(tasks)
     source = ColumnDataSource({name: tasks[name].tolist() for name in tasks})
-    end = 1.01 * max(tasks["end"].max(), 1e-3)
-    time = Range1d(start=0, end=end, bounds="auto")
-    stages = [x for join in colours for x in tasks["by_join"][tasks["join"] == join].unique()]
+    time = Range1d(start=0, end=1.01 * max(tasks["end"].max(), 1e-3), bounds="auto")
     charts = [
-        _chart(source, "by_join", stages, time, "By join and stage"),
+        _chart(source, "by_step", steps, time, "By step"),
         _chart(source, "by_worker", sorted(set(tasks["by_worker"])), time, "By worker"),
     ]
     script, place = components(column(*charts, sizing_mode="stretch_width"))
     library = Resources(mode="inline", components=["bokeh"], log_level="warn").render_js()
-    return TimelineCharts(place + library + script, colours, start, len(every) - len(tasks))
+    return TimelineCharts(place + library + script, summary.progress[0] - len(summary.tasks))
+
+
+def _pieces(task: TimedTask) -> Iterator[tuple[str, str, str, float, float]]:
+    """Give a task's steps one after another, also where they took turns on blocks of rows."""
+    name = task.name if task.partition is None else f"{task.name}, partition {task.partition}"
+    start = task.start
+    for step, seconds in task.steps:
+        # Bokeh would typeset what stands between two dollar signs.
+        yield printable(step).replace("$$", "$\u200b$"), name, task.worker, start, seconds
+        start += seconds
 
 
 def _lanes(tasks: pd.DataFrame) -> list[str]:

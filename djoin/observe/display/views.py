@@ -6,36 +6,39 @@ A view's size doesn't grow with the number of tasks, so the scheduler can keep s
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from djoin.graph import name_of
 from djoin.observe.state import RunState
-from djoin.observe.summary import JoinSummary, PlanSummary, Summary, TaskRow, TaskTimes
+from djoin.observe.summary import JoinSummary, PlanSummary, Summary, TimedTask
 from djoin.plan.explain import Plan
 
 _MAX_BARS = 256
-_MAX_LISTED = 5  # The rows of a table of tasks.
+LISTED_TASKS = 5  # The rows of a table of tasks.
 # A partition or a task stands out if it is this many times the mean of the others, and not tiny.
 _OUTLIER_RATIO, _FEWEST_SKEWED_ROWS, _FEWEST_STRAGGLER_SECONDS = 3, 100, 2
 
 
 class Bar(NamedTuple):
-    """One or more neighbouring partitions, with the least and the most rows among them."""
+    """One or more neighbouring partitions, with the least and the most rows among them.
+
+    Those are None until one of them has been counted.
+    """
 
     first: int
     last: int
-    least: int
-    most: int
+    least: int | None
+    most: int | None
     is_hot: bool
+    is_running: bool
 
 
 @dataclass(frozen=True)
 class Partitions:
     """The chart of a join's rows by partition. Rows are those in or those out, whichever are more.
 
-    A partition whose task hasn't finished has no bar, and isn't in any of the numbers.
+    A partition is in the numbers once its task has finished, or has run for a second.
     """
 
     bars: list[Bar]
@@ -47,6 +50,7 @@ class Partitions:
     mean_of_others: float
     empty: int
     is_skewed: bool
+    running: list[int]  # The partitions whose rows are those so far.
 
 
 @dataclass(frozen=True)
@@ -56,94 +60,98 @@ class JoinView:
     name: str
     plan: Plan
     counters: dict[str, int]
-    progress: tuple[int, int]  # How many tasks are done, and how many are planned.
     partitions: Partitions | None
-    slowest: list[TaskRow]
-    span: tuple[float, float] | None  # When its first task began, and when its last one ended.
 
 
 class RunningTask(NamedTuple):
-    """A task that a worker is running. A straggler has the mean time of its like in ``usual``."""
+    """A task that a worker is running. ``usual`` is the mean time of its group's finished tasks.
+
+    ``joins`` has the partition and the rows of each join that it has reached, by the join's id.
+    """
 
     name: str
     partition: int | None
     worker: str
     seconds: float
     usual: float | None
+    joins: Mapping[str, tuple[int, int]]
+
+    @property
+    def is_straggler(self) -> bool:
+        usual = math.inf if self.usual is None else self.usual
+        return self.seconds > max(_FEWEST_STRAGGLER_SECONDS, _OUTLIER_RATIO * usual)
+
+    @property
+    def rows(self) -> int | None:
+        return max((rows for _, rows in self.joins.values()), default=None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RunView:
-    """What a page shows of one run."""
+    """What a page shows of one run. Most fields are as in its ``Summary``."""
 
     number: int  # Its number on the dashboard.
     state: RunState
+    progress: tuple[int, int]
     plans: list[PlanSummary]
+    unshown: tuple[int, float]
     joins: list[JoinView]
     user_counters: dict[str, dict[str, int]]
-    times: TaskTimes  # Of all finished tasks.
-    unattributed: list[tuple[str, TaskTimes]]  # The tasks with the most such time, by name.
-    running: list[RunningTask]  # The oldest ones.
+    slowest: list[TimedTask]
+    running: list[RunningTask]  # The stragglers, and then the oldest.
     running_count: int
+
+    @property
+    def seconds(self) -> float:
+        """The time of all finished tasks."""
+        return sum(plan.seconds for plan in self.plans) + self.unshown[1]
+
+    @property
+    def subject(self) -> str:
+        """A few words that tell the run from others of its name."""
+        steps = [step for plan in self.plans for step in plan.steps]
+        joins = [f"{x.join}: {x.title.rpartition(':')[0]}" for x in steps if x.join]
+        others = [x.title for x in steps if not x.is_dasks and x.title != "result"]
+        more = f", and {len(joins) - 1} more" if len(joins) > 1 else ""
+        return next(iter(joins or others), "") + more
 
 
 def view_of(
-    summary: Summary,
-    state: RunState,
-    number: int = 0,
-    running: Sequence[tuple[Any, str, float]] = (),
+    summary: Summary, state: RunState, number: int = 0, running: Sequence[RunningTask] = ()
 ) -> RunView:
-    """Return a run's view. ``running`` has the key, the worker and the seconds of such tasks."""
-    total = TaskTimes()
-    for times in summary.times.values():
-        total.add(times)
-    notable = (x for x in summary.times.items() if x[1].unattributed > total.seconds / 100)
-    tasks = [_running_task(*task, summary.times) for task in running]
+    """Return a run's view."""
     return RunView(
         number,
         state.with_tasks(summary),
+        summary.progress,
         summary.plans,
-        list(map(_join_view, summary.joins)),
+        summary.unshown,
+        [JoinView(x.name, x.plan, x.counters, _partitions(x, running)) for x in summary.joins],
         summary.user_counters,
-        total,
-        heapq.nlargest(_MAX_LISTED, notable, key=lambda pair: pair[1].unattributed),
-        heapq.nlargest(_MAX_LISTED, tasks, key=lambda x: (x.usual is not None, x.seconds)),
-        len(tasks),
+        summary.tasks[:LISTED_TASKS],
+        heapq.nlargest(LISTED_TASKS, running, key=lambda x: (x.is_straggler, x.seconds)),
+        len(running),
     )
 
 
-def _running_task(
-    key: Any, worker: str, seconds: float, finished: Mapping[str, TaskTimes]
-) -> RunningTask:
-    name = name_of(key)
-    partition = key[-1] if isinstance(key, tuple) and isinstance(key[-1], int) else None
-    usual = finished[name].seconds / finished[name].count if name in finished else math.inf
-    straggles = seconds > max(_FEWEST_STRAGGLER_SECONDS, _OUTLIER_RATIO * usual)
-    return RunningTask(name, partition, worker, seconds, usual if straggles else None)
-
-
-def _join_view(join: JoinSummary) -> JoinView:
-    tasks, span = join.tasks, None
-    if tasks:
-        span = min(x.start for x in tasks), max(x.start + x.seconds for x in tasks)
-    partitions = _partitions(task for task in tasks if task.stage == "join")
-    slowest = heapq.nlargest(_MAX_LISTED, tasks, key=lambda task: task.seconds)
-    return JoinView(join.name, join.plan, join.counters, join.progress, partitions, slowest, span)
-
-
-def _partitions(tasks: Iterable[TaskRow]) -> Partitions | None:
+def _partitions(join: JoinSummary, running: Sequence[RunningTask]) -> Partitions | None:
     rows: Counter[int] = Counter()
-    for task in tasks:
+    for task in (task for task in join.tasks if task.stage == "join"):
         rows[task.partition] += max(task.rows_in, task.rows_out)
+    under_way = dict(task.joins[join.id] for task in running if join.id in task.joins)
+    rows.update(under_way)
     if not rows:
         return None
-    ((largest, most),), total, count = rows.most_common(1), rows.total(), max(rows) + 1
+    ((largest, most),), total = rows.most_common(1), rows.total()
+    count = max(join.partitions, max(rows) + 1)
     mean = (total - most) / (len(rows) - 1) if len(rows) > 1 else most
     hot = max(_OUTLIER_RATIO * mean, _FEWEST_SKEWED_ROWS)
     per_bar, bars = math.ceil(count / _MAX_BARS), []
     for first in range(0, count, per_bar):
         group = range(first, min(first + per_bar, count))
-        if found := [rows[i] for i in group if i in rows]:
-            bars.append(Bar(first, group[-1], min(found), max(found), max(found) > hot))
-    empty = list(rows.values()).count(0)
-    return Partitions(bars, count, per_bar, largest, most, total, mean, empty, most > hot)
+        found = [rows[i] for i in group if i in rows]
+        ends = min(found, default=None), max(found, default=None)
+        is_running = not under_way.keys().isdisjoint(group)
+        bars.append(Bar(first, group[-1], *ends, any(x > hot for x in found), is_running))
+    numbers = largest, most, total, mean, list(rows.values()).count(0)
+    return Partitions(bars, count, per_bar, *numbers, most > hot, sorted(under_way))

@@ -53,6 +53,8 @@ class Join(LogicalNode):
         The conjuncts of its condition that are still to be tested, by number, if they are known.
     is_exposed
         Whether the result can show which partition a row of this join is in, or where in it.
+    skips_left_rows
+        Whether a filter that was written after it drops left rows before it, in a plan as written.
     is_reordered, moved
         Whether the planner chose its place, and whether that gave it other inputs than it had.
     """
@@ -69,6 +71,7 @@ class Join(LogicalNode):
     is_exposed: bool = True
     is_reordered: bool = False
     moved: bool = False
+    skips_left_rows: bool = False
 
     @cached_property
     def columns(self) -> Columns:

@@ -2,7 +2,8 @@
 
 It stops above a side that an outer join may fill with nulls, and above one that a check needs
 whole. Where joins may see other rows, a predicate on a key is also copied to the other side, and
-one that drops an outer join's unmatched rows makes that an inner join.
+one that drops an outer join's unmatched rows makes that an inner join. Where they may not, it
+passes a join only to the left side, so that a left row which is read meets all of its partners.
 
 ::
 
@@ -46,7 +47,7 @@ from djoin.plan.logical import (
 )
 from djoin.plan.scalar.expressions import ColumnRef, FunctionCall, rejects_nulls, renamed
 from djoin.plan.scalar.implications import factored, implied_on
-from djoin.plan.spec import SIDES, ByValues, Side
+from djoin.plan.spec import LEFT, SIDES, ByValues, Side
 from djoin.plan.strategies import probe_side, spreads
 
 _MayPass = Callable[[Columns], bool]  # Whether a filter on these columns may go to an input.
@@ -72,7 +73,7 @@ def push_down_predicates(
             )
         case Join():
             node = _inner_if_filtered(node, above) if reorder else node
-            tests = [partial(_decides, node, side) for side in SIDES]
+            tests = [partial(_decides, node, side, reorder) for side in SIDES]
         case UnaryNode():
             tests = [node.commutes_with_filter]
         case Sink():
@@ -83,6 +84,8 @@ def push_down_predicates(
     if isinstance(node, Join) and reorder:
         below = [[*below[s], *_implied(node, s, below[s.other])] for s in SIDES]
         below = [[*below[s], *_keys_not_missing(node, s)] for s in SIDES]
+    elif isinstance(node, Join) and below[LEFT]:
+        node = replace(node, skips_left_rows=True)
     node = node.with_inputs(
         push_down_predicates(x, reorder, pushed)
         for x, pushed in zip(node.inputs, below, strict=True)
@@ -108,8 +111,9 @@ def _divided(
     return below, kept
 
 
-def _decides(join: Join, side: Side, columns: Columns) -> bool:
-    return join.spec.may_filter(side) and columns <= join.inputs[side].columns
+def _decides(join: Join, side: Side, reorder: bool, columns: Columns) -> bool:
+    may_filter = join.spec.may_filter(side) and (reorder or side == LEFT)
+    return may_filter and columns <= join.inputs[side].columns
 
 
 def _inner_if_filtered(join: Join, predicates: Sequence[Predicate]) -> Join:

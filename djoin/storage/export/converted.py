@@ -131,7 +131,7 @@ class _Local(Generic[T]):
         chain = reduce(dask.delayed(_nothing), parcels)  # It has Dask run them in about this order.
         with ResultHooks(open_parcel).applied():
             parcels, _ = dask.compute(parcels, chain)
-        for parcel in parcels:  # Dask hides callbacks while another thread's compute starts.
+        for parcel in parcels:  # A scheduler that isn't Dask's own may call no hooks.
             open_parcel(parcel)
         self._is_computed = True
 

@@ -1,6 +1,6 @@
 """What the operators of all join strategies share."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,6 +8,7 @@ from djoin.compat.tasks import GraphNode, Task
 from djoin.frame.exec.deferred import Deferred
 from djoin.frame.exec.input import BatchInput
 from djoin.frame.exec.joiner import FrameJoiner
+from djoin.frame.exec.program import WorksOnSteps
 from djoin.frame.exec.rows import Rows
 from djoin.frame.operators.base import Description, RowOperator
 from djoin.frame.operators.builder import TaskBuilder
@@ -78,7 +79,8 @@ class JoinExec(RowOperator):
         """Return the join's part of the graph. Several joins are numbered as they were made."""
         made = sorted(x.template.tag.created for x in tasks.operators if isinstance(x, JoinExec))
         number = made.index(self.template.tag.created) + 1
-        return tasks.graph.within(str(number)) if len(made) > 1 else tasks.graph
+        graph = tasks.graph.owned_by(self.template.tag.id)
+        return graph.within(str(number)) if len(made) > 1 else graph
 
     def input(self, tasks: TaskBuilder, side: Side) -> BatchInput:
         """Return a side's partitions. Any work on one that is read twice is done once."""
@@ -103,8 +105,11 @@ class JoinExec(RowOperator):
             inputs = [self.input(tasks, side) for side in SIDES]
             comparable = comparable_objects(self.graph(tasks), self.template.domains, inputs)
             outputs = [Task(None, after, output, comparable) for output in outputs]
-        convert = JoinedRows(self.columns, frozenset(self.made))
+        convert = self.joined_rows()
         return Stream([Task(None, convert.of, x) for x in outputs], last_join=self.joiner(tasks))
+
+    def joined_rows(self) -> "JoinedRows":
+        return JoinedRows(self.template.tag.id, self.columns, frozenset(self.made))
 
     def stage(self) -> str:
         return f"{self.choice.strategy.name}-join"
@@ -117,15 +122,20 @@ class JoinExec(RowOperator):
         if self.moved:
             words.append("moved")
         text = ", ".join([*words, self.rows_text()])
-        return Description(text, steps=[join_step(self.tag)], notable=bool(band))
+        step = join_step(self.tag, self.properties.partitions)
+        return Description(text, steps=[step], notable=bool(band))
 
 
 @dataclass(frozen=True)
-class JoinedRows:
+class JoinedRows(WorksOnSteps):
     """The step from a join's batch to ``Rows``. A column that it ``made`` gets its own type."""
 
+    join_id: str
     columns: Sequence[ColumnId]
     made: Collection[ColumnId]
+
+    def step_names(self) -> Iterable[str]:
+        return [self.join_id]
 
     def of(self, batch: Batch) -> Rows:
         values = [

@@ -14,7 +14,7 @@ from djoin.frame.exec.deferred import Deferred
 from djoin.frame.exec.input import BatchInput
 from djoin.frame.operators.base import Description, Distribution, Operator, Properties, Requirement
 from djoin.frame.operators.builder import TaskBuilder
-from djoin.frame.operators.joins.base import JoinedRows, JoinExec, settle
+from djoin.frame.operators.joins.base import JoinExec, settle
 from djoin.frame.operators.joins.build import BatchBuilder, Built, SpillingBuilder
 from djoin.frame.operators.joins.probe import ProbeStep
 from djoin.frame.operators.joins.spilled import SpilledRows
@@ -27,7 +27,7 @@ from djoin.kernels.compiled import Array
 from djoin.messages import Message, Option, Phrase
 from djoin.observe.marks import MOST_RECORDED_BYTES
 from djoin.observe.metrics import JoinTag, count_for, stage
-from djoin.plan.spec import ByValues, Equi, NestedLoop, Side
+from djoin.plan.spec import RIGHT, ByValues, Equi, NestedLoop, Side
 from djoin.plan.strategies import Broadcast, Shuffle, output_count
 from djoin.runtime.uniqueness import with_unique_keys
 from djoin.shuffle.exchange.shards import ReceivedShards
@@ -140,11 +140,12 @@ class BroadcastJoinExec(JoinExec):
         gives_no_rows = spec.is_semi_or_anti and spec.emits_alone(self.strategy.side)
         is_late = isinstance(spec.match, Equi | NestedLoop) and not (self.made or gives_no_rows)
         counts = tasks.counts and isinstance(spec.match, ByValues) and not self._needs_matched_rows
+        counts &= not (self.template.tag.skips_left_rows and self.strategy.side == RIGHT)
         is_small = build.rows is not None and partitions * build.rows / 8 <= MOST_RECORDED_BYTES
         return ProbeStep(
             self.joiner(tasks),
             self.probe_side,
-            gathers=None if is_late else JoinedRows(self.columns, frozenset(self.made)),
+            gathers=None if is_late else self.joined_rows(),
             moved=self.moved,
             is_repeatable=build.properties.is_repeatable,
             marks=self._needs_matched_rows or (counts and not is_small),

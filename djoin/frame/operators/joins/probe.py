@@ -52,6 +52,9 @@ class ProbeStep(FusedStep):
     marks: bool
     recording_tasks: int
 
+    def step_names(self) -> Iterable[str]:
+        return [self.joiner.tag.id]
+
     def checksum(self, build: Built) -> int:
         if self.is_repeatable:
             return 0

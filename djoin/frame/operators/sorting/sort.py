@@ -162,7 +162,7 @@ class _SampledRanges(Distribution):
         return self.cutter.count
 
     def add_exchange(self, tasks: TaskBuilder, inputs: Sequence[Operator]) -> list[GraphNode]:
-        graph, cutter, batches = tasks.new_part(), self.cutter, tasks.values(*inputs)
+        graph, cutter, batches = tasks.exchange_part(inputs), self.cutter, tasks.values(*inputs)
         boundaries: GraphNode = ()
         if cutter.count > 1:
             rows = BatchInput(cutter.sorter.schema, len(batches), lambda _, i: batches[i], False)

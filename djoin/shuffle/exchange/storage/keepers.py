@@ -6,13 +6,12 @@ of its first task, which opens it and which all of its other tasks depend on.
 
 import asyncio
 import atexit
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from djoin.compat.local import ResultHooks
 from djoin.compat.reruns import ResultKeeper
-from djoin.compat.scheduler import find_plugin
+from djoin.compat.scheduler import SubmittedGraph, find_plugin
 from djoin.shuffle.exchange.storage.folder import Folder, Lease, remove_abandoned
 
 _POLL_SECONDS = 0.1
@@ -90,9 +89,9 @@ class ClusterKeeper(ResultKeeper):
     def _forget(self, key: Any) -> None:
         self.stop_keeping(self.runs.pop(key).lease.folder.url)
 
-    def on_graph(self, client: str, keys: list[Any], outputs: Collection[Any]) -> None:
+    def on_graph(self, graph: SubmittedGraph) -> None:
         # A new compute shares a run only as Dask shares any task: while its result is in use.
-        for key in self.runs.keys() & keys:
+        for key in self.runs.keys() & graph.keys:
             if not self.has_live_dependent(key):
                 self._forget(key)
 

@@ -10,27 +10,37 @@ from djoin.compat.client import client_id, is_connected, scheduler_address, send
 from djoin.compat.scheduler import find_plugin
 from djoin.errors import DJoinError, InputError
 from djoin.messages import Message
-from djoin.observe import plugin
+from djoin.observe.cluster import plugin
 from djoin.observe.state import Status
 from djoin.observe.store import MetricsStore
 
 
 class RemoteRun:
-    """A handle on a run that the scheduler keeps. Creating it opens the run.
+    """A handle on a run that one scheduler keeps. Creating it opens the run, for a first client.
 
-    The run's start and end are sent in order with the client's graphs, so it covers exactly the
+    Each client's start and end are sent in order with its graphs, so the run covers exactly the
     graphs that are submitted between them.
     """
 
     def __init__(self, client: Any, name: str) -> None:
-        self.client, self.id = client, uuid.uuid4().hex
-        self._address = scheduler_address(client)
+        self.id, self.address, self._name = uuid.uuid4().hex, scheduler_address(client), name
+        self.clients: list[Any] = []
+        self.add(client)
+
+    def add(self, client: Any) -> None:
+        """Cover a client of this scheduler from here on."""
         try:
-            client.run_on_scheduler(_add, self.id, client_id(client), name)
+            client.run_on_scheduler(_add, self.id, client_id(client), self._name)
         except Exception:
             require_same_version(client)
             raise
         send_in_order(client, plugin.BEGIN, run_id=self.id)
+        self.clients.append(client)
+
+    def remove(self, client: Any, status: Status, error: str | None) -> None:
+        """Stop covering a client. If it is the last, the run's block has ended in this way."""
+        send_in_order(client, plugin.SEAL, run_id=self.id, status=status, error=error)
+        self.clients.remove(client)
 
     def snapshot(self) -> MetricsStore:
         """Return a copy of what the scheduler has collected so far."""
@@ -50,20 +60,22 @@ class RemoteRun:
         ``status`` and ``error`` say how its block ended.
         """
         self._ask(_progress)  # A new scheduler would drop a client that sent it the next message.
-        send_in_order(self.client, plugin.SEAL, run_id=self.id, status=status, error=error)
-        store, seconds = self._ask(_finish, wait)
+        first = self.clients[0]
+        for client in list(self.clients):
+            self.remove(client, status, error)
+        store, seconds = self._ask(_finish, wait, client=first)
         return store, seconds
 
-    def _ask(self, func: Callable[..., Any], *args: Any) -> Any:
+    def _ask(self, func: Callable[..., Any], *args: Any, client: Any = None) -> Any:
         """Return a function's answer about this run. Raise if the scheduler no longer has it."""
-        answer = None
-        if is_connected(self.client):
+        answer, client = None, client or next(iter(self.clients), None)
+        if client is not None and is_connected(client):
             with suppress(OSError):
-                answer = self.client.run_on_scheduler(func, self.id, *args)
+                answer = client.run_on_scheduler(func, self.id, *args)
         if answer is None:
             raise DJoinError(
                 Message(
-                    f"The scheduler at {self._address} restarted or lost this client inside a "
+                    f"The scheduler at {self.address} restarted or lost this client inside a "
                     "djoin.track() block, so the block's counters are gone.",
                     "run the work again",
                 )
