@@ -80,9 +80,11 @@ class HashRouter(ABC, Generic[RowsT]):
     def matchable_keys(self, rows: RowsT) -> tuple[Array, Array | None]:
         """Return the hashes and normalized keys of the rows that can match, to sketch."""
         (hashes, nulls), normalized = self.hashes(rows), self.normalized_keys(rows)
-        if nulls is None or self.spec.nulls_equal:
-            return hashes, normalized
-        return hashes[~nulls], None if normalized is None else normalized[~nulls]
+        kept = self._matchable(nulls)
+        return hashes[kept], None if normalized is None else normalized[kept]
+
+    def _matchable(self, nulls: Array | None) -> Array | slice:
+        return slice(None) if nulls is None or self.spec.nulls_equal else ~nulls
 
     def route(
         self,
@@ -106,7 +108,7 @@ class HashRouter(ABC, Generic[RowsT]):
     def _summed(self, rows: RowsT, checksum: KeyChecksum) -> tuple[RowsT, Array, Array | None]:
         """Add the keys that can match to a checksum, and return the rows with their ``hashes``."""
         hashes, nulls = self.hashes(rows)
-        checksum.add_hashes(hashes if nulls is None or self.spec.nulls_equal else hashes[~nulls])
+        checksum.add_hashes(hashes[self._matchable(nulls)])
         return rows, hashes, nulls
 
     def _route(

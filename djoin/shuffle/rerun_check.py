@@ -41,7 +41,7 @@ class KeyChecksum:
 
     def add_hashes(self, hashes: Array) -> None:
         if self.is_kept:
-            self._value = (self._value + checksum_of(hashes)) % 2**63
+            self._value = (self._value + checksum_of_hashes(hashes)) % 2**63
 
     def require_same(self, sampled: int | None = None) -> None:
         """Raise if an earlier run of this task had other keys, or a sample of them had."""
@@ -50,7 +50,7 @@ class KeyChecksum:
         require_same(self._value)
 
 
-def checksum_of(hashes: Array) -> int:
+def checksum_of_hashes(hashes: Array) -> int:
     """Return a checksum of some keys' hashes. Those of two parts add up to that of the whole."""
     return (int(hashes.sum(dtype=np.uint64)) + (len(hashes) << 32)) % 2**63
 

@@ -31,7 +31,7 @@ class Role(IntEnum):
     JOINED = 5  # A row of the result, made in the split task because the other side was tiny.
 
 
-def channel_of(side: Side, role: Role = Role.PLAIN) -> int:
+def channel_of(side: Side, role: Role) -> int:
     """Return the channel in which an exchange carries a side's rows of one role."""
     return side * len(Role) + role
 

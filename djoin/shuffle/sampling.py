@@ -18,7 +18,7 @@ from djoin.plan.resources import Resources
 from djoin.plan.sampling import SamplePlan
 from djoin.plan.spec import LEFT, RIGHT, SIDES, Side
 from djoin.plan.statistics import TINY_BYTES
-from djoin.shuffle.rerun_check import checksum_of, require_same
+from djoin.shuffle.rerun_check import checksum_of_hashes, require_same
 from djoin.shuffle.routing import HotKeys, ShufflePlan
 
 FEWEST_HOT_ROWS = 100
@@ -65,7 +65,7 @@ class SkewSampler:
         part: Any,
     ) -> KeySketch:
         """Sketch one partition. ``hashes`` and ``normalized`` are of its keys that can match."""
-        require_same(checksum := checksum_of(hashes))
+        require_same(checksum := checksum_of_hashes(hashes))
         hashes, rows = np.sort(hashes), len(hashes)
         least = max(2, rows // (4 * self._count))
         # Any run of ``least`` equal hashes includes one of every ``least``-th.

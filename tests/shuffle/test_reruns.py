@@ -1,18 +1,20 @@
 """An input that differs when it is computed again gives an error, and never a wrong result."""
 
+import os
+
 import dask
 import dask.bag as db
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import futures_of, wait
+from distributed import Client, futures_of, wait
 
 import djoin
 from djoin.compat.tasks import DataNode
 from djoin.frame.exec.key_filters import KeyPart, TransferredKeys
-from djoin.shuffle.rerun_check import KeyChecksum, checksum_of
-from tests.processes import until
+from djoin.shuffle.rerun_check import KeyChecksum, checksum_of_hashes
+from tests.processes import real_cluster, until
 from tests.support import keyed
 
 PARTS, ROWS, KEYS = 4, 300, 500
@@ -89,6 +91,21 @@ def test_other_keys_raise_and_another_order_does_not(client, name, exchange, tmp
         with_a_lost_partition(client, name, exchange, True, tmp_path)
 
 
+@pytest.mark.processes
+@pytest.mark.parametrize("exchange", ["p2p", pytest.param("tasks", marks=pytest.mark.exhaustive)])
+def test_random_keys_and_a_killed_worker(tmp_path, exchange):
+    with real_cluster(tmp_path, 2) as cluster, Client(scheduler_file=cluster.file) as client:
+        client.wait_for_workers(2)
+        with dask.config.set({"djoin.exchange": exchange}):
+            kept = OPERATIONS["shuffle"][1](frame(is_random=True)).persist()
+        wait(kept)
+        (holder, *_), pids = client.who_has(kept)[futures_of(kept)[0].key], client.run(os.getpid)
+        next(x for x in cluster.workers if x.pid == pids[holder]).kill()
+        until(lambda: len(client.nthreads()) == 1)
+        with pytest.raises(djoin.InputError, match="gave other keys"):
+            kept.compute()
+
+
 def test_the_advice_works(client, tmp_path):
     frame(is_random=True).to_parquet(tmp_path)
     kept = OPERATIONS["shuffle"][1](djoin.read(tmp_path)).persist()
@@ -109,7 +126,7 @@ def test_a_split_must_have_the_keys_that_its_sample_made_a_filter_of(client):
     def split_with(sampled_keys):
         checksum = KeyChecksum()
         checksum.add_hashes(np.array([1, 2, 3], np.uint32))
-        checksum.require_same(sampled=checksum_of(np.array(sampled_keys, np.uint32)))
+        checksum.require_same(sampled=checksum_of_hashes(np.array(sampled_keys, np.uint32)))
 
     client.submit(split_with, [3, 1, 2]).result()
     with pytest.raises(djoin.InputError, match="gave other keys"):

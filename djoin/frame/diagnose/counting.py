@@ -34,7 +34,6 @@ from djoin.shuffle.exchange.shards import ReceivedShards
 from djoin.shuffle.rerun_check import require_same_keys
 
 _NULLS = 2  # A side's keys go in the channel of its number, and its count of nulls this far on.
-# That is a side, its distinct keys with a last column of their row counts, and its null keys.
 
 
 @dataclass(frozen=True)

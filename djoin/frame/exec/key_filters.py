@@ -24,7 +24,7 @@ from djoin.observe.outline import unread_name
 from djoin.plan.logical import ColumnId, KeyTransfer
 from djoin.plan.spec import Side
 from djoin.runtime.build_side import BuildSide
-from djoin.shuffle.rerun_check import checksum_of, other_keys_error, require_same
+from djoin.shuffle.rerun_check import checksum_of_hashes, other_keys_error, require_same
 
 _SAMPLED_ROWS = 2048
 
@@ -53,7 +53,7 @@ class KeyPart:
     @staticmethod
     def remembered(part: "KeyPart | None") -> "KeyPart | None":
         """Return a task's summary. Raise if an earlier run of the task gave one of other keys."""
-        require_same(checksum_of(part.tags) if part else 0)
+        require_same(checksum_of_hashes(part.tags) if part else 0)
         return part
 
     def __sizeof__(self) -> int:

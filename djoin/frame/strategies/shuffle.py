@@ -168,12 +168,12 @@ class Splitter:
             return [replace(x, channel=channel_of(side, Role(x.channel))) for x in blocks]
 
     def _count(self, sent: list[Block], index: int, plan: Any, metrics: StageMetrics) -> None:
-        if self.stays:
-            sent = _other_shards(_as_runs(sent), index, self.router.strategy.partitioner.n)
-        nbytes = sum(block.nbytes for block in sent)
+        rows, nbytes = sum(len(x.rows) for x in sent), sum(x.nbytes for x in sent)
+        for own in _as_runs(sent).between(index, index + 1).blocks() if self.stays else ():
+            rows, nbytes = rows - len(own.rows), max(0, nbytes - own.nbytes)
         # Through tasks, rows that were joined on the spot needn't leave their worker.
         if self.transport.moves_all or not self.router.broadcasts(plan):
-            metrics.count_shuffled(sum(len(block.rows) for block in sent), nbytes)
+            metrics.count_shuffled(rows, nbytes)
         metrics.counters["spilled_bytes"] = nbytes if self.transport.spills(nbytes) else 0
 
 

@@ -56,8 +56,8 @@ def exchange(
 
 
 def _pick(shards: _Shards, destination: int) -> _Shards:
-    own = {d: shard for d, shard in shards.by_destination.items() if d == destination}
-    return _Shards(shards.source, own)
+    own = shards.by_destination
+    return _Shards(shards.source, {destination: own[destination]} if destination in own else {})
 
 
 def _receive(sent: Sequence[_Shards], destination: int) -> ReceivedShards:
