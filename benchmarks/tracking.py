@@ -4,7 +4,7 @@ import argparse
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from operator import truediv
@@ -34,10 +34,12 @@ WAYS: dict[str, Callable[[], Any]] = {
 }
 
 
-def ratios(job: Callable[[], object], client: Any, rounds: int) -> dict[str, list[float]]:
+def ratios(
+    job: Callable[[], object], client: Any, rounds: int, ways: Sequence[str]
+) -> dict[str, list[float]]:
     """Each way's CPU time over that with neither. Their order rotates, so that drift cancels."""
-    seconds: dict[str, list[float]] = {way: [] for way in WAYS}
-    order = deque(WAYS)
+    seconds: dict[str, list[float]] = {way: [] for way in ("neither", *ways)}
+    order = deque(seconds)
     for _ in range(rounds + 1):
         order.rotate()
         for way in order:
@@ -60,15 +62,19 @@ def main() -> None:
     usual = ["lookup", "shuffle", "shape5", "star"]
     parser.add_argument("--workloads", nargs="+", choices=[*WORKLOADS, *SHAPES], default=usual)
     parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--ways", nargs="+", choices=list(WAYS)[1:], default=list(WAYS)[1:])
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data")
     args = parser.parse_args()
     for name in args.workloads:
         job = job_of(name, args.data, args.scale)
         for where, setting in (("threads", nullcontext), ("cluster", engines.cluster)):
+            # Only a cluster observes.
+            if not (ways := [x for x in args.ways if where == "cluster" or x == "tracked"]):
+                continue
             with setting() as client:
-                found = ratios(job, client, args.rounds)
-            for way in found if client else ["tracked"]:
+                found = ratios(job, client, args.rounds, ways)
+            for way in ways:
                 low, middle, high = statistics.quantiles(found[way])
                 spread = f"quartiles {low:.3f} to {high:.3f}"
                 print(f"{name}, {way} on {where}: {middle:.3f} ({spread})", flush=True)

@@ -5,7 +5,7 @@ group* is its tasks of one name, which do the same work on different partitions.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,7 +76,7 @@ class Compute:
             for key in dict.fromkeys((own[0], own[-1])):
                 group.inputs |= {x: None for x in map(group_of, inputs_of(key)) if x != name}
         for graph in self.graphs.values():
-            for name, steps in graph.outline.groups.items() if graph.outline else ():
+            for name, steps in _groups_of(graph.outline).items() if graph.outline else ():
                 if (found := self.groups.get(name)) and not found.graph:
                     found.graph, found.steps = graph, [(graph, step) for step in steps]
 
@@ -102,3 +102,10 @@ class Compute:
     @property
     def seconds(self) -> float:
         return sum(group.seconds for group in self.groups.values())
+
+
+def _groups_of(outline: Outline) -> dict[str, Sequence[str]]:
+    """Return the steps of each task group, also of those that only hand a read its partitions."""
+    tokens = ((x, token_of((x.source,))) for x in outline.steps)
+    inputs = {x.source: [x.name] for x, token in tokens if token and not find_outline(token)}
+    return {**inputs, **outline.groups}

@@ -12,7 +12,7 @@ import pandas as pd
 from djoin.compat.bag import annotate_samples
 from djoin.compat.client import current_client
 from djoin.observe import local
-from djoin.observe.cluster.following import FollowedClients, Outcome
+from djoin.observe.cluster.following import Ending, FollowedClients
 from djoin.observe.display import render
 from djoin.observe.display.progress import shown_in_notebook
 from djoin.observe.display.views import LISTED_TASKS, view_of
@@ -108,7 +108,7 @@ class Run:
         found = [(self._local_store.done, self._local_store.planned), *self._clients.progress()]
         return sum(done for done, _ in found), sum(planned for _, planned in found)
 
-    def _with_local_tasks(self, outcome: Outcome) -> Outcome:
+    def _with_local_tasks(self, outcome: Ending) -> Ending:
         """Return a block's outcome with what failed locally, which no scheduler has seen."""
         with local.store_lock:
             state = self._state.ended(*outcome).with_tasks(summarised([self._local_store], 0))

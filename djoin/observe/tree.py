@@ -102,7 +102,7 @@ class _Tree:
     ) -> StepSummary:
         """Add the groups that work on a step. It gets the unreported time of its ``own``."""
         line.done, line.planned = sum(x.done for x in groups), sum(x.planned for x in groups)
-        line.tasks = list(dict.fromkeys(x.name for x in groups))
+        line.tasks = list(dict.fromkeys(sorted(x.name for x in groups)))
         line.seconds += sum(x.rest for x in own)
         line.has_failed |= self._failed in own
         return line
@@ -142,4 +142,4 @@ def _unmatched_notes(counters: Mapping[str, int]) -> Iterator[str]:
     if sides:
         text = " and ".join(counted(count, f"{side} row") for side, count in sides)
         early = counters.get("filtered_rows")
-        yield f"No partner: {text}." + (f" {early:,} were dropped early." if early else "")
+        yield f"No partner: {text}." + (f" Dropped early: {early:,}." if early else "")

@@ -9,7 +9,7 @@ import dask
 import pytest
 
 from djoin.compat import local, p2p, scheduler
-from djoin.observe import plugin
+from djoin.observe.cluster import plugin
 
 SHUFFLE = "distributed.shuffle._core"
 
@@ -28,7 +28,7 @@ def unsupported(what):
     ("module", "owner", "hook"),
     [
         ("client", "distributed:Client", "_send_to_scheduler"),
-        ("local", "dask.callbacks:Callback", "register"),
+        ("local", "dask:local", "local_callbacks"),
         ("worker", "distributed:Worker", "_instances"),
         ("worker", "distributed.worker_state_machine:WorkerState", "executed_count"),
         ("worker", "distributed.worker_state_machine:TaskState", "metadata"),
@@ -93,7 +93,7 @@ def test_a_missing_module(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "owner", "parameter"),
     [
-        ("local", "dask.callbacks:Callback", "start"),
+        ("local", "dask.callbacks:Callback", "start_state"),
         ("tasks", "dask._task_spec:Task", "_data_producer"),
         ("p2p", f"{SHUFFLE}:P2PBarrierTask", "spec"),
     ],
@@ -122,8 +122,8 @@ def test_a_shuffle_plugin_that_lacks_an_attribute():
 
 
 def test_a_local_scheduler_whose_state_lacks_an_entry(monkeypatch):
-    monkeypatch.setattr("dask.callbacks.Callback.active", set())
+    monkeypatch.setattr(local, "_registered", {})
     monkeypatch.setattr("dask.local.start_state_from_dask", lambda *args, **kwargs: {"cache": {}})
-    local.LocalHooks(lambda keys: None).register()
+    local.LocalHooks(lambda keys, inputs: None).register()
     with unsupported("ready"):
         dask.get({"x": 1}, "x")

@@ -99,9 +99,9 @@ def test_filters_agree_with_filtering_afterwards(how, keep):
     assert rows(result[keep(result)][["a"]].compute()) == rows(whole[keep(whole)][["a"]])
 
 
-def rows_joined(frame):
-    """How many rows reach the first join on each side."""
-    with djoin.track() as run:
+def rows_joined(frame, reorder=False):
+    """How many rows pass their predicates on each side of the first join."""
+    with djoin.track(reorder=reorder) as run:
         frame.compute()
     return [run.counters["join"][f"{side}_rows"] for side in ("left", "right")]
 
@@ -110,7 +110,7 @@ def rows_joined(frame):
     ("options", "expected"),
     [
         ({}, [4, 2]),
-        ({"how": "left"}, [4, 10]),
+        ({"how": "left"}, [4, 2]),  # The filter makes it an inner join.
         ({"how": "outer"}, [10, 10]),
         ({"validate": "m:1"}, [4, 10]),
     ],
@@ -119,7 +119,9 @@ def test_safe_filters_are_pushed_down(options, expected):
     result = djoin.join(
         keyed(range(10), 2, a=range(10)), keyed(range(10), 2, b=range(10)), **options
     )
-    assert rows_joined(result[(result.a > 5) & (result.b > 7)]) == expected
+    kept = result[(result.a > 5) & (result.b > 7)]
+    assert rows_joined(kept) == [expected[0], 10]  # As written, the right side stays whole.
+    assert rows_joined(kept, reorder=True) == expected
 
 
 def test_a_filter_passes_through_two_joins():

@@ -22,14 +22,14 @@ def test_counters_describe_the_joins_as_written(shop, where, recorded_bytes, req
     monkeypatch.setattr("djoin.frame.operators.joins.broadcast.MOST_RECORDED_BYTES", recorded_bytes)
     if where == "cluster":
         request.getfixturevalue("client")
-    total, sold, kept = filtered_late(shop), len(shop.wide), sum(shop.wide.country == "C")
+    total, sold = filtered_late(shop), len(shop.wide)
     with djoin.track() as run:
         total.compute()
     names = "left_rows", "right_rows", "output_rows", "left_unmatched", "right_matched"
     assert {name: [counters[x] for x in names] for name, counters in run.counters.items()} == {
         "items": [8000, 400, sold, 8000 - sold, 400],
         "stores": [sold, 50, sold, 0, 50],
-        "regions": [sold, 1, kept, sold - kept, 1],
+        "regions": [sold, 10, sold, 0, 10],
     }
 
 
@@ -85,5 +85,9 @@ def test_the_report_puts_true_rows_beside_estimates_and_shows_no_filter(shop, tm
         assert len(wide[(wide.day < 2) & (wide.owner != "unshown")]) == 2000
     run.report(tmp_path / "run.html")
     page = (tmp_path / "run.html").read_text()
-    assert re.search(r"filter on day</td>\s*<td[^>]*>2,000</td>\s*<td[^>]*>2,000</td>", page)
+    line = re.search(r"filter on day<.*?</tr>", page, re.DOTALL)[0]
+    assert re.findall(r'(estimate|rows)">([\d,]+)', line) == [
+        ("estimate", "2,000"),
+        ("rows", "2,000"),
+    ]
     assert "unshown" not in page

@@ -17,7 +17,7 @@ from djoin.observe.cluster.remote import RemoteRun
 from djoin.observe.state import CLIENT_LEFT, Status, outcome_of
 from djoin.observe.store import MetricsStore
 
-Outcome = tuple[Status, str | None]
+Ending = tuple[Status, str | None]
 
 _open_blocks: list["FollowedClients"] = []
 
@@ -25,7 +25,7 @@ _open_blocks: list["FollowedClients"] = []
 class FollowedClients:
     """The parts of one run that are on clusters. ``told`` adds what local tasks have shown."""
 
-    def __init__(self, name: str, told: Callable[[Outcome], Outcome]) -> None:
+    def __init__(self, name: str, told: Callable[[Ending], Ending]) -> None:
         self._name, self._told, self._thread = name, told, threading.current_thread()
         self._remotes: list[RemoteRun] = []
         self._first: RemoteRun | None = None
@@ -76,7 +76,7 @@ class FollowedClients:
                 self._ended.append(remote.finish(*self._told(outcome), wait=False)[0])
                 self._remotes.remove(remote)
 
-    def finish(self, outcome: Outcome, *, wait: bool) -> float | None:
+    def finish(self, outcome: Ending, *, wait: bool) -> float | None:
         """Close the run everywhere, and return its seconds if its first scheduler has timed it."""
         remotes, self._remotes, seconds = self._remotes, [], None
         for remote in reversed(remotes):

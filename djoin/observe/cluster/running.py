@@ -19,7 +19,7 @@ _PATIENCE_SECONDS, _POLL_SECONDS = 1, 0.5
 
 
 @dataclass(eq=False)
-class _Partition:
+class _UnderWay:
     key: Any
     topic: str
     join_id: str
@@ -29,7 +29,7 @@ class _Partition:
     reported: int | None = None
 
 
-_under_way: MutableMapping[Any, set[_Partition]] = weakref.WeakKeyDictionary()  # By the worker.
+_under_way: MutableMapping[Any, set[_UnderWay]] = weakref.WeakKeyDictionary()  # By the worker.
 
 
 @contextmanager
@@ -39,14 +39,14 @@ def reported(topic: str, join_id: str, partition: int, rows: Callable[[], int]) 
     if (own := _under_way.get(worker)) is None:
         own = _under_way.setdefault(worker, set())
         workers.run_on_event_loop(worker, _report, worker, own)
-    own.add(entry := _Partition(workers.running_key(), topic, join_id, partition, rows))
+    own.add(entry := _UnderWay(workers.running_key(), topic, join_id, partition, rows))
     try:
         yield
     finally:
         own.discard(entry)
 
 
-async def _report(worker: Any, partitions: set[_Partition]) -> None:
+async def _report(worker: Any, partitions: set[_UnderWay]) -> None:
     while workers.is_active(worker):
         for x in list(partitions):
             if time.monotonic() > x.start + _PATIENCE_SECONDS and (rows := x.rows()) != x.reported:
