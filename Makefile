@@ -43,6 +43,7 @@ bench: .venv/installed .venv-tpcds/installed
 	$(BIN)/python -m benchmarks.tpch shuffled --queries shape8 --data $(DATA)
 	$(BIN)/python -m benchmarks --data $(DATA)
 	$(BIN)/python -m benchmarks.matching --data $(DATA)
+	$(BIN)/python -m benchmarks.windows --data $(DATA)
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.starting
 	$(BIN)/python -m benchmarks.bags

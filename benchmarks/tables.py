@@ -52,11 +52,12 @@ def require(table: Any, answer: tuple[int, float]) -> None:
 
 
 def compare(title: str, runs: Mapping[str, Callable[[], float]], repeats: int) -> None:
-    """Run two timed functions by turns, and print their medians after the first round."""
+    """Run timed functions by turns. Print the first's median beside each other's, once warm."""
     rounds = [[run() for run in runs.values()] for _ in range(1 + repeats)][1:]
-    ours, theirs = (statistics.median(times) for times in zip(*rounds, strict=True))
-    first, second = runs
-    print(f"{title}: {first} {ours:.2f} s, {second} {theirs:.2f} s, ratio {ours / theirs:.3f}")
+    ours, *others = (statistics.median(times) for times in zip(*rounds, strict=True))
+    first, *names = runs
+    for name, theirs in zip(names, others, strict=True):
+        print(f"{title}: {first} {ours:.2f} s, {name} {theirs:.2f} s, ratio {ours / theirs:.3f}")
 
 
 def timed(action: Callable[[], object]) -> float:

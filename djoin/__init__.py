@@ -1,6 +1,7 @@
 """Join large datasets on Dask. Only the names exported here are public.
 
 - ``join`` joins by equal keys, and ``join_asof``, ``join_between`` and ``join_overlap`` by time.
+- ``join_window`` totals the rows that lie in windows of time, without pairing them.
 - ``accelerate`` has djoin run Dask's own ``merge`` and ``read_parquet``, in code that is unchanged.
 - ``diff`` finds the rows that differ between two tables.
 - ``explain`` gives a join's plan, and ``diagnose`` says why rows don't match.
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from djoin.api.layout import partition, sort
     from djoin.api.observing import increment, track
     from djoin.api.reading import read
-    from djoin.api.temporal import join_asof, join_between, join_overlap
+    from djoin.api.temporal import join_asof, join_between, join_overlap, join_window
     from djoin.api.writing import compact, upsert, write
     from djoin.errors import (
         DJoinError,
@@ -65,6 +66,7 @@ __all__ = [
     "join_asof",
     "join_between",
     "join_overlap",
+    "join_window",
     "partition",
     "read",
     "sort",
@@ -87,7 +89,7 @@ _HOMES = {
     "api.observing": ("dask_setup", "increment", "track"),
     "observe.run": ("Run",),
     "api.reading": ("read",),
-    "api.temporal": ("join_asof", "join_between", "join_overlap"),
+    "api.temporal": ("join_asof", "join_between", "join_overlap", "join_window"),
     "api.writing": ("compact", "upsert", "write"),
     "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "plan.explain": ("Plan",),

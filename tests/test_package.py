@@ -27,7 +27,7 @@ LAYERS = {
         ("errors", "messages", "choices"),
     ],
     "djoin.frame": [
-        ("accelerate", "writing", "diff"),
+        ("accelerate", "writing", "diff", "window_join"),
         ("equi_join", "temporal_join", "diagnose"),
         "repartition",
         ("bridge", "condition"),
@@ -35,6 +35,7 @@ LAYERS = {
         "expr",
         "scalar",
         "operators",
+        "window",
         "temporal",
         "strategies",
         "exec",

@@ -62,4 +62,4 @@ Compare: TypeAlias = Callable[[Any, Any], int]
 FrameT = TypeVar("FrameT", bound=FrameLike)
 OtherFrameT = TypeVar("OtherFrameT", bound=FrameLike)
 BagT = TypeVar("BagT", bound=Bag)
-RecordsT = TypeVar("RecordsT", bound=Iterable[Any])
+RecordsT = TypeVar("RecordsT", bound=Iterable[Any] | FrameLike)

@@ -17,6 +17,7 @@ from djoin.api.hints import (
     OtherFrameT,
     RecordsT,
 )
+from djoin.api.table_records import is_table, records_of
 from djoin.bag import join as bags
 from djoin.bag.lineage import plan_behind
 from djoin.choices import BroadcastSide, How, HowAlias, Ignore, Strategy, Validate
@@ -27,7 +28,7 @@ from djoin.frame.bridge.explain import explain as explain_frame
 from djoin.messages import Message, Option, Phrase
 from djoin.plan.explain import Plan
 from djoin.plan.partitioners import Partitioner
-from djoin.plan.spec import PerSide
+from djoin.plan.spec import SIDES, PerSide
 
 
 @overload
@@ -127,8 +128,8 @@ def join(
     ----------
     left, right
         Dask or pandas DataFrames, Arrow tables, paths or URLs, which give a Dask DataFrame.
-        Or a bag and another bag or iterable, which give a bag of ``(left, right)`` pairs of
-        records, with ``None`` for a missing side.
+        Or a bag and another bag, an iterable or a table, which give a bag of ``(left, right)``
+        pairs of records, with ``None`` for a missing side. Each row of a table is a dict.
     on, left_on, right_on
         The key. For frames it is as in ``pandas.merge``, and by default the columns that both
         sides have. A bag's key is a function of the record, an item such as ``"id"`` or ``0``,
@@ -209,7 +210,9 @@ def join(
             )
             remedy = "use {}" if spec.how == "left_anti" else "swap the sides and use {}"
             raise InputError(Message(cause, Phrase(remedy, Option("how", "anti"))))
-        return bags.join((left, right), on, (left_on, right_on), spec)
+        pairs = zip((left, right), SIDES, strict=True)
+        inputs = [records_of(x, f"The {side} side") if is_table(x) else x for x, side in pairs]
+        return bags.join(inputs, on, (left_on, right_on), spec)
     return frames.join((left, right), on, (left_on, right_on), spec, options)
 
 

@@ -1,7 +1,7 @@
-"""The public joins by time: ``join_asof``, ``join_between`` and ``join_overlap``."""
+"""The public joins by time: ``join_asof``, ``join_between``, ``join_overlap``, ``join_window``."""
 
 import datetime as dt
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, SupportsFloat, TypeAlias, get_args
 
@@ -19,14 +19,23 @@ from djoin.api.arguments import (
     one_of,
 )
 from djoin.api.hints import ConditionLike, FrameKey, FrameLike
-from djoin.choices import AsOfStrategy, BetweenHow, BetweenStrategy, Closed, Direction, Validate
+from djoin.choices import (
+    AsOfStrategy,
+    BetweenHow,
+    BetweenStrategy,
+    Closed,
+    Direction,
+    Validate,
+    WindowFunction,
+)
 from djoin.errors import InputError, PlanError
-from djoin.frame import temporal_join
+from djoin.frame import temporal_join, window_join
 from djoin.frame.schema.keys import require_one_key_each
 from djoin.messages import Message, Option, Phrase
-from djoin.plan.spec import AsOf, ByTime, Interval, JoinSpec, Overlap, PerSide
+from djoin.plan.spec import AsOf, ByTime, Interval, JoinSpec, Overlap, PerSide, Window
 
 Tolerance: TypeAlias = SupportsFloat | dt.timedelta | np.timedelta64 | pd.offsets.BaseOffset | str
+WindowLike: TypeAlias = Tolerance | tuple[Tolerance, Tolerance]
 
 
 def join_asof(
@@ -86,7 +95,7 @@ def join_asof(
     1     2    9.0
     """
     by_index = PerSide(bool(left_index), bool(right_index))
-    times = _asof_times(on, (left_on, right_on), by_index)
+    times = _times(on, (left_on, right_on), by_index)
     rule = AsOf(one_of("direction", direction, Direction), tolerance, bool(allow_exact_matches))
     return temporal_join.join(
         _frames(left, right),
@@ -234,13 +243,97 @@ def join_overlap(
     )
 
 
+def join_window(
+    left: FrameLike,
+    right: FrameLike,
+    on: FrameKey | None = None,
+    *,
+    left_on: FrameKey | None = None,
+    right_on: FrameKey | None = None,
+    by: FrameKey | None = None,
+    left_by: FrameKey | None = None,
+    right_by: FrameKey | None = None,
+    window: WindowLike | Mapping[Any, WindowLike],
+    agg: Mapping[Any, tuple[Hashable, WindowFunction] | pd.NamedAgg],
+    closed: Closed = "left",
+    strategy: BetweenStrategy = "auto",
+    name: str | None = None,
+) -> dd.DataFrame:
+    """Give each left row totals over the right rows near it in time, and return a lazy frame.
+
+    No pairs of rows are made, so a long window takes no longer than a short one. The inputs needn't
+    be sorted. A task holds one key range of each side. In a broadcast it holds one left partition
+    and the whole right side.
+
+    Parameters
+    ----------
+    left, right
+        Dask or pandas DataFrames, Arrow tables, paths or URLs.
+    on, left_on, right_on
+        The time: one column of numbers or times.
+    by, left_by, right_by
+        Columns that must also be equal. They compare as the keys of ``join`` do.
+    window
+        A length, which looks back from the left row's time, or a pair of offsets from that time,
+        such as ``("-1h", "1h")``. Those are durations for times and dates, and numbers for numbers.
+        A dict names several windows, and each name is added to the columns' after ``_``.
+    agg
+        Each new column's name, with a column of the right side and a function: ``size``, ``count``,
+        ``sum``, ``mean``, ``min``, ``max``, ``first`` or ``last``. The last two go by time. All but
+        ``size`` skip nulls. An empty window gives 0 for the first three, and null for the others.
+        So does a null time or ``by``.
+    closed
+        Which ends belong to a window: ``left`` (its start), ``right``, ``both`` or ``neither``. So
+        by default, one that looks back leaves out the left row's own instant.
+    strategy, name
+        As in ``join``. There is no ``aligned`` or ``merge``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> labels = pd.DataFrame({"day": [3, 9]})
+    >>> sales = pd.DataFrame({"day": [1, 2, 3], "amount": [10, 20, 40]})
+    >>> agg = {"spent": ("amount", "sum")}
+    >>> join_window(labels, sales, "day", window={"day": 1, "week": 7}, agg=agg).compute()
+       day  spent_day  spent_week
+    0    3         20          30
+    1    9          0          60
+    """
+    times = _times(on, (left_on, right_on), PerSide(left=False, right=False))
+    windows = window if isinstance(window, Mapping) else {None: window}
+    if not windows:
+        raise InputError("window names no window. Pass one, such as window={'week': '7D'}.")
+    rule = Window(one_of("closed", closed, Closed))
+    return window_join.join(
+        _frames(left, right),
+        [[_one_label(label)] for label in times],
+        for_each_side("by", by, left_by, right_by),
+        _spec(rule, "left", strategy, BetweenStrategy, name),
+        windows,
+        _named_totals(agg),
+    )
+
+
+def _named_totals(agg: Any) -> window_join.NamedTotals:
+    example = "such as agg={'spent': ('amount', 'sum')}"
+    if not (isinstance(agg, Mapping) and agg):
+        raise InputError(f"agg must name one or more totals, {example}. It is {agg!r}.")
+    totals = {}
+    for name, given in agg.items():
+        pair = (given.column, given.aggfunc) if isinstance(given, pd.NamedAgg) else given
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError(f"Each total is a column and a function, {example}, not {given!r}.")
+        totals[name] = pair[0], one_of("A function of agg", pair[1], WindowFunction)
+    return totals
+
+
 def _interval(argument: str, labels: Any) -> list[Any]:
     if not isinstance(labels, list | tuple) or len(labels) != 2:
         raise InputError(f"{argument} must be two columns, a start and an end, not {labels!r}.")
     return list(labels)
 
 
-def _asof_times(on: Any, own_times: Sequence[Any], by_index: PerSide[bool]) -> Sequence[Any]:
+def _times(on: Any, own_times: Sequence[Any], by_index: PerSide[bool]) -> Sequence[Any]:
     """Return the label of each side's time, or None where that is the index."""
     if any(by_index):
         require_one_key_each(on, own_times, by_index)
@@ -282,6 +375,7 @@ def _spec(
     """Check the arguments of a join by time. ``offered`` is the ``Literal`` of its strategies."""
     spec = join_spec(how, validate, False, strategy, None, None, None, name, **more)
     if spec.strategy not in get_args(offered):
-        cause = Phrase("An {} join has no {}.", match.name, Option("strategy", spec.strategy))
+        kind = f"{'An' if match.name[0] in 'aeiou' else 'A'} {match.name}"
+        cause = Phrase("{} join has no {}.", kind, Option("strategy", spec.strategy))
         raise PlanError(Message(cause, Phrase("use {}", Option("strategy", "auto"))))
     return replace(spec, match=match)

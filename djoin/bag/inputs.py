@@ -55,6 +55,22 @@ class _ChunkList(list[Any]):
 
 
 @dataclass(frozen=True)
+class TableRecords:
+    """A table's rows as a bag of dicts with these ``labels``, and what is known of its size."""
+
+    bag: Bag
+    labels: Sequence[Any]
+    stats: InputStats
+
+    def keyed(self, key: KeyOf, owner: str) -> "KeyedBag":
+        for item in key.items or ():
+            if item not in self.labels:
+                columns = ", ".join(map(repr, self.labels))
+                raise InputError(f"{owner} has no column {item!r}. Its columns are {columns}.")
+        return KeyedBag(self.bag, key, self.stats)
+
+
+@dataclass(frozen=True)
 class KeyedBag:
     """One input of a join, sort or grouping: a bag, and the way to take each record's key.
 
@@ -63,6 +79,7 @@ class KeyedBag:
 
     bag: Bag
     key: KeyOf
+    known: InputStats | None = None  # If it is a table's.
 
     def __len__(self) -> int:
         return int(self.bag.npartitions)
@@ -82,6 +99,8 @@ class KeyedBag:
 
     def stats(self) -> InputStats:
         """Return what the planner can know about this input without computing it."""
+        if self.known:
+            return self.known
         layouts = layouts_of(self.bag)
         ranges = [x.partitioner for x in layouts if isinstance(x.partitioner, RangePartitioner)]
         # A key function doesn't say how many parts its keys have, but the boundaries show it.

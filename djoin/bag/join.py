@@ -8,7 +8,7 @@ from typing import Any
 from djoin.bag.exec.joiner import BagJoiner
 from djoin.bag.exec.keys import Chunk, KeyOf
 from djoin.bag.exec.partitioning import transport_for
-from djoin.bag.inputs import KeyedBag, as_bag, estimate_bytes, new_bag
+from djoin.bag.inputs import KeyedBag, TableRecords, as_bag, estimate_bytes, new_bag
 from djoin.bag.lineage import with_lineage
 from djoin.bag.strategies import aligned, broadcast, merge, shuffle
 from djoin.bag.streaming import fused_streams
@@ -35,13 +35,13 @@ from djoin.runtime.resources import current_resources
 
 
 def join(inputs: Sequence[Any], on: Any, side_keys: Sequence[Any], spec: JoinSpec) -> Any:
-    """Return the lazy join of two inputs, each a bag or an iterable of records.
+    """Return the lazy join of two inputs, each a bag, an iterable of records or a table's.
 
     ``side_keys`` holds ``left_on`` and ``right_on``. Nothing is computed, except that a forced
     merge reads the keys of a side whose key ranges aren't known.
     """
     keys = _keys(on, side_keys, spec)
-    sides = [KeyedBag(as_bag(inputs[s], f"The {s} side"), keys[s]) for s in SIDES]
+    sides = [_keyed(inputs[side], keys[side], f"The {side} side") for side in SIDES]
     stats, resources = [keyed.stats() for keyed in sides], current_resources()
     for side in needs_key_pass(spec, stats, resources):
         stats[side] = replace(stats[side], key_ranges=_measure_key_ranges(sides[side], side))
@@ -68,6 +68,12 @@ def join(inputs: Sequence[Any], on: Any, side_keys: Sequence[Any], spec: JoinSpe
     if spec.npartitions not in (None, result.npartitions):
         return with_lineage(result.repartition(npartitions=spec.npartitions), Lineage(plan=plan))
     return result
+
+
+def _keyed(data: Any, key: KeyOf, owner: str) -> KeyedBag:
+    if isinstance(data, TableRecords):
+        return data.keyed(key, owner)
+    return KeyedBag(as_bag(data, owner), key)
 
 
 def _keys(on: Any, side_keys: Sequence[Any], spec: JoinSpec) -> list[KeyOf]:

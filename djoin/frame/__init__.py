@@ -1,7 +1,8 @@
 """Joins, sorts and writes of Dask DataFrames.
 
-``equi_join``, ``temporal_join``, ``diff`` and ``repartition`` turn a public function's checked
-arguments into a lazy frame. They use the folders, each of which imports only those below it:
+``equi_join``, ``temporal_join``, ``window_join``, ``diff`` and ``repartition`` turn a public
+function's checked arguments into a lazy frame. They use the folders, each of which imports only
+those below it:
 
 - ``accelerate``: Dask's own merges and Parquet reads, as djoin's joins and scans.
 - ``writing``: the graphs that write to a table, and change one.
@@ -12,6 +13,7 @@ arguments into a lazy frame. They use the folders, each of which imports only th
 - ``expr``: djoin's Dask expressions, and what it can learn from a user's.
 - ``scalar``: from Dask's row-wise steps to scalar expressions.
 - ``operators``: the nodes of a physical plan, which make the tasks.
+- ``window``: what a window join does differently from other joins by time.
 - ``temporal``: what the joins by time do differently.
 - ``strategies``: what the tasks of a shuffle, a merge and an aligned join do.
 - ``exec``: what runs inside the tasks of several operators.

@@ -16,6 +16,7 @@ from djoin.frame.operators.filter import FilterExec
 from djoin.frame.operators.functions import CollectExec, MapExec, PartialExec
 from djoin.frame.operators.joins.base import JoinExec
 from djoin.frame.operators.joins.broadcast import BroadcastJoinExec
+from djoin.frame.operators.joins.lining_up import lined_up
 from djoin.frame.operators.joins.partitioned import AlignedJoinExec, MergeJoinExec, ShuffleJoinExec
 from djoin.frame.operators.project import ProjectExec, RowNumbersExec
 from djoin.frame.operators.read import CommonReadExec, DaskReadExec, FileReadExec, ReadExec
@@ -27,10 +28,11 @@ from djoin.frame.operators.union import UnionExec
 from djoin.frame.schema.batch import BatchSchema
 from djoin.frame.schema.output import OutputColumn
 from djoin.frame.temporal.joiner import TemporalJoiner
+from djoin.frame.window.joiner import WindowJoiner
+from djoin.frame.window.matcher import WindowMatcher
 from djoin.kernels.columns.batch import Batch
 from djoin.plan import logical
 from djoin.plan.logical import ColumnId, Definition, LogicalNode, walk
-from djoin.plan.partitioners import HashPartitioner
 from djoin.plan.resources import Resources
 from djoin.plan.rules.predicate_transfer import expected_rows
 from djoin.plan.scalar.expressions import ColumnRef
@@ -58,7 +60,7 @@ def lower(
     def batches_of(sink: LogicalNode) -> list[CollectExec]:
         assert isinstance(sink, logical.Sink)
         planner = _PhysicalPlanner(sink, steps, common, resources)
-        inputs = (_aligned(planner.operator(node)) for node in sink.inputs)
+        inputs = (lined_up(planner.operator(node)) for node in sink.inputs)
         return list(map(CollectExec, zip(inputs), sink.outputs))
 
     for definition, own in reversed(list(definitions.items())):
@@ -192,11 +194,10 @@ class _PhysicalPlanner:
                 assert isinstance(batches, CollectExec)
                 return CommonReadExec(inputs=(rows,), given=batches.plain_columns() or [], **shared)
             case logical.Scan(source=ScanFiles() as source):
-                files = source.files() if table.predicates or table.transfers else ()
-                skipped = source.skipped_files()
-                return FileReadExec(
-                    fragments=source.fragments, files=files, skipped_files=skipped, **shared
-                )
+                ranges = {x: self._labels[x.source] for x in [table.time_range] if x}
+                files = source.files() if table.predicates or table.transfers or ranges else ()
+                shared |= {"time_range": ranges, "skipped_files": source.skipped_files()}
+                return FileReadExec(fragments=source.fragments, files=files, **shared)
             case _:
                 raise logical.unknown_node(table)
 
@@ -267,9 +268,11 @@ class _PhysicalPlanner:
         def output(column: ColumnId) -> OutputColumn:
             passed = {side: column for side in SIDES if column in join.inputs[side].columns}
             sources: dict[Side, Field] = dict(join.made.get(column, passed))
-            return OutputColumn(
-                column.name, column.dtype, sources, all_null=column in join.all_null
-            )
+            kind: dict[str, Any] = {
+                "all_null": column in join.all_null,
+                "total": join.totals.get(column),
+            }
+            return OutputColumn(column.name, column.dtype, sources, **kind)
 
         spec, resources = join.spec, join.promise.resources
         builder = OutputBuilder(
@@ -279,6 +282,8 @@ class _PhysicalPlanner:
         test = test and replace(test, columns=join.tested).only(join.condition)
         tag = replace(call.tag, skips_left_rows=True) if join.skips_left_rows else call.tag
         shared = tag, spec, resources, join.domains, builder, test
+        if isinstance(call.matcher, WindowMatcher):
+            return WindowJoiner(*shared, call.matcher).with_needed_states()
         return TemporalJoiner(*shared, call.matcher) if call.matcher else FrameJoiner(*shared)
 
 
@@ -303,40 +308,3 @@ def _has_groups(operator: Operator) -> bool:
 
 def _whole(rows: float | None) -> int | None:
     return None if rows is None else round(rows)
-
-
-def _aligned(operator: Operator, count: int | None = None) -> Operator:
-    """Return the plan with its shuffles lined up, so that rows move once for each key.
-
-    After a shuffle, all rows but those of hot keys lie in the partition of their key's hash. If the
-    next shuffle is on the same key and has as many partitions, those rows *stay*: they skip its
-    exchange. It still routes every row, so it can spread hot keys of its own. ``count`` is the
-    number of partitions that are wanted of the operator.
-    """
-    if isinstance(operator, CommonReadExec):  # Its input is shared, and was lined up by itself.
-        return operator
-    if isinstance(operator, FinalAggregateExec) and operator.transport and count:
-        operator = replace(operator, count=max(count, operator.count))
-    if not (isinstance(operator, ShuffleJoinExec) and operator.is_by_hash):
-        streamed = operator.streamed_input() if isinstance(operator, RowOperator) else None
-        if isinstance(operator, CoalesceExec):
-            streamed, count = 0, operator.count
-        inputs = (
-            _aligned(x, count if i == streamed else None) for i, x in enumerate(operator.inputs)
-        )
-        return replace(operator, inputs=tuple(inputs))
-    count = operator.spec.npartitions or count or operator.strategy.partitioner.n
-    placed = list(map(_is_hashed_by, operator.inputs, operator.keys))
-    sides = tuple(_aligned(operator.inputs[s], count if placed[s] else None) for s in SIDES)
-    strategy = replace(operator.strategy, partitioner=HashPartitioner(count))
-    return replace(
-        operator,
-        inputs=sides,
-        choice=replace(operator.choice, strategy=strategy),
-        stays=[s for s in SIDES if placed[s] and sides[s].properties.partitions == count],
-    )
-
-
-def _is_hashed_by(operator: Operator, keys: Sequence[ColumnId]) -> bool:
-    found = operator.properties.hashed_by
-    return len(found) == len(keys) and all(key in own for key, own in zip(keys, found, strict=True))

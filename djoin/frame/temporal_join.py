@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,7 @@ from djoin.frame.temporal.between import IntervalMatcher
 from djoin.frame.temporal.matcher import Matcher
 from djoin.frame.temporal.overlap import OverlapMatcher
 from djoin.frame.temporal.text_scale import TextScale
+from djoin.kernels.columns.arrays import Dtype
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.keys.domains import Domain, key_type
 from djoin.kernels.temporal.times import TimeScale
@@ -38,6 +39,7 @@ from djoin.plan.spec import (
     NEITHER,
     SIDES,
     AsOf,
+    ByTime,
     Field,
     Interval,
     JoinSpec,
@@ -47,6 +49,47 @@ from djoin.plan.spec import (
     Side,
 )
 from djoin.runtime.resources import current_resources
+
+
+class TimeInputs(NamedTuple):
+    """The inputs of a join by time with their keys typed, and the two dtypes of each key."""
+
+    frames: Sequence[Expr]
+    times: KeyPairs
+    by: KeyPairs
+    domains: Sequence[Domain]
+    dtypes: Sequence[Sequence[Dtype]]
+    scale: TimeScale
+
+    @property
+    def keys(self) -> KeyPairs:
+        return (*self.times[0], *self.by[0]), (*self.times[1], *self.by[1])
+
+
+def bound_inputs(
+    inputs: Sequence[Any],
+    times: Sequence[Sequence[Any]],
+    groups: Sequence[Any],
+    rule: ByTime,
+    by_index: PerSide[bool] = NEITHER,
+) -> TimeInputs:
+    """Find the inputs' times and groups. The arguments are as for ``join``."""
+    frames = [as_expr(inputs[side], f"The {side} side") for side in SIDES]
+    for labels in (times, groups):
+        frames = [with_key_case_matched(frames[side], labels[side]) for side in SIDES]
+    if not isinstance(rule, AsOf):
+        frames = [_with_times_as_columns(frames[side], side, times[side]) for side in SIDES]
+    left, right = (
+        _index_field(frames[s], s) if by_index[s] else _time_fields(frames[s], s, times[s])
+        for s in SIDES
+    )
+    by: KeyPairs = ((), ())
+    if groups[LEFT] is not None:
+        by = resolve_keys(list(map(meta_of, frames)), None, groups, NEITHER)
+    frames = type_text_keys(type_text_times(frames, (left, right), isinstance(rule, Interval)), by)
+    domains, dtypes = compare_keys(frames, ((*left, *by[0]), (*right, *by[1])))
+    scale = TimeScale.of([key_type(dtype) for pair in dtypes[: len(left)] for dtype in pair])
+    return TimeInputs(frames, (left, right), by, domains, dtypes, scale)
 
 
 def join(
@@ -65,22 +108,11 @@ def join(
     twice, against the start and the end. ``groups`` has each side's ``by``, or None.
     ``by_index`` says which sides' time is the index instead.
     """
-    frames, rule = [as_expr(inputs[side], f"The {side} side") for side in SIDES], spec.match
-    for labels in (times, groups):
-        frames = [with_key_case_matched(frames[side], labels[side]) for side in SIDES]
-    if isinstance(rule, Interval):
-        frames = [_with_times_as_columns(frames[side], side, times[side]) for side in SIDES]
-    left, right = (
-        _index_field(frames[s], s) if by_index[s] else _time_fields(frames[s], s, times[s])
-        for s in SIDES
-    )
-    by: KeyPairs = ((), ())
-    if groups[LEFT] is not None:
-        by = resolve_keys(list(map(meta_of, frames)), None, groups, NEITHER)
-    keys = (*left, *by[0]), (*right, *by[1])
-    frames = type_text_keys(type_text_times(frames, (left, right), isinstance(rule, Interval)), by)
-    domains, dtypes = compare_keys(frames, keys)
-    scale = TimeScale.of([key_type(dtype) for pair in dtypes[: len(left)] for dtype in pair])
+    rule = spec.match
+    assert isinstance(rule, ByTime)
+    found = bound_inputs(inputs, times, groups, rule, by_index)
+    frames, (left, right), by, domains, dtypes, scale = found
+    keys = found.keys
     metas, resources = list(map(meta_of, frames)), current_resources()
     matcher: Matcher
     test = None
@@ -130,18 +162,23 @@ def _index_field(frame: Expr, side: Side) -> tuple[Field, ...]:
 
 
 def _with_times_as_columns(frame: Expr, side: Side, labels: Sequence[Any]) -> Expr:
-    """Make columns of an index that holds a time, since an interval join's result has none."""
+    """Make columns of an index that holds a time, for a join whose result has no index."""
     indexed = any(isinstance(field, Level) for field in _time_fields(frame, side, labels))
     return expr_of(frame_of(frame).reset_index()) if indexed else frame
 
 
-def _tolerance(given: Any, domain: Domain) -> Any:
-    """Check an as-of join's times and tolerance, and return that as a number or a timedelta."""
+def require_no_text(join: str, domain: Domain) -> None:
+    """Raise if the times are text, which has an order but no distances."""
     if domain.kind in ("text", "bytes"):
         raise KeyTypeError(
-            f"An as-of join needs numbers or times, but {domain.names[0]} and {domain.names[1]} "
+            f"{join} needs numbers or times, but {domain.names[0]} and {domain.names[1]} "
             "hold text. Convert them, or write a text file's times as 2024-01-31 08:00."
         )
+
+
+def _tolerance(given: Any, domain: Domain) -> Any:
+    """Check an as-of join's times and tolerance, and return that as a number or a timedelta."""
+    require_no_text("An as-of join", domain)
     if given is None:
         return None
     with suppress(ValueError, TypeError, ArithmeticError):

@@ -21,6 +21,7 @@ from djoin.plan.spec import (
     JoinSpec,
     NestedLoop,
     Side,
+    Window,
 )
 from djoin.plan.statistics import InputStats
 from djoin.plan.strategies import (
@@ -54,7 +55,7 @@ def describe(spec: JoinSpec, choice: JoinChoice, on: str) -> Plan:
 
 
 def _kind(spec: JoinSpec) -> str:
-    if isinstance(spec.match, AsOf):
+    if isinstance(spec.match, AsOf | Window):
         return spec.match.name
     return f"{spec.how} {spec.match.name}" if isinstance(spec.match, ByTime) else spec.how
 
@@ -71,6 +72,9 @@ def _matching(spec: JoinSpec, inputs: Sequence[InputStats]) -> list[tuple[str, s
         lines.append(("condition", "tested on each pair of rows that match otherwise, in blocks"))
     if isinstance(spec.match, Diff):
         lines.append(("diff", "only the pairs of rows that differ come out"))
+    if isinstance(spec.match, Window):
+        windows = counted(len(spec.match.offsets), "window")
+        lines.append(("totals", f"{windows} for each left row, with no pairs made"))
     if spec.ignore:
         lines.append(("ignores", ", ".join(spec.ignore)))
     if spec.is_gated:

@@ -21,7 +21,7 @@ import pandas as pd
 
 from djoin.plan.scalar.expressions import ColumnRef, Expression, FunctionCall, conjuncts
 from djoin.plan.scalar.functions import Bound, bounds_of
-from djoin.plan.spec import LEFT, RIGHT, SIDES, AsOf, ByValues, JoinSpec, Side
+from djoin.plan.spec import LEFT, RIGHT, SIDES, AsOf, ByValues, JoinSpec, Side, Window
 
 # The shares of rows that pass a test about which the statistics say nothing.
 _EQUAL, _UNKNOWN = 0.1, 0.25
@@ -325,7 +325,7 @@ def _has_one_partner(
         return True
     if isinstance(spec.match, ByValues):
         return not spec.ignore and other.is_unique_by(keys[side.other])
-    return isinstance(spec.match, AsOf) and side == LEFT
+    return isinstance(spec.match, AsOf | Window) and side == LEFT
 
 
 def _most_rows(spec: JoinSpec, rows: Sequence[float], repeats: Sequence[bool]) -> float:
@@ -350,8 +350,10 @@ def _unique_after(spec: JoinSpec, found: Estimate, keys: KeyColumns, side: Side)
     return unique | {frozenset(partner.get(column, column) for column in key) for key in unique}
 
 
-def made_stats(sources: Sequence[ColumnStats]) -> ColumnStats:
+def made_stats(sources: Sequence[ColumnStats], is_total: bool) -> ColumnStats:
     """Return the statistics of a column that a join makes from these, or from none."""
+    if is_total:  # It may have any values, and nulls.
+        return ColumnStats(max([8, *(stats.width for stats in sources)]), _MOST_ROWS)
     if len(sources) == 1:
         return sources[0]
     width = max((stats.width for stats in sources), default=8)

@@ -427,7 +427,7 @@ class _ByTimeSelector(_Selector):
     """The choice of a strategy for a join by time.
 
     Only the right side can be the build side. A layout by hash says nothing about time, so there
-    is no aligned join, and a shuffle always moves both sides.
+    is no aligned join.
     """
 
     def candidates(self) -> dict[Strategy, JoinStrategy | Rejection]:
@@ -441,7 +441,10 @@ class _ByTimeSelector(_Selector):
 
     def _shuffle(self) -> Shuffle:
         # Only the partitioner's count is used: a sample sets the boundaries as the join runs.
-        return Shuffle(HashPartitioner(self._shuffle_count()), moves=BOTH, spreads=True)
+        left = self.stats[LEFT]
+        # With as many partitions as an earlier join by time, the left rows may stay in those.
+        count = max(self._shuffle_count(), left.npartitions if left.is_shuffled else 0)
+        return Shuffle(HashPartitioner(count), moves=BOTH, spreads=True)
 
 
 def total_bytes(stats: Sequence[InputStats]) -> int | None:

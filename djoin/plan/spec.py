@@ -3,11 +3,13 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from fractions import Fraction
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+import pandas as pd
 
-from djoin.choices import Closed, Direction, How, Ignore, Strategy
+from djoin.choices import Closed, Direction, How, Ignore, Strategy, WindowFunction
 from djoin.errors import InputError
 from djoin.plan.partitioners import Partitioner
 
@@ -123,6 +125,29 @@ class Overlap(Interval):
     """The match of two rows whose intervals share a point."""
 
     name = "overlap"
+
+
+Offset: TypeAlias = pd.Timedelta | Fraction
+
+
+@dataclass(frozen=True)
+class Window(ByTime):
+    """The match of a left row with the right rows in windows around its time, which are totalled.
+
+    ``offsets`` say where each window starts and ends, from that time.
+    """
+
+    name = "window"
+
+    closed: Closed
+    offsets: tuple[tuple[Offset, Offset], ...] = ()
+
+
+class WindowTotal(NamedTuple):
+    """A column that a window join adds: a function of the rows in the window of this number."""
+
+    function: WindowFunction
+    window: int
 
 
 Match: TypeAlias = ByValues | ByTime

@@ -52,6 +52,7 @@ class InputStats:
     largest_bytes: int = 0  # The largest partition, if they are files that could be cut finer.
     is_guess: bool = False  # It comes from a step that may give any number of rows.
     kept: float = 1.0  # The share of ``nbytes`` that its filters are likely to keep at most.
+    is_shuffled: bool = False  # A shuffle made its partitions. Only a join by time asks.
 
     @property
     def likely_bytes(self) -> int | None:

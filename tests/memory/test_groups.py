@@ -71,3 +71,28 @@ def test_distinct_rows_sorted_and_written(small_worker, events, tmp_path):
     written = djoin.read(tmp_path / "out").id.compute()
     assert len(written) == GROUPS
     assert written.is_monotonic_increasing
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("moments", [20_000_000, 1])
+def test_windows_over_one_group_of_20_million_events(small_worker, tmp_path, moments):
+    """Each event has a time of its own, or all have the same, which no partition can cut."""
+    (tmp_path / "events").mkdir()
+    for i in range(20):
+        numbers = np.arange(i, 20_000_000, 20)
+        events = pd.DataFrame({"t": numbers % moments, "user": 7, "v": numbers})
+        events.to_parquet(tmp_path / f"events/{i:02}.parquet")
+    labels = pd.DataFrame({"t": np.arange(1, 20_000_000, 6667), "user": 7})
+    agg = {name: ("v", name) for name in ("count", "sum", "max")}
+    with small_worker(workers=2):
+        window = {"short": 1000, "all": 10**9}
+        found = djoin.join_window(
+            labels, tmp_path / "events", "t", by="user", window=window, agg=agg
+        )
+        found = found.compute().sort_values("t")
+    before = labels.t if moments > 1 else pd.Series(20_000_000, labels.index)
+    assert found.count_all.tolist() == before.tolist()
+    assert found.sum_all.tolist() == (before * (before - 1) // 2).tolist()
+    assert found.max_all.tolist() == (before - 1).tolist()
+    recent = before.clip(upper=1000) if moments > 1 else before * (labels.t <= 1000)
+    assert found.count_short.tolist() == recent.tolist()

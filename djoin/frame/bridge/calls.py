@@ -24,7 +24,7 @@ from djoin.plan import logical
 from djoin.plan.float_keys import widened_keys
 from djoin.plan.logical import ColumnId, LogicalNode
 from djoin.plan.scalar.expressions import ColumnRef, Constant, Expression, FunctionCall, columns_of
-from djoin.plan.spec import SIDES, Field, Level
+from djoin.plan.spec import SIDES, Field, Level, WindowTotal
 from djoin.storage.source import dtypes_of
 from djoin.storage.text.types import TEXT
 
@@ -88,17 +88,18 @@ def _join(join: JoinExpr, maker: ColumnMaker, sides: Sequence[Translated]) -> Tr
     outputs: dict[Field, OutputColumn] = {x.label: x for x in call.schema.columns}
     outputs |= {Level(i): level for i, level in enumerate(call.schema.levels)}
     fields: dict[Field, Expression] = {}
-    made, all_null = {}, set()
+    made, all_null, totals = {}, set(), dict[ColumnId, WindowTotal]()
     for field, output in outputs.items():
         sources = {side: columns[side][source] for side, source in output.sources.items()}
-        column = next(iter(sources.values())) if len(sources) == 1 else None
+        column = next(iter(sources.values())) if len(sources) == 1 and not output.total else None
         shown = [given[side].fields[source] for side, source in output.sources.items()]
         loose = (x.dtype for x in shown if shows_loose_integers(x, output.dtype))
-        dtype = next(loose, output.dtype)
+        dtype = output.dtype if output.total else next(loose, output.dtype)
         if column is None or not _same_physical_type(column.dtype, output.dtype):
             column = maker.column(field, output.dtype)
             made[column] = sources
             all_null |= {column} if output.all_null else set()
+            totals |= {column: output.total} if output.total else {}
         fields[field] = value = ColumnRef(column, dtype)
         if column.dtype == object and len(sources) == 1 and (mark := marks.get(min(sources))):
             args = value, ref(mark)
@@ -120,6 +121,7 @@ def _join(join: JoinExpr, maker: ColumnMaker, sides: Sequence[Translated]) -> Tr
         call=call,
         made=made,
         all_null=all_null,
+        totals=totals,
         tested=[(side, columns[side][field]) for side, field in tested],
         condition=dict(enumerate(call.test.predicates(refs) if call.test else ())),
     )

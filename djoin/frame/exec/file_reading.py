@@ -11,6 +11,7 @@ from djoin.frame.exec.key_filters import KeyFilter
 from djoin.frame.exec.program import Context, FusedStep
 from djoin.frame.exec.rows import Origin, Rows
 from djoin.kernels.columns.arrays import Column
+from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import gather
 from djoin.kernels.compiled import Array
 from djoin.observe.metrics import JoinTag, count_for
@@ -49,6 +50,14 @@ class FileReader:
         rows = Rows.of(first, fragment.read_coded(*self._schema(first)))
         rows.origins[0].unread = partial(self._rest, fragment, late) if late else None
         return rows
+
+    def batch(
+        self, fragment: Fragment, fields: Sequence[Field], dtypes: Sequence[Any], *inputs: Any
+    ) -> Batch:
+        """Return any fields of the parts that lie within the filters' ranges."""
+        if isinstance(fragment, Prunable):
+            fragment = self._within_ranges(fragment, inputs)
+        return fragment.read(fields, dtypes)
 
     def _rest(
         self, fragment: Prunable, columns: Sequence[ColumnId], rows: Array | None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -39,16 +40,20 @@ class KeyPart:
     @staticmethod
     def of(transfer: KeyTransfer, most: int, keys: Batch) -> "KeyPart | None":
         """Summarise a batch of the one key column. Return None if it has over ``most`` rows."""
-        if len(keys) > most:
+        if len(keys) > most and not transfer.widening:
             return None
         tags, unmatchable = _tags(transfer, keys)
         tags = tags if unmatchable is None else tags[~unmatchable]
         try:
             found = pc.min_max(decoded(keys.columns[0])).values()
             extremes = [plain(value.as_py()) for value in found] if len(tags) else []
-        except (NotImplementedError, OverflowError, ValueError):  # Such as a far-off date.
+            extremes = (
+                list(map(add, extremes, transfer.widening)) if transfer.widening else extremes
+            )
+        except (NotImplementedError, OverflowError, TypeError, ValueError):  # A far-off date, say.
             extremes = [NULL]
-        return KeyPart(tags, extremes)
+        # A range needs no tags, but for one to show that there are keys.
+        return KeyPart(np.zeros_like(tags[:1]) if transfer.widening else tags, extremes)
 
     @staticmethod
     def remembered(part: "KeyPart | None") -> "KeyPart | None":
@@ -78,6 +83,12 @@ class TransferredKeys:
         values = [value for part in known for value in part.extremes]
         bounded = values and not any(value is NULL for value in values)
         return TransferredKeys(keys, (min(values), max(values)) if bounded else None, is_empty)
+
+    def covers(self, part: "KeyPart | None") -> bool:
+        """Return whether a partition's range lies within the one that was found."""
+        if part is None or not len(part.tags) or self.bounds is None:
+            return not (self.is_empty and part and len(part.tags))
+        return all(x is not NULL and self.bounds[0] <= x <= self.bounds[1] for x in part.extremes)
 
     def __sizeof__(self) -> int:
         return self.keys.__sizeof__()
@@ -123,7 +134,7 @@ class KeyFilter:
         """Return the summary of the keys, or None if they are too many, as a spilled side's are."""
         if not isinstance(found, BuildSide):
             return found if isinstance(found, TransferredKeys) else None
-        return found.index(self._summary_of, variant=(self.position, self.transfer.domain))
+        return found.index(self._summary_of, variant=(self.position, *self.transfer.summarised))
 
     def _summary_of(self, batch: Batch) -> TransferredKeys | None:
         keys = Batch([batch.columns[self.position or 0]], len(batch))
@@ -187,7 +198,10 @@ class KeysKnownStep(FusedStep):
     transfer: KeyTransfer
 
     def apply(self, rows: Rows, inputs: Sequence[Any], context: Context) -> Iterable[Rows]:
-        if (summary := inputs[0]) is not None:
+        if (summary := inputs[0]) is not None and self.transfer.widening:
+            if not summary.covers(KeyPart.of(self.transfer, 0, rows.batch([self.transfer.source]))):
+                raise other_keys_error()
+        elif summary is not None:
             tags, unmatchable = _tags(self.transfer, rows.batch([self.transfer.source]))
             matchable = len(tags) - (0 if unmatchable is None else int(unmatchable.sum()))
             if len(summary.keys.select(tags, unmatchable)) < matchable:

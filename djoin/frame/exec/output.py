@@ -83,7 +83,7 @@ class OutputBuilder:
     def _column(
         self, output: OutputColumn, batches: Sequence[Batch], picks: Picks, length: int
     ) -> Column:
-        if output.all_null:
+        if output.all_null or output.total:  # Totals come here only for ``no_rows``.
             return gather(empty_batch([output.dtype]).columns[0], RowSelection(np.full(length, -1)))
         sources = {s: self._source(batches, s, field) for s, field in output.sources.items()}
         if len(sources) == 1:

@@ -58,14 +58,14 @@ def estimate_join(
     outputs: dict[Hashable, Any] = {column.label: column for column in schema.columns}
     outputs |= {Level(i): level for i, level in enumerate(schema.levels)}
     columns = {
-        field: made_stats([found.columns[source] for source in output.sources.items()])
+        field: made_stats([found.columns[x] for x in output.sources.items()], bool(output.total))
         for field, output in outputs.items()
     }
     passed: dict[Hashable, Hashable] = {
         field: source
         for field, output in outputs.items()
         for source in output.sources.items()
-        if len(output.sources) == 1
+        if len(output.sources) == 1 and not output.total
     }
     index = ColumnStats(8, found.max_rows)
     return replace(found.renamed(passed), columns={Level(0): index} | columns)

@@ -8,6 +8,7 @@ from djoin.compat.expr import Expr, frame_of, meta_of
 from djoin.frame.exec.pair_test import PairTest
 from djoin.frame.expr.inputs import cut_finer
 from djoin.frame.expr.join import JoinCall, JoinExpr, estimate_join
+from djoin.frame.expr.lineage import nearest_plan
 from djoin.frame.expr.sizes import with_counted_keys
 from djoin.frame.expr.statistics import analyze, with_measured_ranges
 from djoin.frame.schema.keys import KeyPairs, key_types
@@ -18,7 +19,7 @@ from djoin.observe.metrics import JoinTag
 from djoin.plan.describe import describe
 from djoin.plan.float_keys import comparable_ranges, usable_layouts
 from djoin.plan.selection import CHEAP_BUILD_BYTES, choose_join, needs_key_pass
-from djoin.plan.spec import SIDES, ByTime, JoinSpec, Side
+from djoin.plan.spec import LEFT, SIDES, ByTime, JoinSpec, Side
 from djoin.plan.statistics import OutputStats
 from djoin.plan.strategies import Merge, relies_on_partitions
 from djoin.runtime.resources import current_resources
@@ -51,6 +52,8 @@ def lazy_join(
     inputs = [analyze(frames[side], keys[side][:width], fields[side]) for side in SIDES]
     # Equal times in one partition are no use, since a match may lie in another.
     stats = [replace(x.stats, partitioner=None) if by_time else x.stats for x in inputs]
+    if by_time and (earlier := nearest_plan(frames[LEFT])):
+        stats[LEFT] = replace(stats[LEFT], is_shuffled=earlier.strategy == "shuffle")
     stats = usable_layouts(spec, stats, types := key_types(metas, keys))
     for side in needs_key_pass(spec, stats, resources):
         measured = with_measured_ranges(

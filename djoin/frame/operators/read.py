@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -54,7 +54,7 @@ class ReadExec(RowOperator):
     """The base of a read. The fields are as in the logical plan's ``Table``.
 
     ``transfers`` gives each one's source table. ``stored_rows`` are expected before any filter, and
-    ``passed_rows`` after the predicates.
+    ``passed_rows`` after the predicates. ``time_range`` is like ``transfers``, but only prunes.
     """
 
     inputs: tuple[Operator, ...] = ()
@@ -65,6 +65,7 @@ class ReadExec(RowOperator):
     transfers: Mapping[KeyTransfer, str]
     stored_rows: int | None
     passed_rows: int | None
+    time_range: Mapping[KeyTransfer, str] = field(default_factory=dict)
     is_repeatable: bool = True
     skipped_files: int = 0
 
@@ -168,12 +169,14 @@ class ReadExec(RowOperator):
 
     def describe(self) -> Description:
         skips = f", skips {counted(self.skipped_files, 'file')}" if self.skipped_files else ""
-        steps = [OutlineStep(self.step, f"read {self.label}{skips}", self.stored_rows)]
+        ranges = [f"skip the files that no window of {x} reaches" for x in self.time_range.values()]
+        title, hints = f"read {self.label}{skips}", [f"Tasks {text}." for text in ranges]
+        steps = [OutlineStep(self.step, title, self.stored_rows, notes=hints)]
         if self.predicates:
             steps.append(
                 filter_step_outline(f"filter-{self.step}", self.predicates, self.passed_rows)
             )
-        notes = [f"filter {predicate}" for predicate in self.predicates]
+        notes = [*ranges, *(f"filter {predicate}" for predicate in self.predicates)]
         notes += [f"filter {x.column} by {x.source} of {own}" for x, own in self.transfers.items()]
         size = f"{counted(self.properties.partitions, 'partition')}{skips}, {self.rows_text()}"
         return Description(f"read {self.label}: {size}", notes, steps[::-1], notable=bool(notes))
@@ -215,7 +218,7 @@ def _key_filter(
         parts = [graph.add(graph.task("keys", i, KeyPart.remembered, x)) for i, x in summaries]
         return graph.add_broadcast(graph.task("key-filter", 0, TransferredKeys.of, List(*parts)))
 
-    return KeyFilter(transfer), tasks.once((source, transfer.domain), add_summary)
+    return KeyFilter(transfer), tasks.once(transfer.summarised, add_summary)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -293,7 +296,7 @@ class DaskReadExec(_HeldReadExec):
         if self.is_repeatable or not is_on_cluster or _broadcast_of(tasks, self):
             return []
         reads = (x for x in tasks.operators if isinstance(x, ReadExec))
-        own = {(x.source, x.domain): x for read in reads for x in read.transfers}
+        own = {x.summarised: x for read in reads for x in (*read.transfers, *read.time_range)}
         found = (_key_filter(tasks, x) for x in own.values() if x.source in self.columns)
         return [(x.transfer, summary) for x, summary in found]
 
@@ -324,10 +327,12 @@ class FileReadExec(ReadExec):
 
     def stored(self, tasks: TaskBuilder, schema: BatchSchema) -> BatchInput:
         meter = tasks.meter(self.step, counts_rows=False)  # A sample reads it too.
+        files, inputs = self._reader(tasks, [], (), counts=False)
+        self._count_skipped_files(tasks)
 
         def reader(wanted: BatchSchema, index: int) -> Task:
-            read = self.fragments[self.partitions[index]].read
-            return measured(meter, read, wanted.fields, wanted.dtypes)
+            fragment = self.fragments[self.partitions[index]]
+            return measured(meter, files.batch, fragment, wanted.fields, wanted.dtypes, *inputs)
 
         own = replace(schema, fields=_fields(self, schema.fields))
         return BatchInput(own, len(self.partitions), reader, is_repeatable=True, is_stored=True)
@@ -339,7 +344,7 @@ class FileReadExec(ReadExec):
         late: Collection[ColumnId],
         counts: bool,
     ) -> Stream:
-        if counts and tasks.counts and self.files:
+        if counts:
             self._count_skipped_files(tasks)
         reader, inputs = self._reader(tasks, columns, late, counts)
         meter = tasks.meter(self.step, counts)
@@ -354,13 +359,14 @@ class FileReadExec(ReadExec):
         late: Collection[ColumnId],
         counts: bool,
     ) -> tuple[FileReader, list[GraphNode]]:
-        found = self._key_filters(tasks, counts)
+        ranges = (_key_filter(tasks, x, self.step) for x in self.time_range)
+        found = [*self._key_filters(tasks, counts), *ranges]
         filters = [(self.fields[x.transfer.column], x) for x, _ in found]
         fields = {column: self.fields[column] for column in columns}
         return FileReader(fields, filters, late), [ref for _, ref in found]
 
     def _count_skipped_files(self, tasks: TaskBuilder) -> None:
-        if (found := self._join_above(tasks)) is None:
+        if not (tasks.counts and self.files) or (found := self._join_above(tasks)) is None:
             return
         (join, side), (reader, inputs) = found, self._reader(tasks, [], (), counts=False)
         numbers: Sequence[int] = range(len(self.fragments))

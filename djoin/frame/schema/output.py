@@ -10,7 +10,7 @@ import pandas as pd
 
 from djoin.frame.schema.labels import header
 from djoin.kernels.columns.arrays import Dtype
-from djoin.plan.spec import Field, Side
+from djoin.plan.spec import Field, Side, WindowTotal
 from djoin.storage.arrow_schema import empty_frame
 
 INDICATOR = pd.CategoricalDtype(["left_only", "right_only", "both"])
@@ -22,7 +22,7 @@ class OutputColumn:
 
     ``sources`` maps a side to the field that the values come from. If it has both sides, the left
     row's value is taken wherever there is a left row. If it has neither, this is the indicator,
-    or else it is ``all_null``.
+    or else it is ``all_null``. A window join's ``total`` is a function of its source, if any.
     """
 
     label: Any
@@ -30,6 +30,7 @@ class OutputColumn:
     sources: dict[Side, Field]
     key: int | None = None  # For a key that both sides share, its position among the keys.
     all_null: bool = False  # It is of the side that a left_anti or right_anti join has no row of.
+    total: WindowTotal | None = None
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from djoin.frame.exec.validation import require_placed
 from djoin.graph import Graph
 from djoin.kernels.columns.batch import Batch
 from djoin.observe.metrics import StageMetrics, stage
-from djoin.plan.spec import SIDES, Side
+from djoin.plan.spec import SIDES, ByValues, Side
 from djoin.plan.strategies import Shuffle, Transport
 from djoin.runtime.limits import require_subpartition_fits
 from djoin.runtime.resplit import part_count, spilled_parts
@@ -65,9 +65,6 @@ class Router(Protocol):
     @property
     def strategy(self) -> Shuffle: ...
 
-    def plan(self, graph: Graph, inputs: Sequence[BatchInput]) -> GraphNode:
-        """Add the tasks that sample the inputs, and return the node of the plan that they make."""
-
     def broadcasts(self, plan: Any) -> bool:
         """Return whether a side turned out tiny, so that the split tasks join against it."""
 
@@ -94,19 +91,19 @@ class Router(Protocol):
 def exchange(
     graph: Graph,
     router: Router,
-    inputs: Sequence[BatchInput],
+    plan: GraphNode,
+    inputs: Mapping[Side, BatchInput],
     transport: Transport,
     stays: Collection[Side] = (),
 ) -> list[GraphNode]:
-    """Add the tasks that sample, split and move the rows, and return each partition's shards.
+    """Add the tasks that split and move some sides' rows, and return each partition's shards.
 
     Most rows of a side that ``stays`` are already in the right partition. Those skip the exchange.
     """
-    count, moves = router.strategy.partitioner.n, router.strategy.moves
-    plan, splitter = router.plan(graph, inputs), Splitter(router, transport)
+    count, splitter = router.strategy.partitioner.n, Splitter(router, transport)
     sources: list[Task] = []
     stayed: list[list[TaskRef]] = [[] for _ in range(count)]
-    for side in filter(moves.__getitem__, SIDES):
+    for side in inputs:
         splits = replace(splitter, stays=side in stays).tasks(graph, side, inputs[side], plan)
         for i, split in enumerate(splits):
             if side in stays:
@@ -182,7 +179,7 @@ def join(router: Router, index: int, received: ReceivedShards, *in_place: Batch 
     joiner = router.joiner
     with stage(joiner.tag, "join", index) as metrics:
         placed = [(side, batch) for side in SIDES if (batch := in_place[side]) is not None]
-        for side, batch in placed:
+        for side, batch in placed if isinstance(joiner.spec.match, ByValues) else ():
             keys = joiner.keys_of(batch)
             require_placed(side, keys, router.strategy.partitioner, index, joiner.spec.nulls_equal)
         rows = PlainRows(placed, received)

@@ -67,3 +67,21 @@ class Boundaries:
                 passed -= turns[rows] % np.maximum(1, passed - np.searchsorted(own, times[rows]))
             ids[rows] += passed
         return ids
+
+    def ids_when_moved(
+        self, hashes: Array, times: Array, moved: Sequence[tuple[Array, bool]]
+    ) -> Array:
+        """Return a line of each row's partition for each of some other times of the boundaries.
+
+        Those come with whether a row at such a time still lies before the boundary.
+        """
+        firsts = np.searchsorted(self.hashes, hashes).astype(np.int32)
+        ids = np.tile(firsts, (len(moved), 1))
+        for rows, cuts in self.cut_groups(hashes, firsts):
+            own = times[rows]
+            for line, (others, is_before) in zip(ids, moved, strict=True):
+                passed = others[cuts.start : cuts.stop].searchsorted(
+                    own, "left" if is_before else "right"
+                )
+                line[rows] = cuts.start + passed
+        return ids

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from djoin.compat.tasks import GraphNode
+from djoin.compat.tasks import GraphNode, TaskRef
 from djoin.frame.exec.input import BatchInput
 from djoin.frame.strategies.shuffle import PlainRows
 from djoin.frame.temporal.boundaries import Boundaries, TimeSample
@@ -22,7 +22,7 @@ from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.hash.buckets import key_hashes
 from djoin.observe.metrics import StageMetrics, stage
-from djoin.plan.spec import RIGHT, SIDES, Side
+from djoin.plan.spec import RIGHT, Side
 from djoin.plan.strategies import Shuffle
 from djoin.shuffle.hot_keys import Routed
 from djoin.shuffle.rerun_check import require_same_keys
@@ -33,20 +33,29 @@ _SAMPLED_PER_PARTITION = 50
 
 @dataclass(frozen=True)
 class TemporalRouter:
-    """The router of batches by their group and time. All rows have the plain role."""
+    """The router of batches by their group and time. All rows have the plain role.
+
+    If it ``shares_hot_times``, the left rows of one time also go between equal boundaries.
+    """
 
     joiner: TemporalJoiner
     strategy: Shuffle
+    shares_hot_times: bool
 
-    def plan(self, graph: Graph, inputs: Sequence[BatchInput]) -> GraphNode:
-        count, samples = self.strategy.partitioner.n, []
-        for side in SIDES:
-            size = _sample_size(count, len(inputs[side]))
-            # Each partition may hold a stretch of time of its own, so none is skipped.
-            for i, keys in enumerate(inputs[side].keys_only().batches()):
-                task = graph.task(f"sample-{side}", i, self._sample_task, side, i, size, keys)
-                samples.append(graph.add(task))
-        sample = graph.fold("sketch", TimeSample.concat, samples)
+    def samples(self, graph: Graph, side: Side, rows: BatchInput) -> list[TaskRef]:
+        """Add a task to sample each partition, since each may hold a stretch of time of its own."""
+        size = _sample_size(self.strategy.partitioner.n, len(rows))
+        return [
+            graph.add(graph.task(f"sample-{side}", i, self._sample_task, side, i, size, keys))
+            for i, keys in enumerate(rows.keys_only().batches())
+        ]
+
+    def plan(self, graph: Graph, samples: Sequence[TaskRef]) -> GraphNode:
+        """Add the tasks that pick the boundaries, and return the node of those."""
+        count, sample = (
+            self.strategy.partitioner.n,
+            graph.fold("sketch", TimeSample.concat, samples),
+        )
         return graph.add(graph.task("route", 0, self._boundaries, count, sample))
 
     def broadcasts(self, plan: Boundaries) -> bool:
@@ -62,10 +71,15 @@ class TemporalRouter:
         metrics: StageMetrics,
     ) -> Routed[Batch]:
         for batch in partition:
-            if side == RIGHT:  # Counted here, before they are copied.
-                self.joiner.count_rows(side, batch, metrics)
             require_same_keys(self.joiner.keys_of(batch).columns)
-            yield self._placed(side, source, plan, batch, by_position)
+            if side == RIGHT:
+                self.joiner.count_rows(side, batch, metrics)  # Here, before they are copied.
+                yield from self.route_right(source, plan, batch)
+            else:
+                yield self._placed(side, source, plan, batch, by_position)
+
+    def route_right(self, source: int, plan: Boundaries, batch: Batch) -> Routed[Batch]:
+        yield self._placed(RIGHT, source, plan, batch, by_position=False)
 
     def split_again(self, rows: PlainRows, count: int) -> Iterator[tuple[Side, int, Batch]]:
         size = _sample_size(count, rows.shard_count)
@@ -121,7 +135,7 @@ class TemporalRouter:
             hashes, nulls = matcher.group_hashes(batch, times.rows)
             turns = source + np.arange(len(hashes)) if by_position else np.full(len(hashes), source)
             ids = boundaries.partition_ids(
-                hashes, times.values, turns if matcher.shares_hot_times else None
+                hashes, times.values, turns if self.shares_hot_times else None
             )
         # Rows with a null time or group match nothing, so any partition will do.
         anywhere = source % boundaries.count

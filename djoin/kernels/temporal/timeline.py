@@ -10,10 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from djoin.kernels.columns.batch import Batch
+from djoin.kernels.columns.gather import gather_numbers
 from djoin.kernels.compiled import Array, empty, loop, opaque, prefetch, read_only
 from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.domains import Domain
 from djoin.kernels.keys.encoding import KeyEncoder
+from djoin.kernels.temporal.segments import sort_segments
 
 # How many binary searches advance together, so that their cache misses overlap.
 _INTERLEAVED_SEARCHES = 64
@@ -34,14 +36,15 @@ class Timeline:
     ) -> None:
         self._encoder = KeyEncoder(domains, nulls_equal)
         (keys,) = self._encoder.learn(groups)
-        by_time = np.argsort(words, kind="stable")
-        if keys.unmatchable is not None:
-            by_time = by_time[~keys.unmatchable[by_time]]
-        self._table = HashTable(self._encoder.encode(groups.take(by_time)))
-        self.order = by_time[self._table.by_group()]
-        self.words = read_only(words[self.order])
+        rows = None if keys.unmatchable is None else np.flatnonzero(~keys.unmatchable)
+        self._table = HashTable(keys if rows is None else self._encoder.encode(groups.take(rows)))
         _, sizes = self._table.distinct()
         self.edges = np.concatenate([[0], np.cumsum(sizes)])
+        # The table is asked only where a group lies, so its own order may change within each.
+        self.order = self._table.by_group() if rows is None else rows[self._table.by_group()]
+        ordered = gather_numbers(words, self.order)
+        sort_segments(ordered, self.order, self.edges)
+        self.words = read_only(ordered)
 
     def ranges(self, groups: Batch) -> tuple[Array, Array]:
         """Return the start and size of each probe row's group, or -1 and 0 if it has none."""

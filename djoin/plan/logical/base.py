@@ -60,6 +60,8 @@ class KeyTransfer:
     That table is the one with the column ``source``, after its own filters. Where null keys match,
     the filter ``keeps_nulls`` too. One that ``is_guard`` is applied however few rows it drops,
     since a join that was moved might multiply those.
+
+    With a ``widening``, only the source's range counts, with those offsets added to its two ends.
     """
 
     column: ColumnId
@@ -67,6 +69,12 @@ class KeyTransfer:
     domain: Domain
     keeps_nulls: bool = False
     is_guard: bool = False
+    widening: tuple[Any, Any] | None = None
+
+    @property
+    def summarised(self) -> tuple[Any, ...]:
+        """What the filters have in common that can share one summary of keys."""
+        return self.source, self.domain, self.widening
 
 
 class Exposure(IntEnum):

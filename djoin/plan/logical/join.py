@@ -22,7 +22,7 @@ from djoin.plan.logical.base import (
     LogicalNode,
 )
 from djoin.plan.scalar.expressions import Expression, columns_of
-from djoin.plan.spec import LEFT, RIGHT, SIDES, ByValues, JoinSpec, Side
+from djoin.plan.spec import LEFT, RIGHT, SIDES, ByValues, JoinSpec, Side, WindowTotal
 from djoin.plan.strategies import (
     Broadcast,
     JoinChoice,
@@ -47,6 +47,8 @@ class Join(LogicalNode):
     made
         The columns that the join makes rather than passes on, each with the columns that it comes
         from: an outer join's shared key, the indicator, and any whose type it changes.
+    totals
+        Those of the made columns that a window join totals.
     tested
         The columns that its condition reads, or that a diff compares, each after its side.
     condition
@@ -66,6 +68,7 @@ class Join(LogicalNode):
     call: Any = None
     made: Mapping[ColumnId, Mapping[Side, ColumnId]] = field(default_factory=dict)
     all_null: Collection[ColumnId] = ()  # Those of the made columns that have no value.
+    totals: Mapping[ColumnId, WindowTotal] = field(default_factory=dict)
     tested: Sequence[tuple[Side, ColumnId]] = ()
     condition: Mapping[int, Expression] = field(default_factory=dict)
     is_exposed: bool = True
@@ -89,7 +92,10 @@ class Join(LogicalNode):
             return None
         made: dict[Any, ColumnStats] = {
             # A source that nothing reads may have been removed.
-            column: made_stats([found.columns[x] for x in sources.values() if x in found.columns])
+            column: made_stats(
+                [found.columns[x] for x in sources.values() if x in found.columns],
+                column in self.totals,
+            )
             for column, sources in self.made.items()
         }
         return replace(found, columns={**found.columns, **made}) if made else found
@@ -129,9 +135,9 @@ class Join(LogicalNode):
         strategy = self.promise.strategy
         if not replace(self, is_exposed=bool(exposure)).keeps_promise:
             return [Exposure.NONE] * 2
-        if not isinstance(self.spec.match, ByValues):  # Equal times go by the rows' order.
-            return [Exposure.PARTITIONS] * 2
         passed = [exposure if side == probe_side(strategy) else Exposure.NONE for side in SIDES]
+        if not isinstance(self.spec.match, ByValues):  # Equal times go by the right rows' order.
+            passed[RIGHT] = Exposure.PARTITIONS
         return [
             Exposure.PARTITIONS if relies_on_partitions(strategy, side) else passed[side]
             for side in SIDES

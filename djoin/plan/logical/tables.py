@@ -93,9 +93,10 @@ class ScanSource(Protocol):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Scan(Table):
-    """Files that tasks read straight to Arrow."""
+    """Files that tasks read straight to Arrow. They skip those outside a ``time_range``."""
 
     source: ScanSource
+    time_range: KeyTransfer | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

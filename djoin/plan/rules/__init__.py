@@ -16,6 +16,7 @@ from djoin.plan.rules.predicate_transfer import transfer_predicates
 from djoin.plan.rules.promises import release_promises
 from djoin.plan.rules.top_n import fuse_top_n
 from djoin.plan.rules.unused_steps import remove_unused_steps
+from djoin.plan.rules.window_ranges import prune_by_windows
 
 RULES = (
     remove_unused_steps,
@@ -25,6 +26,7 @@ RULES = (
     fuse_top_n,
     prune_partitions,
     transfer_predicates,
+    prune_by_windows,
     release_promises,
     reorder_joins,
     release_promises,  # A join that was reordered no longer relies on its inputs' layouts.

@@ -47,7 +47,7 @@ def transfer_predicates(tree: LogicalNode, reorder: bool) -> LogicalNode:
     """Return the tree with each table's ``transfers`` and ``reductions`` filled in."""
     if not reorder:
         return tree
-    tables = sorted(tables_of(tree), key=_stored_rows)
+    tables = sorted(tables_of(tree), key=stored_rows)
     most = min((most_keys(join.promise.resources) for join in joins_of(tree)), default=0)
     rank = {column: i for i, table in enumerate(tables) for column in table.fields}
     sources: dict[ColumnId, set[ColumnId]] = defaultdict(set)
@@ -62,7 +62,7 @@ def transfer_predicates(tree: LogicalNode, reorder: bool) -> LogicalNode:
         for column in sorted(sources.keys() & table.fields.keys()):
             # The largest comes first, since the smaller ones have already filtered it.
             for source in sorted(sources[column], key=lambda c: (-rank[c], c)):
-                smaller, domain = planned[rank[source]], _domain(source, column)
+                smaller, domain = planned[rank[source]], transfer_domain(source, column)
                 if domain is not None and _pays(smaller, table, most):
                     found = KeyTransfer(column, source, domain, (source, column) not in drops_nulls)
                     transfers.append(_from_its_origin(found, lambda x: planned[rank[x]]))
@@ -80,8 +80,11 @@ def _from_its_origin(transfer: KeyTransfer, table_of: Callable[[ColumnId], Table
     if not is_whole or [x.column for x in between.transfers] != [transfer.source]:
         return transfer
     (first,) = between.transfers
-    keys, domain = expected_rows(table_of(first.source)), _domain(first.source, transfer.column)
-    if domain is None or keys is None or keys > _SMALL_SHARE * _stored_rows(between):
+    keys, domain = (
+        expected_rows(table_of(first.source)),
+        transfer_domain(first.source, transfer.column),
+    )
+    if domain is None or keys is None or keys > _SMALL_SHARE * stored_rows(between):
         return transfer
     return replace(transfer, source=first.source, domain=domain)
 
@@ -100,7 +103,8 @@ def expected_rows(node: LogicalNode) -> float | None:
     return node.estimate.rows * math.prod(s for c, s in shares.items() if c not in inside)
 
 
-def _stored_rows(table: Table) -> float:
+def stored_rows(table: Table) -> float:
+    """Return a table's rows before any filter, or infinity if they are unknown."""
     return math.inf if table.stored is None else table.stored.unfiltered_rows
 
 
@@ -116,8 +120,8 @@ def _key_pairs(tree: LogicalNode) -> Iterator[tuple[ColumnId, ColumnId, bool]]:
             continue  # It already leaves out what lies beyond the other side's keys.
         for side in filter(join.spec.may_prune, SIDES):
             for ours, theirs in zip(join.keys[side], join.keys[side.other], strict=True):
-                targets = _equal_columns(join.inputs[side], ours, filterable=True)
-                for source in _equal_columns(join.inputs[side.other], theirs, filterable=False):
+                targets = equal_columns(join.inputs[side], ours, filterable=True)
+                for source in equal_columns(join.inputs[side.other], theirs, filterable=False):
                     yield from ((source, target, join.spec.nulls_equal) for target in targets)
 
 
@@ -126,7 +130,7 @@ def _checks_layout(join: Join) -> bool:
     return join.spec.strategy in ("aligned", "merge")
 
 
-def _equal_columns(node: LogicalNode, column: ColumnId, filterable: bool) -> set[ColumnId]:
+def equal_columns(node: LogicalNode, column: ColumnId, filterable: bool) -> set[ColumnId]:
     """Return the columns below a node that have the same value as this one in its rows.
 
     With ``filterable``, return only those by which their table may be filtered instead of the node.
@@ -162,7 +166,7 @@ def _equal_columns(node: LogicalNode, column: ColumnId, filterable: bool) -> set
     return found
 
 
-def _domain(source: ColumnId, target: ColumnId) -> Domain | None:
+def transfer_domain(source: ColumnId, target: ColumnId) -> Domain | None:
     """Return how the two columns compare, or None unless compiled code can do that."""
     types = arrow_type(source.dtype), arrow_type(target.dtype)
     if None in types:
@@ -175,7 +179,7 @@ def _pays(smaller: Table, target: Table, most: int) -> bool:
     rows = expected_rows(smaller)
     if rows is None or rows > most:
         return False
-    return is_filtered(smaller) or rows <= min(_SMALL_ROWS, _SMALL_SHARE * _stored_rows(target))
+    return is_filtered(smaller) or rows <= min(_SMALL_ROWS, _SMALL_SHARE * stored_rows(target))
 
 
 def _reductions_from(table: Table) -> dict[ColumnId, float]:

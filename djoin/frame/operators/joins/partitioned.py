@@ -3,8 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from djoin.compat.tasks import GraphNode, Task
+from djoin.compat.tasks import GraphNode, Task, TaskRef
 from djoin.frame.exec.deferred import Deferred
 from djoin.frame.exec.joiner import FrameJoiner
 from djoin.frame.operators.base import Description, Distribution, Operator, Properties, Requirement
@@ -17,8 +18,10 @@ from djoin.frame.strategies.hash_routing import BatchRouter
 from djoin.frame.temporal import merge as asof_merge
 from djoin.frame.temporal.joiner import TemporalJoiner
 from djoin.frame.temporal.routing import TemporalRouter
+from djoin.frame.window import shuffle as window_shuffle
+from djoin.frame.window.joiner import WindowJoiner
 from djoin.plan.sampling import SamplePlan
-from djoin.plan.spec import SIDES, ByValues, Overlap, Side
+from djoin.plan.spec import LEFT, SIDES, ByValues, Overlap, Side
 from djoin.plan.strategies import Aligned, AlignedMerge, Merge, Shuffle, output_count
 from djoin.runtime.broadcast import add_probed
 from djoin.shuffle.exchange.shards import ReceivedShards
@@ -67,9 +70,13 @@ class AlignedJoinExec(PartitionedJoinExec):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ShuffleJoinExec(PartitionedJoinExec):
-    """A join after a shuffle. Most rows of a side that ``stays`` already lie where they belong."""
+    """A join after a shuffle. Most rows of a side that ``stays`` already lie where they belong.
+
+    The joins by time that have one ``chain`` share their boundaries.
+    """
 
     stays: Sequence[Side] = ()
+    chain: str | None = None
 
     @property
     def strategy(self) -> Shuffle:
@@ -106,23 +113,52 @@ class ShuffleJoinExec(PartitionedJoinExec):
         sample = SamplePlan(self.spec, self.strategy, counts)
         return set(sample.partitions(side)) if sample.is_needed else ()
 
-    def router(self, joiner: FrameJoiner) -> shuffle.Router:
-        if isinstance(joiner, TemporalJoiner):
-            return TemporalRouter(joiner, self.strategy)
-        return BatchRouter.of(joiner, self.strategy)
+    def router(self, tasks: TaskBuilder, joiner: FrameJoiner) -> BatchRouter | TemporalRouter:
+        if not isinstance(joiner, TemporalJoiner):
+            return BatchRouter.of(joiner, self.strategy)
+        joiners = (x.template for x in self._chained(tasks))
+        shares = all(x.matcher.shares_hot_times for x in joiners if isinstance(x, TemporalJoiner))
+        if isinstance(joiner, WindowJoiner):
+            return window_shuffle.WindowRouter(joiner, self.strategy, shares)
+        return TemporalRouter(joiner, self.strategy, shares)
+
+    def _chained(self, tasks: TaskBuilder) -> list["ShuffleJoinExec"]:
+        joins = (x for x in tasks.operators if isinstance(x, ShuffleJoinExec))
+        return [x for x in joins if x.chain == self.chain] if self.chain else [self]
+
+    def plan(self, tasks: TaskBuilder) -> GraphNode:
+        """Add the tasks that sample the inputs, and return the node of the plan that they make."""
+        router = self.router(tasks, self.joiner(tasks))
+        if isinstance(router, BatchRouter):
+            return router.plan(self.graph(tasks), [self.input(tasks, side) for side in SIDES])
+        *_, lowest = chained = self._chained(tasks)
+
+        def boundaries() -> GraphNode:
+            samples = [x for join in chained for x in join._samples_by_time(tasks)]
+            return router.plan(lowest.graph(tasks), samples)
+
+        return tasks.once((lowest.tag.id, "boundaries"), boundaries)
+
+    def _samples_by_time(self, tasks: TaskBuilder) -> list[TaskRef]:
+        router, graph = self.router(tasks, self.joiner(tasks)), self.graph(tasks)
+        assert isinstance(router, TemporalRouter)
+        moved = filter(self.strategy.moves.__getitem__, SIDES)
+        return [x for side in moved for x in router.samples(graph, side, self.input(tasks, side))]
 
     def join_tasks(self, tasks: TaskBuilder, joiner: FrameJoiner) -> list[GraphNode]:
-        moves, router = self.strategy.moves, self.router(joiner)
+        moves, router = self.strategy.moves, self.router(tasks, joiner)
         exchanges = [tasks.values(x) for x in self.inputs if isinstance(x, ExchangeExec)]
         received = exchanges[0] if exchanges else [ReceivedShards([])] * self.properties.partitions
         in_place = [None if moves[side] else self.input(tasks, side) for side in SIDES]
+        join: Any = window_shuffle.join if isinstance(joiner, WindowJoiner) else shuffle.join
         return [
-            Task(None, shuffle.join, router, i, shards, *(x and x.batch(i) for x in in_place))
+            Task(None, join, router, i, shards, *(x and x.batch(i) for x in in_place))
             for i, shards in enumerate(received)
         ]
 
     def describe(self) -> Description:
-        return self.described(notes=[f"{side} rows stay in place" for side in self.stays])
+        stays = [LEFT] if self.chain and not self.strategy.moves[LEFT] else self.stays
+        return self.described(notes=[f"{side} rows stay in place" for side in stays])
 
 
 @dataclass(frozen=True)
@@ -136,8 +172,10 @@ class _Routed(Distribution):
 
     def add_exchange(self, tasks: TaskBuilder, inputs: Sequence[Operator]) -> list[GraphNode]:
         join = self.join
-        router, sides = join.router(join.joiner(tasks)), [join.input(tasks, s) for s in SIDES]
-        return shuffle.exchange(join.graph(tasks), router, sides, join.choice.transport, join.stays)
+        router, plan = join.router(tasks, join.joiner(tasks)), join.plan(tasks)
+        moved = {side: join.input(tasks, side) for side in SIDES if join.strategy.moves[side]}
+        graph, transport = join.graph(tasks), join.choice.transport
+        return shuffle.exchange(graph, router, plan, moved, transport, join.stays)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
