@@ -49,7 +49,8 @@ LAYERS = {
     ],
     "djoin.bag": [("join", "repartition"), "strategies", "streaming", "inputs", "lineage", "exec"],
     "djoin.kernels": [
-        ("temporal", "sort", "aggregate", "delimited", "digits", "json_lines", "parquet"),
+        "temporal",
+        ("sort", "aggregate", "delimited", "digits", "json_lines", "parquet"),
         ("hash", "exact"),
         ("keys", "matches"),
         "columns",

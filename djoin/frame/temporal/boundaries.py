@@ -70,18 +70,17 @@ class Boundaries:
 
     def ids_when_moved(
         self, hashes: Array, times: Array, moved: Sequence[tuple[Array, bool]]
-    ) -> Array:
-        """Return a line of each row's partition for each of some other times of the boundaries.
+    ) -> tuple[Array, Array, Array]:
+        """Place rows as if the boundaries lay at other times, for each of some such times.
 
-        Those come with whether a row at such a time still lies before the boundary.
+        Those come with whether a row at that very time still lies before the boundary. Return each
+        group's first partition, the rows of the groups that are cut, and lines of their partitions.
         """
-        firsts = np.searchsorted(self.hashes, hashes).astype(np.int32)
-        ids = np.tile(firsts, (len(moved), 1))
+        firsts = np.searchsorted(self.hashes, hashes)
+        numbers, ids = [np.arange(0)], [np.empty((len(moved), 0), np.int32)]
         for rows, cuts in self.cut_groups(hashes, firsts):
-            own = times[rows]
-            for line, (others, is_before) in zip(ids, moved, strict=True):
-                passed = others[cuts.start : cuts.stop].searchsorted(
-                    own, "left" if is_before else "right"
-                )
-                line[rows] = cuts.start + passed
-        return ids
+            own, span = times[rows], slice(cuts.start, cuts.stop)
+            lines = [x[span].searchsorted(own, "left" if y else "right") for x, y in moved]
+            numbers.append(rows)
+            ids.append(cuts.start + np.array(lines, np.int32))
+        return firsts, np.concatenate(numbers), np.concatenate(ids, axis=1)

@@ -47,9 +47,8 @@ class WindowJoiner(TemporalJoiner):
             if output.total is None:
                 return left.columns[self.schemas[LEFT].fields.index(output.sources[LEFT])]
             (function, window), states = output.total, _states_of(output, self.schemas[RIGHT])
-            found = [reduced(state, window) for state in states]
-            # Each column needs memory of its own, since pandas may write to it.
-            found = [x.copy() for x in found] if function != "mean" else found
+            # Each column gets memory of its own by this, which pandas may write to.
+            found = [reduced(state, window)[matches.places] for state in states]
             return total(function, found, index.columns[states[0]], output.dtype)
 
         make_room(16 * len(left) * sum(x.total is not None for x in self.output.outputs))

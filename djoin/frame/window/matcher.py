@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,17 +12,18 @@ from djoin.frame.temporal.boundaries import Boundaries
 from djoin.frame.temporal.matcher import Matcher
 from djoin.frame.window.edges import Edge, edges_of, need_exact_edges
 from djoin.frame.window.totals import Reducer, WindowState
-from djoin.kernels.aggregate.reductions import missing
 from djoin.kernels.columns.arrays import Column
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.columns.gather import RowSelection, gather
-from djoin.kernels.compiled import Array
+from djoin.kernels.columns.gather import RowSelection, gather, gather_numbers
+from djoin.kernels.compiled import Array, read_only
 from djoin.kernels.matches import Matches
+from djoin.kernels.temporal.range_totals import RangeValues
+from djoin.kernels.temporal.segments import sort_segments
 from djoin.kernels.temporal.timeline import Timeline, search
 from djoin.kernels.temporal.times import TimeColumn, TimeEncoder
 from djoin.plan.spec import LEFT, RIGHT, Side, Window
 
-_NO_NULLS = pa.array([], pa.int64())
+_NO_NULLS = RangeValues(pa.array([], pa.int64()))
 RowRanges = tuple[Array, Array]  # Starts and stops among the right rows, once those are sorted.
 
 
@@ -39,10 +41,15 @@ class WindowIndex:
 
 @dataclass(frozen=True)
 class WindowMatches(Matches):
-    """The right rows in each window of each left row. A row is matched if any window has one."""
+    """The right rows in each window of each left row. A row is matched if any window has one.
+
+    ``windows`` are in the order of the right rows, which keeps those in the cache. ``places`` has
+    each left row's position there.
+    """
 
     index: WindowIndex
     windows: Sequence[RowRanges]
+    places: Array
 
 
 @dataclass(frozen=True)
@@ -79,18 +86,13 @@ class WindowMatcher(Matcher):
             state: len(self.domains) + i if self.reads_summaries else state.position
             for i, state in enumerate(self.states)
         }
-        # To count a column that has no null, its values aren't needed.
-        needed = {
-            i
-            for state, i in places.items()
-            if self.reads_summaries
-            or state.name != "count"
-            or missing(right.columns[i]) is not None
-        }
         order = RowSelection.present(rows)
-        ordered = {i: gather(right.columns[i], order) for i in needed}
-        columns = {state: ordered.get(i, _NO_NULLS) for state, i in places.items()}
-        reducers = {x: x.reducer(columns[x], self.reads_summaries) for x in self.states}
+        # The times have no null here, so to count them their values aren't needed.
+        needed = {i for state, i in places.items() if i or state.name != "count"}
+        ordered = {i: RangeValues(gather(right.columns[i], order)) for i in needed}
+        values = {state: ordered.get(i, _NO_NULLS) for state, i in places.items()}
+        reducers = {x: x.reducer(values[x], self.reads_summaries) for x in self.states}
+        columns = {state: own.column for state, own in values.items()}
         return WindowIndex(line, by_rank, timeline, rows, columns, reducers)
 
     def match(
@@ -98,32 +100,52 @@ class WindowMatcher(Matcher):
     ) -> WindowMatches:
         (times,), timeline = columns, index.timeline
         starts, sizes = timeline.ranges(self.groups(batches[LEFT], times.rows))
-        places = {}
+        found, order = {}, np.arange(len(starts))
         for edge in self.edges:
             moved, is_after = edge.at(times, self.scale, index.is_ranked)
-            passed = search(timeline.words, starts, sizes, index.line.words(moved), is_after)
-            places[edge] = times.spread(np.maximum(starts, 0) + passed, 0)
+            words = read_only(gather_numbers(index.line.words(moved), order))
+            found[edge] = np.maximum(starts, 0) + search(
+                timeline.words, starts, sizes, words, is_after
+            )
+            if len(found) == 1:
+                sort_segments(found[edge], order, np.array([0, len(order)]))
+                starts, sizes = (read_only(gather_numbers(x, order)) for x in (starts, sizes))
+        # The rows whose time is null share a last position, at which every window is empty.
+        places = np.full(times.length, len(order))
+        places[times.numbers[order]] = np.arange(len(order))
         # A window of less than one tick may hold no time at all.
-        windows = [(places[a], np.maximum(places[a], places[b])) for a, b in edges_of(self.rule)]
-        is_matched = np.logical_or.reduce([start < stop for start, stop in windows])
-        return WindowMatches(is_matched - 1, None, None, len(batches[RIGHT]), index, windows)
+        windows = [
+            (np.append(found[start], 0), np.append(np.maximum(found[start], found[end]), 0))
+            for start, end in edges_of(self.rule)
+        ]
+        is_matched = np.logical_or.reduce([start < stop for start, stop in windows])[places]
+        return WindowMatches(
+            is_matched - 1, None, None, len(batches[RIGHT]), index, windows, places
+        )
 
     def destinations(self, right: Batch, boundaries: Boundaries, side: Side) -> tuple[Array, Array]:
         """Send a row to each partition in which an edge passes over it."""
-        return distinct_partitions(*self.passing_partitions(right, boundaries))
+        passing = self.passing(right, boundaries)
+        copies, ids = passing.copies()
+        return np.concatenate([passing.rows, copies]), np.concatenate([passing.firsts, ids])
 
-    def passing_partitions(self, right: Batch, boundaries: Boundaries) -> tuple[Array, Array]:
-        """Return the right rows that can match, and a line of partitions for each edge.
-
-        Each is that of the left rows whose edge is near the row. For all the left rows of an
-        earlier partition that edge lies before the row, and for those of a later one after it.
-        """
+    def passing(self, right: Batch, boundaries: Boundaries) -> "PassingEdges":
         times = self.scale.times(right.columns[0])
-        hashes, nulls = self.group_hashes(right, times.rows)
+        (hashes, nulls), rows, values = (
+            self.group_hashes(right, times.rows),
+            times.numbers,
+            times.values,
+        )
+        if nulls is not None:
+            hashes, rows, values = hashes[~nulls], rows[~nulls], values[~nulls]
         cuts = TimeColumn(boundaries.times, None, len(boundaries.times), times.of_day)
         moved = [edge.at(cuts, self.scale, need_exact_edges(times)) for edge in self.edges]
-        ids = boundaries.ids_when_moved(hashes, times.values, [(x.values, y) for x, y in moved])
-        return (times.numbers, ids) if nulls is None else (times.numbers[~nulls], ids[:, ~nulls])
+        firsts, cut, ids = boundaries.ids_when_moved(
+            hashes, values, [(x.values, y) for x, y in moved]
+        )
+        firsts[cut] = ids[0]
+        is_spread = (ids != ids[0]).any(axis=0)
+        return PassingEdges(rows, firsts, rows[cut[is_spread]], ids[:, is_spread])
 
     def as_summary(self, right: Batch) -> Batch:
         """Return some right rows as a summary, in which each stands for itself."""
@@ -149,14 +171,22 @@ class WindowMatcher(Matcher):
         return Batch(columns, len(kept)), numbers
 
 
-def distinct_partitions(rows: Array, ids: Array) -> tuple[Array, Array]:
-    """Return a row once for each partition that ``ids`` has in its column, and that partition."""
-    several = np.flatnonzero((ids != ids[0]).any(axis=0))
-    if not len(several):
-        return rows, ids[0]
-    is_new = np.zeros(ids.shape[::-1], bool)
-    is_new[:, 0] = True
-    for line in range(1, len(ids)):
-        is_new[several, line] = (ids[:line, several] != ids[line, several]).all(axis=0)
-    places, lines = np.nonzero(is_new)  # In the order of the rows, which decides among equal times.
-    return rows[places], ids[lines, places]
+class PassingEdges(NamedTuple):
+    """For the right ``rows`` that can match, the partitions in which edges pass over them.
+
+    For all the left rows of an earlier partition that edge lies before the row, and for those of a
+    later one after it. ``firsts`` has the first edge's partitions. For the ``spread`` rows, the
+    other edges' differ, and ``ids`` has a line for each edge.
+    """
+
+    rows: Array
+    firsts: Array
+    spread: Array
+    ids: Array
+
+    def copies(self) -> tuple[Array, Array]:
+        """Return a row once for each of its partitions but the first edge's, and that partition."""
+        ids = self.ids
+        is_new = np.array([(ids[:line] != ids[line]).all(axis=0) for line in range(len(ids))])
+        is_new[0] = False
+        return self.spread[is_new.nonzero()[1]], ids[is_new]

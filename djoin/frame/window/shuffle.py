@@ -15,7 +15,7 @@ from djoin.frame.strategies.shuffle import PlainRows
 from djoin.frame.temporal.boundaries import Boundaries
 from djoin.frame.temporal.routing import TemporalRouter
 from djoin.frame.window.joiner import WindowJoiner
-from djoin.frame.window.matcher import WindowMatcher, distinct_partitions
+from djoin.frame.window.matcher import WindowMatcher
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.compiled import Array
 from djoin.kernels.temporal.times import need_ranks
@@ -38,12 +38,15 @@ class WindowRouter(TemporalRouter):
     def route_right(self, source: int, plan: Boundaries, batch: Batch) -> Routed[Batch]:
         matcher = self.joiner.matcher
         with matcher.comparing():
-            rows, ids = matcher.passing_partitions(batch, plan)
-            copies, places = distinct_partitions(rows, ids)
-            is_whole = len(copies) == len(rows) == len(batch)
-            yield batch if is_whole else batch.take(copies), places
-            if len(far := np.flatnonzero(np.ptp(ids, axis=0) > 1)):
-                summary, places = _summary_between(matcher, batch.take(rows[far]), ids[:, far])
+            passing = matcher.passing(batch, plan)
+            is_whole = len(passing.rows) == len(batch)
+            yield batch if is_whole else batch.take(passing.rows), passing.firsts
+            copies, places = passing.copies()
+            if len(copies):
+                yield batch.take(copies), places.astype(np.int64)
+            if (is_far := np.ptp(passing.ids, axis=0) > 1).any():
+                far = batch.take(passing.spread[is_far])
+                summary, places = _summary_between(matcher, far, passing.ids[:, is_far])
                 yield summary, Role.COPY * plan.count + places
 
 

@@ -1,6 +1,7 @@
 """The functions of a window join: their dtypes, the states that they need, and their values."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -44,17 +45,16 @@ class WindowState(NamedTuple):
     def is_additive(self) -> bool:
         return self.name in ("count", "sum")
 
-    def reducer(self, column: Column, is_summary: bool) -> Reducer:
+    def reducer(self, values: RangeValues, is_summary: bool) -> Reducer:
         """Prepare the values, or the state's own column of a summary, in order of time."""
         if self.name == "count" and not is_summary:
-            return RangeValues(column).counts
+            return values.counts
         if self.is_additive:
-            is_float = pa.types.is_floating(column.type)
-            return (FloatRangeSums if is_float else ExactRangeSums)(column).sums
+            is_float = pa.types.is_floating(values.column.type)
+            return (FloatRangeSums if is_float else ExactRangeSums)(values).sums
         if self.name in ("min", "max"):
-            return RangeExtremes(column, highest=self.name == "max").rows
-        ends, last = RangeValues(column).ends, self.name == "last"
-        return lambda starts, stops: ends(starts, stops, last)
+            return RangeExtremes(values, highest=self.name == "max").rows
+        return partial(values.ends, last=self.name == "last")
 
     def of_each_row(self, values: Column) -> Column:
         """Return the state's column of a summary in which each row stands for itself."""

@@ -8,12 +8,13 @@ give the ranges, as for slices. Window joins use this.
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import DTypeLike
 
 from djoin.kernels.aggregate.reductions import missing
-from djoin.kernels.columns.arrays import Column, contiguous
+from djoin.kernels.columns.arrays import Column, contiguous, is_arrow
 from djoin.kernels.compiled import Array, empty, loop, read_only
 from djoin.kernels.exact.decimals import MOST_DIGITS, words_of_decimals
-from djoin.kernels.keys.normalized_keys import floats, integers, ordered_bits
+from djoin.kernels.keys.normalized_keys import floats, integers
 from djoin.kernels.temporal.times import HIGHEST, LOWEST
 
 UNITS = pa.decimal128(MOST_DIGITS)  # Holds any integer, duration or decimal as a whole number.
@@ -23,10 +24,11 @@ _LIMB_BITS = 32
 
 
 class RangeValues:
-    """Which of a column's rows have a value."""
+    """A column, and which of its rows have a value. The other classes start from this."""
 
     def __init__(self, column: Column) -> None:
-        nulls = missing(column)
+        self.column = contiguous(column)
+        self.nulls = nulls = missing(self.column) if _may_have_nulls(self.column) else None
         self._rows = None if nulls is None else np.flatnonzero(~nulls)
         self._before = None if nulls is None else _running(~nulls)
 
@@ -52,8 +54,8 @@ class ExactRangeSums:
     If those could overflow, each value is cut into *limbs* of 32 bits, which have their own.
     """
 
-    def __init__(self, column: Column) -> None:
-        low, high = _words(contiguous(column))
+    def __init__(self, values: RangeValues) -> None:
+        low, high = _words(values)
         largest = max(-int(low.min(initial=0)), int(low.max(initial=0)))
         if high is None and largest * len(low) <= HIGHEST:
             self._totals = [_running(low)]
@@ -73,9 +75,9 @@ class ExactRangeSums:
 class FloatRangeSums:
     """The sums of floats, from a tree of partial sums. A running total would lose small values."""
 
-    def __init__(self, column: Column) -> None:
-        values, nulls = floats(contiguous(column)), missing(column)
-        levels = [values if nulls is None else np.where(nulls, 0.0, values)]
+    def __init__(self, values: RangeValues) -> None:
+        numbers, nulls = floats(values.column), values.nulls
+        levels = [numbers if nulls is None else np.where(nulls, 0.0, numbers)]
         with np.errstate(invalid="ignore", over="ignore"):  # Infinities add up as IEEE says.
             while len(levels[-1]) >= _FAN:
                 levels.append(_in_nodes(levels[-1]) @ np.ones(_FAN))
@@ -90,24 +92,29 @@ class FloatRangeSums:
 class RangeExtremes:
     """The lowest or the highest values, from a tree in which each node has its best row."""
 
-    def __init__(self, column: Column, highest: bool) -> None:
-        words, nulls = _ordered_words(contiguous(column)), missing(column)
-        words = words if highest else ~words
-        self._leaves = read_only(words if nulls is None else np.where(nulls, LOWEST, words))
+    def __init__(self, values: RangeValues, highest: bool) -> None:
+        words, is_float = _ordered(values), pa.types.is_floating(values.column.type)
+        self._values, self._worst = values, -np.inf if is_float else LOWEST
+        words = words if highest else -words if is_float else ~words
+        if values.nulls is not None:
+            words = np.where(values.nulls, self._worst, words)
+        self._leaves = read_only(words)
         best, rows = [self._leaves], list[Array]()
         while len(best[-1]) >= _FAN:
             below = _in_nodes(best[-1]).argmax(axis=1)
             below += np.arange(0, len(below) * _FAN, _FAN)
             rows.append(rows[-1][below] if rows else below)
             best.append(best[-1][below])
-        (self._nodes, self._firsts), (self._rows, _) = _flat(best[1:], int), _flat(rows, int)
-        self._values = RangeValues(column)
+        (self._nodes, self._firsts), (self._rows, _) = (
+            _flat(best[1:], words.dtype),
+            _flat(rows, int),
+        )
 
     def rows(self, starts: Array, stops: Array) -> Array:
         """Return the number of a row with each range's extreme, or -1."""
-        # A null has the lowest word, so the search starts from a row that has a value.
+        # A null has the worst value, so the search starts from a row that has a value.
         found = self._values.ends(starts, stops, last=False)
-        tree = self._leaves, self._nodes, self._rows, self._firsts
+        tree = self._leaves, self._nodes, self._rows, self._firsts, self._worst
         _find_best(*tree, read_only(starts), read_only(stops), found)
         return found
 
@@ -120,9 +127,15 @@ def in_units(column: Column) -> pa.Array:
     return (column if column.type == pa.uint64() else column.cast(pa.int64())).cast(UNITS)
 
 
-def _words(column: pa.Array) -> tuple[Array, Array | None]:
+def _may_have_nulls(column: Column) -> bool:
+    if not is_arrow(column) or column.null_count:
+        return True
+    return bool(pa.types.is_floating(column.type) and np.isnan(floats(column).min(initial=0)))
+
+
+def _words(values: RangeValues) -> tuple[Array, Array | None]:
     """Return each value's lower word, and its upper one if any needs that. A null is 0."""
-    nulls = missing(column)
+    column, nulls = values.column, values.nulls
     if not pa.types.is_decimal(column.type) and column.type != pa.uint64():
         return integers(column) if nulls is None else np.where(nulls, 0, integers(column)), None
     words = words_of_decimals(in_units(column)).reshape(-1, 2)
@@ -130,12 +143,13 @@ def _words(column: pa.Array) -> tuple[Array, Array | None]:
     return low, None if (high == low >> 63).all() else high
 
 
-def _ordered_words(column: pa.Array) -> Array:
-    """Return integers that are ordered as the values are, with any for a null."""
+def _ordered(values: RangeValues) -> Array:
+    """Return numbers that are ordered as the values are, with any for a null."""
+    column = values.column
     if pa.types.is_floating(column.type):
-        return ordered_bits(read_only(floats(column)))
+        return floats(column)
     if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
-        low, high = _words(column)
+        low, high = _words(values)
         if high is None:
             return low
     return integers(pc.rank(column, tiebreaker="dense"))
@@ -154,7 +168,7 @@ def _in_nodes(level: Array) -> Array:
     return level[: len(level) // _FAN * _FAN].reshape(-1, _FAN)
 
 
-def _flat(levels: list[Array], dtype: type) -> tuple[Array, Array]:
+def _flat(levels: list[Array], dtype: DTypeLike) -> tuple[Array, Array]:
     """Return the levels above the leaves as one array, and where each starts in it."""
     firsts = np.cumsum([0, *map(len, levels)])
     return read_only(np.concatenate([np.empty(0, dtype), *levels])), read_only(firsts)
@@ -190,12 +204,13 @@ def _find_best(
     nodes: Array,
     rows: Array,
     firsts: Array,
+    worst: float,
     starts: Array,
     stops: Array,
     found: Array,
 ) -> None:
     for i in range(len(starts)):
-        start, stop, best, level = starts[i], stops[i], LOWEST, 0
+        start, stop, best, level = starts[i], stops[i], worst, 0
         while start < stop:
             words, first = (nodes, firsts[level - 1]) if level else (leaves, 0)
             low, high = _whole_nodes(start, stop)

@@ -1,4 +1,4 @@
-"""A stable sort of words within each of many segments, such as each group's times.
+"""A stable sort of words by group, and within each of many segments.
 
 It is a radix sort from the most significant digit, where a digit is as wide as a segment's range
 and length call for. Evenly spread words take one pass, and no words take more than 16.
@@ -6,6 +6,7 @@ and length call for. Evenly spread words take one pass, and no words take more t
 
 import numpy as np
 
+from djoin.kernels.columns.gather import gather_numbers
 from djoin.kernels.compiled import Array, empty, loop, read_only, subroutine
 
 _FEW = 24  # So many words are sorted by insertion.
@@ -14,11 +15,42 @@ _MOST_BITS = 11  # More buckets than this has would not stay in the cache.
 _MOST_WAITING = 7 << _MOST_BITS
 
 
+def sort_by_group(ids: Array, count: int, words: Array) -> tuple[Array, Array, Array]:
+    """Return the rows in order of group and word, their words, and the edges of ``count`` groups.
+
+    One word holds a row's group and as many of its own leading bits as fit. Sorting by that stays
+    in the cache, whereas sending rows straight to very many groups doesn't.
+    """
+    low, high = (int(words.min()), int(words.max())) if len(words) else (0, 0)
+    width = 63 - max(0, count - 1).bit_length()
+    dropped = max(0, (high - low).bit_length() - width)
+    width = min(width, (high - low).bit_length())
+    packed, rows = empty(len(words)), empty(len(words))
+    _pack(read_only(ids), read_only(words), low, dropped, width, packed, rows)
+    sort_segments(packed, rows, np.array([0, len(words)]))
+    edges = np.append(packed.searchsorted(np.arange(count) << width), len(words))
+    if dropped:
+        sort_segments(packed := gather_numbers(words, rows), rows, edges)
+    else:
+        packed &= (1 << width) - 1
+        packed += low
+    return rows, packed, edges
+
+
 def sort_segments(words: Array, rows: Array, edges: Array) -> None:
     """Sort the words between each two neighbouring ``edges`` in place, and ``rows`` with them."""
     longest = int(np.diff(edges).max(initial=0))
     scratch = empty(longest), empty(longest), empty((1 << _MOST_BITS) + 1), empty(2 * _MOST_WAITING)
     _sort(words, rows, read_only(edges), *scratch)
+
+
+@loop
+def _pack(
+    ids: Array, words: Array, low: int, dropped: int, width: int, packed: Array, rows: Array
+) -> None:
+    for row in range(len(ids)):
+        leading = (np.uint64(words[row]) - np.uint64(low)) >> np.uint64(dropped)
+        packed[row], rows[row] = ids[row] << width | np.int64(leading), row
 
 
 @subroutine

@@ -8,14 +8,15 @@ results come in probe order.
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
+from djoin.kernels.aggregate.groups import groups_by_values
 from djoin.kernels.columns.batch import Batch
-from djoin.kernels.columns.gather import gather_numbers
 from djoin.kernels.compiled import Array, empty, loop, opaque, prefetch, read_only
 from djoin.kernels.hash.table import HashTable
 from djoin.kernels.keys.domains import Domain
-from djoin.kernels.keys.encoding import KeyEncoder
-from djoin.kernels.temporal.segments import sort_segments
+from djoin.kernels.keys.encoding import KeyEncoder, NormalizedKeys
+from djoin.kernels.temporal.segments import sort_by_group
 
 # How many binary searches advance together, so that their cache misses overlap.
 _INTERLEAVED_SEARCHES = 64
@@ -37,20 +38,27 @@ class Timeline:
         self._encoder = KeyEncoder(domains, nulls_equal)
         (keys,) = self._encoder.learn(groups)
         rows = None if keys.unmatchable is None else np.flatnonzero(~keys.unmatchable)
-        self._table = HashTable(keys if rows is None else self._encoder.encode(groups.take(rows)))
-        _, sizes = self._table.distinct()
-        self.edges = np.concatenate([[0], np.cumsum(sizes)])
-        # The table is asked only where a group lies, so its own order may change within each.
-        self.order = self._table.by_group() if rows is None else rows[self._table.by_group()]
-        ordered = gather_numbers(words, self.order)
-        sort_segments(ordered, self.order, self.edges)
-        self.words = read_only(ordered)
+        values = _as_column(keys) if rows is None else _as_column(keys).take(rows)
+        ids, firsts = groups_by_values([values], len(values))
+        distinct = groups.take(firsts if rows is None else rows[firsts])
+        self._table = HashTable(self._encoder.encode(distinct))
+        order, ordered, self.edges = sort_by_group(
+            ids, len(firsts), words if rows is None else words[rows]
+        )
+        self.order, self.words = order if rows is None else rows[order], read_only(ordered)
 
     def ranges(self, groups: Batch) -> tuple[Array, Array]:
         """Return the start and size of each probe row's group, or -1 and 0 if it has none."""
-        found = self._table.probe(self._encoder.encode(groups))
-        sizes = found.probe_matched().astype(np.int64) if found.count is None else found.count
-        return read_only(found.start), read_only(sizes)
+        ids = self._table.probe(self._encoder.encode(groups)).start
+        starts = np.where(ids < 0, -1, self.edges[ids])
+        return read_only(starts), read_only(np.where(ids < 0, 0, self.edges[ids + 1] - starts))
+
+
+def _as_column(keys: NormalizedKeys) -> pa.Array:
+    if keys.data is None:
+        return pa.array(keys.values)
+    buffers = [None, pa.py_buffer(keys.values), pa.py_buffer(keys.data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(keys), buffers)
 
 
 def search(build: Array, starts: Array, sizes: Array, probe: Array, inclusive: bool) -> Array:

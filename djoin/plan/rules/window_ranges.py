@@ -13,7 +13,15 @@ import math
 from dataclasses import replace
 from fractions import Fraction
 
-from djoin.plan.logical import KeyTransfer, LogicalNode, Scan, Table, joins_of, tables_of, with_tables
+from djoin.plan.logical import (
+    KeyTransfer,
+    LogicalNode,
+    Scan,
+    Table,
+    joins_of,
+    tables_of,
+    with_tables,
+)
 from djoin.plan.rules.predicate_transfer import equal_columns, stored_rows, transfer_domain
 from djoin.plan.spec import LEFT, RIGHT, Window
 
