@@ -64,10 +64,16 @@ class TaskPlugin(SchedulerPlugin):  # type: ignore[misc]
     def on_client_left(self, client: str) -> None:
         """Handle a client that closed or was lost."""
 
-    def unstarted(self, keys: Iterable[Any]) -> list[Any]:
-        """Return the tasks that have no result and haven't been sent to a worker."""
-        tasks = self._scheduler.tasks
-        return [key for key in keys if tasks[key].state in _UNSTARTED]
+    def due(self, outputs: Iterable[Any]) -> list[Any]:
+        """Return the tasks that must yet be sent to a worker, in order to make these results."""
+        tasks = map(self._scheduler.tasks.__getitem__, outputs)
+        found = [task for task in tasks if task.state in _UNSTARTED]
+        seen = set(found)
+        for task in found:
+            new = [x for x in task.dependencies if x.state in _UNSTARTED and x not in seen]
+            found.extend(new)
+            seen.update(new)
+        return [task.key for task in found]
 
     def is_unfinished(self, key: Any) -> bool:
         """Return whether a task is running or is due to run."""

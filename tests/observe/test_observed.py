@@ -10,7 +10,7 @@ import dask
 import dask.bag as db
 import pandas as pd
 import pytest
-from distributed import Client, Event, wait
+from distributed import Client, Event, futures_of, wait
 from playwright.sync_api import expect
 
 import djoin
@@ -114,6 +114,15 @@ def test_other_work_and_a_blocks_own_get_no_such_run(client, new_runs):
         kept = djoin.join(keyed([1], 2), keyed([1])).persist()
     kept.k.sum().compute()
     assert [run.state.name for run in new_runs()] == ["named"]
+
+
+def test_a_result_that_is_in_memory_already_gets_no_run(new_runs):
+    joined = djoin.join(keyed([1], 2), keyed([1]), strategy="shuffle")
+    wait(first := joined.persist())
+    wait(second := joined.persist())
+    assert [x.key for x in futures_of(first)] == [x.key for x in futures_of(second)]
+    (run,) = new_runs()
+    assert run.progress[0] == run.progress[1]
 
 
 def test_it_fails_and_is_cancelled(client, new_runs):

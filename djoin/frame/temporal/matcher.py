@@ -44,11 +44,14 @@ class Matcher(ABC):
     def match(self, index: Any, batches: Sequence[Batch], times: Sequence[TimeColumn], /) -> Any:
         """Return the ``Matches`` or ``CandidatePairs`` of the left batch, which has these times."""
 
-    @abstractmethod
     def destinations(
         self, batch: Batch, boundaries: Boundaries, side: Side, /
     ) -> tuple[Array, Array]:
-        """Return a row's number once for each partition that needs it, and that partition."""
+        """Return a row's number once for each partition that needs it, and that partition.
+
+        A rule whose partitions need more than copies of rows has a router of its own instead.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def right_keys(self, right: Batch) -> Batch:

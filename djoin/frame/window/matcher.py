@@ -21,7 +21,7 @@ from djoin.kernels.temporal.range_totals import RangeValues
 from djoin.kernels.temporal.segments import sort_segments
 from djoin.kernels.temporal.timeline import Timeline, search
 from djoin.kernels.temporal.times import TimeColumn, TimeEncoder
-from djoin.plan.spec import LEFT, RIGHT, Side, Window
+from djoin.plan.spec import LEFT, RIGHT, Window
 
 _NO_NULLS = RangeValues(pa.array([], pa.int64()))
 RowRanges = tuple[Array, Array]  # Starts and stops among the right rows, once those are sorted.
@@ -104,10 +104,9 @@ class WindowMatcher(Matcher):
         for edge in self.edges:
             moved, is_after = edge.at(times, self.scale, index.is_ranked)
             words = read_only(gather_numbers(index.line.words(moved), order))
-            found[edge] = np.maximum(starts, 0) + search(
-                timeline.words, starts, sizes, words, is_after
-            )
-            if len(found) == 1:
+            passed = search(timeline.words, starts, sizes, words, is_after)
+            found[edge] = np.maximum(starts, 0) + passed
+            if len(found) == 1:  # From here on, neighbouring searches read neighbouring rows.
                 sort_segments(found[edge], order, np.array([0, len(order)]))
                 starts, sizes = (read_only(gather_numbers(x, order)) for x in (starts, sizes))
         # The rows whose time is null share a last position, at which every window is empty.
@@ -123,19 +122,11 @@ class WindowMatcher(Matcher):
             is_matched - 1, None, None, len(batches[RIGHT]), index, windows, places
         )
 
-    def destinations(self, right: Batch, boundaries: Boundaries, side: Side) -> tuple[Array, Array]:
-        """Send a row to each partition in which an edge passes over it."""
-        passing = self.passing(right, boundaries)
-        copies, ids = passing.copies()
-        return np.concatenate([passing.rows, copies]), np.concatenate([passing.firsts, ids])
-
     def passing(self, right: Batch, boundaries: Boundaries) -> "PassingEdges":
+        """Return the partitions in which the edges pass over each right row."""
         times = self.scale.times(right.columns[0])
-        (hashes, nulls), rows, values = (
-            self.group_hashes(right, times.rows),
-            times.numbers,
-            times.values,
-        )
+        hashes, nulls = self.group_hashes(right, times.rows)
+        rows, values = times.numbers, times.values
         if nulls is not None:
             hashes, rows, values = hashes[~nulls], rows[~nulls], values[~nulls]
         cuts = TimeColumn(boundaries.times, None, len(boundaries.times), times.of_day)

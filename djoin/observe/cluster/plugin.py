@@ -23,6 +23,7 @@ from djoin.observe.state import ABANDONED, CLIENT_LEFT, RunState, Status
 from djoin.observe.store import Attempt, MetricsStore, is_djoins, summarised
 
 KEPT_RUNS = 10  # How many ended runs the dashboard shows of blocks, and as many observed ones.
+_MOST_OPEN_RUNS = 100  # Each task that ends is looked up in them all, so no more are observed.
 # The messages that a client sends when a ``track`` block starts and stops to cover it.
 BEGIN, SEAL = "djoin-begin", "djoin-seal"
 
@@ -102,7 +103,7 @@ class Tracker(TaskPlugin):
         if UNCOUNTED in graph.annotation_names:
             return
         own = [run for run in self.open.values() if run.clients.get(graph.client)]
-        keys = self.unstarted(graph.keys)
+        keys = self.due(graph.outputs)
         tracked = [run for run in own if not run.state.is_observed]
         for run in tracked or self._observed_run(graph, keys, own, announced):
             compute = self._under_way(run, graph) or run.store.new_compute(keys)
@@ -130,7 +131,8 @@ class Tracker(TaskPlugin):
         ours = list(filter(is_djoins, {group_of(key): key for key in keys}.values()))
         outlines = map(find_outline, filter(None, map(token_of, ours)))
         outline = next(filter(None, outlines), announced)
-        if not ours or outline is None or outline.run_name is None:
+        is_full = len(self.open) >= _MOST_OPEN_RUNS
+        if is_full or not ours or outline is None or outline.run_name is None:
             return []
         state, number = RunState(outline.run_name, is_observed=True), next(self._run_numbers)
         run = _OpenRun(number, state, MetricsStore(LISTED_TASKS), {graph.client: True})
