@@ -11,6 +11,7 @@ import pytest
 from distributed import Client, LocalCluster, get_worker, wait
 
 import djoin
+from tests.processes import until
 from tests.support import cut
 
 FILES, ROWS, HOT = 24, 400_000, 240_000  # With ten columns that is 770 MB, and 60% of it is hot.
@@ -68,12 +69,19 @@ def test_a_worker_makes_room_before_it_loads_a_spilled_result(small_worker):
     def spilled(_):
         return set(get_worker().data.slow)
 
+    def settled_mib():
+        """The worker's memory, once it has given back what its last task used."""
+        (used,) = client.run(lambda dask_worker: dask_worker.monitor.get_process_memory()).values()
+        return used < 400 * 2**20 and used // 2**20
+
     with small_worker() as client:
         assert lengths(many_to_many(1)) == [7_400_000]
+        until(settled_mib)
         first = client.submit(np.ones, 32_000_000, key="first")  # 244 MiB.
         wait(first)
         client.run(lambda dask_worker: [dask_worker.data.evict() for _ in [*dask_worker.data.fast]])
-        second = client.submit(np.ones, 26_000_000, key="second")  # Dask itself would hold this.
+        room = 500 - until(settled_mib)  # Dask itself spills nothing below 560 MiB.
+        second = client.submit(np.ones, room * 2**20, np.uint8, key="second")
         wait(second)
         assert "second" in client.submit(spilled, first).result()
 

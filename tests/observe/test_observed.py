@@ -148,12 +148,18 @@ def test_a_users_counter_still_does_nothing(new_runs):
 
 
 def test_many_computes_leave_a_named_run_on_the_page(client, new_runs):
-    joined = djoin.join(keyed([1]), keyed([1]))
     with djoin.track("nightly"):
-        joined.compute()
-    for _ in range(KEPT_RUNS + 2):
-        joined.compute()
+        djoin.join(keyed([1]), keyed([1])).compute()
+    for key in range(KEPT_RUNS + 2):
+        djoin.join(keyed([key, 100]), keyed([1])).compute()
     assert [run.state.is_observed for run in new_runs()] == [False] + [True] * KEPT_RUNS
+
+
+def test_a_result_that_the_cluster_still_holds_opens_no_run(client, new_runs):
+    joined = djoin.join(keyed([1, 2, 3], 2), keyed([2, 77]))
+    held = client.compute(joined)
+    assert len(held.result()) == len(client.compute(joined).result()) == 1
+    assert [run.state.status for run in new_runs()] == ["finished"]
 
 
 def test_an_asynchronous_client():
