@@ -2,6 +2,7 @@
 
 import datetime as dt
 import pickle
+import sys
 from collections import OrderedDict
 from decimal import Decimal
 from fractions import Fraction
@@ -128,8 +129,21 @@ def test_anything_else_is_refused_and_never_chosen(column, cause):
     assert not is_storable(pd.ArrowDtype(column.type) if hasattr(column, "type") else column.dtype)
 
 
-def test_no_pickle_is_made_or_read(monkeypatch):
-    for name in ("dumps", "loads", "Pickler", "Unpickler"):
-        monkeypatch.delattr(pickle, name)
-    assert len(stored(objects(VALUES))) == len(VALUES)
-    assert all(len(stored(array)) == len(array) for array in ARRAYS)
+def test_no_pickle_is_made_or_read():
+    called = set()
+
+    def watch(frame, event, function):
+        called.add(function.__module__ if event == "c_call" else frame.f_globals.get("__name__"))
+
+    def modules_that_run(job):
+        """Only on this thread: the shared cluster's client goes on using pickle on its own."""
+        called.clear()
+        sys.setprofile(watch)
+        try:
+            job()
+        finally:
+            sys.setprofile(None)
+        return {name for name in called if "pickle" in (name or "")}
+
+    assert modules_that_run(lambda: pickle.loads(pickle.dumps(1)))
+    assert not modules_that_run(lambda: [stored(x) for x in (objects(VALUES), *ARRAYS)])
