@@ -213,8 +213,8 @@ def test_keys_that_cant_meet_reliably_are_refused(key, strategy):
 @pytest.mark.parametrize(
     ("other", "options", "words"),
     [
-        ("users.csv", {"on": 0}, "is a str"),
-        (pd.DataFrame(), {"on": 0}, "is a DataFrame"),
+        ("users.csv", {"on": 0}, "No such file or folder: users.csv"),
+        (pd.DataFrame({"k": [1]}), {"on": 0}, "The right side has no column 0"),
         ([], {}, "needs on="),
         ([], {"on": 0, "indicator": True}, "for frames"),
         ([{"j": 1}], {"on": "k"}, "{'j': 1} has no item 'k'"),

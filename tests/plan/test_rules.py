@@ -139,7 +139,7 @@ def test_a_shuffle_promises_only_its_count():
 
 @pytest.mark.parametrize(
     ("exposed", "options", "counts"),
-    [(True, {}, [8, 2]), (False, {}, [2, 2]), (False, {"match": AS_OF}, [8, 8])],
+    [(True, {}, [8, 2]), (False, {}, [2, 2]), (False, {"match": AS_OF}, [2, 8])],
 )
 def test_empty_partitions_are_dropped_where_nothing_can_see_them(exposed, options, counts):
     written = join(above(A, "a.x", 1), above(B, "b.y", 1), "a.k b.k", "left", **options)
