@@ -7,7 +7,6 @@ dependencies:
   - python>=3.11
   - bokeh>=3.6
   - click>=8.2
-  - cramjam>=2.11
   - dask>=2026.1.2,<2026.12
   - fsspec>=2025.1
   - jinja2>=3.1

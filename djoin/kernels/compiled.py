@@ -109,6 +109,33 @@ def copy_bytes(_typer: Any, target: Any, at: Any, source: Any, start: Any, count
 
 
 @_intrinsic
+def move_bytes(_typer: Any, data: Any, at: Any, start: Any) -> Any:
+    """Copy ``BLOCK`` bytes from ``data[start]`` to ``data[at]``, which may overlap them."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        block = ir.VectorType(ir.IntType(8), BLOCK).as_pointer()
+        into, origin = (
+            builder.bitcast(_address(context, builder, signature.args[0], args[0], index), block)
+            for index in args[1:]
+        )
+        builder.store(builder.load(origin, align=1), into, align=1)
+
+    return types.void(data, types.int64, types.int64), emit
+
+
+@_intrinsic
+def choose(_typer: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Return one of two words with no branch, for a condition that the CPU can't predict."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), emit
+
+
+@_intrinsic
 def opaque(_typer: Any, word: Any) -> Any:
     """Return the word unchanged, in a way that the optimiser can't see through.
 

@@ -19,6 +19,7 @@ import pytest
 
 from djoin.storage.parquet.decoding import chunks, decoder
 from tests.storage import parquet_files as files
+from tests.storage import snappy_streams
 
 _MOST_MEMORY = 2**25
 _EDGES = [b"\0", b"\xff", b"\x80", b"\x7f", b"\xff\xff\xff\xff\x07", b"\xfe\xff\xff\xff\x0f"]
@@ -94,6 +95,15 @@ def outcome(seed, cases):
     return "read as by Arrow"
 
 
+def check_snappy(seed):
+    """Decompress several pages, which are longer than the files' ones. One may be damaged."""
+    rng = random.Random(seed)
+    streams = [snappy_streams.stream(rng) for _ in range(5)]
+    data, size = streams[number := rng.randrange(len(streams))]
+    streams[number] = mutated(rng, data, range(len(snappy_streams.varint(size)), len(data))), size
+    assert snappy_streams.by_djoin(streams) == snappy_streams.by_arrow(streams)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=10_000)
@@ -107,6 +117,8 @@ def main():
     for seed in range(args.first_seed, args.first_seed + args.cases):
         try:
             counts[outcome(seed, cases)] += 1
+            if seed % 10 == 0:
+                check_snappy(seed)
             assert pa.default_memory_pool().max_memory() < _MOST_MEMORY
         except BaseException as error:
             error.add_note(f"The seed is {seed}.")

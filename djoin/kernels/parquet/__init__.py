@@ -7,6 +7,7 @@ report damage by a negative result. Each buffer that they read or copy text into
 - ``access``: reading integers and copying bytes.
 - ``headers``: reads a page's Thrift header.
 - ``pages``: lists the pages of a column's chunks in a table, which the others go by.
+- ``snappy``: decompresses them.
 - ``runs``: Parquet's hybrid of repeated and bit-packed runs.
 - ``values``: the nulls, the booleans and the fixed-width values of a chunk's pages.
 - ``text``: finds and copies values of varying length.

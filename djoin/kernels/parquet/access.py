@@ -1,12 +1,12 @@
 """Read integers from a buffer of bytes, and copy parts of it.
 
-Numba's bounds checks don't see inside an intrinsic. So ``word_at`` and ``copy`` also index the ends
+Numba's bounds checks don't see inside an intrinsic. So the functions here also index the ends
 of what they touch, which compiles to nothing unless those checks are on.
 """
 
 import numpy as np
 
-from djoin.kernels.compiled import BLOCK, Array, copy_bytes, load_word, loop
+from djoin.kernels.compiled import BLOCK, Array, copy_bytes, load_word, loop, move_bytes
 
 PADDING = BLOCK  # Words and blocks are read whole, even where a page ends inside one.
 
@@ -24,6 +24,14 @@ def copy(target: Array, at: int, source: Array, start: int, count: int) -> None:
     _ = source[np.uint64(start)], source[np.uint64(start + count - 1)]
     _ = target[np.uint64(at)], target[np.uint64(at + (count - 1) // target.itemsize)]
     copy_bytes(target, at, source, start, count)
+
+
+@loop
+def move_block(data: Array, at: int, start: int) -> None:
+    """Copy ``BLOCK`` bytes from ``data[start]`` to ``data[at]``, reading all before it writes."""
+    _ = data[np.uint64(start)], data[np.uint64(start + BLOCK - 1)]
+    _ = data[np.uint64(at)], data[np.uint64(at + BLOCK - 1)]
+    move_bytes(data, at, start)
 
 
 @loop

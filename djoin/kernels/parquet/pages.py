@@ -1,4 +1,4 @@
-"""List the pages of a column's chunks in a table, and prepare them for one call to Snappy.
+"""List the pages of a column's chunks in a table.
 
 The table has a row for each page. A page is ``data[START:STOP]``, and has ``ROWS`` rows, of which
 ``PRESENT`` aren't null. It starts with ``LEVELS`` bytes of definition levels, which tell the nulls,
@@ -26,8 +26,6 @@ PLAIN, CODED, RUNS, PLACED, DICTIONARY = range(5)
 # More ways to be damaged.
 LATE_DICTIONARY, MISFIT_LEVELS, OVERSIZED = -3, -4, -5
 
-LENGTH_BYTES = 5  # Of a Snappy stream's length, and of the start of one of its literals.
-_LONG_LITERAL = 63 << 2
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8  # The format's encodings.
 
 
@@ -110,36 +108,6 @@ def _describe(
     page[ROWS] = page[PRESENT] = header[headers.COUNT]
     page[CHECKSUM] = header[headers.CHECKSUM] & 0xFFFFFFFF if has_checksum else -1
     return UNUSUAL if page[FORM] == UNUSUAL else 0
-
-
-@brief
-def splice_snappy(data: Array, pages: Array) -> tuple[int, int]:
-    """Make one Snappy stream of the pages where they lie, after ``LENGTH_BYTES`` spare ones.
-
-    A stream is its length and then elements, which refer back only by distance. So pages can follow
-    each other in one, if what lies between them is marked as a literal. Return the stream's length
-    in ``data`` and decompressed, or -1 twice. ``START`` and ``STOP`` then refer to the latter.
-    """
-    at, size = LENGTH_BYTES, ZERO
-    for number in range(len(pages)):
-        page = pages[number]
-        body, packed = page[START] + page[RAW], page[SIZE] - page[RAW]
-        elements = body
-        if packed > 0:
-            length, elements = varint_at(data, body, page[STOP])
-            if length != packed or elements > page[STOP]:
-                return -1, -1
-            for back in range(1, page[RAW] + 1):  # The levels move up to the values.
-                data[np.uint64(elements - back)] = data[np.uint64(body - back)]
-        literal = elements - at - LENGTH_BYTES  # A header alone is longer than its mark.
-        data[np.uint64(at)] = _LONG_LITERAL
-        for i in range(4):
-            data[np.uint64(at + 1 + i)] = (literal - 1) >> 8 * i & 255
-        at, size = page[STOP] if packed else body, size + literal + packed
-        page[START], page[STOP] = size - page[SIZE], size
-    for i in range(LENGTH_BYTES):
-        data[i] = size >> 7 * i & 127 | (128 if i < LENGTH_BYTES - 1 else 0)
-    return at, size
 
 
 @brief

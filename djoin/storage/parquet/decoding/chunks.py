@@ -8,12 +8,11 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import cramjam
 import numpy as np
 import pyarrow as pa
 
 from djoin.kernels.compiled import Array, empty
-from djoin.kernels.parquet import headers, pages
+from djoin.kernels.parquet import headers, pages, snappy
 from djoin.kernels.parquet.access import PADDING
 from djoin.storage.parquet.metadata import ChunkMetadata
 
@@ -58,16 +57,16 @@ def read_pages(
 
     Given the ascending numbers of ``picked`` rows, it leaves out the pages that have none of them.
     """
-    stored, table = _stored_pages(stream, chunks, nullable)
+    stored, end, table = _stored_pages(stream, chunks, nullable)
     is_dictionary = table[:, pages.FORM] == pages.DICTIONARY
     if picked is not None:
         flags, picked = among_kept(np.where(is_dictionary, 0, table[:, pages.ROWS]), picked)
         table, is_dictionary = table[flags | is_dictionary], is_dictionary[flags | is_dictionary]
-    if len(stored) + table[:, pages.SIZE].sum() > _MOST_BYTES:
+    if end + table[:, pages.SIZE].sum() > _MOST_BYTES:
         raise UnusualError
     try:
-        data = CODECS[chunks[0].compression](stored, table)
-    except (cramjam.DecompressionError, OSError) as error:
+        data = CODECS[chunks[0].compression](stored, end, table)
+    except OSError as error:
         raise DamagedError(f"a page doesn't decompress ({error})") from error
     has_levels = pages.skip_full_levels(data, table)
     dictionaries = table[is_dictionary]
@@ -87,10 +86,17 @@ def among_kept(sizes: Sequence[int] | Array, rows: Array) -> tuple[Array, Array]
 
 def _stored_pages(
     stream: Any, chunks: Sequence[ChunkMetadata], nullable: bool
-) -> tuple[Array, Array]:
-    """Return the chunks' bytes one after another, and the table of their pages there."""
-    at, places = pages.LENGTH_BYTES, []
-    stored = empty(at + sum(len(chunk.byte_range) for chunk in chunks) + PADDING, np.uint8)
+) -> tuple[Array, int, Array]:
+    """Return a buffer that starts with the chunks, their end, and the table of their pages there.
+
+    With Snappy, the buffer goes on with room for what the footer says that they decompress to.
+    """
+    at, places = 0, []
+    nbytes = sum(len(chunk.byte_range) for chunk in chunks)
+    if chunks[0].compression == "SNAPPY":
+        claimed = sum(chunk.total_uncompressed_size for chunk in chunks)
+        nbytes += min(claimed, snappy.GREATEST_EXPANSION * nbytes, _MOST_BYTES)
+    stored = empty(nbytes + PADDING, np.uint8)
     for chunk in chunks:
         size = len(chunk.byte_range)
         stream.seek(chunk.byte_range.start)
@@ -112,19 +118,18 @@ def _stored_pages(
     for page in table[table[:, pages.CHECKSUM] >= 0].tolist():
         if zlib.crc32(stored.data[page[pages.START] : page[pages.STOP]]) != page[pages.CHECKSUM]:
             raise DamagedError("a page fails its checksum")
-    return stored, table
+    return stored, at, table
 
 
-def _from_snappy(stored: Array, table: Array) -> Array:
-    length, size = pages.splice_snappy(stored, table)
-    if length < 0:
-        raise DamagedError("a page isn't as long as its header says")
-    data = empty(size + PADDING, np.uint8)
-    cramjam.snappy.decompress_raw_into(stored.data[:length], data.data[:size])
-    return data
+def _from_snappy(stored: Array, end: int, table: Array) -> Array:
+    if end + table[:, pages.SIZE].sum() + PADDING > len(stored):  # The footer has said less.
+        raise UnusualError
+    if not snappy.decompress(stored, table, end):
+        raise DamagedError("a page doesn't decompress")
+    return stored
 
 
-def _from_zstd(stored: Array, table: Array) -> Array:
+def _from_zstd(stored: Array, _end: int, table: Array) -> Array:
     data = empty(int(table[:, pages.SIZE].sum()) + PADDING, np.uint8)
     source, target, at = stored.data, data.data, 0
     for start, stop, size, raw in table[
@@ -132,7 +137,7 @@ def _from_zstd(stored: Array, table: Array) -> Array:
     ].tolist():
         target[at : at + raw] = source[start : start + raw]
         if size > raw:
-            # Arrow's is faster than cramjam's, and raises unless it gets exactly this many bytes.
+            # This raises unless it gets exactly this many bytes.
             found = pa.decompress(source[start + raw : stop], size - raw, "zstd")
             target[at + raw : at + size] = memoryview(found).cast("B")
         at += size
@@ -142,8 +147,8 @@ def _from_zstd(stored: Array, table: Array) -> Array:
 
 
 # By the format's names. Each returns the pages' decompressed bytes, and points their table there.
-CODECS: dict[str, Callable[[Array, Array], Array]] = {
-    "UNCOMPRESSED": lambda stored, table: stored,
+CODECS: dict[str, Callable[[Array, int, Array], Array]] = {
+    "UNCOMPRESSED": lambda stored, end, table: stored,
     "SNAPPY": _from_snappy,
     "ZSTD": _from_zstd,
 }
