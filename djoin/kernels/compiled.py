@@ -170,6 +170,16 @@ def swap_bytes(_typer: Any, word: Any) -> Any:
 
 
 @_intrinsic
+def count_ones(_typer: Any, word: Any) -> Any:
+    """Return how many of a word's bits are set."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.int64), emit
+
+
+@_intrinsic
 def store_at(_typer: Any, address: Any, value: Any) -> Any:
     """Write a number to a raw memory address, at any alignment."""
 

@@ -1,7 +1,7 @@
 """Gathers: builds a new column from the rows of another, picked by number.
 
-This is where a join copies its input's values into its output. Text and 32- to 128-bit values with
-no nulls take compiled loops that prefetch. Other columns take Arrow's or pandas' own ``take``.
+This is where a join copies its input's values into its output. Text and 32- to 128-bit values take
+compiled loops that prefetch. Other columns take Arrow's or pandas' own ``take``.
 """
 
 from functools import cached_property
@@ -76,7 +76,7 @@ def gather(column: Column, rows: RowSelection | None) -> Column:
     if not is_arrow(column):
         return _gather_pandas(column, rows)
     column = contiguous(column)
-    if len(column) and not column.null_count:
+    if len(column):
         if pa.types.is_large_string(column.type) or pa.types.is_large_binary(column.type):
             return _gather_text(column, rows)
         is_fixed = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
@@ -103,11 +103,21 @@ def _gather_pandas(column: Column, rows: RowSelection) -> Column:
     return pd.api.extensions.take(column, rows.numbers, allow_fill=True)
 
 
+def _gather_validity(column: pa.Array, rows: RowSelection) -> pa.Buffer | None:
+    if not column.null_count:
+        return rows.validity
+    flags = empty(len(rows), np.uint8)
+    bitmap = read_only(np.frombuffer(column.buffers()[0], np.uint8))
+    _gather_bits(bitmap, column.offset, rows.numbers, flags)
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
 def _gather_fixed(column: pa.Array, rows: RowSelection) -> pa.Array:
     raw_type = np.dtype({4: "i4", 8: "i8", 16: "c16"}[column.type.byte_width])
     picked = empty(len(rows), raw_type)
     _gather_values(read_only(fixed_values(column, raw_type)), rows.numbers, picked)
-    return pa.Array.from_buffers(column.type, len(rows), [rows.validity, pa.py_buffer(picked)])
+    bitmap = _gather_validity(column, rows)
+    return pa.Array.from_buffers(column.type, len(rows), [bitmap, pa.py_buffer(picked)])
 
 
 def _gather_text(column: pa.Array, rows: RowSelection) -> pa.Array:
@@ -116,7 +126,7 @@ def _gather_text(column: pa.Array, rows: RowSelection) -> pa.Array:
     size = _measure_text(offsets, rows.numbers, starts, new_offsets)
     new_data = empty(size + BLOCK, np.uint8)
     _copy_text(data, starts, new_offsets, new_data)
-    buffers = [rows.validity, pa.py_buffer(new_offsets), pa.py_buffer(new_data[:size])]
+    buffers = [_gather_validity(column, rows), *map(pa.py_buffer, (new_offsets, new_data[:size]))]
     return pa.Array.from_buffers(column.type, len(rows), buffers)
 
 
@@ -164,6 +174,13 @@ def _gather_values(values: Array, rows: Array, picked: Array) -> None:
     for i in range(len(rows)):
         prefetch(values, rows[min(i + 2 * LOOKAHEAD, last)])
         picked[i] = values[np.uint64(max(rows[i], 0))]
+
+
+@loop
+def _gather_bits(bitmap: Array, offset: int, rows: Array, flags: Array) -> None:
+    for i in range(len(rows)):
+        bit = offset + max(rows[i], 0)
+        flags[i] = bitmap[np.uint64(bit >> 3)] >> (bit & 7) & (rows[i] >= 0)
 
 
 @loop

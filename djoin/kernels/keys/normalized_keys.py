@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from djoin.kernels.columns.arrays import Column, contiguous, from_pandas, is_arrow, physical_type
 from djoin.kernels.columns.gather import RowSelection, gather
-from djoin.kernels.compiled import Array, fixed_values, kernel, read_only
+from djoin.kernels.compiled import Array, empty, fixed_values, kernel, read_only
 from djoin.kernels.keys.domains import Domain, ticks_per_second
 
 _SIGN_BIT = np.int64(-(2**63))
@@ -41,27 +41,40 @@ def decoded(column: Column) -> Column:
 
 def null_mask(column: pa.Array) -> Array | None:
     """Return a mask of the values that are null or NaN, or None if there are none."""
-    if not (column.null_count or pa.types.is_floating(column.type)):
+    if not (column.null_count or pa.types.is_floating(column.type)) or not len(column):
         return None
-    mask: Array = column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
-    return mask if mask.any() else None
+    if column.null_count == len(column):  # Arrow's null type has no bitmap.
+        return np.ones(len(column), bool)
+    mask: Array | None = None
+    column = contiguous(column)
+    if column.null_count:
+        bitmap, stop = np.frombuffer(column.buffers()[0], np.uint8), column.offset + len(column)
+        bits = np.unpackbits(~bitmap[column.offset // 8 : stop // 8 + 1], bitorder="little")
+        mask = bits[column.offset % 8 :][: len(column)].view(bool)
+    if pa.types.is_floating(column.type):
+        nans = np.isnan(fixed_values(column, f"f{column.type.byte_width}"))
+        mask = mask if not nans.any() else nans if mask is None else nans | mask
+    return mask
 
 
 def integers(column: pa.Array) -> Array:
     """Return integers, booleans or a temporal type's ticks as int64. A uint64 keeps its bits."""
-    if pa.types.is_temporal(column.type):
-        column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
-    return fixed_values(_in_type(column, pa.int64()), np.int64)
+    if not (pa.types.is_integer(column.type) or pa.types.is_temporal(column.type)):
+        return fixed_values(column.cast(pa.int64(), safe=False), np.int64)
+    if column.type.byte_width == 8:
+        return fixed_values(column, np.int64)
+    # Arrow's cast tests each value for null, which takes several times as long.
+    words, kind = empty(len(column)), "u" if pa.types.is_unsigned_integer(column.type) else "i"
+    words[:] = fixed_values(column, f"{kind}{column.type.byte_width}")
+    return words
 
 
 def floats(column: pa.Array) -> Array:
     """Return numbers as the nearest float64 values."""
-    return fixed_values(_in_type(column, pa.float64()), np.float64)
-
-
-def _in_type(column: pa.Array, type_: pa.DataType) -> pa.Array:
     # Even a cast that has nothing to do gives up the GIL, and must wait to get it back.
-    return column if column.type == type_ else column.cast(type_, safe=False)
+    if column.type != pa.float64():
+        column = column.cast(pa.float64(), safe=False)
+    return fixed_values(column, np.float64)
 
 
 def word_count(domain: Domain) -> int:

@@ -9,7 +9,8 @@ report damage by a negative result. Each buffer that they read or copy text into
 - ``pages``: lists the pages of a column's chunks in a table, which the others go by.
 - ``snappy``: decompresses them.
 - ``runs``: Parquet's hybrid of repeated and bit-packed runs.
-- ``values``: the nulls, the booleans and the fixed-width values of a chunk's pages.
+- ``nulls``: which rows have a value.
+- ``values``: the booleans and the fixed-width values of a chunk's pages.
 - ``text``: finds and copies values of varying length.
 - ``decimals``: widens them to the two words that Arrow holds.
 """

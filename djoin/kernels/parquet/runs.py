@@ -1,4 +1,4 @@
-"""Decode Parquet's hybrid of runs, which holds both nulls and dictionary codes.
+"""Decode Parquet's hybrid of runs, which holds both booleans and dictionary codes.
 
 A run starts with an integer whose lowest bit tells its kind. The other bits count either the
 repeats of one code, or groups of eight codes that are packed into ``width`` bits each.

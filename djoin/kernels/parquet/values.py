@@ -1,18 +1,16 @@
-"""Decode the nulls and the fixed-width values of the data pages in a table of ``pages``."""
+"""Decode the booleans and the fixed-width values of the data pages in a table of ``pages``."""
 
 import numpy as np
 
 from djoin.kernels.compiled import ZERO, Array, loop
 from djoin.kernels.parquet.access import copy, word_at
+from djoin.kernels.parquet.nulls import spread
 from djoin.kernels.parquet.pages import (
     CODED,
     ENTRIES,
     FIRST_ENTRY,
     FORM,
-    LEVELS,
-    NO_NULLS,
     PLAIN,
-    PREFIXED,
     PRESENT,
     ROWS,
     RUNS,
@@ -21,35 +19,8 @@ from djoin.kernels.parquet.pages import (
 )
 from djoin.kernels.parquet.runs import look_up_packed, look_up_runs, pick_from_runs
 
-FLAGS = np.arange(2, dtype=np.uint8)  # The table in which levels and booleans are looked up.
+FLAGS = np.arange(2, dtype=np.uint8)  # The table in which booleans are looked up.
 _BIT = ZERO + 1
-
-
-@loop
-def read_levels(data: Array, pages: Array, flags: Array, valid: Array) -> int:
-    """Set ``valid`` to 0 for each null and 1 for each value. Return how many are null, or -1.
-
-    This corrects each page's ``PRESENT``, and moves its ``START`` past the levels.
-    """
-    row = nulls = 0
-    for number in range(len(pages)):
-        page = pages[number]
-        at, size, part = page[START], page[LEVELS], valid[row : row + page[ROWS]]
-        row += page[ROWS]
-        if size == NO_NULLS:
-            for i in range(len(part)):
-                part[i] = 1
-            continue
-        if size == PREFIXED:
-            at, size = at + 4, word_at(data, at) & 0xFFFFFFFF
-        if at + size > page[STOP] or not look_up_runs(data, at, at + size, _BIT, flags, part):
-            return -1
-        present = 0
-        for i in range(len(part)):
-            present = np.int32(present + part[i])  # type: ignore[assignment]
-        page[START], page[PRESENT] = at + size, present
-        nulls += len(part) - present
-    return nulls
 
 
 @loop
@@ -71,32 +42,32 @@ def read_values(data: Array, pages: Array, dictionary: Array, valid: Array, out:
         elif page[FORM] == RUNS:
             return -1
         if present < page[ROWS]:
-            _spread(out, row, present, page[ROWS], valid)
+            spread(out, row, present, page[ROWS], valid)
         row += page[ROWS]
     return 0
 
 
 @loop
-def pick_values(data: Array, pages: Array, dictionary: Array, rows: Array, out: Array) -> int:
-    """Fill ``out`` with some ascending rows of pages with no nulls. Return 0, or -1."""
-    first_row = done = ZERO
+def pick_values(data: Array, pages: Array, dictionary: Array, places: Array, out: Array) -> int:
+    """Fill ``out`` from some ascending places among the present values. Return 0, or -1."""
+    first = done = ZERO
     for number in range(len(pages)):
         page, end = pages[number], done
         at, stop = page[START], page[STOP]
-        while end < len(rows) and rows[np.uint64(end)] < first_row + page[ROWS]:
+        while end < len(places) and places[np.uint64(end)] < first + page[PRESENT]:
             end += 1
-        own, part = rows[done:end], out[done:end]
-        if page[FORM] == PLAIN and page[ROWS] * out.itemsize <= stop - at:
+        own, part = places[done:end], out[done:end]
+        if page[FORM] == PLAIN and page[PRESENT] * out.itemsize <= stop - at:
             for i in range(len(own)):
-                part[i] = word_at(data, at + (own[i] - first_row) * out.itemsize)
+                part[i] = word_at(data, at + (own[i] - first) * out.itemsize)
         elif page[FORM] == CODED and at < stop:
             width = np.int64(data[np.uint64(at)])
             entries = dictionary[page[FIRST_ENTRY] : page[FIRST_ENTRY] + page[ENTRIES]]
-            if not pick_from_runs(data, at + 1, stop, width, entries, own, first_row, part):  # type: ignore[arg-type]
+            if not pick_from_runs(data, at + 1, stop, width, entries, own, first, part):  # type: ignore[arg-type]
                 return -1
-        else:
+        elif len(own):
             return -1
-        first_row, done = first_row + page[ROWS], end
+        first, done = first + page[PRESENT], end
     return 0
 
 
@@ -118,16 +89,6 @@ def read_booleans(data: Array, pages: Array, flags: Array, valid: Array, out: Ar
             if not look_up_runs(data, at + 4, end, _BIT, flags, part):
                 return -1
         if present < page[ROWS]:
-            _spread(out, row, present, page[ROWS], valid)
+            spread(out, row, present, page[ROWS], valid)
         row += page[ROWS]
     return 0
-
-
-@loop
-def _spread(out: Array, first: int, present: int, rows: int, valid: Array) -> None:
-    """Move the values at the start of a page's rows to the rows that are valid."""
-    source = first + present
-    for row in range(first + rows - 1, first - 1, -1):
-        flag = valid[np.uint64(row)]
-        source -= flag
-        out[np.uint64(row)] = out[np.uint64(source)] * flag

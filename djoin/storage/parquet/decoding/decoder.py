@@ -9,7 +9,7 @@ import pyarrow as pa
 from djoin.kernels.columns.arrays import physical_type
 from djoin.kernels.columns.gather import gather_numbers
 from djoin.kernels.compiled import Array, empty, fixed_values, read_only
-from djoin.kernels.parquet import decimals, text, values
+from djoin.kernels.parquet import decimals, nulls, text, values
 from djoin.kernels.parquet.access import PADDING
 from djoin.kernels.parquet.pages import CODED, FORM, ROWS, SIZE
 from djoin.settings import setting
@@ -32,7 +32,7 @@ FEWEST_GROUP_ROWS = 30_000
 GAINFUL_SHARES = (0.01, 0.9)
 
 _RUN_BYTES = 2**25  # Neighbouring chunks are decoded as one, up to this size.
-_NO_FLAGS = np.empty(0, np.uint8)
+_NO_BITMAP = np.empty(0, np.int64)
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
 _OFFSETS = {
@@ -130,8 +130,8 @@ def _read_together(chunks: Sequence[ChunkMetadata]) -> list[list[ChunkMetadata]]
 def _numbers(pages: Pages, type_: pa.DataType, width: int) -> pa.Array:
     dictionary = empty(_entry_count(pages, width), f"i{width}")
     if len(dictionary):
-        values.read_values(pages.data, pages.dictionaries, dictionary, _NO_FLAGS, dictionary)
-    out, valid, nulls = _fixed_values(pages, dictionary)
+        values.read_values(pages.data, pages.dictionaries, dictionary, _NO_BITMAP, dictionary)
+    out, valid = _fixed_values(pages, dictionary)
     rows = len(out)
     if pa.types.is_decimal128(type_):
         out = decimals.widened(out)
@@ -139,37 +139,43 @@ def _numbers(pages: Pages, type_: pa.DataType, width: int) -> pa.Array:
         narrow = empty(rows, f"i{type_.byte_width}")
         narrow[:] = out
         out = narrow
-    return _array(type_, rows, valid, nulls, out)
+    return _array(type_, rows, valid, out)
 
 
-def _fixed_values(pages: Pages, dictionary: Array) -> tuple[Array, Array, int]:
-    """Return the wanted rows' values, their valid flags, and the number of nulls."""
-    if pages.picked is not None and not pages.has_levels:
-        rows, out = read_only(pages.picked), empty(len(pages.picked), dictionary.dtype)
-        _require(values.pick_values(pages.data, pages.table, dictionary, rows, out) == 0, "values")
-        return out, _NO_FLAGS, 0
-    (valid, nulls), out = _read_levels(pages), empty(pages.rows, dictionary.dtype)
-    _read_values(pages, dictionary, valid, out)
-    return _picked(pages.picked, out, valid, nulls)
+def _fixed_values(pages: Pages, dictionary: Array) -> tuple[Array, Array]:
+    """Return the wanted rows' values, and their bitmap."""
+    valid = _read_levels(pages)
+    if pages.picked is None:
+        out = empty(pages.rows, dictionary.dtype)
+        _read_values(pages, dictionary, valid, out)
+        return out, valid
+    places, out = pages.picked, empty(len(pages.picked), dictionary.dtype)
+    if len(valid):
+        places, valid = _among_present(valid, pages.picked)
+    found = values.pick_values(pages.data, pages.table, dictionary, read_only(places), out)
+    _require(found == 0, "values")
+    if len(places) < len(out):
+        nulls.spread(out, 0, len(places), len(out), valid)
+    return out, valid
 
 
 def _fixed_decimals(pages: Pages, type_: pa.DataType, width: int) -> pa.Array:
     dictionary, ends = empty(_entry_count(pages, width)), empty(pages.rows)
     decimals.place_ends(pages.dictionaries, width, dictionary)
-    valid, nulls = _read_levels(pages)
+    valid = _read_levels(pages)
     _require(decimals.place_ends(pages.table, width, ends) == 0, "values")
     _read_values(pages, dictionary, valid, ends)
-    ends, valid, nulls = _picked(pages.picked, ends, valid, nulls)
+    ends, valid = _picked(pages.picked, ends, valid)
     words = empty(2 * len(ends))
     decimals.read_decimals(pages.data, ends, width, words)
-    return _array(type_, len(ends), valid, nulls, words)
+    return _array(type_, len(ends), valid, words)
 
 
 def _booleans(pages: Pages) -> pa.Array:
-    (valid, nulls), out = _read_levels(pages), empty(pages.rows, np.uint8)
+    valid, out = _read_levels(pages), empty(pages.rows, np.uint8)
     _require(values.read_booleans(pages.data, pages.table, values.FLAGS, valid, out) == 0, "values")
-    out, valid, nulls = _picked(pages.picked, out, valid, nulls)
-    return _array(pa.bool_(), len(out), valid, nulls, np.packbits(out, bitorder="little"))
+    out, valid = _picked(pages.picked, out, valid)
+    return _array(pa.bool_(), len(out), valid, np.packbits(out, bitorder="little"))
 
 
 def _coded_text(pages: Pages, type_: pa.DataType) -> pa.Array:
@@ -179,32 +185,36 @@ def _coded_text(pages: Pages, type_: pa.DataType) -> pa.Array:
     # Arrow's dictionaries have 32-bit offsets, whatever the column's type.
     type_ = pa.string() if type_ in (pa.string(), pa.large_string()) else pa.binary()
     spans = _dictionary_spans(pages)
-    entries = _array(type_, len(spans), _NO_FLAGS, 0, *_copied(pages, spans, type_))
+    entries = _array(type_, len(spans), _NO_BITMAP, *_copied(pages, spans, type_))
     numbers = np.arange(len(spans), dtype=np.int32)
     if len(pages.dictionaries) > 1:
         united = entries.dictionary_encode()
         entries, numbers = united.dictionary, fixed_values(united.indices, np.int32).copy()
-    codes, valid, nulls = _fixed_values(pages, numbers)
-    indices = _array(pa.int32(), len(codes), valid, nulls, codes)
+    codes, valid = _fixed_values(pages, numbers)
+    indices = _array(pa.int32(), len(codes), valid, codes)
     return pa.DictionaryArray.from_arrays(indices, entries, safe=False)
 
 
 def _text(pages: Pages, type_: pa.DataType) -> pa.Array:
-    (valid, nulls), spans = _read_levels(pages), empty(pages.rows)
+    valid, spans = _read_levels(pages), empty(pages.rows)
     _require(text.place_spans(pages.data, pages.table, spans) == 0, "text")
     _read_values(pages, _dictionary_spans(pages), valid, spans)
-    spans, valid, nulls = _picked(pages.picked, spans, valid, nulls)
-    return _array(type_, len(spans), valid, nulls, *_copied(pages, spans, type_))
+    spans, valid = _picked(pages.picked, spans, valid)
+    return _array(type_, len(spans), valid, *_copied(pages, spans, type_))
 
 
-def _picked(rows: Array | None, out: Array, valid: Array, nulls: int) -> tuple[Array, Array, int]:
-    """Return the values, the valid flags and the number of nulls of these rows, or of all."""
+def _picked(rows: Array | None, out: Array, valid: Array) -> tuple[Array, Array]:
+    """Return the values and the bitmap of these rows, or of all."""
     if rows is None:
-        return out, valid, nulls
-    if nulls:
-        valid = valid[rows]
-        nulls = len(rows) - int(np.count_nonzero(valid))
-    return gather_numbers(out, rows), valid, nulls
+        return out, valid
+    return gather_numbers(out, rows), _among_present(valid, rows)[1] if len(valid) else valid
+
+
+def _among_present(valid: Array, rows: Array) -> tuple[Array, Array]:
+    """Return where some rows' values lie among those that are present, and the rows' bitmap."""
+    places, own = empty(len(rows)), nulls.all_valid(len(rows))
+    count = nulls.place_among_present(valid, read_only(rows), places, own)
+    return places[:count], own if count < len(rows) else _NO_BITMAP
 
 
 def _entry_count(pages: Pages, least_bytes: int) -> int:
@@ -230,14 +240,14 @@ def _copied(pages: Pages, spans: Array, type_: pa.DataType) -> tuple[Array, Arra
     return offsets, data[:size]
 
 
-def _read_levels(pages: Pages) -> tuple[Array, int]:
-    """Return each row's valid flag, which is only there if it may be 0, and the number of nulls."""
+def _read_levels(pages: Pages) -> Array:
+    """Return the rows' bitmap, which is empty if none is null."""
     if not pages.has_levels:
-        return _NO_FLAGS, 0
-    valid = empty(pages.rows, np.uint8)
-    nulls = values.read_levels(pages.data, pages.table, values.FLAGS, valid)
-    _require(nulls >= 0, "nulls")
-    return valid, nulls
+        return _NO_BITMAP
+    valid = nulls.all_valid(pages.rows)
+    count = nulls.read_levels(pages.data, pages.table, valid)
+    _require(count >= 0, "nulls")
+    return valid if count else _NO_BITMAP
 
 
 def _read_values(pages: Pages, dictionary: Array, valid: Array, out: Array) -> None:
@@ -249,6 +259,6 @@ def _require(is_sound: bool, part: str) -> None:
         raise DamagedError(f"its {part} can't be decoded")
 
 
-def _array(type_: pa.DataType, rows: int, valid: Array, nulls: int, *buffers: Array) -> pa.Array:
-    bitmap = pa.py_buffer(np.packbits(valid, bitorder="little")) if nulls else None
-    return pa.Array.from_buffers(type_, rows, [bitmap, *map(pa.py_buffer, buffers)], nulls)
+def _array(type_: pa.DataType, rows: int, valid: Array, *buffers: Array) -> pa.Array:
+    bitmap = pa.py_buffer(valid) if len(valid) else None
+    return pa.Array.from_buffers(type_, rows, [bitmap, *map(pa.py_buffer, buffers)])
