@@ -17,7 +17,7 @@ import pandas as pd
 from dask.dataframe.extensions import make_array_nonempty, make_scalar
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.fixes import decimals, inputs, partitions, persist, rules, scope, sorts
+from djoin.compat.fixes import decimals, inputs, meta, partitions, persist, rules, scope, sorts
 from djoin.compat.fixes.scope import PartitionCount, Rewrite, holds_djoin, in_djoin_query
 from djoin.compat.p2p import is_own_barrier
 
@@ -26,7 +26,7 @@ with private_imports():  # The unused ones have rules, and Dask would import the
     from dask.bag import core as bag_core
     from dask.dataframe.dask_expr import _groupby, _indexing, _shuffle  # noqa: F401
     from dask.dataframe.dask_expr._collection import FrameBase
-    from dask.dataframe.dask_expr._expr import Fused, Head, Tail
+    from dask.dataframe.dask_expr._expr import Assign, Fused, Head, Tail
     from dask.dataframe.dask_expr._groupby import GroupBy, GroupByApplyConcatApply
     from dask.dataframe.dask_expr._merge import Merge
     from dask.dataframe.dask_expr._reductions import Len
@@ -119,6 +119,11 @@ def patches(extensions: Extensions) -> list[Patch]:
             "many inputs",
             Wrap([_ExprSequence], "__dask_graph__", fused_graph, holds_djoin),
             hook="Fuses an input of many partitions into the tasks of djoin's that read it.",
+        ),
+        Patch(
+            "assigned meta",
+            Wrap([Assign], "_meta", meta.assigned_meta, holds_djoin),
+            hook="Spares copying a meta that has no rows, which was the largest cost of planning.",
         ),
         Patch(
             "push-down",

@@ -93,7 +93,7 @@ def test_other_columns_are_decompressed_only_where_rows_pass(tmp_path, monkeypat
     options = {"use_dictionary": False, "max_rows_per_page": 2000, "row_group_size": 40_000}
     pq.write_table(table, tmp_path / "a.parquet", **options)
     pages, snappy = [], chunks.CODECS["SNAPPY"]
-    monkeypatch.setitem(chunks.CODECS, "SNAPPY", lambda x, own: pages.extend(own) or snappy(x, own))
+    monkeypatch.setitem(chunks.CODECS, "SNAPPY", lambda *x: pages.extend(x[-1]) or snappy(*x))
     wanted = table.take([5, 6, 70_001]).to_pandas()
     for use_decoder, expected_pages in ((True, 40 + 2 * 2), (False, 0)):
         pages.clear()
@@ -114,3 +114,18 @@ def test_groups_by_text_that_may_follow_from_a_number(seed):
     numbers = {}
     expected = [numbers.setdefault(key, len(numbers)) for key in zip(names, ids, strict=True)]
     assert groups.ids.tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", [*COLUMNS, "date32[pyarrow]"])
+def test_two_columns_are_ordered_as_by_pandas(dtype, monkeypatch):
+    days = [dt.date.min, dt.date(1970, 1, 1), dt.date.max, None]
+    pairs = list(product(COLUMNS.get(dtype, [days])[0], repeat=2))
+    x, y = (pd.array(list(values), dtype) for values in zip(*pairs, strict=True))
+    frame = pd.DataFrame({"k": 0, "n": range(len(pairs)), "x": x, "y": y})
+    joined = djoin.join(frame, pd.DataFrame({"k": [0]}))
+    compiled, below = [], filters.rows_below
+    monkeypatch.setattr(filters, "rows_below", lambda *x: compiled.append(x) or below(*x))
+    for test in TESTS:
+        found = joined[test(joined.x, joined.y)].n.compute(scheduler="sync")
+        assert found.tolist() == frame.n[test(frame.x, frame.y).fillna(False)].tolist(), test
+    assert len(compiled) == (0 if dtype == "Int32" else 4)

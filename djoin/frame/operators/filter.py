@@ -1,8 +1,9 @@
 """The operator that keeps the rows which pass some predicates.
 
-pandas evaluates a predicate, except in two cases. All comparisons of one column of numbers, dates
-or times with literals become one range, which a kernel tests. A predicate on dictionary-coded text
-is evaluated once for each entry. Both also hold for the parts of an ``|``.
+pandas evaluates a predicate, except in three cases. All comparisons of one column of numbers, dates
+or times with literals become one range, which a kernel tests. Another kernel orders two such
+columns of one dtype. A predicate on dictionary-coded text is evaluated once for each entry. These
+also hold for the parts of an ``|``.
 """
 
 import datetime as dt
@@ -30,13 +31,15 @@ from djoin.frame.operators.stream import Stream
 from djoin.frame.schema.batch import as_series
 from djoin.kernels.columns.arrays import Column, Dtype, arrow_type, contiguous, is_arrow
 from djoin.kernels.columns.gather import RowSelection, gather_numbers
-from djoin.kernels.columns.select import rows_with_flag, rows_within
+from djoin.kernels.columns.select import rows_below, rows_with_flag, rows_within
 from djoin.kernels.compiled import Array, fixed_values
 from djoin.kernels.exact.decimals import WORD_DIGITS
 from djoin.kernels.exact.rationals import Rationals
+from djoin.kernels.keys.normalized_keys import null_mask
 from djoin.observe.outline import OutlineStep
 from djoin.plan.logical import ColumnId, Predicate
 from djoin.plan.scalar.expressions import (
+    ColumnRef,
     Expression,
     FunctionCall,
     can_fail,
@@ -171,11 +174,41 @@ def _within(rows: Rows, wanted: _Range) -> Array:
     if pa.types.is_decimal(column.type):
         values = values[::2]  # The lower words, which hold all of the digits.
     found = rows_within(values, wanted.low, wanted.high)
-    return found[column.is_valid().to_numpy(False)[found]] if column.null_count else found
+    return _without_nulls(found, column)
+
+
+def _in_order(rows: Rows, predicate: Expression) -> Array | None:
+    """Return the rows that pass an ordering of two columns of one dtype. Else return None."""
+    if not isinstance(predicate, FunctionCall) or predicate.function not in ("<", "<=", ">", ">="):
+        return None
+    refs = [x for x in predicate.args if isinstance(x, ColumnRef)]
+    if len(refs) != 2 or refs[0].dtype != refs[1].dtype:
+        return None
+    dtype = refs[0].dtype
+    if arrow_type(dtype) == _DATE:
+        stored = "i4"
+    elif isinstance(dtype, np.dtype) and (dtype.kind in "iM" or dtype == np.float64):
+        stored = f"{'f' if dtype.kind == 'f' else 'i'}{dtype.itemsize}"
+    else:
+        return None
+    columns = [contiguous(rows.column(ref.column)) for ref in refs]
+    if any(_has_another_type(column, dtype) for column in columns):
+        return None
+    low, high = columns if "<" in predicate.function else columns[::-1]
+    or_equal = "=" in predicate.function
+    found = rows_below(fixed_values(low, stored), fixed_values(high, stored), or_equal)
+    return _without_nulls(_without_nulls(found, low), high)
+
+
+def _without_nulls(rows: Array, column: pa.Array) -> Array:
+    nulls = null_mask(column) if column.null_count else None
+    return rows if nulls is None else rows[~nulls[rows]]
 
 
 def _passing(rows: Rows, predicate: Expression) -> Array:
     """Return the numbers of the rows for which a predicate is true, and not false or null."""
+    if rows.are_many and (ordered := _in_order(rows, predicate)) is not None:
+        return ordered
     by_entry = len(predicate.columns) == 1 and not can_fail(predicate)
     if by_entry and (coded := rows.dictionary(*predicate.columns)):
         entries, codes = coded

@@ -149,8 +149,9 @@ def _append_digit(numbers: Array, digits: Array, base: int) -> None:
 
 @loop
 def _number(codes: Array, slots: Array, ids: Array, first_rows: Array) -> int:
-    count = 0
+    count, last = 0, len(codes) - 1
     for row in range(len(codes)):
+        prefetch(slots, codes[min(row + 2 * LOOKAHEAD, last)])
         slot = np.uint64(codes[row])
         if slots[slot] < 0:
             slots[slot] = count

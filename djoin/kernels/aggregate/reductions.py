@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from djoin.kernels.columns.arrays import Column, contiguous, is_arrow
 from djoin.kernels.columns.gather import RowSelection, gather
-from djoin.kernels.compiled import Array, empty, loop, read_only
+from djoin.kernels.compiled import LOOKAHEAD, Array, empty, loop, prefetch, read_only
 from djoin.kernels.keys.normalized_keys import floats, integers, null_mask
 
 
@@ -93,8 +93,15 @@ def missing(column: Column) -> Array | None:
 
 
 @loop
+def _group_ahead(ids: Array, row: int) -> int:
+    """Return the group of a later row, whose total is to be prefetched."""
+    return ids[np.uint64(min(row + 2 * LOOKAHEAD, len(ids) - 1))]  # type: ignore[no-any-return]
+
+
+@loop
 def _count(ids: Array, skip: Array | None, counts: Array) -> None:
     for row in range(len(ids)):
+        prefetch(counts, _group_ahead(ids, row))
         if skip is None or not skip[row]:
             counts[np.uint64(ids[row])] += 1
 
@@ -102,6 +109,7 @@ def _count(ids: Array, skip: Array | None, counts: Array) -> None:
 @loop
 def _add_integers(ids: Array, values: Array, skip: Array | None, totals: Array) -> None:
     for row in range(len(ids)):
+        prefetch(totals, _group_ahead(ids, row))
         if skip is None or not skip[row]:
             totals[np.uint64(ids[row])] += values[row]
 
@@ -112,6 +120,7 @@ def _add_floats(
 ) -> None:
     """Add by Kahan's method, as pandas does. A group has its sum, and the error in that so far."""
     for row in range(len(ids)):
+        prefetch(sums, 2 * _group_ahead(ids, row))
         if (skips_nan and values[row] != values[row]) or (skip is not None and skip[row]):
             continue
         group = np.uint64(ids[row])

@@ -95,6 +95,9 @@ def from_pandas(values: pd.Series | pd.Index) -> Column:
     array = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     if target is None:
         return array
+    if array.dtype == np.bool_:  # Arrow packs the bits one at a time.
+        bits = pa.py_buffer(np.packbits(array, bitorder="little"))
+        return pa.Array.from_buffers(target, len(array), [None, bits])
     return cast_exactly(pa.array(array), target)
 
 

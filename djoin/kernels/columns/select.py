@@ -12,6 +12,12 @@ def rows_within(values: Array, low: float, high: float) -> Array:
     return rows[: _select_within(read_only(values), *ends, rows)]
 
 
+def rows_below(first: Array, second: Array, or_equal: bool) -> Array:
+    """Return the rows whose first value is less than their second. Both have one type."""
+    rows = empty(len(first) + 1)
+    return rows[: _select_below(read_only(first), read_only(second), or_equal, rows)]
+
+
 def rows_with_flag(codes: Array, flags: Array) -> Array:
     """Return the rows for which ``flags[code]`` is true. The codes are trusted to be in range."""
     rows = empty(len(codes) + 1)
@@ -40,6 +46,15 @@ def _select_within(values: Array, low: float, high: float, rows: Array) -> int:
     for i in range(len(values)):
         rows[np.uint64(count)] = i  # Written either way, and kept only if the count moves on.
         count += np.int64((values[i] >= low) & (values[i] <= high))
+    return int(count)
+
+
+@loop
+def _select_below(first: Array, second: Array, or_equal: bool, rows: Array) -> int:
+    count = np.int64(0)
+    for i in range(len(first)):
+        rows[np.uint64(count)] = i
+        count += np.int64((first[i] < second[i]) | (or_equal & (first[i] == second[i])))
     return int(count)
 
 

@@ -187,7 +187,9 @@ def _build_side_codes(origin: Origin, columns: Sequence[ColumnId], length: int) 
 
     def group(_: Batch) -> Codes:
         found = groups_by_values([origin.columns[column] for column in columns], origin.length)
-        return Codes(np.append(len(found.first_rows), found.ids), len(found.first_rows) + 1)
+        count = len(found.first_rows)
+        # They are read at random, so narrow ones miss the cache less often.
+        return Codes(np.append(count, found.ids).astype("u1" if count < 256 else "i8"), count + 1)
 
     codes = origin.build.index(group, variant=tuple(columns))
     return Codes(gather_numbers(codes.values, rows + 1), codes.limit)

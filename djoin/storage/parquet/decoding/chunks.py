@@ -4,6 +4,7 @@ Python takes a few steps for each chunk, and with Snappy none for a page. Thread
 step for every page would spend their time waiting for the GIL.
 """
 
+import threading
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,9 @@ from djoin.storage.parquet.metadata import ChunkMetadata
 _FEWEST_PAGE_ROWS = 1000  # Arrow reads a column whose pages are smaller.
 _MOST_BYTES = 2**31 - 1
 _GREATEST_EXPANSION = 64  # A chunk may grow this much, even if its footer says less.
+_MOST_KEPT_BYTES = 24 * 2**20  # Of the buffer that a thread keeps for the next column.
+
+_of_thread = threading.local()
 
 _DAMAGE = {
     headers.DAMAGED: "its pages' headers don't describe {rows:,} rows",
@@ -56,6 +60,7 @@ def read_pages(
     """Read some chunks of one flat column and one codec. Their pages are known to hold their rows.
 
     Given the ascending numbers of ``picked`` rows, it leaves out the pages that have none of them.
+    The pages last only until this thread's next call.
     """
     stored, end, table = _stored_pages(stream, chunks, nullable)
     is_dictionary = table[:, pages.FORM] == pages.DICTIONARY
@@ -96,7 +101,7 @@ def _stored_pages(
     if chunks[0].compression == "SNAPPY":
         claimed = sum(chunk.total_uncompressed_size for chunk in chunks)
         nbytes += min(claimed, snappy.GREATEST_EXPANSION * nbytes, _MOST_BYTES)
-    stored = empty(nbytes + PADDING, np.uint8)
+    stored = _buffer(nbytes + PADDING)
     for chunk in chunks:
         size = len(chunk.byte_range)
         stream.seek(chunk.byte_range.start)
@@ -119,6 +124,15 @@ def _stored_pages(
         if zlib.crc32(stored.data[page[pages.START] : page[pages.STOP]]) != page[pages.CHECKSUM]:
             raise DamagedError("a page fails its checksum")
     return stored, at, table
+
+
+def _buffer(nbytes: int) -> Array:
+    """Return the buffer that this thread last used if it will do, as it is still in the cache."""
+    if nbytes > _MOST_KEPT_BYTES:
+        return empty(nbytes, np.uint8)
+    if len(getattr(_of_thread, "buffer", ())) < nbytes:
+        _of_thread.buffer = empty(min(2 * nbytes, _MOST_KEPT_BYTES), np.uint8)
+    return _of_thread.buffer[:nbytes]  # type: ignore[no-any-return]
 
 
 def _from_snappy(stored: Array, end: int, table: Array) -> Array:
