@@ -61,6 +61,11 @@ def is_object_store(fs: Any) -> bool:
     return not _OBJECT_STORES.isdisjoint(_protocols(fs))
 
 
+def takes_ranges(fs: Any) -> bool:
+    """Return whether each read of a file is a request of its own, which may overlap others."""
+    return is_object_store(fs) or "http" in _protocols(fs)
+
+
 def is_s3(fs: Any) -> bool:
     """Return whether a file system is reached through s3fs."""
     return "s3" in _protocols(fs)

@@ -22,7 +22,7 @@ from benchmarks.tpch.sql import SQL
 ALL = {name: shape.sql for name, shape in SHAPES.items()} | SQL
 
 
-def _frame(name: str, read: Read, merge: Join, order: Sequence[str] | None = None) -> Frame:
+def frame_of(name: str, read: Read, merge: Join, order: Sequence[str] | None = None) -> Frame:
     def join(left: Frame, right: Frame, left_on: Any, right_on: Any, how: str = "inner") -> Frame:
         return merge(left, right, how=how, left_on=left_on, right_on=right_on)
 
@@ -34,7 +34,7 @@ def _frame(name: str, read: Read, merge: Join, order: Sequence[str] | None = Non
 def lazy_by_djoin(folder: Path, name: str, order: Sequence[str] | None = None) -> Frame:
     import djoin
 
-    return _frame(name, lambda table: djoin.read(folder / table), djoin.join, order)
+    return frame_of(name, lambda table: djoin.read(folder / table), djoin.join, order)
 
 
 def with_djoin(folder: Path, name: str, order: Sequence[str] | None = None) -> Any:
@@ -42,7 +42,7 @@ def with_djoin(folder: Path, name: str, order: Sequence[str] | None = None) -> A
 
 
 def with_dask(folder: Path, name: str) -> Any:
-    return _frame(name, lambda table: dd.read_parquet(folder / table), dd.merge).compute()
+    return frame_of(name, lambda table: dd.read_parquet(folder / table), dd.merge).compute()
 
 
 def with_acceleration(folder: Path, name: str) -> Any:

@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any
 
 from djoin.errors import InputError
-from djoin.locations import has_query, is_http, locate, printable, reporting
+from djoin.locations import has_query, is_http, is_s3, locate, printable, reporting
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.storage.dataset.manifest import stored_manifest
+from djoin.storage.dataset.names import MANIFEST_NAME
 from djoin.storage.dataset.reader import Contents, from_one_version
 from djoin.storage.dataset.writer import DatasetTransaction
 from djoin.storage.paths.walk import Walker, is_folder
@@ -35,9 +36,12 @@ def table_at(given: Any, options: Any) -> Callable[[int | None], Snapshot] | Non
     # One may have the right to read an object, but not to list what lies under its name.
     with reporting("read", os.fspath(given)), suppress(PermissionError):
         may_be_table = not has_query(location) and is_folder(fs, location)
-    if may_be_table and stored_manifest(fs, location) is not None:
+    walker, may_be_dataset = Walker(fs), may_be_table
+    if may_be_table and is_s3(fs):  # s3fs has just listed it, which spares five requests.
+        may_be_dataset = MANIFEST_NAME in walker.contents(location).files
+    if may_be_dataset and stored_manifest(fs, location) is not None:
         return partial(_dataset, fs, location)
-    kind = table_in(Walker(fs), location) if may_be_table and not is_http(location) else None
+    kind = table_in(walker, location) if may_be_table and not is_http(location) else None
     if kind == ICEBERG and (metadata := _hinted_metadata(fs, location)):
         return partial(_iceberg, fs.unstrip_protocol(metadata), options)
     return partial(_delta, given, options) if kind == DELTA else None

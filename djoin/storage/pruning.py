@@ -49,6 +49,10 @@ class Prunable(ABC):
         """Return those of the fields for which ``read_rows`` is less work than reading all rows."""
         return ()
 
+    def fetched(self, fields: Sequence[Field]) -> "Prunable":
+        """Return the fragment with these fields' bytes at hand, if a read would wait for them."""
+        return self
+
     def read_rows(self, fields: Sequence[Field], dtypes: Sequence[Dtype], rows: Array) -> Batch:
         """Read as ``read_coded`` does, but only the rows with these ascending numbers."""
         return self.read_coded(fields, dtypes).take(rows)

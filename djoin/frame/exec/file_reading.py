@@ -47,6 +47,7 @@ class FileReader:
         pickable = fragment.pickable([self.fields[x] for x in self.late]) if self.late else ()
         late = [x for x in columns if x in self.late and self.fields[x] in pickable]
         first = [x for x in columns if x not in late]
+        fragment = fragment.fetched(list(self.fields.values())) if late else fragment
         rows = Rows.of(first, fragment.read_coded(*self._schema(first)))
         rows.origins[0].unread = partial(self._rest, fragment, late) if late else None
         return rows

@@ -108,7 +108,7 @@ class Contents:
             _verify_file(file := self.file_of(entry), entry)
             return DataFile(FileId(entry.name), file, entry.bucket)
 
-        files = in_parallel(verified, manifest.files)
+        files = in_parallel(verified, manifest.files, self.fs)
         return Snapshot(name, files, manifest.schema, manifest.bucketing())
 
 

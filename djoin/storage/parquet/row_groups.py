@@ -14,6 +14,7 @@ from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import decode_dictionary
 from djoin.kernels.columns.values import NULL, plain
 from djoin.kernels.compiled import Array
+from djoin.locations import is_local
 from djoin.plan.scalar.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field
 from djoin.storage.parquet.column_mapping import with_declared_names
@@ -21,6 +22,7 @@ from djoin.storage.parquet.decoding import int96
 from djoin.storage.parquet.decoding.chunks import among_kept
 from djoin.storage.parquet.decoding.decoder import decodable
 from djoin.storage.parquet.decoding.pages import read_columns
+from djoin.storage.parquet.decoding.ranges import open_ranges
 from djoin.storage.parquet.decoding.slices import read_slice
 from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.legacy_calendar import require_sure
@@ -44,6 +46,7 @@ class RowGroups(Prunable):
     known_footer: Footer | None = dataclasses.field(default=None, compare=False, repr=False)
     # The row groups of the fragment that this was cut from for a merge join.
     cut_from: Sequence[int] | None = dataclasses.field(default=None, compare=False, repr=False)
+    opened: Any = dataclasses.field(default=None, compare=False, repr=False)  # See ``fetched``.
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A footer is large, so another process reads it from the file.
@@ -59,6 +62,13 @@ class RowGroups(Prunable):
 
     def read_coded(self, fields: Sequence[Field], dtypes: Sequence[Dtype]) -> Batch:
         return self._read(fields, dtypes, coded=True)
+
+    def fetched(self, fields: Sequence[Field]) -> "RowGroups":
+        if is_local(self.file.fs):
+            return self
+        names = [name for x in fields if (name := self.names.get(x)) in self.footer.leaves]
+        ranges = self.footer.ranges_to_read(self.groups, names)
+        return dataclasses.replace(self, opened=open_ranges(self.file, ranges))
 
     def pickable(self, fields: Sequence[Field]) -> Sequence[Field]:
         has_deleted = self.deleted is not None and len(self.deleted)
@@ -176,9 +186,8 @@ class RowGroups(Prunable):
         file, footer, groups = self.file, self.footer, self.groups
         if self.rows is not None:
             return read_slice(file, footer, groups[0], self.rows, names, **options)
-        return read_columns(
-            file, footer, groups, names, use_decoder=self.use_decoder, picked=picked, **options
-        )
+        options |= {"use_decoder": self.use_decoder, "picked": picked, "opened": self.opened}
+        return read_columns(file, footer, groups, names, **options)
 
     def _implicit_column(self, name: Any, footer: Footer, length: int) -> Column:
         """Make a column that the file doesn't store: a folder's value, the row index, or nulls."""

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from djoin.kernels.compiled import Array
+from djoin.storage.parquet.decoding.ranges import open_ranges
 from djoin.storage.parquet.footers import Footer
 from djoin.storage.parquet.metadata import ChunkMetadata
 from djoin.storage.paths.files import File, in_parallel
@@ -178,7 +179,7 @@ def _measure(kinds: Sequence[Sequence[_Coded]]) -> None:
         if sum(x.longest * x.chunk.num_values for x in chunks) > _NEGLIGIBLE_BYTES:
             for coded in (some[i] for i in _spread(len(some), _SAMPLED_OF_A_KIND)):
                 by_file[coded.file] += [coded] if coded.length is None else []
-    in_parallel(_sample, list(filter(None, by_file.values())))
+    in_parallel(_sample, list(filter(None, by_file.values())), next((x.fs for x in by_file), None))
 
 
 def _sample(chunks: Sequence[_Coded]) -> None:
@@ -186,7 +187,7 @@ def _sample(chunks: Sequence[_Coded]) -> None:
     # Arrow can't read a delta encoding as a dictionary.
     deltas = {x.leaf for x in chunks if any(e.startswith("DELTA") for e in x.chunk.encodings)}
     as_codes = {coded.leaf for coded in chunks} - deltas
-    with chunks[0].file.open() as stream:
+    with open_ranges(chunks[0].file, []) as stream:
         reader = chunks[0].footer.reader(stream, read_dictionary=as_codes, buffer_size=2**16)
         for coded in chunks:
             rows = _BATCH_OF_CODES if coded.leaf in as_codes else _BATCH_OF_TEXT

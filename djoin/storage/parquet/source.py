@@ -62,7 +62,7 @@ class ParquetSource(FilesInFolders):
         columns: Sequence[Any] | None = None,
         declared: Declared | None = None,
     ) -> None:
-        by_file = dict(zip(files, in_parallel(footer_of, files), strict=True))
+        by_file = dict(zip(files, in_parallel(footer_of, files, files[0].fs), strict=True))
         footers = list(by_file.values())
         if declared is None:
             wanted = None if columns is None else list(map(str, columns))

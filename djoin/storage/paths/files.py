@@ -14,7 +14,14 @@ from fsspec.utils import infer_compression
 from djoin.choices import Format
 from djoin.errors import InputError, MissingFileError
 from djoin.locations import Path as Path
-from djoin.locations import is_in_memory, is_local, is_object_store, name_of, reporting
+from djoin.locations import (
+    is_in_memory,
+    is_local,
+    is_object_store,
+    name_of,
+    reporting,
+    takes_ranges,
+)
 from djoin.storage.paths.remote import RemoteStream
 
 T = TypeVar("T")
@@ -94,6 +101,10 @@ class File:
         return kept._open_in_place() if kept.size == self.size else None
 
     def _open_in_place(self) -> Any:
+        if is_object_store(self.fs):  # Opening asks for the tag anyway.
+            stream = RemoteStream(self.fs, self.location, self.kept_at)
+            if _first_of(stream.details, _TAG_FIELDS) == self.version:
+                return stream
         size, version, whole = _examine(self.fs, self.location)
         if (size, version) != (self.size, self.version):
             return None
@@ -115,7 +126,7 @@ def file_at(fs: Any, location: str, folders: tuple[str, ...] = ()) -> File:
 
 def files_at(fs: Any, locations: Sequence[str]) -> list[File]:
     """Return a ``File`` for each of these exact locations."""
-    return in_parallel(lambda location: file_at(fs, location), locations)
+    return in_parallel(lambda location: file_at(fs, location), locations, fs)
 
 
 def without_compression(name: str) -> str:
@@ -177,12 +188,13 @@ def _first_of(info: Mapping[str, Any], fields: Sequence[str]) -> str:
     return next((str(info[name]) for name in fields if info.get(name)), "")
 
 
-def in_parallel(func: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def in_parallel(func: Callable[[Any], T], items: Sequence[Any], fs: Any = None) -> list[T]:
     """Apply a function to each item, on threads if there are many, and keep the order.
 
-    This is for requests for metadata, whose cost is a remote store's latency.
+    This is for requests for metadata, whose cost is a remote store's latency. So two are many,
+    if ``fs`` is such a store.
     """
-    if len(items) <= 32:
+    if len(items) <= (1 if fs and takes_ranges(fs) else 32):
         return [func(item) for item in items]
     step = len(items) // 16 + 1
     chunks = (items[start : start + step] for start in range(0, len(items), step))

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from djoin.compat.system import natural_sort_key
@@ -78,7 +78,7 @@ def find_files(
         in_list = folders_in_list([(_steps(x.start), x.folders) for x in found])
         for file, folders in zip(found, in_list, strict=True):
             file.folders = folders
-    return in_parallel(lambda x: file_at(x.fs, x.location, x.folders), found), format
+    return in_parallel(lambda x: file_at(x.fs, x.location, x.folders), found, found[0].fs), format
 
 
 def _expand(given: str, format: str | None, options: Mapping[str, Any] | None) -> list[_Found]:
@@ -86,9 +86,10 @@ def _expand(given: str, format: str | None, options: Mapping[str, Any] | None) -
     fs, location = locate(given, options)
     with reporting("read", given):
         start, pattern = location, list[str]()
-        if _is_file(fs, location):
+        kind = _kind_of(fs, location)
+        if kind == "file":
             return [_Found(fs, location, name_of(fs, location).rpartition("/")[0])]
-        if is_http(location) or not is_folder(fs, location):
+        if is_http(location) or not (kind == "directory" or is_folder(fs, location)):
             start, pattern = split_glob(fs, location)
             if not pattern or not (start in ("", "/") or is_folder(fs, start)):
                 raise FileNotFoundError
@@ -105,23 +106,24 @@ def _expand(given: str, format: str | None, options: Mapping[str, Any] | None) -
         return found
 
 
-def _is_file(fs: Any, location: str) -> bool:
-    """Return whether a location is one file. Unlike fsspec's ``isfile``, raise if it can't tell."""
+def _kind_of(fs: Any, location: str) -> Literal["file", "directory"] | None:
+    """Return what a location surely is. Unlike fsspec's ``isfile``, raise if it can't tell."""
     if is_http(location) and (has_query(location) or not glob.has_magic(location)):
-        return True  # If it isn't there, the request for its size says so.
+        return "file"  # If it isn't there, the request for its size says so.
     try:
         info = fs.info(location)
     except (FileNotFoundError, NotADirectoryError):
-        return False
+        return None
     except PermissionError:
         # With rights to a prefix alone, S3 refuses to say that a folder or a glob isn't an object.
         with suppress(OSError):
             if glob.has_magic(location) or fs.isdir(location):
-                return False
+                return None
         raise
     if info["type"] == "directory":
-        return False
-    return info["type"] != "other" and (info["size"] != 0 or not is_folder(fs, location))
+        return "directory"
+    is_file = info["type"] != "other" and (info["size"] != 0 or not is_folder(fs, location))
+    return "file" if is_file else None
 
 
 def _walk(walker: Walker, start: str, pattern: Sequence[str]) -> list[_Found]:

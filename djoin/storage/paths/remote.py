@@ -1,9 +1,15 @@
 """A stream over a file in a remote store, whose failures are djoin's own errors."""
 
 import io
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
-from djoin.locations import reporting
+from djoin.locations import reporting, takes_ranges
+
+T = TypeVar("T")
+
+_REQUESTS_AT_ONCE = 16
 
 
 class RemoteStream(io.BufferedIOBase):
@@ -18,6 +24,11 @@ class RemoteStream(io.BufferedIOBase):
         with reporting("read", location):
             self._stream = fs.open(location, "rb")
 
+    @property
+    def details(self) -> Mapping[str, Any]:
+        """What an object store said of the file when it was opened."""
+        return self._stream.details  # type: ignore[no-any-return]
+
     def readable(self) -> bool:
         return True
 
@@ -25,21 +36,27 @@ class RemoteStream(io.BufferedIOBase):
         return True
 
     def read(self, size: int | None = -1, /) -> bytes:
+        """Read on. fsspec fetches megabytes ahead, which suits a reader of the whole file."""
         start = self.tell()
-        with reporting("read", self._location):
-            try:
-                return bytes(self._stream.read(-1 if size is None else size))
-            except Exception:  # Not every client calls a missing object FileNotFoundError.
-                self._fs.invalidate_cache()
-                if self._moved_to is None or not self._fs.exists(self._moved_to):
-                    raise
-            self._stream.close()
-            self._stream, self._moved_to = self._fs.open(self._moved_to, "rb"), None
-        self.seek(start)
-        return self.read(size)
+        return self._wherever_it_is(lambda: self._read_at(start, -1 if size is None else size))
 
     def read1(self, size: int = -1, /) -> bytes:
         return self.read(size)
+
+    def read_ranges(self, ranges: Sequence[range]) -> list[bytes]:
+        """Return the bytes of some ranges. If the store allows, fetch only those, all at once."""
+
+        def fetch(wanted: range) -> bytes:
+            stop = min(wanted.stop, self._stream.size)
+            return self._stream.cache.fetcher(wanted.start, stop) if wanted.start < stop else b""
+
+        def fetch_all() -> list[bytes]:
+            if not takes_ranges(self._fs):
+                return [self._read_at(wanted.start, len(wanted)) for wanted in ranges]
+            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+                return list(pool.map(fetch, ranges))
+
+        return self._wherever_it_is(fetch_all)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         with reporting("read", self._location):
@@ -53,3 +70,20 @@ class RemoteStream(io.BufferedIOBase):
         if self._stream is not None:
             self._stream.close()
         super().close()
+
+    def _read_at(self, start: int, size: int) -> bytes:
+        if start != self._stream.tell():
+            self._stream.seek(start)
+        return bytes(self._stream.read(size))
+
+    def _wherever_it_is(self, read: Callable[[], T]) -> T:
+        with reporting("read", self._location):
+            try:
+                return read()
+            except Exception:  # Not every client calls a missing object FileNotFoundError.
+                self._fs.invalidate_cache()
+                if self._moved_to is None or not self._fs.exists(self._moved_to):
+                    raise
+            self._stream.close()
+            self._stream, self._moved_to = self._fs.open(self._moved_to, "rb"), None
+            return read()

@@ -76,7 +76,7 @@ def snapshot_of(given: Any, options: Mapping[str, Any] | None, version: int | No
     wanted = [x for x in ("path", "partition", "deletion_vector") if x in added.schema.names]
     actions = sorted(added.select(wanted).to_pylist(), key=lambda action: action["path"])
     plain = pa.schema(map(with_metadata, schema))
-    return Snapshot(name, in_parallel(data_file, actions), plain, None)
+    return Snapshot(name, in_parallel(data_file, actions, fs), plain, None)
 
 
 def _require_honoured(table: DeltaTable, name: str, version: int | None) -> None:

@@ -9,11 +9,13 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import compress
 from typing import Any
 
 from djoin.errors import InputError
 from djoin.locations import is_local, name_of
 from djoin.messages import Message, Phrase, Python
+from djoin.storage.paths.files import in_parallel
 from djoin.storage.paths.walk import Walker, child
 
 ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?|version-hint\.text")
@@ -95,10 +97,12 @@ def table_in(walker: Walker, folder: str) -> str | None:
             return bool(walker.fs.isdir(child(folder, name)))
         return False
 
-    for name, kind in _LOG_FOLDERS.items():
-        if has(name):
-            return kind
-    if has("metadata"):
+    asked = [*_LOG_FOLDERS, "metadata"]
+    remote = None if folder in walker.listed else walker.fs
+    *logs, has_metadata = in_parallel(has, asked, remote)
+    if any(logs):
+        return next(compress(_LOG_FOLDERS.values(), logs))
+    if has_metadata:
         with suppress(InputError):
             names = walker.contents(child(folder, "metadata")).files
             return ICEBERG if any(map(ICEBERG_METADATA.fullmatch, names)) else None

@@ -1,6 +1,7 @@
 """Read the values of a Parquet file's columns, and report a damaged file."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ from djoin.kernels.columns.arrays import Column
 from djoin.kernels.compiled import Array
 from djoin.storage.parquet.decoding.chunks import DamagedError, UnusualError
 from djoin.storage.parquet.decoding.decoder import decodable, decode_column
-from djoin.storage.parquet.decoding.ranges import Prefetched
+from djoin.storage.parquet.decoding.ranges import open_ranges
 from djoin.storage.parquet.footers import Footer
 from djoin.storage.paths.files import File
 
@@ -26,21 +27,21 @@ def read_columns(
     *,
     use_decoder: bool = True,
     picked: Array | None = None,
+    opened: Any = None,
     **options: Any,
 ) -> dict[str, Column]:
     """Return the named columns of some row groups. ``options`` are those of Arrow's reader.
 
     With ``use_decoder``, djoin reads the columns that it is faster on, and Arrow the rest. If
-    ``picked`` has ascending numbers of rows, some in each group, only those are returned.
+    ``picked`` has ascending numbers of rows, some in each group, only those are returned. The
+    file may be ``opened`` already, with their ranges.
     """
     ranges = footer.ranges_to_read(groups, names)
     may_decode = use_decoder and options.keys() <= {"read_dictionary"}
     try:
-        with file.open() as stream:
+        with nullcontext(opened) if opened else open_ranges(file, ranges) as stream:
             columns = {}
             if may_decode and (common := decodable(footer, groups, names)):
-                if not isinstance(stream, pa.OSFile):
-                    stream = Prefetched(stream, ranges)
                 coded = options.get("read_dictionary") or ()
                 columns = _decode(file, stream, footer, groups, common, coded, picked)
             # Arrow fails to read these as dictionaries. Asked for large text, it doesn't try.
@@ -90,7 +91,7 @@ def _read(
         return {}
     reader = footer.reader(
         stream,
-        pre_buffer=not isinstance(stream, pa.OSFile | Prefetched),
+        pre_buffer=False,
         buffer_size=_READ_BUFFER,
         page_checksum_verification=True,
         **options,
