@@ -1,6 +1,6 @@
 """The ``djoin`` command, a thin layer over the Python API.
 
-- ``join``, ``diagnose``, ``diff``, ``write``, ``upsert``, ``compact`` and ``submit``: the commands.
+- ``join``, ``diagnose``, ``diff``, ``write``, ``submit`` and ``compile`` have the commands.
 - ``options`` holds the flags that they share.
 - ``inputs`` opens a command's inputs, and ``output`` chooses the writer for ``-o``.
 - ``pipes`` saves standard input, or a pipe, as a file.
@@ -19,6 +19,7 @@ import sys
 import click
 
 import djoin
+from djoin.cli.compile import compile_kernels
 from djoin.cli.diagnose import diagnose
 from djoin.cli.diff import diff
 from djoin.cli.join import join
@@ -26,7 +27,7 @@ from djoin.cli.submit import submit
 from djoin.cli.write import compact, upsert, write
 
 
-@click.group(commands=[compact, diagnose, diff, join, submit, upsert, write])
+@click.group(commands=[compact, compile_kernels, diagnose, diff, join, submit, upsert, write])
 @click.version_option(djoin.__version__, prog_name="djoin")
 def commands() -> None:
     """Join large datasets on Dask."""

@@ -35,7 +35,8 @@ _SMALL_BYTES = 2**17  # Below this, malloc reuses its pages too.
 
 def kernel(func: F, **options: Any) -> F:
     """Compile a function on its first call, to run without the GIL, and cache it on disk."""
-    dispatcher = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(func)
+    usual = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(**usual | options)(func)
     with suppress(RuntimeError):  # Neither the install nor the user's cache folder is writable.
         dispatcher._cache = KernelCache(func)
     return cast(F, dispatcher)
