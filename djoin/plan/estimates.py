@@ -27,6 +27,10 @@ from djoin.plan.spec import LEFT, RIGHT, SIDES, AsOf, ByValues, JoinSpec, Side, 
 _EQUAL, _UNKNOWN = 0.1, 0.25
 _MOST_ROWS = 2.0**62  # Keeps the bound of a long chain of joins finite.
 UNBOUNDED = 2.0**100  # The ``max_rows`` of a guess, as for the result of ``map_partitions``.
+_TIME_PARTS = {
+    **{"dt.quarter": 4, "dt.month": 12, "dt.day": 31, "dt.dayofyear": 366, "dt.hour": 24},
+    **dict.fromkeys(["dt.dayofweek", "dt.day_of_week", "dt.weekday", "dt.day_name"], 7),
+}
 
 UniqueKeys = frozenset[frozenset[Hashable]]  # Sets of columns, in each of which no rows are equal.
 
@@ -136,13 +140,25 @@ class Estimate:
             fixed = getattr(expression.dtype, "itemsize", None)
             literals = len(str(expression)) if not fixed else 0
             width = fixed or 8 + literals + sum(found.width for found in inputs)
-            stats = ColumnStats(width, math.prod(found.distinct for found in inputs))
+            distinct = math.prod(found.distinct for found in inputs)
+            stats = ColumnStats(width, min(distinct, self._most_values(expression)))
         return replace(
             self,
             columns={**self.columns, column: stats},
             max_row_bytes=self.max_row_bytes + stats.width,
             unique=frozenset(key for key in self.unique if column not in key),
         )
+
+    def _most_values(self, expression: Expression) -> float:
+        """Return how many values a part of a time can have, or infinity for anything else."""
+        if not isinstance(expression, FunctionCall):
+            return math.inf
+        times = expression.args[0]
+        if expression.function == "dt.year" and isinstance(times, ColumnRef):
+            found = self.columns.get(times.column, ColumnStats(0, 0)).values()
+            if isinstance(found.low, dt.date):
+                return float(found.high.year - found.low.year + 1)
+        return _TIME_PARTS.get(expression.function, math.inf)
 
 
 def filtered(estimate: Estimate, predicates: Sequence[Expression]) -> Estimate:
