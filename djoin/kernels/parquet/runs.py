@@ -9,6 +9,8 @@ import numpy as np
 from djoin.kernels.compiled import ZERO, Array, loop, never_inline, subroutine
 from djoin.kernels.parquet.access import varint_at, word_at
 
+_SHORT_RUN = 32  # Filling so many items costs less than mispredicting where a loop ends.
+
 
 @loop
 def look_up_runs(data: Array, at: int, stop: int, width: int, table: Array, out: Array) -> bool:
@@ -38,8 +40,12 @@ def look_up_runs(data: Array, at: int, stop: int, width: int, table: Array, out:
             if at > stop or code >= len(table):
                 return False
             value = table[np.uint64(code)]
-            for i in range(done, done + count):
-                out[np.uint64(i)] = value
+            if count <= _SHORT_RUN <= len(out) - done:  # The next run overwrites the excess.
+                for i in range(_SHORT_RUN):
+                    out[np.uint64(done + i)] = value
+            else:
+                for i in range(done, done + count):
+                    out[np.uint64(i)] = value
         done += count
     return True
 
