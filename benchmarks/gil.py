@@ -27,8 +27,8 @@ def _run(folder: Path, names: list[str]) -> None:
 def _samples(*options: str) -> int:
     """Run the queries under py-spy, and return its number of samples in warm runs' tasks."""
     with tempfile.NamedTemporaryFile("r") as stacks:
-        spy = [Path(sysconfig.get_path("scripts"), "py-spy"), "record", "--nonblocking", *options]
-        spy += ["--rate", "500", "--format", "raw", "--output", stacks.name]
+        spy = [Path(sysconfig.get_path("scripts"), "py-spy"), "record", *options]
+        spy += ["--rate", "100", "--format", "raw", "--output", stacks.name]
         job = [sys.executable, "-m", "benchmarks.gil", "--sampled", *sys.argv[1:]]
         # py-spy sometimes fails to collect a child that has ended, after it has saved the samples.
         subprocess.run([*spy, "--", *job], stdout=subprocess.DEVNULL, check=False)

@@ -50,7 +50,7 @@ def by_djoin(streams):
     table[:, pages.STOP] = np.cumsum(list(map(len, stored)))
     table[1:, pages.START] = table[:-1, pages.STOP]
     end = int(table[-1, pages.STOP])
-    room = bytes(int(table[:, pages.SIZE].sum()) + PADDING)
+    room = bytes(int(table[:, pages.SIZE].sum()) + snappy.ALIGNMENT * len(table) + PADDING)
     data = np.frombuffer(bytearray(b"".join(stored) + room), np.uint8)
     if not snappy.decompress(data, table, end):
         return None

@@ -111,6 +111,56 @@ def _describe(
 
 
 @brief
+def arrange(pages: Array, picked: Array, kept: Array) -> tuple[int, int, int, int]:
+    """Fill ``kept`` with the dictionaries, as plain pages, and then the data pages that are wanted.
+
+    Those have any of the ascending ``picked`` rows, or are all if none is picked. Return the number
+    of dictionaries, that of all kept pages, their bytes, and the data pages' rows.
+    """
+    dictionaries = size = rows = start = low = ZERO
+    for number in range(len(pages)):
+        dictionaries += pages[number, FORM] == DICTIONARY
+    count, dictionary = dictionaries, ZERO
+    for number in range(len(pages)):
+        page = pages[number]
+        if page[FORM] == DICTIONARY:
+            place, dictionary = dictionary, dictionary + 1
+        else:
+            first, high, start = low, len(picked), start + page[ROWS]
+            while low < high:  # Find the first picked row beyond the page.
+                middle = (low + high) >> 1
+                low, high = (middle + 1, high) if picked[middle] < start else (low, middle)
+            if low == first and len(picked):
+                continue
+            place, count, rows = count, count + 1, rows + page[ROWS]
+        size += page[SIZE]
+        for column in range(COLUMNS):
+            kept[place, column] = page[column]
+        kept[place, FORM] = PLAIN if place < dictionaries else page[FORM]
+    return dictionaries, count, size, rows
+
+
+@brief
+def point_to_entries(dictionaries: Array, pages: Array, width: int) -> bool:
+    """Count each page's ``FIRST_ENTRY`` from the buffer's start, in entries of ``width`` bytes.
+
+    Return False and change nothing unless every dictionary is whole, and aligned to that width.
+    """
+    for number in range(len(dictionaries)):
+        own = dictionaries[number]
+        if own[START] % width or own[ROWS] * width > own[SIZE]:
+            return False
+    at = ZERO
+    for number in range(len(pages)):
+        page = pages[number]
+        if page[ENTRIES]:
+            while dictionaries[at, FIRST_ENTRY] + dictionaries[at, ENTRIES] <= page[FIRST_ENTRY]:
+                at += 1
+            page[FIRST_ENTRY] = dictionaries[at, START] // width
+    return True
+
+
+@brief
 def skip_full_levels(data: Array, pages: Array) -> bool:
     """Mark the pages whose levels are one run of ones. Return whether any other has levels."""
     has_levels = False

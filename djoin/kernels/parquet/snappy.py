@@ -16,6 +16,7 @@ from djoin.kernels.parquet.access import copy, move_block, varint_at, word_at
 from djoin.kernels.parquet.pages import RAW, SIZE, START, STOP
 
 GREATEST_EXPANSION = 22  # Three bytes give at most 64.
+ALIGNMENT = 8  # Of each page's output, so that a dictionary of numbers can be used where it lies.
 
 # A lane reads from _AT to _STOP. Its page's output lies from _FIRST to _END, and is done up to _TO.
 _AT, _STOP, _FIRST, _TO, _END = range(5)
@@ -87,6 +88,7 @@ def _start(data: Array, page: Array, room: int, lane: Array) -> int:
     length, at = varint_at(data, start + raw, stop)
     if length != size - raw or at > stop:
         return -1
+    room += -room & (ALIGNMENT - 1)
     if raw:
         copy(data, room, data, start, raw)
     page[START], page[STOP] = room, room + size

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from djoin.kernels.compiled import Array, empty
+from djoin.kernels.compiled import Array, empty, read_only
 from djoin.kernels.parquet import headers, pages, snappy
 from djoin.kernels.parquet.access import PADDING
 from djoin.storage.parquet.metadata import ChunkMetadata
@@ -22,6 +22,7 @@ _MOST_BYTES = 2**31 - 1
 _GREATEST_EXPANSION = 64  # A chunk may grow this much, even if its footer says less.
 _MOST_KEPT_BYTES = 24 * 2**20  # Of the buffer that a thread keeps for the next column.
 
+_NONE_PICKED = read_only(np.empty(0, np.int64))
 _of_thread = threading.local()
 
 _DAMAGE = {
@@ -48,10 +49,7 @@ class Pages(NamedTuple):
     table: Array  # The data pages.
     has_levels: bool  # Some page's levels are still to be read, so it may have nulls.
     picked: Array | None  # The wanted rows among those of ``table``, if not all.
-
-    @property
-    def rows(self) -> int:
-        return int(self.table[:, pages.ROWS].sum())
+    rows: int  # Of ``table``.
 
 
 def read_pages(
@@ -62,21 +60,21 @@ def read_pages(
     Given the ascending numbers of ``picked`` rows, it leaves out the pages that have none of them.
     The pages last only until this thread's next call.
     """
-    stored, end, table = _stored_pages(stream, chunks, nullable)
-    is_dictionary = table[:, pages.FORM] == pages.DICTIONARY
-    if picked is not None:
-        flags, picked = among_kept(np.where(is_dictionary, 0, table[:, pages.ROWS]), picked)
-        table, is_dictionary = table[flags | is_dictionary], is_dictionary[flags | is_dictionary]
-    if end + table[:, pages.SIZE].sum() > _MOST_BYTES:
+    stored, end, listed = _stored_pages(stream, chunks, nullable)
+    table, wanted = np.empty_like(listed), _NONE_PICKED if picked is None else read_only(picked)
+    dictionaries, count, size, rows = pages.arrange(listed, wanted, table)
+    if picked is not None and count < len(listed):
+        is_data = listed[:, pages.FORM] != pages.DICTIONARY
+        picked = among_kept(listed[is_data, pages.ROWS], picked)[1]
+    if end + size > _MOST_BYTES:
         raise UnusualError
+    table = table[:count]
     try:
-        data = CODECS[chunks[0].compression](stored, end, table)
+        data = CODECS[chunks[0].compression](stored, range(end, end + size), table)
     except OSError as error:
         raise DamagedError(f"a page doesn't decompress ({error})") from error
     has_levels = pages.skip_full_levels(data, table)
-    dictionaries = table[is_dictionary]
-    dictionaries[:, pages.FORM] = pages.PLAIN
-    return Pages(data, dictionaries, table[~is_dictionary], has_levels, picked)
+    return Pages(data, table[:dictionaries], table[dictionaries:], has_levels, picked, rows)
 
 
 def among_kept(sizes: Sequence[int] | Array, rows: Array) -> tuple[Array, Array]:
@@ -120,8 +118,10 @@ def _stored_pages(
     if count < 0:
         raise DamagedError(_DAMAGE[count].format(rows=rows))
     table = table[:count]
-    for page in table[table[:, pages.CHECKSUM] >= 0].tolist():
-        if zlib.crc32(stored.data[page[pages.START] : page[pages.STOP]]) != page[pages.CHECKSUM]:
+    for number, checksum in enumerate(table[:, pages.CHECKSUM].tolist()):
+        if checksum >= 0 and checksum != zlib.crc32(
+            stored.data[table[number, pages.START] : table[number, pages.STOP]]
+        ):
             raise DamagedError("a page fails its checksum")
     return stored, at, table
 
@@ -135,16 +135,17 @@ def _buffer(nbytes: int) -> Array:
     return _of_thread.buffer[:nbytes]  # type: ignore[no-any-return]
 
 
-def _from_snappy(stored: Array, end: int, table: Array) -> Array:
-    if end + table[:, pages.SIZE].sum() + PADDING > len(stored):  # The footer has said less.
+def _from_snappy(stored: Array, room: range, table: Array) -> Array:
+    # The footer's size counts the pages' headers, which are longer than the gaps between them.
+    if room.stop + snappy.ALIGNMENT * len(table) + PADDING > len(stored):
         raise UnusualError
-    if not snappy.decompress(stored, table, end):
+    if not snappy.decompress(stored, table, room.start):
         raise DamagedError("a page doesn't decompress")
     return stored
 
 
-def _from_zstd(stored: Array, _end: int, table: Array) -> Array:
-    data = empty(int(table[:, pages.SIZE].sum()) + PADDING, np.uint8)
+def _from_zstd(stored: Array, room: range, table: Array) -> Array:
+    data = empty(len(room) + PADDING, np.uint8)
     source, target, at = stored.data, data.data, 0
     for start, stop, size, raw in table[
         :, [pages.START, pages.STOP, pages.SIZE, pages.RAW]
@@ -161,8 +162,9 @@ def _from_zstd(stored: Array, _end: int, table: Array) -> Array:
 
 
 # By the format's names. Each returns the pages' decompressed bytes, and points their table there.
-CODECS: dict[str, Callable[[Array, int, Array], Array]] = {
-    "UNCOMPRESSED": lambda stored, end, table: stored,
+# The range is where those would lie after the stored bytes.
+CODECS: dict[str, Callable[[Array, range, Array], Array]] = {
+    "UNCOMPRESSED": lambda stored, room, table: stored,
     "SNAPPY": _from_snappy,
     "ZSTD": _from_zstd,
 }

@@ -11,7 +11,7 @@ from djoin.kernels.columns.gather import gather_numbers
 from djoin.kernels.compiled import Array, empty, fixed_values, read_only
 from djoin.kernels.parquet import decimals, nulls, text, values
 from djoin.kernels.parquet.access import PADDING
-from djoin.kernels.parquet.pages import CODED, FORM, ROWS, SIZE
+from djoin.kernels.parquet.pages import CODED, FORM, ROWS, SIZE, point_to_entries
 from djoin.settings import setting
 from djoin.storage.parquet.decoding.chunks import (
     CODECS,
@@ -128,10 +128,7 @@ def _read_together(chunks: Sequence[ChunkMetadata]) -> list[list[ChunkMetadata]]
 
 
 def _numbers(pages: Pages, type_: pa.DataType, width: int) -> pa.Array:
-    dictionary = empty(_entry_count(pages, width), f"i{width}")
-    if len(dictionary):
-        values.read_values(pages.data, pages.dictionaries, dictionary, _NO_BITMAP, dictionary)
-    out, valid = _fixed_values(pages, dictionary)
+    out, valid = _fixed_values(pages, _dictionary_numbers(pages, width))
     rows = len(out)
     if pa.types.is_decimal128(type_):
         out = decimals.widened(out)
@@ -222,6 +219,15 @@ def _entry_count(pages: Pages, least_bytes: int) -> int:
     table = pages.dictionaries
     _require(bool((table[:, ROWS] * least_bytes <= table[:, SIZE]).all()), "dictionary")
     return int(table[:, ROWS].sum())
+
+
+def _dictionary_numbers(pages: Pages, width: int) -> Array:
+    """Return an array that has all dictionaries' entries where the data pages say."""
+    if point_to_entries(pages.dictionaries, pages.table, width):  # That spares copying them.
+        return pages.data[: len(pages.data) // width * width].view(f"i{width}")
+    dictionary = empty(_entry_count(pages, width), f"i{width}")
+    values.read_values(pages.data, pages.dictionaries, dictionary, _NO_BITMAP, dictionary)
+    return dictionary
 
 
 def _dictionary_spans(pages: Pages) -> Array:
