@@ -41,6 +41,8 @@ bench: .venv/installed .venv-tpcds/installed
 	$(BIN)/python -m benchmarks.tpch --decimals --data $(DATA)
 	$(BIN)/python -m benchmarks.tpch orders --data $(DATA)
 	$(BIN)/python -m benchmarks.tpch shuffled --queries shape8 --data $(DATA)
+	$(BIN)/python -m benchmarks.gil --data $(DATA)
+	$(BIN)/python -m benchmarks.stores --data $(DATA)
 	$(BIN)/python -m benchmarks --data $(DATA)
 	$(BIN)/python -m benchmarks.matching --data $(DATA)
 	$(BIN)/python -m benchmarks.windows --data $(DATA)

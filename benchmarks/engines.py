@@ -125,7 +125,7 @@ def with_polars(folder: Path, work: Workload) -> Answer:
 
 
 @contextmanager
-def _spark() -> Iterator[None]:
+def spark() -> Iterator[None]:
     from pyspark.sql import SparkSession
 
     options = {
@@ -147,11 +147,17 @@ def with_spark(folder: Path, work: Workload) -> Answer:
     return _written(result.write.parquet) if work.writes else tuple(result.first())
 
 
-def with_daft(folder: Path, work: Workload) -> Answer:
+def imported_daft() -> Any:
+    """Import Daft, with its reports home turned off."""
     os.environ |= {"DO_NOT_TRACK": "true", "DAFT_ANALYTICS_ENABLED": "0", "DAFT_PROGRESS_BAR": "0"}
     os.environ["SCARF_NO_ANALYTICS"] = "true"
     import daft
 
+    return daft
+
+
+def with_daft(folder: Path, work: Workload) -> Answer:
+    daft = imported_daft()
     joined = daft.read_parquet(str(folder / work.table / "*.parquet"))
     for step in work.steps:
         right = daft.read_parquet(str(folder / step.table / "*.parquet"))
@@ -210,5 +216,5 @@ ENGINES = {
     "djoin-shuffle": replace(_DJOIN, run=partial(with_djoin, strategy="shuffle")),
     "djoin-broadcast": replace(_DJOIN, run=partial(with_djoin, strategy="broadcast")),
     "daft": Engine(with_daft, needs="daft"),
-    "spark": Engine(with_spark, _spark, needs="pyspark"),
+    "spark": Engine(with_spark, spark, needs="pyspark"),
 }

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import dask
@@ -13,7 +14,7 @@ import dask
 import djoin
 from benchmarks.measure import measure
 from benchmarks.tpch import data
-from benchmarks.tpch.engines import ALL, ENGINES, require_equal, with_djoin, with_duckdb
+from benchmarks.tpch.engines import ALL, ENGINES, OPTIONAL, require_equal, with_djoin, with_duckdb
 from benchmarks.tpch.shapes import SHAPES
 
 _SAMPLED_ORDERS = 12
@@ -27,6 +28,9 @@ def _ratios(seconds: Mapping[str, float]) -> dict[str, float]:
         ratios["times as fast as stock Dask"] = seconds["dask-cluster"] / seconds["djoin-cluster"]
     if {"djoin", "accelerate"} <= seconds.keys():
         ratios["accelerate's time against djoin.join"] = seconds["accelerate"] / seconds["djoin"]
+    for name in OPTIONAL:
+        if {"djoin-cluster", name} <= seconds.keys():
+            ratios[f"time on the cluster against {name}"] = seconds["djoin-cluster"] / seconds[name]
     return ratios
 
 
@@ -38,8 +42,14 @@ def compare_engines(
         expected, seconds = with_duckdb(folder, name), {}
         for label in engines:
             run, setting = ENGINES[label]
-            found = measure(setting, partial(run, folder, name), repeats)
-            require_equal(found.answer, expected, name)
+            try:
+                found = measure(setting, partial(run, folder, name), repeats)
+                require_equal(found.answer, expected, name)
+            except Exception as error:
+                if label not in OPTIONAL:
+                    raise
+                print(f"{name:<8} {label} fails with {type(error).__name__}", flush=True)
+                continue
             seconds[label] = found.seconds
         figures = seconds | _ratios(seconds)
         print(
@@ -49,7 +59,8 @@ def compare_engines(
             ratios.setdefault(("shapes" if name in SHAPES else "queries", what), []).append(ratio)
     for (kind, what), values in ratios.items():
         mean = statistics.geometric_mean(values)
-        print(f"{what}, geometric mean of {len(values)} {kind}: {mean:.2f}")
+        spread = f"{min(values):.2f} to {max(values):.2f}"
+        print(f"{what}, geometric mean of {len(values)} {kind}: {mean:.2f} ({spread})")
 
 
 def compare_orders(folder: Path, names: Sequence[str], repeats: int) -> None:
@@ -108,7 +119,8 @@ def main() -> None:
         names, engines = list(SHAPES), ["duckdb", "djoin", "polars"]
     else:
         dataset = data.AS_GENERATED if args.as_generated else data.SHUFFLED
-        folder, names, engines = dataset.prepare(args.data, args.scale), list(ALL), list(ENGINES)
+        folder, names = dataset.prepare(args.data, args.scale), list(ALL)
+        engines = [x for x in ENGINES if x not in OPTIONAL or find_spec(OPTIONAL[x])]
     names, engines = args.queries or names, args.engines or engines
     if args.what == "engines":
         compare_engines(folder, names, engines, args.repeats)

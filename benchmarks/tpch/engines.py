@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from benchmarks.engines import CORES, cluster
+from benchmarks.engines import CORES, cluster, imported_daft, spark
 from benchmarks.tpch.data import TABLES
 from benchmarks.tpch.queries import QUERIES, Join, Read
 from benchmarks.tpch.shapes import SHAPES, Frame
@@ -73,6 +73,21 @@ def with_polars(folder: Path, name: str) -> Any:
     return pl.SQLContext(tables).execute(ALL[name]).collect(engine="streaming")
 
 
+def with_daft(folder: Path, name: str) -> Any:
+    daft = imported_daft()
+    tables = {x: daft.read_parquet(str(folder / x / "*.parquet")) for x in _read_by(name)}
+    return daft.sql(ALL[name], **tables).to_arrow()
+
+
+def with_spark(folder: Path, name: str) -> Any:
+    from pyspark.sql import SparkSession
+
+    session = SparkSession.active()
+    for table in _read_by(name):
+        session.read.parquet(str(folder / table)).createOrReplaceTempView(table)
+    return session.sql(ALL[name]).toArrow()
+
+
 # Each engine's function, and the context that it runs in.
 ENGINES = {
     "duckdb": (with_duckdb, nullcontext),
@@ -81,7 +96,10 @@ ENGINES = {
     "polars": (with_polars, nullcontext),
     "djoin-cluster": (with_djoin, cluster),
     "dask-cluster": (with_dask, cluster),
+    "daft": (with_daft, nullcontext),
+    "spark": (with_spark, spark),
 }
+OPTIONAL = {"daft": "daft", "spark": "pyspark"}  # With their packages, of the peers extra.
 
 
 def require_equal(found: Any, expected: Any, name: str) -> None:

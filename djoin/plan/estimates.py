@@ -404,10 +404,11 @@ def unioned(inputs: Sequence[Estimate | None]) -> Estimate | None:
             table_rows=sum(stats.table_rows for stats in own),
             values=partial(_values_of_all, own),
         )
+    most = _MOST_ROWS if all(part.is_bounded for part in parts) else math.inf
     return Estimate(
         rows=sum(part.rows for part in parts),
         unfiltered_rows=sum(part.unfiltered_rows for part in parts),
-        max_rows=sum(part.max_rows for part in parts),
+        max_rows=min(most, sum(part.max_rows for part in parts)),
         columns=columns,
     )
 

@@ -11,6 +11,8 @@ import pytest
 import djoin
 from djoin.compat.expr import expr_of
 from djoin.frame.expr.sizes import estimate
+from djoin.plan.estimates import UNBOUNDED, Estimate, grouped, unioned
+from djoin.plan.scalar.expressions import ColumnRef, FunctionCall
 from tests.support import rows
 
 
@@ -170,3 +172,19 @@ def test_steps_on_a_whole_frame_keep_the_width_of_its_text():
     for _ in range(5):
         frame = frame.fillna({"t0": ""})
     assert djoin.join(frame, texts[["k"]]).npartitions == 1
+
+
+def test_the_parts_of_a_time_make_few_groups(tmp_path):
+    times = pd.date_range("2020-06-01", "2023-02-01", periods=5000)
+    pd.DataFrame({"k": 0, "time": times}).to_parquet(tmp_path / "a.parquet")
+    found = size_of(djoin.read(tmp_path / "a.parquet"))
+    for part, count in {"year": 4, "month": 12, "day_of_week": 7}.items():
+        call = FunctionCall(f"dt.{part}", print, (ColumnRef("time", times.dtype),), np.dtype("i4"))
+        assert grouped(found.with_column(part, call), [part]).rows == count
+        assert getattr(times, part).nunique() == count
+
+
+def test_a_concat_is_bounded_just_if_its_parts_are():
+    long_chain, guess = (Estimate(10, 10, bound, {}) for bound in (2.0**62, UNBOUNDED))
+    assert unioned([long_chain, long_chain]).is_bounded
+    assert not unioned([long_chain, guess]).is_bounded
