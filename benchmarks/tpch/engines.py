@@ -76,7 +76,9 @@ def with_polars(folder: Path, name: str) -> Any:
 def with_daft(folder: Path, name: str) -> Any:
     daft = imported_daft()
     tables = {x: daft.read_parquet(str(folder / x / "*.parquet")) for x in _read_by(name)}
-    return daft.sql(ALL[name], **tables).to_arrow()
+    # Daft gives a time's literal a zone, and wants an ``else`` in each ``case``.
+    sql = re.sub(r"(?:timestamp|date) ('.*?')", r"cast(date \1 as timestamp)", ALL[name])
+    return daft.sql(sql.replace("then 1 end", "then 1 else null end"), **tables).to_arrow()
 
 
 def with_spark(folder: Path, name: str) -> Any:
