@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,10 @@ from djoin.plan.spec import LEFT, RIGHT, SIDES, AsOf, ByValues, JoinSpec, Side, 
 _EQUAL, _UNKNOWN = 0.1, 0.25
 _MOST_ROWS = 2.0**62  # Keeps the bound of a long chain of joins finite.
 UNBOUNDED = 2.0**100  # The ``max_rows`` of a guess, as for the result of ``map_partitions``.
-_TIME_PARTS = {
-    **{"dt.quarter": 4, "dt.month": 12, "dt.day": 31, "dt.dayofyear": 366, "dt.hour": 24},
-    **dict.fromkeys(["dt.dayofweek", "dt.day_of_week", "dt.weekday", "dt.day_name"], 7),
-}
+_TIME_PARTS = MappingProxyType(
+    {"dt.quarter": 4, "dt.month": 12, "dt.day": 31, "dt.dayofyear": 366, "dt.hour": 24}
+    | dict.fromkeys(["dt.dayofweek", "dt.day_of_week", "dt.weekday", "dt.day_name"], 7)
+)
 
 UniqueKeys = frozenset[frozenset[Hashable]]  # Sets of columns, in each of which no rows are equal.
 
