@@ -305,7 +305,7 @@ class SourceExpr(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
 
     @property
     def columns(self) -> list[Any]:
-        return list(self._meta.columns)
+        return list(self._meta.columns.tolist())
 
     @cached_property
     def _meta(self) -> Any:

@@ -17,8 +17,9 @@ import pandas as pd
 from dask.dataframe.extensions import make_array_nonempty, make_scalar
 
 from djoin.compat import private_imports, require_attributes
-from djoin.compat.fixes import decimals, inputs, meta, partitions, persist, rules, scope, sorts
+from djoin.compat.fixes import decimals, inputs, partitions, persist, rules, scope, sorts
 from djoin.compat.fixes.scope import PartitionCount, Rewrite, holds_djoin, in_djoin_query
+from djoin.compat.operations import metas
 from djoin.compat.p2p import is_own_barrier
 
 with private_imports():  # The unused ones have rules, and Dask would import them too late.
@@ -26,7 +27,7 @@ with private_imports():  # The unused ones have rules, and Dask would import the
     from dask.bag import core as bag_core
     from dask.dataframe.dask_expr import _groupby, _indexing, _shuffle  # noqa: F401
     from dask.dataframe.dask_expr._collection import FrameBase
-    from dask.dataframe.dask_expr._expr import Assign, Fused, Head, Tail
+    from dask.dataframe.dask_expr._expr import Assign, Fused, Head, Projection, Tail
     from dask.dataframe.dask_expr._groupby import GroupBy, GroupByApplyConcatApply
     from dask.dataframe.dask_expr._merge import Merge
     from dask.dataframe.dask_expr._reductions import Len
@@ -98,6 +99,7 @@ def patches(extensions: Extensions) -> list[Patch]:
     with_rule = [kind for kind in of_frames if "_simplify_up" in vars(kind)]
     planning = partial(scope.rewritten_first, rewrite)
     counted_kinds = [_shuffle.SortValues, GroupByApplyConcatApply]
+    totalling_kinds = [_groupby.GroupbyAggregation, *metas.ONE_TOTAL]
     sort_kinds = [_shuffle.SortValues, _shuffle.SetPartition]
     return [
         Patch(
@@ -121,9 +123,19 @@ def patches(extensions: Extensions) -> list[Patch]:
             hook="Fuses an input of many partitions into the tasks of djoin's that read it.",
         ),
         Patch(
+            "selected meta",
+            Wrap([Projection], "_meta", metas.of_selection, holds_djoin),
+            hook="Selects a meta's columns by position, which is faster than by label.",
+        ),
+        Patch(
             "assigned meta",
-            Wrap([Assign], "_meta", meta.assigned_meta, holds_djoin),
-            hook="Spares copying a meta that has no rows, which was the largest cost of planning.",
+            Wrap([Assign], "_meta", metas.of_assignment, holds_djoin),
+            hook="Spares copying a meta that has no rows.",
+        ),
+        Patch(
+            "grouped meta",
+            Wrap(totalling_kinds, "_meta", metas.of_groupby, holds_djoin),
+            hook="Gives the dtypes of common totals without running them on made-up rows.",
         ),
         Patch(
             "push-down",

@@ -6,11 +6,10 @@ from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.api.internals import create_dataframe_from_blocks
 
+from djoin.compat.operations.metas import empty_frame, no_values
 from djoin.kernels.columns.arrays import UNKNOWN_CATEGORIES, Dtype, nullable, physical_type
 from djoin.plan.spec import Field, Level
 from djoin.storage.logical_dtypes import logical_dtype
@@ -44,7 +43,7 @@ def meta_from_schema(
     index = pandas_metadata.get("index_columns", ())
     stored = [name for name in index if isinstance(name, str) and name in dtypes]
     levels = [
-        pd.Index(_no_values(dtypes[name]), name=_level_name(name, described), dtype=dtypes[name])
+        pd.Index(no_values(dtypes[name]), name=_level_name(name, described), dtype=dtypes[name])
         for name in stored
     ] or [pd.RangeIndex(0, name=next((x["name"] for x in index if isinstance(x, dict)), None))]
     columns = [name for name in dtypes if name not in stored]
@@ -52,22 +51,6 @@ def meta_from_schema(
     meta = empty_frame(labels, [dtypes[name] for name in columns], levels)
     names: dict[Field, str] = {Level(i): name for i, name in enumerate(stored)}
     return meta, names | dict(zip(labels, columns, strict=True))
-
-
-def empty_frame(labels: pd.Index, dtypes: list[Dtype], levels: list[pd.Index]) -> pd.DataFrame:
-    """Return a frame with no rows, in time that grows only as the number of its columns."""
-    positions: dict[Dtype, list[int]] = {}
-    blocks, made = [], dict[int, Any]()  # Most columns share a few dtype objects.
-    for i, dtype in enumerate(dtypes):
-        if isinstance(dtype, np.dtype):
-            positions.setdefault(dtype, []).append(i)
-        else:
-            if id(dtype) not in made:
-                made[id(dtype)] = _no_values(dtype)
-            blocks.append((made[id(dtype)], np.array([i])))
-    blocks += [(np.empty((len(at), 0), dtype), np.array(at)) for dtype, at in positions.items()]
-    index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-    return create_dataframe_from_blocks(blocks, index, labels)
 
 
 def is_unnamed_index(name: Any) -> bool:
@@ -86,14 +69,6 @@ def dtype_named(name: str) -> Dtype | None:
         return pd.api.types.pandas_dtype(name)
     except (TypeError, ValueError, NotImplementedError):
         return None
-
-
-def _no_values(dtype: Dtype) -> Any:
-    if isinstance(dtype, np.dtype):
-        return np.empty(0, dtype)
-    if isinstance(dtype, pd.ArrowDtype):  # Arrow can't build every nested type from a list.
-        return pd.arrays.ArrowExtensionArray(pa.nulls(0, dtype.pyarrow_dtype))
-    return pd.array([], dtype)
 
 
 def _level_name(name: str, described: Mapping[str, Mapping[str, Any]]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self
 
 import pandas as pd
 
+from djoin.compat.operations.metas import dtypes_by_label
 from djoin.errors import InputError, MissingColumnError
 from djoin.kernels.columns.arrays import Column, Dtype, conform, from_pandas
 from djoin.kernels.columns.batch import Batch
@@ -24,7 +25,7 @@ from djoin.plan.statistics import KeyRange
 COLUMNS_TO_READ = Option("columns")
 LEAVE_COLUMN_OUT = Phrase("leave the column out with {}", COLUMNS_TO_READ)
 MOST_PIECES_UNCUT = 4 / 3  # What is only a little above ``piece_bytes`` stays whole.
-_DTYPES = "_djoin_dtypes"
+_DTYPES = "_djoin_field_dtypes"  # Where a meta keeps them, with those of its index levels.
 
 
 class Fragment(Protocol):
@@ -179,10 +180,9 @@ def dtypes_of(meta: pd.DataFrame | pd.Series) -> dict[Field, Dtype]:
 
 
 def _dtypes(meta: pd.DataFrame | pd.Series) -> Mapping[Field, Dtype]:
-    # Planning asks hundreds of times. A meta never changes, and pandas doesn't copy this attribute.
     found: dict[Field, Dtype] | None = vars(meta).get(_DTYPES)
     if found is None:
-        found = dict(meta.dtypes.items()) if meta.ndim == 2 else {meta.name: meta.dtype}
+        found = dict(dtypes_by_label(meta)) if meta.ndim == 2 else {meta.name: meta.dtype}
         levels = map(Level, range(meta.index.nlevels))
         found |= {level: values_of(meta, level).dtype for level in levels}
         vars(meta)[_DTYPES] = found

@@ -33,12 +33,6 @@ def input_with_true_meta(frame: Expr) -> Expr:
     return _with_each_step(frame, lambda step: _as_persisted(_without_example_row(step)))
 
 
-def assigned_meta(by_dask: Callable[[Expr], Any], step: Expr) -> Any:
-    """Return the meta of an ``assign``. Dask would rebuild each text column, to free its rows."""
-    meta = step.operation(*(x._meta if isinstance(x, Expr) else x for x in step.operands))
-    return by_dask(step) if len(meta) else meta
-
-
 def _with_each_step(root: Expr, mended: Callable[[Expr], Expr]) -> Expr:
     new: dict[str, Expr] = {}
     for step in inputs_first(root, lambda x: [] if is_fused(x) else x.dependencies()):

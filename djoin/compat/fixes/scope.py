@@ -21,6 +21,7 @@ Rewrite = Callable[[Expr, Simplify], Expr]
 # The number of partitions that djoin's plan gives a step, or None if Dask decides that.
 PartitionCount = Callable[[Expr], int | None]
 
+_HOLDS_DJOIN = "_holds_djoin"
 _is_optimizing_ours = ContextVar("is_optimizing_ours", default=False)
 
 
@@ -31,7 +32,23 @@ def in_djoin_query(*_: Any) -> bool:
 
 def holds_djoin(*values: Any) -> bool:
     """Whether any expression among these has a node of djoin's, or the persisted result of one."""
-    return any(is_ours(step) for x in values if isinstance(x, Expr) for step in breadth_first(x))
+    return any(_holds_djoin(x) for x in values if isinstance(x, Expr))
+
+
+def _holds_djoin(root: Expr) -> bool:
+    # Each new step asks, so the answers are kept, lest a long chain be walked once for each step.
+    stack = [root]
+    while stack:
+        known = vars(step := stack[-1])
+        if _HOLDS_DJOIN not in known:
+            below = [vars(x).get(_HOLDS_DJOIN, x) for x in step.dependencies()]
+            is_found = is_ours(step) or any(x is True for x in below)
+            if not is_found and (unknown := [x for x in below if x is not False]):
+                stack += unknown
+                continue
+            known[_HOLDS_DJOIN] = is_found
+        stack.pop()
+    return bool(vars(root)[_HOLDS_DJOIN])
 
 
 def is_ours(step: Expr) -> bool:

@@ -1,6 +1,7 @@
 """What djoin needs to know about Dask's own DataFrame operations, read from their expressions.
 
-They are in ``reads``, ``frames``, ``totals``, ``sorts``, ``merges`` and ``parquet``.
+They are in ``reads``, ``frames``, ``totals``, ``sorts``, ``merges`` and ``parquet``. ``metas``
+works out the dtypes of the commonest.
 """
 
 from djoin.compat.operations.frames import (

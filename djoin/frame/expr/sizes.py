@@ -18,6 +18,7 @@ from djoin.compat.expr import (
     meta_of,
 )
 from djoin.compat.operations import CsvFiles, GroupBy, groupby_of
+from djoin.compat.operations.metas import has_unique_labels
 from djoin.frame.expr.inputs import frame_bytes, in_memory, parquet_behind, whole_scan
 from djoin.frame.expr.join import JoinExpr
 from djoin.frame.expr.repartition import RepartitionExpr
@@ -52,7 +53,7 @@ def estimate(expr: Expr) -> Estimate | None:
 def _estimate(expr: Expr, of_input: Callable[[Expr], Estimate | None]) -> Estimate | None:
     meta = meta_of(expr)
     if not (
-        isinstance(meta, pd.Series) or (isinstance(meta, pd.DataFrame) and meta.columns.is_unique)
+        isinstance(meta, pd.Series) or (isinstance(meta, pd.DataFrame) and has_unique_labels(meta))
     ):
         return None
     if isinstance(expr, JoinExpr):

@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
+from djoin.compat.operations.metas import empty_frame
 from djoin.frame.schema.labels import header
 from djoin.kernels.columns.arrays import Dtype
 from djoin.plan.spec import Field, Side, WindowTotal
-from djoin.storage.arrow_schema import empty_frame
 
 INDICATOR = pd.CategoricalDtype(["left_only", "right_only", "both"])
 

@@ -62,8 +62,7 @@ def physical_type(declared: pa.DataType) -> pa.DataType:
 def arrow_type(dtype: Dtype) -> pa.DataType | None:
     """Return the physical Arrow type of a dtype, or None if its columns stay pandas arrays."""
     if isinstance(dtype, np.dtype):
-        ordinary = dtype.kind in "biumM" or dtype in (np.float32, np.float64)
-        return pa.from_numpy_dtype(dtype) if ordinary else None
+        return _type_of_numpy(dtype)
     if isinstance(dtype, pd.ArrowDtype):
         return physical_type(dtype.pyarrow_dtype)
     if isinstance(dtype, pd.StringDtype):
@@ -71,8 +70,14 @@ def arrow_type(dtype: Dtype) -> pa.DataType | None:
     if isinstance(dtype, pd.DatetimeTZDtype):
         return pa.timestamp(dtype.unit, "UTC")
     if issubclass(dtype.construct_array_type(), _MASKED):
-        return pa.from_numpy_dtype(dtype.numpy_dtype)
+        return _type_of_numpy(dtype.numpy_dtype)
     return getattr(dtype, "physical_type", None)  # djoin's own dtypes name theirs.
+
+
+@cache
+def _type_of_numpy(dtype: np.dtype[Any]) -> pa.DataType | None:
+    ordinary = dtype.kind in "biumM" or dtype in (np.float32, np.float64)
+    return pa.from_numpy_dtype(dtype) if ordinary else None
 
 
 def nullable(dtype: Dtype) -> Dtype:
