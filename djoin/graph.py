@@ -11,7 +11,7 @@ from copy import copy
 from itertools import count
 from typing import Any
 
-from djoin.compat.tasks import List, Task, TaskRef, key_split, producer_task
+from djoin.compat.tasks import GraphNode, List, Task, TaskRef, key_split, producer_task
 
 _FOLD_FAN_IN = 16
 
@@ -76,14 +76,28 @@ class Graph:
 
         ``func`` takes a list of neighbouring results, or of its own earlier results.
         """
+        return self.add(self.nested_fold(stage, func, parts))
+
+    def nested_fold(
+        self, stage: str, func: Callable[[list[Any]], Any], parts: Sequence[GraphNode]
+    ) -> Task:
+        """Do as ``fold`` does, but return the last task, to nest in the one that uses it."""
         for depth in count():
-            parts = [
-                self.add(Task(self.key(stage, depth, i), func, List(*parts[i : i + _FOLD_FAN_IN])))
+            tasks = [
+                Task(self.key(stage, depth, i), func, List(*parts[i : i + _FOLD_FAN_IN]))
                 for i in range(0, len(parts), _FOLD_FAN_IN)
             ]
-            if len(parts) == 1:
+            if len(tasks) == 1:
                 break
-        return parts[0]
+            parts = list(map(self.add, tasks))
+        return tasks[0]
+
+    def side_by_side(self, tasks: Sequence[Task]) -> list[GraphNode]:
+        """Add some tasks whose results all go to one other, and return nodes for that one.
+
+        A lone task is nested instead, since a cluster takes milliseconds to start the next.
+        """
+        return list(tasks) if len(tasks) == 1 else list(map(self.add, tasks))
 
 
 @contextmanager

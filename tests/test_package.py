@@ -54,6 +54,7 @@ LAYERS = {
         ("hash", "exact"),
         ("keys", "matches"),
         "columns",
+        "lanes",
         "compiled",
         "cache",
     ],

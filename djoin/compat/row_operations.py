@@ -4,7 +4,7 @@ A step is *row-wise* if it looks at one row at a time, so it gives the same answ
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -70,6 +70,12 @@ class RowOperation(NamedTuple):
     operator: str  # Such as "<", "isin" or "str.contains".
     func: Callable[..., Any]
     args: tuple[Any, ...]
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The keyword arguments of a Series' method."""
+        is_method = isinstance(self.func, partial) and self.func.func is _call_method
+        return self.func.args[1] if is_method else {}  # type: ignore[attr-defined]
 
 
 class FrameOperation(NamedTuple):

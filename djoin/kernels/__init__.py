@@ -43,6 +43,7 @@ What is where:
 - ``parquet/``: decoding the pages of a Parquet column.
 - ``matches``: the result of matching, whichever algorithm did it.
 - ``compiled``: the decorators, intrinsics and buffers that the Numba loops share.
+- ``lanes``: the intrinsics that work on vectors.
 - ``cache``: keeps the compiled loops on disk.
 - ``digits``: checks that floats parsed from text have kept its digits.
 - ``delimited``: two scans of raw bytes for the CSV reader.

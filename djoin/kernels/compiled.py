@@ -61,22 +61,22 @@ def brief(func: F) -> F:
     return kernel(func, _nrt=False, nogil=False)
 
 
-def _intrinsic(define: Callable[..., Any]) -> Any:
+def typed_intrinsic(define: Callable[..., Any]) -> Any:
     """Apply Numba's ``intrinsic``, typed as ``Any`` since calls omit the first parameter."""
     return intrinsic(define)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def address_of(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     """Emit the code that computes a pointer to ``array[index]``."""
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
-@_intrinsic
+@typed_intrinsic
 def prefetch(_typer: Any, array: Any, index: Any) -> Any:
     """Start loading ``array[index]`` into the CPU's cache. Even an index out of range is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature.args[0], *args)
+        address = address_of(context, builder, signature.args[0], *args)
         flag = ir.IntType(32)
         function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
         call = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
@@ -86,37 +86,37 @@ def prefetch(_typer: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def load_word(_typer: Any, data: Any, start: Any) -> Any:
     """Return the eight bytes at ``data[start]`` as an unsigned word, at any alignment."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature.args[0], *args)
+        address = address_of(context, builder, signature.args[0], *args)
         return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
 
     return types.uint64(data, types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def copy_bytes(_typer: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
     """Copy ``count`` bytes from ``source[start]`` to ``target[at]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        into = _address(context, builder, signature.args[0], args[0], args[1])
-        origin = _address(context, builder, signature.args[2], args[2], args[3])
+        into = address_of(context, builder, signature.args[0], args[0], args[1])
+        origin = address_of(context, builder, signature.args[2], args[2], args[3])
         cgutils.raw_memcpy(builder, into, origin, args[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def move_bytes(_typer: Any, data: Any, at: Any, start: Any) -> Any:
     """Copy ``BLOCK`` bytes from ``data[start]`` to ``data[at]``, which may overlap them."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         block = ir.VectorType(ir.IntType(8), BLOCK).as_pointer()
         into, origin = (
-            builder.bitcast(_address(context, builder, signature.args[0], args[0], index), block)
+            builder.bitcast(address_of(context, builder, signature.args[0], args[0], index), block)
             for index in args[1:]
         )
         builder.store(builder.load(origin, align=1), into, align=1)
@@ -124,7 +124,7 @@ def move_bytes(_typer: Any, data: Any, at: Any, start: Any) -> Any:
     return types.void(data, types.int64, types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def choose(_typer: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """Return one of two words with no branch, for a condition that the CPU can't predict."""
 
@@ -136,7 +136,7 @@ def choose(_typer: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     return types.int64(types.boolean, types.int64, types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def opaque(_typer: Any, word: Any) -> Any:
     """Return the word unchanged, in a way that the optimiser can't see through.
 
@@ -150,7 +150,7 @@ def opaque(_typer: Any, word: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def never_inline(_typer: Any) -> Any:
     """Keep the calling function, which can't be a ``loop``, from being inlined into its callers."""
 
@@ -160,7 +160,7 @@ def never_inline(_typer: Any) -> Any:
     return types.void(), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def swap_bytes(_typer: Any, word: Any) -> Any:
     """Return the word with its bytes in reverse order."""
 
@@ -170,7 +170,7 @@ def swap_bytes(_typer: Any, word: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def count_ones(_typer: Any, word: Any) -> Any:
     """Return how many of a word's bits are set."""
 
@@ -180,7 +180,7 @@ def count_ones(_typer: Any, word: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def store_at(_typer: Any, address: Any, value: Any) -> Any:
     """Write a number to a raw memory address, at any alignment."""
 

@@ -14,6 +14,7 @@ import pytest
 import djoin
 from djoin.frame.operators import filter as filters
 from djoin.kernels.aggregate.groups import groups_by_values
+from djoin.plan.scalar import substrings
 from djoin.storage.parquet.decoding import chunks
 from tests.storage.parquet_files import decode_small_files
 from tests.support import rows
@@ -129,3 +130,30 @@ def test_two_columns_are_ordered_as_by_pandas(dtype, monkeypatch):
         found = joined[test(joined.x, joined.y)].n.compute(scheduler="sync")
         assert found.tolist() == frame.n[test(frame.x, frame.y).fillna(False)].tolist(), test
     assert len(compiled) == (0 if dtype == "Int32" else 4)
+
+
+@pytest.mark.parametrize("dtype", ["str", "string"])
+def test_a_search_for_words_leaves_what_pandas_finds(monkeypatch, dtype):
+    monkeypatch.setattr(substrings, "_FEWEST_ROWS", 0)
+    searched, may_hold = [], substrings.may_hold
+    monkeypatch.setattr(substrings, "may_hold", lambda *x: searched.append(x) or may_hold(*x))
+    rng, words = np.random.default_rng(0), ["red", "Red", "fox", "a.c", "abc", "é", "\n", " "]
+    texts = [None if n == 4 else "".join(rng.choice(words, n)) for n in rng.integers(0, 5, 600)]
+    frame = pd.DataFrame({"k": 0, "text": pd.array(texts, dtype)})
+    with dask.config.set({"dataframe.convert-string": False}):
+        joined = djoin.join(frame, pd.DataFrame({"k": [0]}))
+    patterns = ["red", "red.*fox", ".*é.*red.*fox", "a.c", "red|fox", "red.*?x", "", "fox?", "none"]
+    options = [{}, {"regex": False}, {"case": False}, {"na": True}]
+    for pattern, given in product(patterns, options):
+        found = joined.assign(has=joined.text.str.contains(pattern, **given)).compute()
+        expected = found.text.str.contains(pattern, **given)
+        pd.testing.assert_series_equal(found.has, expected, check_names=False)
+    assert len(searched) > 10
+
+
+def test_a_test_of_coded_text_inside_a_call_on_other_columns(tmp_path):
+    frame = pd.DataFrame({"k": 0, "day": ["Mon", "Tue", "Sun"] * 300, "n": np.arange(900.0)})
+    frame.to_parquet(tmp_path / "days.parquet")
+    joined = djoin.join(djoin.read(tmp_path / "days.parquet"), pd.DataFrame({"k": [0]}))
+    found, expected = (x.assign(m=x.n.where(x.day == "Sun", -1.0)) for x in (joined, frame))
+    assert rows(found.compute()) == rows(expected)

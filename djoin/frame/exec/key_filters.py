@@ -6,20 +6,22 @@ from operator import add
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from djoin.frame.exec.measured import Meter
 from djoin.frame.exec.program import Context, FusedStep
 from djoin.frame.exec.rows import Rows
+from djoin.kernels.columns.arrays import contiguous, is_arrow
 from djoin.kernels.columns.batch import Batch
 from djoin.kernels.columns.gather import RowSelection
 from djoin.kernels.columns.select import rows_with_flag
 from djoin.kernels.columns.values import NULL, plain
-from djoin.kernels.compiled import Array
+from djoin.kernels.compiled import Array, fixed_values
 from djoin.kernels.hash.key_set import KeySet, filter_pays
 from djoin.kernels.hash.table import key_tags
 from djoin.kernels.keys.encoding import KeyEncoder, count_null_keys
-from djoin.kernels.keys.normalized_keys import decoded
+from djoin.kernels.keys.normalized_keys import decoded, null_mask
 from djoin.observe.metrics import JoinTag, add_step, count_for, current_record, unaccounted_seconds
 from djoin.observe.outline import unread_name
 from djoin.plan.logical import ColumnId, KeyTransfer
@@ -146,7 +148,7 @@ class KeyFilter:
             flags = np.zeros(len(entries), bool)
             flags[summary.keys.select(*_tags(self.transfer, Batch([entries], len(entries))))] = True
             return rows_with_flag(codes, flags)
-        tags, unmatchable = _tags(self.transfer, rows.batch([self.transfer.column]))
+        tags, unmatchable = _tags_to_test(self.transfer, rows.batch([self.transfer.column]))
         kept = summary.keys.select(tags, unmatchable)
         if not self.transfer.keeps_nulls or unmatchable is None:
             return kept
@@ -159,6 +161,14 @@ def _tags(transfer: KeyTransfer, keys: Batch) -> tuple[Array, Array | None]:
     """Return each key's tag, and a mask of the keys that can't match if there are any."""
     normalized = KeyEncoder([transfer.domain]).encode(keys)
     return key_tags(normalized), normalized.unmatchable
+
+
+def _tags_to_test(transfer: KeyTransfer, keys: Batch) -> tuple[Array, Array | None]:
+    """Do as ``_tags`` does, but leave 32-bit integers as they are, which are their own tags."""
+    (column,) = keys.columns
+    if not (transfer.domain.form == "integer" and is_arrow(column) and column.type == pa.int32()):
+        return _tags(transfer, keys)
+    return fixed_values(column := contiguous(column), np.int32), null_mask(column)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeGuard
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from djoin.frame.schema.batch import as_column, as_series
@@ -178,25 +178,31 @@ class Rows:
         """Return an expression's values in their physical type."""
         if isinstance(expression, ColumnRef):
             return self.column(expression.column)
-        if len(expression.columns) > 1 and _is_and_or(expression):  # Each part may have a shortcut.
-            parts = (as_series(self.values(x), x.dtype) for x in expression.children)
-            return as_column(expression.implementation(*parts), expression.dtype)
+        if (found := self._by_entry(expression)) is not None:
+            return found
+        tests: dict[FunctionCall, Column | None] = {}
+
+        def is_by_entry(call: FunctionCall) -> bool:
+            # Only a test's values are sure to come back from a column in the dtype that they had.
+            is_test = call is not expression and call.dtype.kind == "b"
+            tests[call] = self._by_entry(call) if is_test and len(expression.columns) > 1 else None
+            return tests[call] is not None
+
+        def series_of(part: ColumnRef | FunctionCall) -> pd.Series:
+            values = self.column(part.column) if isinstance(part, ColumnRef) else tests[part]
+            return as_series(values, part.dtype)
+
+        return as_column(evaluate(expression, series_of, len(self), is_by_entry), expression.dtype)
+
+    def _by_entry(self, expression: Expression) -> Column | None:
+        """Return an expression's values, if it can be evaluated on a dictionary's entries alone."""
         # A dictionary may have entries that none of the rows has, on which a call could fail.
-        by_entry = len(expression.columns) == 1 and not can_fail(expression)
-        coded = self.coded(*expression.columns) if by_entry else None
+        may_be_coded = len(expression.columns) == 1 and not can_fail(expression)
+        coded = self.coded(*expression.columns) if may_be_coded else None
         if coded is None or coded.positions.has_missing:
-            found = evaluate(
-                expression, lambda x: as_series(self.column(x.column), x.dtype), len(self)
-            )
-            return as_column(found, expression.dtype)
+            return None
         found = evaluate(expression, lambda x: as_series(coded.values, x.dtype), len(coded.values))
         return gather(as_column(found, expression.dtype), coded.positions)
-
-
-def _is_and_or(expression: Expression) -> TypeGuard[FunctionCall]:
-    if not isinstance(expression, FunctionCall) or expression.function not in ("&", "|"):
-        return False
-    return [part.dtype.kind for part in expression.children] == ["b", "b"]
 
 
 def _is_coded_text(values: Column, dtype: Dtype) -> bool:

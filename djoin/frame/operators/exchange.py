@@ -90,5 +90,5 @@ class Gathered(Distribution):
 
     def add_exchange(self, tasks: TaskBuilder, inputs: Sequence[Operator]) -> list[GraphNode]:
         graph, values = tasks.exchange_part(inputs), enumerate(tasks.values(*inputs))
-        parts = [graph.add(graph.task(f"partial-{self.stage}", i, after, x)) for i, x in values]
-        return [graph.fold(f"merge-{self.stage}", self.merge, parts)]
+        parts = [graph.task(f"partial-{self.stage}", i, after, x) for i, x in values]
+        return [graph.nested_fold(f"merge-{self.stage}", self.merge, graph.side_by_side(parts))]

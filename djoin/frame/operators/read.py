@@ -215,7 +215,9 @@ def _key_filter(
         summarise = partial(KeyPart.of, transfer, most // table.properties.partitions)
         batches = table._filtered(tasks, [source], counts=False).batches([source])
         summaries = enumerate(Task(None, summarise, batch) for batch in batches)
-        parts = [graph.add(graph.task("keys", i, KeyPart.remembered, x)) for i, x in summaries]
+        parts = graph.side_by_side(
+            [graph.task("keys", i, KeyPart.remembered, x) for i, x in summaries]
+        )
         return graph.add_broadcast(graph.task("key-filter", 0, TransferredKeys.of, List(*parts)))
 
     return KeyFilter(transfer), tasks.once(transfer.summarised, add_summary)

@@ -40,6 +40,7 @@ from djoin.plan.scalar.expressions import (
     can_fail,
 )
 from djoin.plan.scalar.functions import FUNCTIONS, value_kind
+from djoin.plan.scalar.substrings import searching_first
 from djoin.plan.scalar.value_sets import (
     FEW_VALUES,
     ValueSet,
@@ -98,6 +99,9 @@ class Translator:
         if (dtype := tried(func, args).empty) is None or has_unknown_categories(dtype):
             return None
         found = self._typed(name, exact_function(operation, dtype) or func, args)
+        if found is not None and name == "str.contains":
+            func = searching_first(found.implementation, args[1:], operation.options)
+            found = found if found in self._widened else replace(found, implementation=func)
         if found is None or not (loose := list(filter(self._may_be_loose, found.children))):
             return found
         if found in self._widened and not (name in ("where", "mask") and args[0] is loose[0]):
@@ -223,7 +227,7 @@ def _is_total(operand: Any) -> bool:
 
 def _as_set(dtype: Dtype, listed: pd.Series | pd.Index) -> Any:
     values = listed_values(listed)
-    return (ValueSet.of(values, dtype) if len(listed) > FEW_VALUES else None) or values
+    return ValueSet.of(values, dtype) or values
 
 
 def _is_in(dtype: Dtype, values: pd.Series, listed: Any) -> pd.Series:

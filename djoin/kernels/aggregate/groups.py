@@ -12,9 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from djoin.kernels.columns.arrays import Column, contiguous, is_arrow
+from djoin.kernels.columns.arrays import Column, contiguous, is_arrow, null_flags
 from djoin.kernels.columns.gather import RowSelection, gather, gather_numbers
-from djoin.kernels.compiled import LOOKAHEAD, Array, empty, fixed_values, loop, prefetch, read_only
+from djoin.kernels.compiled import (
+    LOOKAHEAD,
+    Array,
+    empty,
+    fixed_values,
+    loop,
+    prefetch,
+    read_only,
+    text_buffers,
+)
 from djoin.kernels.hash.buckets import key_hashes
 from djoin.kernels.keys.normalized_keys import floats, integers, null_mask
 
@@ -99,10 +108,15 @@ def codes_of_all(columns: Sequence[Column], length: int) -> list[Codes]:
     groups = groups_of(others, length)
     if len(groups.first_rows) * _ROWS_PER_GROUP > length:
         firsts = gather_numbers(groups.first_rows, groups.ids)
-        later = np.flatnonzero(firsts != np.arange(length))
-        rows = RowSelection(later), RowSelection(firsts[later])
-        texts = [x for x in texts if not gather(x, rows[0]).equals(gather(x, rows[1]))]
+        texts = [x for x in texts if not _repeats_firsts(x, firsts)]
     return [_dense(groups), *map(codes_of, texts)]
+
+
+def _repeats_firsts(text: pa.Array, firsts: Array) -> bool:
+    """Whether each row has the same text or null as the row that ``firsts`` gives it."""
+    if text.null_count and not np.array_equal(nulls := null_flags(text), nulls[firsts]):
+        return False
+    return _are_same_bytes(*text_buffers(text), read_only(firsts))
 
 
 def group_hashes(columns: Sequence[Column]) -> Array:
@@ -139,6 +153,22 @@ def _hashed(words: Array) -> Groups:
     slots.fill(-1)
     count = _number_by_hash(read_only(words), slots, 64 - bits, ids, first_rows)
     return Groups(ids, first_rows[:count])
+
+
+@loop
+def _are_same_bytes(offsets: Array, data: Array, firsts: Array) -> bool:
+    for row in range(len(firsts)):
+        first = firsts[row]
+        if first != row:
+            own, other = offsets[row], offsets[np.uint64(first)]
+            size, differences = offsets[row + 1] - own, np.uint8(0)
+            if size != offsets[np.uint64(first + 1)] - other:
+                return False
+            for i in range(size):
+                differences |= data[np.uint64(own + i)] ^ data[np.uint64(other + i)]
+            if differences:
+                return False
+    return True
 
 
 @loop

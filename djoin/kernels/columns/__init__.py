@@ -7,6 +7,7 @@
 - ``loose``: integers that pandas turns into floats if one is missing.
 - ``printed``: the rule for a float beside a decimal.
 - ``scatter``: orders a column by partition, for a shuffle.
+- ``search``: finds the rows whose text holds a substring.
 - ``select``: finds the rows that pass a filter.
 - ``uuids``: UUID columns as bytes and as text.
 - ``values``: single key values as Python objects.

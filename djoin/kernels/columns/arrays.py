@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from djoin.kernels.columns.casts import cast_exactly
 from djoin.kernels.columns.loose import in_one_type, is_floats, is_integers
 from djoin.kernels.columns.values import NULL, plain
-from djoin.kernels.compiled import fixed_values
+from djoin.kernels.compiled import Array, fixed_values
 
 Column: TypeAlias = Any  # pa.Array, pa.ChunkedArray, np.ndarray or a pandas ExtensionArray
 Dtype: TypeAlias = Any  # A NumPy or pandas dtype
@@ -101,9 +101,22 @@ def from_pandas(values: pd.Series | pd.Index) -> Column:
     if target is None:
         return array
     if array.dtype == np.bool_:  # Arrow packs the bits one at a time.
-        bits = pa.py_buffer(np.packbits(array, bitorder="little"))
-        return pa.Array.from_buffers(target, len(array), [None, bits])
+        return pa.Array.from_buffers(target, len(array), [None, bitmap_of(array)])
     return cast_exactly(pa.array(array), target)
+
+
+def bitmap_of(flags: Array) -> pa.Buffer:
+    """Return flags as Arrow's bitmap."""
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def null_flags(column: pa.Array) -> Array:
+    """Return a mask of the nulls of an array, of any type but Arrow's null type."""
+    if not column.null_count:
+        return np.zeros(len(column), bool)
+    bitmap, stop = np.frombuffer(column.buffers()[0], np.uint8), column.offset + len(column)
+    bits = np.unpackbits(~bitmap[column.offset // 8 : stop // 8 + 1], bitorder="little")
+    return bits[column.offset % 8 :][: len(column)].view(bool)
 
 
 def conform(column: Column, dtype: Dtype) -> Column:
@@ -165,6 +178,10 @@ def to_pandas(column: Column, dtype: Dtype) -> Any:
         if pa.types.is_dictionary(declared) and declared != column.type:
             column = pa.chunked_array(_narrowed(contiguous(column), declared), declared)
         return pd.arrays.ArrowExtensionArray(cast_exactly(column, declared))
+    if not isinstance(dtype, np.dtype) and dtype.construct_array_type() is _MASKED[0]:
+        column = contiguous(column)  # pandas' own conversion takes each bit in turn.
+        values = fixed_values(column, dtype.numpy_dtype)
+        return pd.arrays.IntegerArray(values.copy(), null_flags(column))
     if not isinstance(dtype, np.dtype):
         return dtype.__from_arrow__(column)
     if column.null_count and dtype.kind in "biu":

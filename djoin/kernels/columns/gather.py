@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from djoin.kernels.columns.arrays import Column, contiguous, is_arrow
+from djoin.kernels.columns.arrays import Column, bitmap_of, contiguous, is_arrow
 from djoin.kernels.compiled import (
     BLOCK,
     LOOKAHEAD,
@@ -59,9 +59,7 @@ class RowSelection:
     @cached_property
     def validity(self) -> pa.Buffer | None:
         """The Arrow validity bitmap of the result, for a column that has no nulls of its own."""
-        if not self.has_missing:
-            return None
-        return pa.py_buffer(np.packbits(self.numbers >= 0, bitorder="little"))
+        return bitmap_of(self.numbers >= 0) if self.has_missing else None
 
     @cached_property
     def arrow(self) -> pa.Array:
@@ -109,7 +107,7 @@ def _gather_validity(column: pa.Array, rows: RowSelection) -> pa.Buffer | None:
     flags = empty(len(rows), np.uint8)
     bitmap = read_only(np.frombuffer(column.buffers()[0], np.uint8))
     _gather_bits(bitmap, column.offset, rows.numbers, flags)
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+    return bitmap_of(flags)
 
 
 def _gather_fixed(column: pa.Array, rows: RowSelection) -> pa.Array:

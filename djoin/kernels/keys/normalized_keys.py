@@ -8,7 +8,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from djoin.kernels.columns.arrays import Column, contiguous, from_pandas, is_arrow, physical_type
+from djoin.kernels.columns.arrays import (
+    Column,
+    contiguous,
+    from_pandas,
+    is_arrow,
+    null_flags,
+    physical_type,
+)
 from djoin.kernels.columns.gather import RowSelection, gather
 from djoin.kernels.compiled import Array, empty, fixed_values, kernel, read_only
 from djoin.kernels.keys.domains import Domain, ticks_per_second
@@ -45,12 +52,8 @@ def null_mask(column: pa.Array) -> Array | None:
         return None
     if column.null_count == len(column):  # Arrow's null type has no bitmap.
         return np.ones(len(column), bool)
-    mask: Array | None = None
     column = contiguous(column)
-    if column.null_count:
-        bitmap, stop = np.frombuffer(column.buffers()[0], np.uint8), column.offset + len(column)
-        bits = np.unpackbits(~bitmap[column.offset // 8 : stop // 8 + 1], bitorder="little")
-        mask = bits[column.offset % 8 :][: len(column)].view(bool)
+    mask = null_flags(column) if column.null_count else None
     if pa.types.is_floating(column.type):
         nans = np.isnan(fixed_values(column, f"f{column.type.byte_width}"))
         mask = mask if not nans.any() else nans if mask is None else nans | mask

@@ -6,6 +6,7 @@ The bitmap is held as words, with one to spare. A set bit is a row that has a va
 import numpy as np
 
 from djoin.kernels.compiled import ZERO, Array, count_ones, empty, loop
+from djoin.kernels.lanes import LANES, expand_lanes
 from djoin.kernels.parquet.access import varint_at, word_at
 from djoin.kernels.parquet.pages import LEVELS, NO_NULLS, PREFIXED, PRESENT, ROWS, START, STOP
 
@@ -84,8 +85,16 @@ def place_among_present(valid: Array, rows: Array, places: Array, own: Array) ->
 @loop
 def spread(out: Array, first: int, present: int, rows: int, valid: Array) -> None:
     """Move the values at the start of some rows to those that are valid. A null gets zero."""
-    source = first + present
-    for row in range(first + rows - 1, first - 1, -1):
-        flag = valid[np.uint64(row >> 6)] >> (row & 63) & 1
-        source -= flag
-        out[np.uint64(row)] = out[np.uint64(source)] * flag
+    source, row, step = first + present, first + rows, LANES // 2 if out.itemsize == 8 else LANES
+    while row > first:
+        if row & (step - 1) or row - first < step:
+            row -= 1
+            flag = valid[np.uint64(row >> 6)] >> (row & 63) & 1
+            source -= flag
+            out[np.uint64(row)] = out[np.uint64(source)] * flag
+        else:
+            row -= step
+            bits = valid[np.uint64(row >> 6)] >> (row & 63) & ((1 << step) - 1)
+            source -= count_ones(bits)
+            _ = out[np.uint64(source)], out[np.uint64(row + step - 1)]  # For the bounds checks.
+            expand_lanes(out, row, source, bits)

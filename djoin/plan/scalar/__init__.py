@@ -5,5 +5,6 @@
 - ``implications`` factors an OR, and finds what it implies for some of its columns.
 - ``decimals``: which arithmetic on decimals can't overflow.
 - ``value_sets`` holds the long list of an ``isin`` as a hash table.
+- ``substrings`` speeds up a ``str.contains`` of plain words.
 - ``pruning`` judges a predicate by the range of a file's values.
 """

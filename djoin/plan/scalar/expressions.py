@@ -152,22 +152,30 @@ def renamed(expression: Expression, columns: Mapping[Any, Any]) -> Expression:
 
 
 def evaluate(
-    expression: Expression, series_of: Callable[[ColumnRef], pd.Series], length: int
+    expression: Expression,
+    series_of: Callable[[Any], pd.Series],
+    length: int,
+    is_given: Callable[[FunctionCall], bool] | None = None,
 ) -> pd.Series:
-    """Return the expression's values, given those of its columns, for ``length`` rows."""
+    """Return the expression's values for ``length`` rows.
+
+    ``series_of`` gives those of its columns, and of each call that ``is_given``.
+    """
     return _fold(
         expression,
         series_of,
         lambda call, args: call.implementation(*args),
         lambda constant: pd.Series(constant.value, pd.RangeIndex(length), constant.dtype),
+        is_given,
     )
 
 
 def _fold(
     expression: Expression,
-    of_column: Callable[[ColumnRef], Any],
+    of_column: Callable[[Any], Any],
     of_call: Callable[[FunctionCall, tuple[Any, ...]], Any],
     of_constant: Callable[[Constant], Any],
+    is_like_column: Callable[[FunctionCall], bool] | None = None,
 ) -> Any:
     """Compute a value for an expression from its leaves up. A shared part is computed once."""
     done: dict[Expression, Any] = {}
@@ -176,10 +184,10 @@ def _fold(
         if not isinstance(node, Expression):
             return node
         if node not in done:
-            if isinstance(node, FunctionCall):
+            if isinstance(node, FunctionCall) and not (is_like_column and is_like_column(node)):
                 done[node] = of_call(node, tuple(map(visit, node.args)))
             else:
-                done[node] = of_column(node) if isinstance(node, ColumnRef) else of_constant(node)
+                done[node] = of_constant(node) if isinstance(node, Constant) else of_column(node)
         return done[node]
 
     try:

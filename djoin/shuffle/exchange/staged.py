@@ -28,7 +28,10 @@ def exchange(
     rounds, max_fan = 1, transport.max_fan
     while max_fan**rounds < max(len(sources), count) and len(sources) * count > max_fan**2:
         rounds += 1
-    sent = [graph.add(Task(x.key, _send, transport, i, x)) for i, x in enumerate(sources)]
+    sends = [Task(x.key, _send, transport, i, x) for i, x in enumerate(sources)]
+    if count == 1 and rounds == 1:
+        return [Task(None, receive, List(*graph.side_by_side(sends)), 0)]
+    sent = list(map(graph.add, sends))
     # For each range of destinations, the results that hold its shards.
     by_range = {range(count): sent}
     for rounds_left in range(rounds, 1, -1):

@@ -196,8 +196,12 @@ class Replicated(Distribution):
             return [BatchBuilder(joiner, side).add_build(graph, join.input(tasks, side).batches())]
         rows = join.stream_of_side(tasks, side)
         count = sum(isinstance(x, BroadcastJoinExec) for x in tasks.operators)
-        planned = join.choice.stats[side].build_weight(join.spec.match)
-        builder = SpillingBuilder(joiner, side, len(rows.sources), count, planned)
+        stats = join.choice.stats[side]
+        planned, most = (
+            stats.build_weight(join.spec.match),
+            None if stats.is_guess else stats.max_bytes,
+        )
+        builder = SpillingBuilder(joiner, side, len(rows.sources), count, planned, most)
         return [builder.add_build(graph, rows)]
 
 

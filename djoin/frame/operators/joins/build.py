@@ -72,13 +72,16 @@ class SpillingBuilder:
     partitions: int
     broadcasts: int
     planned: int
+    max_bytes: int | None  # What the side is sure not to exceed.
 
     def add_build(self, graph: Graph, rows: Stream) -> GraphNode:
         """Add the tasks, and return a node that gives the side to a probe."""
         parts, read = rows.into(self), BatchBuilder(self.joiner, self.side).read
         if len(parts) > 1:
             parts = [graph.add(graph.task("read", i, read, i, x)) for i, x in enumerate(parts)]
-        in_pieces = len(parts) > 1 and self.joiner.resources.distributed
+        resources = self.joiner.resources
+        fits_a_message = self.max_bytes is not None and self.max_bytes <= resources.task_limit // 4
+        in_pieces = len(parts) > 1 and resources.distributed and not fits_a_message
         build = graph.add_broadcast(graph.task("build", 0, self._build, List(*parts), in_pieces))
         if not in_pieces:
             return build

@@ -168,7 +168,7 @@ class _SampledRanges(Distribution):
             rows = BatchInput(cutter.sorter.schema, len(batches), lambda _, i: batches[i], False)
             batches = rows.holding(graph, "unsorted", range(len(rows)), self.transport).batches()
             samples = [graph.task("sample", i, cutter.sample, x) for i, x in enumerate(batches)]
-            sample = graph.fold("merge-samples", cutter.merge, list(map(graph.add, samples)))
+            sample = graph.nested_fold("merge-samples", cutter.merge, graph.side_by_side(samples))
             boundaries = graph.add(graph.task("boundaries", 0, cutter.boundaries, sample))
         splits = [
             graph.task("split", i, cutter.split, boundaries, x) for i, x in enumerate(batches)
