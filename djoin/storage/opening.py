@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from djoin.errors import InputError
-from djoin.locations import has_query, is_http, is_s3, locate, printable, reporting
+from djoin.locations import has_query, is_http, is_object_store, printable, reporting
 from djoin.messages import Message, Option, Phrase, Python
 from djoin.storage.dataset.manifest import stored_manifest
 from djoin.storage.dataset.names import MANIFEST_NAME
 from djoin.storage.dataset.reader import Contents, from_one_version
 from djoin.storage.dataset.writer import DatasetTransaction
-from djoin.storage.paths.walk import Walker, is_folder
+from djoin.storage.paths.walk import Place, is_folder
 from djoin.storage.tables.formats import DELTA, ICEBERG, kind_of_object, needing_extra, table_in
 from djoin.storage.tables.snapshot import Snapshot
 from djoin.storage.tables.transaction import Transaction
@@ -29,15 +29,16 @@ def table_at(given: Any, options: Any) -> Callable[[int | None], Snapshot] | Non
         return partial(_delta if kind == DELTA else _iceberg, given, options)
     if not isinstance(given, str | os.PathLike):
         return None
-    fs, location = locate(given, options)
+    place = Place.of(given, options)
+    given, fs, location, walker = place.given, place.fs, place.location, place.walker
     if _METADATA_FILE.fullmatch(location):
         return partial(_iceberg, given, options)
     may_be_table = False
     # One may have the right to read an object, but not to list what lies under its name.
     with reporting("read", os.fspath(given)), suppress(PermissionError):
         may_be_table = not has_query(location) and is_folder(fs, location)
-    walker, may_be_dataset = Walker(fs), may_be_table
-    if may_be_table and is_s3(fs):  # s3fs has just listed it, which spares five requests.
+    may_be_dataset = may_be_table
+    if may_be_table and is_object_store(fs):  # One listing answers all of the questions below.
         may_be_dataset = MANIFEST_NAME in walker.contents(location).files
     if may_be_dataset and stored_manifest(fs, location) is not None:
         return partial(_dataset, fs, location)

@@ -22,8 +22,9 @@ from djoin.plan.spec import Field
 from djoin.storage.arrow_schema import meta_from_schema, name_described
 from djoin.storage.folder_keys import FilesInFolders
 from djoin.storage.parquet.schema import common_types
-from djoin.storage.paths.files import BINARY_FORMATS, File, in_parallel
+from djoin.storage.paths.files import BINARY_FORMATS, File
 from djoin.storage.paths.hive import folder_columns
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.source import (
     Source,
     columns_of_parts,

@@ -76,7 +76,28 @@ def test_opening_a_folder_takes_few_requests(sales, put, s3_options, requests):
     url = put(sales)
     requests.clear()
     assert list(djoin.read(url, storage_options=s3_options).columns) == list(sales.columns)
-    assert len(requests) <= 2 * 9
+    assert len(requests) <= 2 * 7
+    assert [method for _, method, _ in requests].count("head_object") == 0
+
+
+def test_a_bucket_is_read_as_a_folder(sales, put, s3_options):
+    bucket = put(sales).removesuffix("/sales")
+    assert len(djoin.read(bucket, storage_options=s3_options)) == len(sales)
+
+
+def test_an_object_goes_before_a_folder_of_its_name_unless_it_is_empty(sales, put, s3_options):
+    url, fs = put(sales), fsspec.filesystem("s3", **s3_options)
+    for stored, count in (b"", len(sales)), (sales[:3].to_parquet(), 3):
+        fs.pipe_file(url, stored)
+        assert len(djoin.read(url, format="parquet", storage_options=s3_options)) == count
+
+
+def test_a_folder_deep_inside_a_table_is_refused(sales, put, s3_options):
+    url, fs = put(sales), fsspec.filesystem("s3", **s3_options)
+    fs.pipe_file(f"{url}/a/b/c/0.parquet", sales[:3].to_parquet())
+    fs.pipe_file(f"{url}/_delta_log/0.json", b"{}")
+    with pytest.raises(djoin.InputError, match="sales is a Delta table"):
+        djoin.read(f"{url}/a/b/c", storage_options=s3_options)
 
 
 @pytest.mark.parametrize("is_noticed", [True, False])

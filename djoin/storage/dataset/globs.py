@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 from djoin.errors import InputError, MissingFileError
@@ -24,9 +25,10 @@ def find_committed_files(
     """
     before: dict[str, bytes | None] = {}
     last_error = None
-    while True:
+    afresh = os.fspath(paths) if isinstance(paths, os.PathLike) else paths  # With nothing listed.
+    for attempt in chain([paths], repeat(afresh)):
         try:
-            files, found_format = find_files(paths, format, options)
+            files, found_format = find_files(attempt, format, options)
         except MissingFileError as error:  # A commit may have moved a file that was just listed.
             if str(error) == last_error or not PARQUET_FILE.search(str(error)):
                 raise

@@ -20,7 +20,7 @@ from djoin.storage.dataset.names import marker_name, write_id_of
 from djoin.storage.dataset.reader import Contents, from_one_version
 from djoin.storage.dataset.staging import BucketStager, StagedFile
 from djoin.storage.dataset.tidying import delete, delete_expired, tidy_up
-from djoin.storage.paths.files import in_parallel
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.staging import StagingArea
 
 # A pause is three times as long as this writer's own listing took, within these bounds in seconds.

@@ -28,7 +28,8 @@ from djoin.storage.dataset.names import (
     marker_names,
 )
 from djoin.storage.parquet.footers import footer_of
-from djoin.storage.paths.files import FILE_ENDINGS, File, file_at, in_parallel
+from djoin.storage.paths.files import FILE_ENDINGS, File, file_at
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.paths.walk import Walker, is_hidden
 from djoin.storage.tables.snapshot import DataFile, FileId, Snapshot
 

@@ -13,7 +13,7 @@ from djoin.locations import is_local, reporting
 from djoin.storage.dataset.leases import with_leases
 from djoin.storage.dataset.names import KEPT_FOLDER, kept_name, marker_names, write_id_of
 from djoin.storage.dataset.reader import Contents, names_in
-from djoin.storage.paths.files import in_parallel
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.staging import StagingArea
 
 

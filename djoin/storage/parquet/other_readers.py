@@ -5,7 +5,8 @@ from typing import Any
 
 from djoin.errors import DamagedFileError, InputError
 from djoin.storage.parquet.footers import footer_of, read_footer
-from djoin.storage.paths.files import file_at, in_parallel
+from djoin.storage.paths.files import file_at
+from djoin.storage.paths.remote import in_parallel
 
 
 def check_footers(fs: Any, locations: Sequence[str]) -> None:

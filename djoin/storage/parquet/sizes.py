@@ -19,7 +19,8 @@ from djoin.kernels.compiled import Array
 from djoin.storage.parquet.decoding.ranges import open_ranges
 from djoin.storage.parquet.footers import Footer
 from djoin.storage.parquet.metadata import ChunkMetadata
-from djoin.storage.paths.files import File, in_parallel
+from djoin.storage.paths.files import File
+from djoin.storage.paths.remote import in_parallel
 
 _MOST_CHUNKS, _FEWEST_GROUPS = 4096, 16  # How much of the footers is looked at.
 _MEASURED_CHUNKS = 256  # Over all columns, unless there are more kinds of chunk than that.

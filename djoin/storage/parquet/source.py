@@ -24,8 +24,9 @@ from djoin.storage.parquet.footers import Footer, footer_of
 from djoin.storage.parquet.row_groups import RowGroups
 from djoin.storage.parquet.schema import shared_schema
 from djoin.storage.parquet.sizes import decoded_sizes
-from djoin.storage.paths.files import File, in_parallel
+from djoin.storage.paths.files import File
 from djoin.storage.paths.hive import folder_columns
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.source import (
     MOST_PIECES_UNCUT,
     Source,

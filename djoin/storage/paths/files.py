@@ -4,9 +4,8 @@ import io
 import os
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 from fsspec.utils import infer_compression
@@ -20,11 +19,8 @@ from djoin.locations import (
     is_object_store,
     name_of,
     reporting,
-    takes_ranges,
 )
-from djoin.storage.paths.remote import RemoteStream
-
-T = TypeVar("T")
+from djoin.storage.paths.remote import RemoteStream, in_parallel
 
 FILE_ENDINGS: dict[Format, tuple[str, ...]] = {
     "parquet": (".parquet", ".parq", ".pq"),
@@ -103,8 +99,8 @@ class File:
     def _open_in_place(self) -> Any:
         if is_object_store(self.fs):  # Opening asks for the tag anyway.
             stream = RemoteStream(self.fs, self.location, self.kept_at)
-            if _first_of(stream.details, _TAG_FIELDS) == self.version:
-                return stream
+            if tag := _first_of(stream.details, _TAG_FIELDS):
+                return stream if tag == self.version else None
         size, version, whole = _examine(self.fs, self.location)
         if (size, version) != (self.size, self.version):
             return None
@@ -186,19 +182,3 @@ def _checksum(head: bytes, size: int, read: Callable[[int, int], bytes]) -> int:
 
 def _first_of(info: Mapping[str, Any], fields: Sequence[str]) -> str:
     return next((str(info[name]) for name in fields if info.get(name)), "")
-
-
-def in_parallel(func: Callable[[Any], T], items: Sequence[Any], fs: Any = None) -> list[T]:
-    """Apply a function to each item, on threads if there are many, and keep the order.
-
-    This is for requests for metadata, whose cost is a remote store's latency. So two are many,
-    if ``fs`` is such a store.
-    """
-    if len(items) <= (1 if fs and takes_ranges(fs) else 32):
-        return [func(item) for item in items]
-    step = len(items) // 16 + 1
-    chunks = (items[start : start + step] for start in range(0, len(items), step))
-    with ThreadPoolExecutor(16) as pool:
-        return [
-            x for found in pool.map(lambda chunk: list(map(func, chunk)), chunks) for x in found
-        ]

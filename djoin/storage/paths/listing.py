@@ -1,6 +1,7 @@
 """Choose the data files behind a path, a folder, a glob or a URL, and tell their format."""
 
 import glob
+import operator
 import os
 import re
 from collections import defaultdict
@@ -15,7 +16,6 @@ from djoin.locations import (
     Path,
     has_query,
     is_http,
-    locate,
     name_of,
     printable,
     reporting,
@@ -28,13 +28,13 @@ from djoin.storage.paths.files import (
     File,
     file_at,
     format_named,
-    in_parallel,
     without_compression,
 )
 from djoin.storage.paths.hive import Folders, folders_in_list, pairs_in
 from djoin.storage.paths.other_formats import is_spreadsheet, spreadsheet_error
-from djoin.storage.paths.walk import Walker, child, is_folder, split_glob
-from djoin.storage.tables.formats import ICEBERG_METADATA, require_no_table
+from djoin.storage.paths.remote import in_parallel
+from djoin.storage.paths.walk import Place, Walker, child, is_folder, split_glob
+from djoin.storage.tables.formats import ICEBERG_METADATA, questions_above, require_no_table
 
 _ENDING = re.compile(r"\.[a-z][a-z0-9]*$", re.IGNORECASE)
 _NOTES = {"readme", "license", "licence", "notice", "manifest"}  # Not data, though with no ending.
@@ -68,10 +68,10 @@ def find_files(
         cause = Phrase("{} must be one of {}, not {}.", Option("format"), known, repr(format))
         raise InputError(Message(cause))
     is_list = not isinstance(paths, str | os.PathLike)
-    given = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    found = [file for path in given for file in _expand(path, format, options)]
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    found = [file for path in given for file in _expand(Place.of(path, options), format)]
     if not found:
-        names = ", ".join(map(printable, given)) or "an empty list"
+        names = ", ".join(printable(os.fspath(path)) for path in given) or "an empty list"
         raise MissingFileError(f"There are no data files in {names}.")
     format = format or _shared_format(found)
     if is_list:
@@ -81,19 +81,18 @@ def find_files(
     return in_parallel(lambda x: file_at(x.fs, x.location, x.folders), found, found[0].fs), format
 
 
-def _expand(given: str, format: str | None, options: Mapping[str, Any] | None) -> list[_Found]:
+def _expand(place: Place, format: str | None) -> list[_Found]:
     """Return the files to read for one file's name, folder or glob."""
-    fs, location = locate(given, options)
-    with reporting("read", given):
+    fs, location, walker = place.fs, place.location, place.walker
+    with reporting("read", os.fspath(place)):
         start, pattern = location, list[str]()
-        kind = _kind_of(fs, location)
+        kind = _kind_of_listed(place) if location in walker.listed else _kind_of(fs, location)
         if kind == "file":
             return [_Found(fs, location, name_of(fs, location).rpartition("/")[0])]
         if is_http(location) or not (kind == "directory" or is_folder(fs, location)):
             start, pattern = split_glob(fs, location)
             if not pattern or not (start in ("", "/") or is_folder(fs, start)):
                 raise FileNotFoundError
-        walker = Walker(fs)
         found = _walk(walker, start, pattern)
         if format is not None:
             found = _of_format(found, format)
@@ -104,6 +103,23 @@ def _expand(given: str, format: str | None, options: Mapping[str, Any] | None) -
         if pattern and not found:
             raise FileNotFoundError
         return found
+
+
+def _kind_of_listed(place: Place) -> Literal["file", "directory"]:
+    """Return "file" if a folder of an object store shares its name with an object that has bytes.
+
+    While it waits for that answer, it asks what will be needed of the folders above.
+    """
+
+    def has_bytes() -> bool:
+        with suppress(OSError):
+            return bool(place.fs.cat_file(place.location, start=0, end=1))
+        return False
+
+    if "/" not in place.location:  # It is a bucket.
+        return "directory"
+    questions = [has_bytes, *questions_above(place.walker, [place.location])]
+    return "file" if in_parallel(operator.call, questions, place.fs)[0] else "directory"
 
 
 def _kind_of(fs: Any, location: str) -> Literal["file", "directory"] | None:

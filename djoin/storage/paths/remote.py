@@ -1,4 +1,4 @@
-"""A stream over a file in a remote store, whose failures are djoin's own errors."""
+"""Requests to a remote store: several at once, and a stream whose failures are djoin's errors."""
 
 import io
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,22 @@ from djoin.locations import reporting, takes_ranges
 T = TypeVar("T")
 
 _REQUESTS_AT_ONCE = 16
+
+
+def in_parallel(func: Callable[[Any], T], items: Sequence[Any], fs: Any = None) -> list[T]:
+    """Apply a function to each item, on threads if there are many, and keep the order.
+
+    This is for requests whose cost is a remote store's latency. So two are many,
+    if ``fs`` is such a store.
+    """
+    if len(items) <= (1 if fs and takes_ranges(fs) else 32):
+        return [func(item) for item in items]
+    step = -(-len(items) // _REQUESTS_AT_ONCE)
+    chunks = (items[start : start + step] for start in range(0, len(items), step))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return [
+            x for found in pool.map(lambda chunk: list(map(func, chunk)), chunks) for x in found
+        ]
 
 
 class RemoteStream(io.BufferedIOBase):
@@ -53,8 +69,7 @@ class RemoteStream(io.BufferedIOBase):
         def fetch_all() -> list[bytes]:
             if not takes_ranges(self._fs):
                 return [self._read_at(wanted.start, len(wanted)) for wanted in ranges]
-            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-                return list(pool.map(fetch, ranges))
+            return in_parallel(fetch, ranges, self._fs)
 
         return self._wherever_it_is(fetch_all)
 

@@ -6,13 +6,14 @@ give an object store's folder markers as files. So this module takes only single
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
 from djoin.errors import InputError, MissingFileError
-from djoin.locations import is_http, is_local, is_object_store, printable, reporting
+from djoin.locations import Path, is_http, is_local, is_object_store, locate, printable, reporting
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"  # The name, or the value, of the folder of null keys.
 COMMIT_MARKER_PREFIX = "commit-in-progress-djoin-"  # It sorts before a dataset's data files.
@@ -35,6 +36,7 @@ class Walker:
         self.listed: dict[str, FolderNames] = {}
         self._fetched: set[str] = set()  # The folders whose whole tree is in ``listed``.
         self._real: dict[str, str] = {}
+        self._is_folder: dict[str, bool] = {}
 
     def contents(self, folder: str) -> FolderNames:
         """Return what a folder holds, or raise if it can't be listed."""
@@ -42,6 +44,17 @@ class Walker:
             with reporting("list", folder):
                 self.listed[folder] = _scan(folder) if is_local(self.fs) else self._list(folder)
         return self.listed[folder]
+
+    def has_folder(self, folder: str, name: str) -> bool:
+        """Return whether a folder is seen to hold another, without listing it."""
+        if folder in self.listed:
+            return name in self.listed[folder].folders
+        if (location := child(folder, name)) not in self._is_folder:
+            self._is_folder[location] = False
+            # A reader's rights often end above the data, and each store refuses in its own way.
+            with suppress(Exception):
+                self._is_folder[location] = bool(self.fs.isdir(location))
+        return self._is_folder[location]
 
     def real(self, folder: str) -> str:
         """Return a folder's location with every link resolved."""
@@ -107,6 +120,8 @@ class Walker:
         """List all of a tree in an object store at once, which spares a request for each folder."""
         if not is_object_store(self.fs) or top in self._fetched:
             return
+        if top in self.listed and not self.listed[top].folders:
+            return
         with reporting("list", top):
             found = self.fs.find(top, detail=True)
         tree = {top: FolderNames()}
@@ -121,6 +136,22 @@ class Walker:
                 tree[folder].files[name] = info["size"]
         self.listed |= tree
         self._fetched |= tree.keys()
+
+
+class Place:
+    """A path that a user gave, on its file system. Its ``walker`` keeps what one read has seen."""
+
+    def __init__(self, given: Path, options: Mapping[str, Any] | None) -> None:
+        self.given = given
+        self.fs, self.location = locate(given, options)
+        self.walker = Walker(self.fs)
+
+    @staticmethod
+    def of(given: Path, options: Mapping[str, Any] | None) -> "Place":
+        return given if isinstance(given, Place) else Place(given, options)
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.given)
 
 
 def child(folder: str, name: str) -> str:

@@ -18,7 +18,8 @@ from djoin.errors import InputError
 from djoin.kernels.compiled import Array
 from djoin.locations import is_local, is_s3, locate, printable, reporting
 from djoin.storage.parquet.column_mapping import FIELD_ID, STORED_NAMES, with_metadata
-from djoin.storage.paths.files import file_at, in_parallel
+from djoin.storage.paths.files import file_at
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.tables.snapshot import DataFile, FileId, Snapshot, unsupported
 
 # The reader features that djoin honours, or that deltalake does as it reads the log. A table that

@@ -5,22 +5,25 @@ Reading its folder as plain Parquet would bring back deleted rows and repeat upd
 """
 
 import glob
+import operator
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import compress
 from typing import Any
 
 from djoin.errors import InputError
-from djoin.locations import is_local, name_of
+from djoin.locations import is_local, name_of, takes_ranges
 from djoin.messages import Message, Phrase, Python
-from djoin.storage.paths.files import in_parallel
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.paths.walk import Walker, child
 
 ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?|version-hint\.text")
 DELTA, ICEBERG, HUDI = "a Delta", "an Iceberg", "a Hudi"
 _LOG_FOLDERS = {"_delta_log": DELTA, ".hoodie": HUDI}
+_TELLING_FOLDERS = (*_LOG_FOLDERS, "metadata")
 _CLASSES = {DELTA: ("deltalake", "DeltaTable"), ICEBERG: ("pyiceberg.table", "Table")}
 _ADVICE = {
     DELTA: [Phrase("give djoin the path of that folder itself, and no other")],
@@ -52,9 +55,11 @@ def needing_extra(extra: str, table: str) -> Iterator[None]:
         ) from error
 
 
-def require_no_table(walker: Walker, folders: Iterable[str], is_write: bool = False) -> None:
+def require_no_table(walker: Walker, folders: Collection[str], is_write: bool = False) -> None:
     """Raise if one of the folders is a table's, or lies anywhere inside a table's."""
     checked: set[str] = set()
+    if takes_ranges(walker.fs):
+        in_parallel(operator.call, questions_above(walker, folders), walker.fs)
     for folder in folders:
         for start in (folder, walker.real(folder)):
             for ancestor in _upwards(walker, start):
@@ -63,6 +68,13 @@ def require_no_table(walker: Walker, folders: Iterable[str], is_write: bool = Fa
                 checked.add(ancestor)
                 if kind := table_in(walker, ancestor):
                     raise _refusal(name_of(walker.fs, ancestor), kind, is_write)
+
+
+def questions_above(walker: Walker, folders: Iterable[str]) -> list[Callable[[], bool]]:
+    """Return the requests that ``require_no_table`` would make in turn, to make side by side."""
+    above = dict.fromkeys(x for folder in folders for x in _upwards(walker, folder))
+    unknown = (folder for folder in above if folder not in walker.listed)
+    return [partial(walker.has_folder, x, name) for x in unknown for name in _TELLING_FOLDERS]
 
 
 def _refusal(name: str, kind: str, is_write: bool) -> InputError:
@@ -88,18 +100,7 @@ def _upwards(walker: Walker, folder: str) -> Iterator[str]:
 
 def table_in(walker: Walker, folder: str) -> str | None:
     """Return the kind of table whose top folder this is, with its article, or None."""
-
-    def has(name: str) -> bool:
-        if folder in walker.listed:
-            return name in walker.listed[folder].folders
-        # A reader's rights often end above the data, and each store refuses in its own way.
-        with suppress(Exception):
-            return bool(walker.fs.isdir(child(folder, name)))
-        return False
-
-    asked = [*_LOG_FOLDERS, "metadata"]
-    remote = None if folder in walker.listed else walker.fs
-    *logs, has_metadata = in_parallel(has, asked, remote)
+    *logs, has_metadata = (walker.has_folder(folder, name) for name in _TELLING_FOLDERS)
     if any(logs):
         return next(compress(_LOG_FOLDERS.values(), logs))
     if has_metadata:

@@ -30,7 +30,8 @@ from djoin.locations import locate, printable, reporting
 from djoin.plan.partitioners import HashPartitioner
 from djoin.storage.parquet.column_mapping import FIELD_ID, STORED_NAMES, with_metadata
 from djoin.storage.parquet.footers import read_footer
-from djoin.storage.paths.files import file_at, in_parallel
+from djoin.storage.paths.files import file_at
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.tables.iceberg_manifests import manifests_of
 from djoin.storage.tables.snapshot import Bucketing, DataFile, FileId, Snapshot, unsupported
 
@@ -119,7 +120,8 @@ class IcebergTable:
             return DataFile(id_of(task), file, bucket, constants, deleted.get(stored.file_path))
 
         with reporting("read", self.name):
-            return Snapshot(self.name, in_parallel(data_file, tasks), arrow, bucketing)
+            fs = self.locate(tasks[0].file.file_path)[0] if tasks else None
+            return Snapshot(self.name, in_parallel(data_file, tasks, fs), arrow, bucketing)
 
     def spec_of(self, tasks: Sequence[Any]) -> Any:
         """Return the partition spec that all of these files have, or None if they differ."""

@@ -23,7 +23,7 @@ from djoin.errors import ConflictError, InputError
 from djoin.locations import reporting
 from djoin.messages import Message, Phrase, Python
 from djoin.runtime.resources import current_resources
-from djoin.storage.paths.files import in_parallel
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.tables.evolution import TableSchema
 from djoin.storage.tables.iceberg import IcebergTable, arrow_schema, bucketing_of, id_of, opened
 from djoin.storage.tables.iceberg_files import (

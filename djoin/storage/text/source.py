@@ -19,8 +19,9 @@ from djoin.kernels.compiled import Array
 from djoin.plan.resources import Resources
 from djoin.plan.scalar.pruning import Ranges, ValueRange
 from djoin.plan.spec import Field, Level
-from djoin.storage.paths.files import File, in_parallel
+from djoin.storage.paths.files import File
 from djoin.storage.paths.hive import folder_columns
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.pruning import Part, Prunable
 from djoin.storage.source import MOST_PIECES_UNCUT, Source, piece_bytes, require_columns
 from djoin.storage.text import numbers

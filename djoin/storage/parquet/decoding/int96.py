@@ -16,7 +16,8 @@ from djoin.kernels.columns.arrays import Column, contiguous
 from djoin.messages import Message
 from djoin.storage.parquet.decoding.pages import read_columns
 from djoin.storage.parquet.footers import Footer
-from djoin.storage.paths.files import File, in_parallel
+from djoin.storage.paths.files import File
+from djoin.storage.paths.remote import in_parallel
 from djoin.storage.source import LEAVE_COLUMN_OUT
 
 _SAMPLED_ROWS = 2**22
