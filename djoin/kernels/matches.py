@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from djoin.kernels.columns.gather import RowSelection
+from djoin.kernels.columns.gather import RowSelection, gather_numbers
 from djoin.kernels.compiled import LOOKAHEAD, Array, empty, loop, prefetch
 
 
@@ -72,7 +72,9 @@ class Matches:
             if keep_unmatched or not first_matches.has_missing:
                 return None, first_matches
             hits = np.flatnonzero(self.probe_matched())
-            return RowSelection(hits), RowSelection(self.start[hits])
+            return RowSelection.present(hits), RowSelection.present(
+                gather_numbers(self.start, hits)
+            )
         total = int(self.count.sum()) + (int((self.start < 0).sum()) if keep_unmatched else 0)
         probe_rows, build_rows = empty(total), empty(total)
         _expand_pairs(self.start, self.count, self.order, keep_unmatched, probe_rows, build_rows)
