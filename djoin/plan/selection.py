@@ -46,6 +46,7 @@ from djoin.plan.strategies import (
 )
 
 # Above this many shards a staged exchange's graph is too large even for a local scheduler.
+_MOST_PARTITIONS = 2**17  # Unless an input has more.
 _MOST_STAGED_SHARDS = 100_000
 
 CHEAP_BUILD_BYTES = 2**23
@@ -353,7 +354,7 @@ class _Selector:
             return count
         # The likely size is cut as usual. Should the filters keep every row, a part must still fit.
         usual = math.ceil(nbytes * self.output.kept / resources.target_bytes)
-        return max(usual, math.ceil(nbytes / resources.task_limit))
+        return _at_most_plannable(max(usual, math.ceil(nbytes / resources.task_limit)), self.stats)
 
     def _shuffle_count(self) -> int:
         # A task that gets more than is likely spills, and the result is sized without filters.
@@ -460,11 +461,17 @@ def partition_count(stats: Sequence[InputStats], resources: Resources) -> int:
     """
     given = max(s.npartitions for s in stats)
     needed = math.ceil(sum(s.nbytes or 0 for s in stats) / resources.target_bytes)
+    needed = _at_most_plannable(needed, stats)
     if total_bytes(stats) is None or any(s.bound for s in stats):
         return max(given, needed)
     if needed > resources.threads:
         needed += -needed % resources.threads  # So that no thread idles in the last round.
     return max(needed, min(given, max(4, 2 * resources.threads)))
+
+
+def _at_most_plannable(count: int, stats: Sequence[InputStats]) -> int:
+    """Limit a number of partitions, since the estimates of a chain of joins may multiply."""
+    return min(count, max(_MOST_PARTITIONS, *(s.npartitions for s in stats)))
 
 
 def choose_transport(

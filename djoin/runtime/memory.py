@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from djoin.compat import worker as workers
+from djoin.graph import group_of
 from djoin.plan.resources import Resources
 
 T = TypeVar("T")
@@ -85,7 +86,7 @@ def make_room(nbytes: int) -> None:
         return
     if worker not in _last_large:
         workers.await_before_tasks(worker, _make_room_to_load)
-    _last_large[worker] = _stage_of(attempt[0]), nbytes
+    _last_large[worker] = group_of(attempt[0]), nbytes
     with _turn_of(attempt[0]):
         _wait_for_room(worker, attempt[0], nbytes)
         _reserved[worker][attempt] = nbytes
@@ -119,14 +120,10 @@ def once_there_is_room(value: T) -> T:
     A task calls it before it reads anything, since such an output may still fill the worker.
     """
     worker, key = workers.running_worker(), workers.running_key()
-    if worker is not None and (last := _last_large.get(worker)) and last[0] == _stage_of(key):
+    if worker is not None and (last := _last_large.get(worker)) and last[0] == group_of(key):
         with _turn_of(key):
             _wait_for_room(worker, key, last[1])
     return value
-
-
-def _stage_of(key: Any) -> Any:
-    return key[0] if isinstance(key, tuple) else key
 
 
 @contextmanager

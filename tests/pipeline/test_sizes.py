@@ -188,3 +188,11 @@ def test_a_concat_is_bounded_just_if_its_parts_are():
     long_chain, guess = (Estimate(10, 10, bound, {}) for bound in (2.0**62, UNBOUNDED))
     assert unioned([long_chain, long_chain]).is_bounded
     assert not unioned([long_chain, guess]).is_bounded
+
+
+@pytest.mark.parametrize("strategy", ["auto", "shuffle"])
+def test_estimates_that_multiply_give_a_bounded_number_of_partitions(strategy):
+    joined = table = pd.DataFrame({"k": 0, "x": range(50_000)})
+    for i in range(6):
+        joined = djoin.join(joined, table.rename(columns={"x": f"x{i}"}), on="k", strategy=strategy)
+    assert 1000 < joined.npartitions < 2**18

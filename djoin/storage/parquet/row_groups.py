@@ -82,8 +82,6 @@ class RowGroups(Prunable):
         """Read some rows of ``pickable`` fields, and skip each row group and page that has none."""
         if not len(rows):
             return empty_batch(dtypes)
-        if len(self.groups) == 1:
-            return self._read(fields, dtypes, coded=True, picked=rows)
         sizes = [part.size for part in self.parts()]
         flags, picked = among_kept(sizes, rows)
         return self.keeping(flags)._read(fields, dtypes, coded=True, picked=picked)

@@ -79,6 +79,8 @@ def read_pages(
 
 def among_kept(sizes: Sequence[int] | Array, rows: Array) -> tuple[Array, Array]:
     """Return which runs hold any of these ascending rows, and the rows' numbers in those runs."""
+    if len(sizes) == 1:
+        return np.array([len(rows) > 0]), rows
     lengths = np.array(sizes, np.int64)
     counts = np.searchsorted(rows, lengths.cumsum())
     counts[1:] -= counts[:-1].copy()
