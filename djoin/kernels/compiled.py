@@ -109,19 +109,24 @@ def copy_bytes(_typer: Any, target: Any, at: Any, source: Any, start: Any, count
     return types.void(target, types.int64, source, types.int64, types.int64), emit
 
 
-@typed_intrinsic
-def move_bytes(_typer: Any, data: Any, at: Any, start: Any) -> Any:
-    """Copy ``BLOCK`` bytes from ``data[start]`` to ``data[at]``, which may overlap them."""
+def mover(size: int) -> Any:
+    """Return an intrinsic that copies so many bytes from ``data[start]`` to ``data[at]``.
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        block = ir.VectorType(ir.IntType(8), BLOCK).as_pointer()
-        into, origin = (
-            builder.bitcast(address_of(context, builder, signature.args[0], args[0], index), block)
-            for index in args[1:]
-        )
-        builder.store(builder.load(origin, align=1), into, align=1)
+    The two may overlap.
+    """
 
-    return types.void(data, types.int64, types.int64), emit
+    def move(_typer: Any, data: Any, at: Any, start: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            block = ir.VectorType(ir.IntType(8), size).as_pointer()
+            into, origin = (
+                builder.bitcast(address_of(context, builder, data, args[0], index), block)
+                for index in args[1:]
+            )
+            builder.store(builder.load(origin, align=1), into, align=1)
+
+        return types.void(data, types.int64, types.int64), emit
+
+    return typed_intrinsic(move)
 
 
 @typed_intrinsic

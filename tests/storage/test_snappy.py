@@ -21,6 +21,7 @@ def test_what_a_compressor_writes():
     rng, rows = np.random.default_rng(0), 30_000
     columns = [
         *(np.arange(rows), np.zeros(rows), rng.random(rows), rng.integers(0, 10**6, rows)),
+        *(rng.integers(0, 10**7, rows) / 100, rng.integers(0, 5000, rows, np.int32)),
         *(np.sort(rng.integers(0, rows // 3, rows)), np.arange(rows) // 50),
         np.array([f"/a/long/path/that/repeats/in/each/row/{x}" for x in range(rows)], "S"),
     ]
@@ -28,6 +29,7 @@ def test_what_a_compressor_writes():
     assert by_djoin([(pa.compress(x, "snappy", asbytes=True), len(x)) for x in wanted]) == wanted
 
 
+@pytest.mark.parametrize("four", [b"\x0cabcd", b"\x04ab\x06\x02\x00"], ids=["literal", "pair"])
 @pytest.mark.parametrize("before", [0, 100])
 @pytest.mark.parametrize(
     ("element", "length"),
@@ -40,11 +42,10 @@ def test_what_a_compressor_writes():
         (b"\x00a", 2),  # Fewer.
     ],
 )
-def test_damage_is_found_in_any_lane(element, length, before):
-    four = b"\x0cabcd"
+def test_damage_is_found_in_any_lane(element, length, before, four):
     sound = varint(1200) + four * 300, 1200
     size = 4 * before + 1 + length + 400
     damaged = varint(size) + four * before + b"\x00a" + element + four * 100, size
-    assert by_djoin([sound] * 3) == [b"abcd" * 300] * 3
+    assert by_djoin([sound] * 3) == by_arrow([sound] * 3) is not None
     for place in range(4):
         assert by_djoin([*[sound] * place, damaged, *[sound] * (3 - place)]) is None

@@ -6,9 +6,12 @@ of what they touch, which compiles to nothing unless those checks are on.
 
 import numpy as np
 
-from djoin.kernels.compiled import BLOCK, Array, copy_bytes, load_word, loop, move_bytes
+from djoin.kernels.compiled import BLOCK, Array, copy_bytes, load_word, loop, mover
 
 PADDING = BLOCK  # Words and blocks are read whole, even where a page ends inside one.
+WORD = 8
+
+_move_block, _move_word = mover(BLOCK), mover(WORD)
 
 
 @loop
@@ -31,7 +34,15 @@ def move_block(data: Array, at: int, start: int) -> None:
     """Copy ``BLOCK`` bytes from ``data[start]`` to ``data[at]``, reading all before it writes."""
     _ = data[np.uint64(start)], data[np.uint64(start + BLOCK - 1)]
     _ = data[np.uint64(at)], data[np.uint64(at + BLOCK - 1)]
-    move_bytes(data, at, start)
+    _move_block(data, at, start)
+
+
+@loop
+def move_word(data: Array, at: int, start: int) -> None:
+    """Do as ``move_block`` does, for ``WORD`` bytes."""
+    _ = data[np.uint64(start)], data[np.uint64(start + WORD - 1)]
+    _ = data[np.uint64(at)], data[np.uint64(at + WORD - 1)]
+    _move_word(data, at, start)
 
 
 @loop

@@ -6,13 +6,16 @@ column of numbers an element has about four bytes, and where the next one starts
 this one is read. So a library, which gets one stream, leaves the processor waiting. Here three
 pages advance in turn, each in a *lane*, and the processor overlaps their elements.
 
+A column of 64-bit numbers is nearly all *pairs*: a literal and then a copy, of at most a word each.
+Those have a loop of their own, with fewer steps, which is tried first.
+
 The stored pages and their output lie in one buffer, so that both kinds of element are one move.
 """
 
 import numpy as np
 
 from djoin.kernels.compiled import BLOCK, ZERO, Array, choose, loop, never_inline, subroutine
-from djoin.kernels.parquet.access import copy, move_block, varint_at, word_at
+from djoin.kernels.parquet.access import WORD, copy, move_block, move_word, varint_at, word_at
 from djoin.kernels.parquet.pages import RAW, SIZE, START, STOP
 
 GREATEST_EXPANSION = 22  # Three bytes give at most 64.
@@ -23,25 +26,31 @@ _AT, _STOP, _FIRST, _TO, _END = range(5)
 _LANES = 3
 _LITERAL, _NEAR_COPY, _COPY, _FAR_COPY = range(4)  # A tag's lowest two bits.
 _LONGEST_IN_TAG = 60  # A longer literal's length follows its tag.
-_SAFE_BYTES = 64 + BLOCK  # The most that a common element and its last block touch.
+_SAFE_BYTES = 2 * WORD + 64 + BLOCK  # The most that a pair, a common element and its block touch.
+_NO_DISTANCE = 2**16  # Beyond that of any common copy.
+_SHORT_LITERAL_MASK = np.uint64(255 - 4 * (WORD - 1))  # These bits of such a tag are all zero.
+# If pairs end within the first of these numbers of rounds, they aren't tried for the second.
+_FEW_ROUNDS, _ROUNDS_WITHOUT_PAIRS = 16, 256
 
 # Where each list starts in the table of tags.
-_LENGTH, _STORED, _DISTANCE_MASK, _DISTANCE_HIGH, _ONE_MOVE_FROM = np.arange(5, dtype="u8") * 256
+_LISTS = np.arange(6, dtype="u8") * 256
+_LENGTH, _STORED, _DISTANCE_MASK, _DISTANCE_HIGH, _ONE_MOVE_FROM, _SHORT_COPY_LENGTH = _LISTS
 
 
 def _tag_table() -> Array:
-    """Return five lists with an item for each tag, by which most elements need no branch.
+    """Return six lists with an item for each tag, by which most elements need no branch.
 
     A literal is given the distance of a block. Long literals and far copies are *uncommon*, and
-    are given none. The last list has the least distance at which one block's move does an element.
+    are given none. The fifth list has the least distance at which one block's move does an element.
     """
     kind, rest = np.arange(256) & 3, np.arange(256) >> 2
     length = np.where(kind == _NEAR_COPY, (rest & 7) + 4, rest + 1)
     stored = np.where(kind == _LITERAL, length, kind) + 1
     mask = np.choose(kind, [0, 0xFF, 0xFFFF, 0])
     high = np.choose(kind, [BLOCK * (length <= _LONGEST_IN_TAG), rest >> 3 << 8, 0, 0])
-    one_move_from = np.where(length <= BLOCK, length, 2**16)
-    return np.concatenate([length, stored, mask, high, one_move_from]).astype(np.int64)
+    one_move_from = np.where(length <= BLOCK, length, _NO_DISTANCE)
+    short_copy = np.where((mask > 0) & (length <= WORD), length, _NO_DISTANCE)
+    return np.concatenate([length, stored, mask, high, one_move_from, short_copy]).astype(np.int64)
 
 
 _TAGS = _tag_table()
@@ -69,7 +78,11 @@ def _decompress(data: Array, pages: Array, room: int, tags: Array, lanes: Array)
                 if room < 0:
                     return False
             rounds = min(rounds, _safe_rounds(lane))
-        stalled = rounds > 0 and not _decode_together(data, lanes, tags, rounds)
+        stalled = False
+        if rounds > 0:
+            done = _decode_pairs(data, lanes, tags, rounds)
+            more = min(rounds - done, _ROUNDS_WITHOUT_PAIRS if done < _FEW_ROUNDS else 1)
+            stalled = not _decode_together(data, lanes, tags, more)
         # With no page left for a lane, the others finish alone.
         for i in range(_LANES if stalled or rounds <= 0 else 0):
             if not _decode_alone(data, lanes[i], tags, 1 if stalled else len(data)):
@@ -101,6 +114,57 @@ def _start(data: Array, page: Array, room: int, lane: Array) -> int:
 def _safe_rounds(lane: Array) -> int:
     """Return how many common elements can surely be moved within a lane's page."""
     return min(lane[_STOP] - lane[_AT], lane[_END] - lane[_TO]) // _SAFE_BYTES  # type: ignore[no-any-return]
+
+
+@subroutine
+def _decode_pairs(data: Array, lanes: Array, tags: Array, rounds: int) -> int:
+    """Decode a pair, or only its copy, of each lane in each round. Return how many rounds went."""
+    never_inline()
+    at0, to0, first0 = lanes[0, _AT], lanes[0, _TO], lanes[0, _FIRST]
+    at1, to1, first1 = lanes[1, _AT], lanes[1, _TO], lanes[1, _FIRST]
+    at2, to2, first2 = lanes[2, _AT], lanes[2, _TO], lanes[2, _FIRST]
+    left = rounds
+    while left:
+        # A copy may read its own literal, and would wait for that if it came right after.
+        at0, to0 = _move_short_literal(data, at0, to0)
+        at1, to1 = _move_short_literal(data, at1, to1)
+        at2, to2 = _move_short_literal(data, at2, to2)
+        is_short, at0, to0 = _move_short_copy(data, tags, at0, to0, first0)
+        if is_short:
+            is_short, at1, to1 = _move_short_copy(data, tags, at1, to1, first1)
+        if is_short:
+            is_short, at2, to2 = _move_short_copy(data, tags, at2, to2, first2)
+        if not is_short:
+            break
+        left -= 1
+    lanes[0, _AT], lanes[1, _AT], lanes[2, _AT] = at0, at1, at2
+    lanes[0, _TO], lanes[1, _TO], lanes[2, _TO] = to0, to1, to2
+    return rounds - left
+
+
+@loop
+def _move_short_literal(data: Array, at: int, to: int) -> tuple[int, int]:
+    """Decode an element if it is a literal of at most a word. Return the new places."""
+    tag = np.uint64(data[np.uint64(at)])
+    if tag & _SHORT_LITERAL_MASK:
+        return at, to
+    move_word(data, to, at + 1)
+    length = np.int64(tag >> np.uint64(2)) + 1
+    return at + length + 1, to + length  # type: ignore[return-value]
+
+
+@loop
+def _move_short_copy(
+    data: Array, tags: Array, at: int, to: int, first: int
+) -> tuple[bool, int, int]:
+    """Do as ``_move_element`` does, for a copy of at most a word that doesn't overlap itself."""
+    tag = np.uint64(data[np.uint64(at)])
+    distance = (word_at(data, at + 1) & tags[_DISTANCE_MASK + tag]) + tags[_DISTANCE_HIGH + tag]
+    length = tags[_SHORT_COPY_LENGTH + tag]
+    if distance < length or to - distance < first:
+        return False, at, to
+    move_word(data, to, to - distance)
+    return True, at + np.int64(tag & np.uint64(3)) + 1, to + length  # type: ignore[return-value]
 
 
 @subroutine
