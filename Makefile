@@ -35,9 +35,10 @@ lint: .venv/installed
 
 # Every table of docs/performance.md, in its order. It takes three hours, and 7 GB under DATA.
 DATA ?= benchmarks/data
-bench: .venv/installed .venv-tpcds/installed
+bench: .venv/installed .venv-tpcds/installed .venv-peers/installed
 	.venv-tpcds/bin/python -m benchmarks.tpcds --data $(DATA)
 	$(BIN)/python -m benchmarks.tpch --data $(DATA)
+	.venv-peers/bin/python -m benchmarks.tpch --engines djoin-cluster daft spark --data $(DATA)
 	$(BIN)/python -m benchmarks.tpch --decimals --data $(DATA)
 	$(BIN)/python -m benchmarks.tpch orders --data $(DATA)
 	$(BIN)/python -m benchmarks.tpch shuffled --queries shape8 --data $(DATA)
@@ -55,9 +56,12 @@ bench: .venv/installed .venv-tpcds/installed
 .venv-tpcds/installed: PINS := tpcgen-cli keyring pydantic pyyaml requests "sqlglot<31" textcharts zstandard
 .venv-tpcds/installed: LAST := "benchbox==0.4.*"
 
+# Daft caps pyarrow too. Spark needs Java.
+.venv-peers/installed: PINS := --editable ".[peers]"
+
 .venv-oldest/installed: PINS := dask==$(OLDEST_DASK) distributed==$(OLDEST_DASK)
 
-.venv/installed .venv-oldest/installed .venv-tpcds/installed: pyproject.toml
+.venv/installed .venv-oldest/installed .venv-tpcds/installed .venv-peers/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "djoin needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet uv  # pip takes minutes to resolve the S3 test server.

@@ -199,7 +199,7 @@ def cluster(**options: Any) -> Any:
 
 @dataclass(frozen=True)
 class Engine:
-    run: Callable[[Path, Workload], Answer]
+    run: Callable[[Path, Any], Any]
     setting: Callable[[], Any] = nullcontext
     lacks: Sequence[str] = ("asof", "between")  # Joins that aren't written for it here.
     needs: str | None = None  # An optional package.

@@ -14,7 +14,7 @@ import dask
 import djoin
 from benchmarks.measure import measure
 from benchmarks.tpch import data
-from benchmarks.tpch.engines import ALL, ENGINES, OPTIONAL, require_equal, with_djoin, with_duckdb
+from benchmarks.tpch.engines import ALL, ENGINES, require_equal, with_djoin, with_duckdb
 from benchmarks.tpch.shapes import SHAPES
 
 _SAMPLED_ORDERS = 12
@@ -28,7 +28,7 @@ def _ratios(seconds: Mapping[str, float]) -> dict[str, float]:
         ratios["times as fast as stock Dask"] = seconds["dask-cluster"] / seconds["djoin-cluster"]
     if {"djoin", "accelerate"} <= seconds.keys():
         ratios["accelerate's time against djoin.join"] = seconds["accelerate"] / seconds["djoin"]
-    for name in OPTIONAL:
+    for name in (name for name, engine in ENGINES.items() if engine.needs):
         if {"djoin-cluster", name} <= seconds.keys():
             ratios[f"time on the cluster against {name}"] = seconds["djoin-cluster"] / seconds[name]
     return ratios
@@ -41,12 +41,12 @@ def compare_engines(
     for name in names:
         expected, seconds = with_duckdb(folder, name), {}
         for label in engines:
-            run, setting = ENGINES[label]
+            engine = ENGINES[label]
             try:
-                found = measure(setting, partial(run, folder, name), repeats)
+                found = measure(engine.setting, partial(engine.run, folder, name), repeats)
                 require_equal(found.answer, expected, name)
             except Exception as error:
-                if label not in OPTIONAL:
+                if not engine.needs:
                     raise
                 print(f"{name:<8} {label} fails with {type(error).__name__}", flush=True)
                 continue
@@ -120,7 +120,7 @@ def main() -> None:
     else:
         dataset = data.AS_GENERATED if args.as_generated else data.SHUFFLED
         folder, names = dataset.prepare(args.data, args.scale), list(ALL)
-        engines = [x for x in ENGINES if x not in OPTIONAL or find_spec(OPTIONAL[x])]
+        engines = [name for name, x in ENGINES.items() if x.needs is None or find_spec(x.needs)]
     names, engines = args.queries or names, args.engines or engines
     if args.what == "engines":
         compare_engines(folder, names, engines, args.repeats)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from benchmarks.engines import CORES, cluster, imported_daft, spark
+from benchmarks.engines import CORES, Engine, cluster, imported_daft, spark
 from benchmarks.tpch.data import TABLES
 from benchmarks.tpch.queries import QUERIES, Join, Read
 from benchmarks.tpch.shapes import SHAPES, Frame
@@ -90,18 +89,16 @@ def with_spark(folder: Path, name: str) -> Any:
     return session.sql(ALL[name]).toArrow()
 
 
-# Each engine's function, and the context that it runs in.
 ENGINES = {
-    "duckdb": (with_duckdb, nullcontext),
-    "djoin": (with_djoin, nullcontext),
-    "accelerate": (with_acceleration, nullcontext),
-    "polars": (with_polars, nullcontext),
-    "djoin-cluster": (with_djoin, cluster),
-    "dask-cluster": (with_dask, cluster),
-    "daft": (with_daft, nullcontext),
-    "spark": (with_spark, spark),
+    "duckdb": Engine(with_duckdb),
+    "djoin": Engine(with_djoin),
+    "accelerate": Engine(with_acceleration),
+    "polars": Engine(with_polars),
+    "djoin-cluster": Engine(with_djoin, cluster),
+    "dask-cluster": Engine(with_dask, cluster),
+    "daft": Engine(with_daft, needs="daft"),
+    "spark": Engine(with_spark, spark, needs="pyspark"),
 }
-OPTIONAL = {"daft": "daft", "spark": "pyspark"}  # With their packages, of the peers extra.
 
 
 def require_equal(found: Any, expected: Any, name: str) -> None:

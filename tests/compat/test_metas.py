@@ -1,5 +1,7 @@
 """The metas that djoin works out from dtypes, against those that Dask finds by running a step."""
 
+import datetime as dt
+from decimal import Decimal
 from itertools import product
 
 import dask
@@ -22,6 +24,8 @@ COLUMNS = {name: pd.array([1, 2], name) for name in NUMBERS} | {
     "time": np.array([1, 2], "M8[ms]"),
     "zoned": pd.date_range("2020", periods=2, tz="Asia/Tokyo"),
     "arrow": pd.array([1, 2], pd.ArrowDtype(pa.int32())),
+    "decimal": pd.array([Decimal(1), Decimal(2)], pd.ArrowDtype(pa.decimal128(9, 2))),
+    "date": pd.array([dt.date(2020, 1, 1)] * 2, pd.ArrowDtype(pa.date32())),
 }
 FUNCTIONS = ["count", "size", "sum", "mean", "min", "max", "var"]
 
@@ -56,7 +60,8 @@ def require_same_meta(step, frames):
 
 @pytest.mark.parametrize("label", COLUMNS)
 def test_a_total_has_dasks_dtype(frames, label):
-    for function in FUNCTIONS:
+    # djoin mends Dask's mean of decimals, which raises.
+    for function in (x for x in FUNCTIONS if (x, label) != ("mean", "decimal")):
         require_same_meta(lambda x, f=function: x.groupby("k").agg({label: f}), frames)
         require_same_meta(lambda x, f=function: getattr(x.groupby("k")[label], f)(), frames)
 

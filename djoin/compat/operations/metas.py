@@ -136,7 +136,11 @@ def _totals_of(step: Expr) -> list[tuple[Any, Any, Any]]:
 
 
 def _is_plain(dtype: Any) -> bool:
-    """Whether a dtype is of numbers, times with no zone, or pandas' default text."""
+    """Whether a dtype is of numbers, dates, times with no zone, or pandas' default text."""
+    if isinstance(dtype, pd.ArrowDtype):
+        return bool(
+            pa.types.is_decimal128(dtype.pyarrow_dtype) or dtype.pyarrow_dtype == pa.date32()
+        )
     if isinstance(dtype, np.dtype):
         return dtype.kind in "iuM" or dtype == _FLOAT64
     if isinstance(dtype, pd.StringDtype):
@@ -146,6 +150,9 @@ def _is_plain(dtype: Any) -> bool:
 
 def _total_dtype(function: Any, dtype: Any) -> Any:
     """Return the dtype of a total of a plain dtype, or None if Dask must say."""
+    if isinstance(dtype, pd.ArrowDtype):
+        is_sum = function == "sum" and pa.types.is_decimal(dtype.pyarrow_dtype)
+        return pd.ArrowDtype(pa.decimal128(38, dtype.pyarrow_dtype.scale)) if is_sum else None
     is_number = dtype.kind in "iuf"
     is_nullable = is_number and not isinstance(dtype, np.dtype)
     match function:
