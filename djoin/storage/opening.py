@@ -14,7 +14,7 @@ from djoin.storage.dataset.manifest import stored_manifest
 from djoin.storage.dataset.names import MANIFEST_NAME
 from djoin.storage.dataset.reader import Contents, from_one_version
 from djoin.storage.dataset.writer import DatasetTransaction
-from djoin.storage.paths.walk import Place, is_folder
+from djoin.storage.paths.walk import LocatedPath, is_folder
 from djoin.storage.tables.formats import DELTA, ICEBERG, kind_of_object, needing_extra, table_in
 from djoin.storage.tables.snapshot import Snapshot
 from djoin.storage.tables.transaction import Transaction
@@ -29,8 +29,8 @@ def table_at(given: Any, options: Any) -> Callable[[int | None], Snapshot] | Non
         return partial(_delta if kind == DELTA else _iceberg, given, options)
     if not isinstance(given, str | os.PathLike):
         return None
-    place = Place.of(given, options)
-    given, fs, location, walker = place.given, place.fs, place.location, place.walker
+    located = LocatedPath.of(given, options)
+    given, fs, location, walker = located.given, located.fs, located.location, located.walker
     if _METADATA_FILE.fullmatch(location):
         return partial(_iceberg, given, options)
     may_be_table = False

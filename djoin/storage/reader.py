@@ -15,7 +15,7 @@ from djoin.storage.opening import table_at
 from djoin.storage.parquet.source import ParquetSource
 from djoin.storage.paths.files import BINARY_FORMATS
 from djoin.storage.paths.listing import find_files
-from djoin.storage.paths.walk import Place
+from djoin.storage.paths.walk import LocatedPath
 from djoin.storage.record_batches import BatchFiles
 from djoin.storage.source import Source, require_distinct
 from djoin.storage.tables.source import BucketedSource, source_of
@@ -38,7 +38,7 @@ def open_source(
     """
     require_distinct(columns or (), Option("columns"))
     options = options or TextOptions()
-    path = Place(path, storage_options) if isinstance(path, str | os.PathLike) else path
+    path = LocatedPath(path, storage_options) if isinstance(path, str | os.PathLike) else path
     if format in (None, "parquet") and (table := table_at(path, storage_options)):
         snapshot = table(version)
         _require_no_text_options(snapshot.name, "parquet", options)

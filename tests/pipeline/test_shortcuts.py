@@ -13,6 +13,7 @@ import pytest
 
 import djoin
 from djoin.frame.operators import filter as filters
+from djoin.kernels.aggregate import groups
 from djoin.kernels.aggregate.groups import groups_by_values
 from djoin.plan.scalar import substrings
 from djoin.storage.parquet.decoding import chunks
@@ -157,3 +158,20 @@ def test_a_test_of_coded_text_inside_a_call_on_other_columns(tmp_path):
     joined = djoin.join(djoin.read(tmp_path / "days.parquet"), pd.DataFrame({"k": [0]}))
     found, expected = (x.assign(m=x.n.where(x.day == "Sun", -1.0)) for x in (joined, frame))
     assert rows(found.compute()) == rows(expected)
+
+
+@pytest.mark.parametrize("hashes_collide", [False, True])
+@pytest.mark.parametrize("null", [None, "no null"])
+def test_many_texts_are_grouped_and_indexed_as_by_pandas(monkeypatch, hashes_collide, null):
+    if hashes_collide:
+        monkeypatch.setattr(groups, "hashes_of_bytes", lambda offsets, _: np.diff(offsets))
+    rng = np.random.default_rng(0)
+    texts = np.array([null, "", *(f"é{i}" for i in range(30_000))], object)
+    frame = pd.DataFrame(
+        {"k": 0, "a": rng.choice(texts, 40_000), "b": rng.choice(texts[:4], 40_000)}
+    )
+    frame = frame.astype({"a": "str", "b": "str"}).assign(n=range(40_000))
+    joined = djoin.join(frame, pd.DataFrame({"k": [0]}))
+    found, expected = (x.groupby(["a", "b"], dropna=False).n.sum() for x in (joined, frame))
+    assert rows(found.compute().reset_index()) == rows(expected.reset_index())
+    assert found.compute().loc[expected.index[5]] == expected.iloc[5]

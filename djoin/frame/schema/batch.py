@@ -12,6 +12,7 @@ import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
 
 from djoin.errors import InputError
+from djoin.kernels.aggregate.groups import groups_by_values
 from djoin.kernels.columns.arrays import (
     Column,
     Dtype,
@@ -115,8 +116,17 @@ class PandasConverter:
     def _multi_index(self, levels: Sequence[pd.Index]) -> pd.MultiIndex:
         if self.sorts_levels or len(levels[0]) <= _FEW_ROWS:
             return pd.MultiIndex.from_arrays(levels)
-        codes, values = zip(*(level.factorize() for level in levels), strict=True)
+        codes, values = zip(*map(_factorized, levels), strict=True)
         return pd.MultiIndex(values, codes, names=self.level_names, verify_integrity=False)
+
+
+def _factorized(level: pd.Index) -> tuple[Any, pd.Index]:
+    """Return what ``factorize`` does, which is slow on text with many distinct values."""
+    if not isinstance(level.array, pd.arrays.ArrowStringArray) or level.hasnans:
+        return level.factorize()  # type: ignore[no-any-return]
+    groups = groups_by_values([from_pandas(level)], len(level))
+    is_unique = len(groups.first_rows) == len(level)
+    return groups.ids, (level if is_unique else level.take(groups.first_rows)).rename(None)
 
 
 def as_series(values: Column, dtype: Dtype) -> pd.Series:

@@ -25,11 +25,13 @@ from djoin.kernels.compiled import (
     text_buffers,
 )
 from djoin.kernels.hash.buckets import key_hashes
+from djoin.kernels.hash.table import hashes_of_bytes
 from djoin.kernels.keys.normalized_keys import floats, integers, null_mask
 
 # An array with a slot for each possible code is quicker than a hash table, if it stays this small.
 _FEW_SLOTS, _SLOTS_PER_ROW = 2**16, 8
 _ROWS_PER_GROUP = 32  # Groups that are larger than this are unlikely to settle any text.
+_MANY_TEXTS = 10_000  # From here on, Arrow takes up to six times as long as hashes and a check.
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -69,6 +71,13 @@ def codes_of(column: Column) -> Codes:
         if nulls is not None:
             found.values[nulls] = found.limit
         return Codes(found.values, found.limit + (nulls is not None))
+    if _is_text(column) and len(column) >= _MANY_TEXTS:
+        hashes = hashes_of_bytes(*text_buffers(column))
+        if column.null_count:
+            hashes[null_flags(column)] = -1
+        groups = _hashed(hashes)
+        if _repeats_firsts(column, gather_numbers(groups.first_rows, groups.ids)):
+            return _dense(groups)
     encoded = pc.dictionary_encode(column, null_encoding="encode")
     return Codes(fixed_values(encoded.indices, np.int32), len(encoded.dictionary))
 

@@ -92,11 +92,14 @@ class HashTable:
 
 def key_tags(keys: NormalizedKeys) -> Array:
     """Return each key's tag: the word itself, or a hash of the byte string."""
-    if keys.data is None:
-        return keys.values
-    tags = empty(len(keys))
-    _hash_bytes(keys.values, keys.data, tags)
-    return read_only(tags)
+    return keys.values if keys.data is None else read_only(hashes_of_bytes(keys.values, keys.data))
+
+
+def hashes_of_bytes(offsets: Array, data: Array) -> Array:
+    """Return a word for each byte string. Unequal ones may share a word, though few do."""
+    tags = empty(len(offsets) - 1)
+    _hash_bytes(offsets, data, tags)
+    return tags
 
 
 @loop

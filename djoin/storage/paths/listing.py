@@ -33,7 +33,7 @@ from djoin.storage.paths.files import (
 from djoin.storage.paths.hive import Folders, folders_in_list, pairs_in
 from djoin.storage.paths.other_formats import is_spreadsheet, spreadsheet_error
 from djoin.storage.paths.remote import in_parallel
-from djoin.storage.paths.walk import Place, Walker, child, is_folder, split_glob
+from djoin.storage.paths.walk import LocatedPath, Walker, child, is_folder, split_glob
 from djoin.storage.tables.formats import ICEBERG_METADATA, questions_above, require_no_table
 
 _ENDING = re.compile(r"\.[a-z][a-z0-9]*$", re.IGNORECASE)
@@ -69,7 +69,7 @@ def find_files(
         raise InputError(Message(cause))
     is_list = not isinstance(paths, str | os.PathLike)
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    found = [file for path in given for file in _expand(Place.of(path, options), format)]
+    found = [file for path in given for file in _expand(LocatedPath.of(path, options), format)]
     if not found:
         names = ", ".join(printable(os.fspath(path)) for path in given) or "an empty list"
         raise MissingFileError(f"There are no data files in {names}.")
@@ -81,12 +81,12 @@ def find_files(
     return in_parallel(lambda x: file_at(x.fs, x.location, x.folders), found, found[0].fs), format
 
 
-def _expand(place: Place, format: str | None) -> list[_Found]:
+def _expand(located: LocatedPath, format: str | None) -> list[_Found]:
     """Return the files to read for one file's name, folder or glob."""
-    fs, location, walker = place.fs, place.location, place.walker
-    with reporting("read", os.fspath(place)):
+    fs, location, walker = located.fs, located.location, located.walker
+    with reporting("read", os.fspath(located)):
         start, pattern = location, list[str]()
-        kind = _kind_of_listed(place) if location in walker.listed else _kind_of(fs, location)
+        kind = _kind_of_listed(located) if location in walker.listed else _kind_of(fs, location)
         if kind == "file":
             return [_Found(fs, location, name_of(fs, location).rpartition("/")[0])]
         if is_http(location) or not (kind == "directory" or is_folder(fs, location)):
@@ -105,7 +105,7 @@ def _expand(place: Place, format: str | None) -> list[_Found]:
         return found
 
 
-def _kind_of_listed(place: Place) -> Literal["file", "directory"]:
+def _kind_of_listed(located: LocatedPath) -> Literal["file", "directory"]:
     """Return "file" if a folder of an object store shares its name with an object that has bytes.
 
     While it waits for that answer, it asks what will be needed of the folders above.
@@ -113,13 +113,13 @@ def _kind_of_listed(place: Place) -> Literal["file", "directory"]:
 
     def has_bytes() -> bool:
         with suppress(OSError):
-            return bool(place.fs.cat_file(place.location, start=0, end=1))
+            return bool(located.fs.cat_file(located.location, start=0, end=1))
         return False
 
-    if "/" not in place.location:  # It is a bucket.
+    if "/" not in located.location:  # It is a bucket.
         return "directory"
-    questions = [has_bytes, *questions_above(place.walker, [place.location])]
-    return "file" if in_parallel(operator.call, questions, place.fs)[0] else "directory"
+    questions = [has_bytes, *questions_above(located.walker, [located.location])]
+    return "file" if in_parallel(operator.call, questions, located.fs)[0] else "directory"
 
 
 def _kind_of(fs: Any, location: str) -> Literal["file", "directory"] | None:

@@ -138,7 +138,7 @@ class Walker:
         self._fetched |= tree.keys()
 
 
-class Place:
+class LocatedPath:
     """A path that a user gave, on its file system. Its ``walker`` keeps what one read has seen."""
 
     def __init__(self, given: Path, options: Mapping[str, Any] | None) -> None:
@@ -147,8 +147,8 @@ class Place:
         self.walker = Walker(self.fs)
 
     @staticmethod
-    def of(given: Path, options: Mapping[str, Any] | None) -> "Place":
-        return given if isinstance(given, Place) else Place(given, options)
+    def of(given: Path, options: Mapping[str, Any] | None) -> "LocatedPath":
+        return given if isinstance(given, LocatedPath) else LocatedPath(given, options)
 
     def __fspath__(self) -> str:
         return os.fspath(self.given)
