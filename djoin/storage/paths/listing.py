@@ -112,7 +112,7 @@ def _kind_of_listed(located: LocatedPath) -> Literal["file", "directory"]:
     """
 
     def has_bytes() -> bool:
-        with suppress(OSError):
+        with suppress(Exception):  # Each store has its own error for a range of an empty object.
             return bool(located.fs.cat_file(located.location, start=0, end=1))
         return False
 

@@ -15,8 +15,8 @@ _REQUESTS_AT_ONCE = 16
 def in_parallel(func: Callable[[Any], T], items: Sequence[Any], fs: Any = None) -> list[T]:
     """Apply a function to each item, on threads if there are many, and keep the order.
 
-    This is for requests whose cost is a remote store's latency. So two are many,
-    if ``fs`` is such a store.
+    This is for requests whose cost is a remote store's latency. So two are many, if ``fs`` is
+    such a store.
     """
     if len(items) <= (1 if fs and takes_ranges(fs) else 32):
         return [func(item) for item in items]

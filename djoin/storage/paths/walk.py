@@ -120,7 +120,7 @@ class Walker:
         """List all of a tree in an object store at once, which spares a request for each folder."""
         if not is_object_store(self.fs) or top in self._fetched:
             return
-        if top in self.listed and not self.listed[top].folders:
+        if (known := self.listed.get(top)) and known.files and not known.folders:
             return
         with reporting("list", top):
             found = self.fs.find(top, detail=True)
