@@ -29,7 +29,11 @@ def test_what_a_compressor_writes():
     assert by_djoin([(pa.compress(x, "snappy", asbytes=True), len(x)) for x in wanted]) == wanted
 
 
-@pytest.mark.parametrize("four", [b"\x0cabcd", b"\x04ab\x06\x02\x00"], ids=["literal", "pair"])
+@pytest.mark.parametrize(
+    ("four", "decoded"),
+    [(b"\x0cabcd", b"abcd"), (b"\x04ab\x06\x02\x00", b"abab")],
+    ids=["literal", "pair"],
+)
 @pytest.mark.parametrize("before", [0, 100])
 @pytest.mark.parametrize(
     ("element", "length"),
@@ -42,10 +46,10 @@ def test_what_a_compressor_writes():
         (b"\x00a", 2),  # Fewer.
     ],
 )
-def test_damage_is_found_in_any_lane(element, length, before, four):
+def test_damage_is_found_in_any_lane(element, length, before, four, decoded):
     sound = varint(1200) + four * 300, 1200
     size = 4 * before + 1 + length + 400
     damaged = varint(size) + four * before + b"\x00a" + element + four * 100, size
-    assert by_djoin([sound] * 3) == by_arrow([sound] * 3) is not None
+    assert by_djoin([sound] * 3) == [decoded * 300] * 3
     for place in range(4):
         assert by_djoin([*[sound] * place, damaged, *[sound] * (3 - place)]) is None
