@@ -46,8 +46,8 @@ from djoin.plan.strategies import (
 )
 
 # Above this many shards a staged exchange's graph is too large even for a local scheduler.
-_MOST_PARTITIONS = 2**17  # Unless an input has more.
 _MOST_STAGED_SHARDS = 100_000
+_MOST_PARTITIONS = 2**17  # Unless an input has more.
 
 CHEAP_BUILD_BYTES = 2**23
 

@@ -137,8 +137,9 @@ class Mask(Hidden):
 def labels_of(expr: Expr) -> list[Any]:
     """Return a frame's labels, or the one that a Series has as a frame."""
     meta = meta_of(expr)
-    labels: list[Any] = meta.columns.tolist() if meta.ndim == 2 else [meta.name]
-    return [0] if meta.ndim == 1 and meta.name is None else labels
+    if meta.ndim == 2:
+        return list(meta.columns.tolist())
+    return [0 if meta.name is None else meta.name]
 
 
 def column_dtypes(expr: Expr) -> dict[Any, Dtype]:

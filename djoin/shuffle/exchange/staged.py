@@ -29,11 +29,9 @@ def exchange(
     while max_fan**rounds < max(len(sources), count) and len(sources) * count > max_fan**2:
         rounds += 1
     sends = [Task(x.key, _send, transport, i, x) for i, x in enumerate(sources)]
-    if count == 1 and rounds == 1:
-        return [Task(None, receive, List(*graph.side_by_side(sends)), 0)]
-    sent = list(map(graph.add, sends))
+    sent = graph.side_by_side(sends) if count == 1 else list(map(graph.add, sends))
     # For each range of destinations, the results that hold its shards.
-    by_range = {range(count): sent}
+    by_range: dict[range, Sequence[GraphNode]] = {range(count): sent}
     for rounds_left in range(rounds, 1, -1):
         by_range = {
             narrower: _regrouped(graph, transport, results, wider, narrower, rounds_left)
@@ -62,8 +60,8 @@ def _split_range(destinations: range, rounds_left: int) -> list[range]:
 
 
 def _picked(
-    graph: Graph, results: Sequence[TaskRef], wider: range, wanted: range, rounds_left: int
-) -> Sequence[TaskRef]:
+    graph: Graph, results: Sequence[GraphNode], wider: range, wanted: range, rounds_left: int
+) -> Sequence[GraphNode]:
     """Add a small task beside each result, so that only the wanted shards cross the network."""
     if wanted == wider:
         return results
@@ -77,7 +75,7 @@ def _picked(
 def _regrouped(
     graph: Graph,
     transport: Transport,
-    results: Sequence[TaskRef],
+    results: Sequence[GraphNode],
     wider: range,
     wanted: range,
     rounds_left: int,

@@ -197,10 +197,8 @@ class Replicated(Distribution):
         rows = join.stream_of_side(tasks, side)
         count = sum(isinstance(x, BroadcastJoinExec) for x in tasks.operators)
         stats = join.choice.stats[side]
-        planned, most = (
-            stats.build_weight(join.spec.match),
-            None if stats.is_guess else stats.max_bytes,
-        )
+        planned = stats.build_weight(join.spec.match)
+        most = None if stats.is_guess else stats.max_bytes
         builder = SpillingBuilder(joiner, side, len(rows.sources), count, planned, most)
         return [builder.add_build(graph, rows)]
 
