@@ -72,9 +72,8 @@ class Matches:
             if keep_unmatched or not first_matches.has_missing:
                 return None, first_matches
             hits = np.flatnonzero(self.probe_matched())
-            return RowSelection.present(hits), RowSelection.present(
-                gather_numbers(self.start, hits)
-            )
+            partners = gather_numbers(self.start, hits)
+            return RowSelection.present(hits), RowSelection.present(partners)
         total = int(self.count.sum()) + (int((self.start < 0).sum()) if keep_unmatched else 0)
         probe_rows, build_rows = empty(total), empty(total)
         _expand_pairs(self.start, self.count, self.order, keep_unmatched, probe_rows, build_rows)

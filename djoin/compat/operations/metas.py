@@ -56,6 +56,7 @@ def dtypes_by_label(meta: pd.DataFrame) -> Mapping[Any, Any]:
 
 
 def has_unique_labels(meta: pd.DataFrame) -> bool:
+    """Return whether no label of a meta repeats, without the hash table that pandas would build."""
     return bool(len(dtypes_by_label(meta)) == meta.shape[1])
 
 

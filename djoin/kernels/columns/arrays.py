@@ -178,7 +178,7 @@ def to_pandas(column: Column, dtype: Dtype) -> Any:
         if pa.types.is_dictionary(declared) and declared != column.type:
             column = pa.chunked_array(_narrowed(contiguous(column), declared), declared)
         return pd.arrays.ArrowExtensionArray(cast_exactly(column, declared))
-    if not isinstance(dtype, np.dtype) and dtype.construct_array_type() is _MASKED[0]:
+    if not isinstance(dtype, np.dtype) and dtype.construct_array_type() is pd.arrays.IntegerArray:
         column = contiguous(column)  # pandas' own conversion takes each bit in turn.
         values = fixed_values(column, dtype.numpy_dtype)
         return pd.arrays.IntegerArray(values.copy(), null_flags(column))
