@@ -9,7 +9,6 @@ import pandas as pd
 from djoin.compat import operations, optimizer
 from djoin.compat.expr import Expr, identity_of, input_of, inputs_of, meta_of
 from djoin.compat.fixes.scope import is_ours
-from djoin.compat.operations.metas import has_unique_labels
 from djoin.frame.bridge.relations import (
     DaskInput,
     LeftToDask,
@@ -70,7 +69,7 @@ class Recognized:
         if identity_of(expr) in self._numbered_to_the_end:
             raise LeftToDask("its tail is numbered from the length of all its partitions")
         found = next(filter(None, (recognize(expr, self) for recognize in RECOGNIZERS)), None)
-        if found and expr.ndim == 2 and not has_unique_labels(meta_of(expr)):
+        if found and expr.ndim == 2 and not meta_of(expr).columns.is_unique:
             raise LeftToDask("it repeats a label")
         return found
 
